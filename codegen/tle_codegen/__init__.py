@@ -1,0 +1,1 @@
+"""The TLE compiler. Nothing in this package is public API."""

@@ -1,0 +1,123 @@
+"""The errors and warnings that reach kernel authors."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, Literal, NamedTuple
+
+from triton.compiler.errors import CompilationError, CompileTimeAssertionFailure
+from triton.runtime.errors import OutOfResources
+
+from tle_codegen.location import Location
+
+CheckKind = Literal["out-of-bounds", "undefined-value", "race", "deadlock", "overflow"]
+
+
+class Note(NamedTuple):
+    """A remark about a place in a kernel."""
+
+    message: str
+    location: Location | None = None
+
+
+class KernelError(Exception):
+    """A fault at a line of a kernel. ``notes`` name the other lines involved."""
+
+    def __init__(self, message: str, location: Location | None = None, notes: Sequence[Note] = ()) -> None:
+        Exception.__init__(self, message)  # Triton's bases below have constructors of their own
+        self.message = self.error_message = message
+        self.location = location
+        self.notes = tuple(notes)
+
+    @property
+    def file(self) -> str | None:
+        return self.location.file if self.location else None
+
+    @property
+    def line(self) -> int | None:
+        return self.location.line if self.location else None
+
+    def __str__(self) -> str:
+        parts = [self.message, self.location.excerpt() if self.location else ""]
+        for message, location in self.notes:
+            parts += [f"note: {message}", location.excerpt() if location else ""]
+        return "\n".join(filter(None, parts))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self).__new__, (type(self), self.message), self.__dict__
+
+
+class CompileError(KernelError, CompilationError):
+    """The kernel is invalid, or the target cannot compile it."""
+
+
+class StaticAssertError(CompileError, CompileTimeAssertionFailure):
+    """A ``tl.static_assert`` failed. Triton's autotuner skips such a configuration."""
+
+
+class CapacityError(CompileError, OutOfResources):
+    """The kernel needs more on-chip memory than the target has. Triton's autotuner skips such a configuration."""
+
+    def __init__(
+        self,
+        message: str,
+        location: Location | None = None,
+        notes: Sequence[Note] = (),
+        *,
+        space: str,
+        required: int,
+        limit: int,
+    ) -> None:
+        super().__init__(message, location, notes)
+        self.space = self.name = space
+        self.required = required
+        self.limit = limit
+
+
+class CheckError(KernelError):
+    """A running kernel did something that has no defined meaning."""
+
+    def __init__(
+        self, kind: CheckKind, message: str, location: Location | None = None, notes: Sequence[Note] = ()
+    ) -> None:
+        super().__init__(f"{kind}: {message}", location, notes)
+        self.kind = kind
+
+
+class LaunchError(KernelError, RuntimeError):
+    """A launch was refused, or a ``tl.device_assert`` failed."""
+
+
+class SetupError(RuntimeError):
+    """Something that TLE needs is missing or of the wrong version. The message gives the fix."""
+
+
+class KernelWarning(UserWarning):
+    """Something in a kernel that is legal, but probably not what its author meant."""
+
+
+_collected: ContextVar[list[Note] | None] = ContextVar("collected_warnings", default=None)
+
+
+def warn(message: str, location: Location | None) -> None:
+    """Issues a :class:`KernelWarning` at a kernel's line."""
+    collected = _collected.get()
+    if collected is None:
+        file, line = (location.file, location.line) if location else ("<kernel>", 0)
+        warnings.warn_explicit(message, KernelWarning, file, line)
+    elif Note(message, location) not in collected:
+        collected.append(Note(message, location))
+
+
+@contextmanager
+def collect_warnings() -> Iterator[list[Note]]:
+    """Holds warnings back, so that they can be stored with a compiled kernel and issued whenever it is loaded."""
+    collected: list[Note] = []
+    token = _collected.set(collected)
+    try:
+        yield collected
+    finally:
+        _collected.reset(token)

@@ -1,0 +1,127 @@
+"""The types of TLE IR. Integers are signless, as in MLIR: the op says how their bits are read."""
+
+from __future__ import annotations
+
+import enum
+import math
+from dataclasses import dataclass
+from typing import TypeAlias
+
+
+@dataclass(frozen=True)
+class ScalarType:
+    name: str
+    bits: int
+    is_float: bool = False
+
+    def __str__(self) -> str:
+        return self.name
+
+    __repr__ = __str__
+
+    @property
+    def bytes(self) -> int:
+        return (self.bits + 7) // 8
+
+    def wrap(self, value: int) -> int:
+        """The integer with the low bits of ``value``: signed, except that ``i1`` is 0 or 1."""
+        if self.bits == 1:
+            return value & 1
+        half = 1 << (self.bits - 1)
+        return (value + half) % (2 * half) - half
+
+
+I1, I8, I16, I32, I64 = (ScalarType(f"i{bits}", bits) for bits in (1, 8, 16, 32, 64))
+F16, F32, F64 = (ScalarType(f"f{bits}", bits, True) for bits in (16, 32, 64))
+BF16 = ScalarType("bf16", 16, True)
+F8E4M3FN, F8E4M3FNUZ, F8E5M2, F8E5M2FNUZ = (
+    ScalarType(name, 8, True) for name in ("f8E4M3FN", "f8E4M3FNUZ", "f8E5M2", "f8E5M2FNUZ")
+)
+
+
+@dataclass(frozen=True)
+class PointerType:
+    """An address in global memory."""
+
+    pointee: ScalarType | PointerType
+    bits = 64
+    bytes = 8
+    is_float = False
+
+    def __str__(self) -> str:
+        return f"!tt.ptr<{self.pointee}>"
+
+
+ElementType: TypeAlias = ScalarType | PointerType
+
+
+@dataclass(frozen=True)
+class TensorType:
+    """An immutable array of rank 1 or more, with any positive sizes."""
+
+    shape: tuple[int, ...]
+    element: ElementType
+
+    def __str__(self) -> str:
+        return f"tensor<{'x'.join(map(str, self.shape))}x{self.element}>"
+
+
+class Space(enum.Enum):
+    """An on-chip memory."""
+
+    UB = "UB"
+    L1 = "L1"
+    L0A = "L0A"
+    L0B = "L0B"
+    L0C = "L0C"
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True)
+class BufferType:
+    """Mutable on-chip storage, or a view of some. A view's offsets and strides belong to its op, not to its type."""
+
+    shape: tuple[int, ...]
+    element: ScalarType
+    space: Space
+
+    def __str__(self) -> str:
+        return f"!tle.buffer<{'x'.join(map(str, self.shape))}x{self.element}, {self.space.name}>"
+
+    @property
+    def bytes(self) -> int:
+        return math.prod(self.shape) * self.element.bytes
+
+
+@dataclass(frozen=True)
+class PipeType:
+    def __str__(self) -> str:
+        return "!tle.pipe"
+
+
+Type: TypeAlias = ScalarType | PointerType | TensorType | BufferType | PipeType
+
+
+def shape_of(type: Type) -> tuple[int, ...]:
+    """The sizes of a tensor or buffer; ``()`` for anything else."""
+    return type.shape if isinstance(type, TensorType | BufferType) else ()
+
+
+def element_of(type: Type) -> ElementType:
+    """The element type of a tensor or buffer; a scalar or pointer type is its own."""
+    assert not isinstance(type, PipeType)
+    return type.element if isinstance(type, TensorType | BufferType) else type
+
+
+def shaped(shape: tuple[int, ...] | list[int], element: ElementType) -> Type:
+    """A tensor type, or the element type itself for an empty shape."""
+    return TensorType(tuple(shape), element) if shape else element
+
+
+def pointee_of(type: Type) -> ElementType:
+    """What a pointer, or each pointer of a tensor, points to."""
+    pointer = element_of(type)
+    assert isinstance(pointer, PointerType)
+    return pointer.pointee

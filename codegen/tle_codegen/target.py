@@ -1,0 +1,122 @@
+"""The interface between the runtime and each target."""
+
+from __future__ import annotations
+
+import importlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from typing import Any, NamedTuple
+
+from tle_codegen import ir
+from tle_codegen.errors import Note
+from tle_codegen.location import Location
+
+Grid = tuple[int, int, int]
+#: Runs a kernel on a grid with no empty axis. It gets one tensor or number for each argument of the IR function.
+#: Of a tensor, rely on ``data_ptr()`` first: Triton's ``reinterpret`` wraps one and keeps it in ``.base``.
+Launcher = Callable[[Grid, Sequence[Any]], None]
+#: The launch keywords that are no kernel arguments, such as ``num_warps``. A target ignores those of other targets.
+Options = Mapping[str, Any]
+
+
+class Parameter(NamedTuple):
+    """An argument of the IR function, with its type as Triton spells it: ``*fp32``, ``i32``, ``u64``."""
+
+    name: str
+    type: str
+
+
+class KernelSource:
+    """One specialisation of a kernel. Its IR is built on first use, which a cached kernel seldom gets to."""
+
+    def __init__(
+        self, name: str, location: Location, parameters: Sequence[Parameter], build: Callable[[], ir.Function]
+    ) -> None:
+        self.name = name
+        self.location = location
+        self.parameters = tuple(parameters)
+        self._build = build
+
+    @cached_property
+    def function(self) -> ir.Function:
+        return self._build()
+
+
+@dataclass(frozen=True)
+class BufferReport:
+    """Where a target put a buffer or a temporary, and why."""
+
+    name: str
+    location: Location | None
+    space: str
+    bytes: int
+    placement: str
+    reason: str = ""
+    copies: int = 1
+    address: int | None = None
+
+
+@dataclass
+class Artifact:
+    """What compiling produced. The runtime pickles it into the disk cache, so it holds plain data and no IR."""
+
+    asm: dict[str, str] = field(default_factory=dict)
+    memory: dict[str, int] = field(default_factory=dict)
+    buffers: list[BufferReport] = field(default_factory=list)
+    #: What the target did that the author may want to know, such as whether a hint took effect.
+    remarks: list[Note] = field(default_factory=list)
+    binary: bytes = b""
+    metadata: dict[str, Any] = field(default_factory=dict)
+
+
+class Target(ABC):
+    """Compiles kernels for one kind of device, and loads them."""
+
+    #: As users write it: ``cpu``, ``cuda:90``, ``Ascend910B4``.
+    name: str
+    #: Selects the hint handler: ``cpu``, ``cuda``, ``hip`` or ``npu``.
+    backend = "cpu"
+    #: Bytes of each on-chip memory that is limited.
+    capacities: Mapping[str, int] = {}
+    #: Whether a kernel is compiled apart for pointers and integers that are multiples of 16.
+    specializes_alignment = False
+    #: What ``tl.dot`` does with float32 operands unless it is told.
+    default_dot_precision = "ieee"
+    #: The module that stands in for ``triton.language.extra.libdevice``.
+    libdevice = "triton.language.extra.cuda.libdevice"
+
+    def fingerprint(self) -> str:
+        """All that shapes an artifact besides the kernel, the options, Triton's version and our Python code."""
+        return self.name
+
+    @abstractmethod
+    def compile(self, source: KernelSource, options: Options) -> Artifact:
+        """Needs no device. Raises :class:`CompileError` with the kernel's line for what it cannot compile."""
+
+    @abstractmethod
+    def load(self, artifact: Artifact, source: KernelSource) -> Launcher:
+        """Makes an artifact ready to run on the current device."""
+
+
+#: A target's name starts with one of these. Each package has a function ``create_target(name)``.
+_PACKAGES = {
+    "cpu": "tle_codegen.cpu",
+    "check": "tle_codegen.check",
+    "cuda": "tle_codegen.gpu",
+    "hip": "tle_codegen.gpu",
+    "Ascend": "tle_codegen.ascend",
+    "sim": "tle_codegen.ascend.simulator",
+}
+
+
+@cache
+def get_target(name: str) -> Target:
+    family = "Ascend" if name.startswith("Ascend") else name.partition(":")[0]
+    if family not in _PACKAGES:
+        raise ValueError(
+            f"unknown target {name!r}; targets look like 'cpu', 'check', 'sim', 'cuda:90', 'hip:gfx950' or 'Ascend910B4'"
+        )
+    target: Target = importlib.import_module(_PACKAGES[family]).create_target(name)
+    return target
