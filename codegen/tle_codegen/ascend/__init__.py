@@ -1,0 +1,1 @@
+"""The Ascend target: TLE IR to Linalg, then through Huawei's compiler."""

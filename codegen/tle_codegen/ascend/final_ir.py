@@ -1,0 +1,26 @@
+"""The vendor compiler's last IR: scalar ops, fixed addresses, flags and calls into its device library."""
+
+from __future__ import annotations
+
+from tle_codegen import mlir_text
+
+
+class FinalIR:
+    def __init__(self, generic_text: str) -> None:
+        self.module = mlir_text.parse(generic_text)
+        self.functions = [op for op in self.module.body.ops if op.name == "func.func"]
+
+    @property
+    def entries(self) -> list[tuple[str, mlir_text.Op]]:
+        """Each entry function with its core: ``AIC`` for the cube, ``AIV`` for a vector core."""
+        return [
+            (function.attributes["hivm.func_core_type"].body, function)
+            for function in self.functions
+            if "hacc.entry" in function.attributes
+        ]
+
+    @staticmethod
+    def constant(value: mlir_text.Value) -> int | None:
+        if value.op and value.op.name in ("arith.constant", "llvm.mlir.constant"):
+            return int(value.op.attributes["value"])
+        return None
