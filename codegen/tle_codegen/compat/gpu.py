@@ -1,0 +1,60 @@
+"""Stock Triton's GPU options, kernels and launches."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from triton import knobs
+from triton._C.libtriton import get_cache_invalidating_env_vars
+from triton.backends.compiler import GPUTarget
+from triton.compiler import CompiledKernel, make_backend
+from triton.runtime.cache import get_cache_manager
+from triton.runtime.driver import driver
+
+from tle_codegen.compat.gpu_worker import Output
+
+
+def stock_options(target: GPUTarget, options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that Triton knows for a target, with its defaults filled in."""
+    given = {"enable_fp_fusion": knobs.language.default_fp_fusion, **options}
+    return dict(vars(make_backend(target).parse_options(given)))
+
+
+def settings_key(target: GPUTarget) -> str:
+    """The assembler's version, and those of Triton's settings that change the code it makes."""
+    return f"{make_backend(target).hash()}-{sorted(get_cache_invalidating_env_vars().items())}"
+
+
+class _Signature:
+    """What Triton's launcher asks of a kernel's source."""
+
+    def __init__(self, types: Sequence[str]) -> None:
+        self.signature = dict(enumerate(types))
+
+
+def restore_kernel(name: str, output: Output, types: Sequence[str]) -> CompiledKernel:
+    """Triton's object for a compiled kernel. It reads files, which are put back if its cache has lost them."""
+    cache = get_cache_manager(output.hash)
+    files = {f"{name[:150]}.{extension}": data for extension, data in output.files.items()}
+    paths = {file: cache.get_file(file) or cache.put(data, file) for file, data in files.items()}
+    return CompiledKernel(_Signature(types), paths, output.hash)
+
+
+def load_kernel(kernel: CompiledKernel) -> None:
+    """Loads the binary onto the current device."""
+    kernel._init_handles()
+
+
+def launch(kernel: CompiledKernel, grid: tuple[int, int, int], args: Sequence[Any]) -> None:
+    """Launches a loaded kernel on the current stream."""
+    gpu, runtime = driver.active, knobs.runtime
+    stream = gpu.get_current_stream(gpu.get_current_device())
+    enter, leave = _active(runtime.launch_enter_hook), _active(runtime.launch_exit_hook)
+    metadata = kernel.launch_metadata(grid, stream) if enter or leave else None
+    kernel.run(*grid, stream, kernel.function, kernel.packed_metadata, metadata, enter, leave, *args)
+
+
+def _active(hook: Any) -> Any:
+    """A hook, or ``None`` for a chain that holds none."""
+    return hook if getattr(hook, "calls", True) else None

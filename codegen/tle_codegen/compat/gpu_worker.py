@@ -1,0 +1,160 @@
+"""Runs stock Triton's compiler in a process of its own.
+
+MLIR writes its diagnostics straight to the standard error stream, and aborts on IR that it does not expect. In a
+worker, both become an exception. Workers are started on demand and kept, one for each thread that is compiling.
+"""
+
+from __future__ import annotations
+
+import atexit
+import hashlib
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import triton
+from triton.backends.compiler import GPUTarget, Language
+from triton.compiler import ASTSource
+from triton.compiler.compiler import parse
+
+
+@dataclass(frozen=True)
+class Job:
+    """A module to compile, starting at ``stage``: ``ttir``, or ``llir`` for finished TTGIR."""
+
+    name: str
+    text: str
+    target: GPUTarget
+    options: dict[str, Any]
+    stage: str = "ttir"
+
+
+@dataclass(frozen=True)
+class Output:
+    """Triton's key for a kernel, and its files by extension: one for each stage, and ``json`` for the metadata."""
+
+    hash: str
+    files: dict[str, bytes]
+
+
+class TritonFailure(Exception):
+    """Triton refused a module or crashed on it. ``log`` is what it printed."""
+
+    def __init__(self, reason: str, log: str) -> None:
+        super().__init__(reason)
+        self.reason = reason
+        self.log = log
+
+
+class _Worker:
+    def __init__(self) -> None:
+        self.log = tempfile.TemporaryFile("a+", errors="replace")  # noqa: SIM115 - it lives as long as the process
+        self.process = subprocess.Popen(
+            [sys.executable, "-m", __name__],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self.log,
+            env={**os.environ, "PYTHONPATH": os.pathsep.join(map(str, sys.path))},
+        )
+
+    def run(self, job: Job) -> tuple[Output | str, str]:
+        """The output or the reason for having none, and what was printed."""
+        assert self.process.stdin and self.process.stdout
+        self.log.truncate(0)
+        try:
+            pickle.dump((vars(job), dict(os.environ)), self.process.stdin)
+            self.process.stdin.flush()
+            reply = pickle.load(self.process.stdout)
+        except (EOFError, BrokenPipeError):
+            reply = f"its compiler crashed with status {self.process.wait()}"
+        self.log.seek(0)
+        return reply if isinstance(reply, str) else Output(*reply), self.log.read()
+
+    def stop(self) -> None:
+        self.process.kill()
+        self.process.communicate()
+        self.log.close()
+
+
+_idle: list[_Worker] = []
+os.register_at_fork(after_in_child=_idle.clear)
+
+
+@atexit.register
+def _stop_workers() -> None:
+    while _idle:
+        _idle.pop().stop()
+
+
+def _take_worker() -> _Worker:
+    while True:
+        try:
+            worker = _idle.pop()
+        except IndexError:
+            return _Worker()
+        if worker.process.poll() is None:
+            return worker
+        worker.stop()
+
+
+def compile_module(job: Job) -> Output:
+    worker = _take_worker()
+    try:
+        reply, log = worker.run(job)
+    except BaseException:
+        worker.stop()
+        raise
+    _idle.append(worker)
+    if isinstance(reply, str):
+        raise TritonFailure(reply, log)
+    sys.stderr.write(log)  # the dumps that Triton's own settings ask for
+    return reply
+
+
+class _TextSource(ASTSource):
+    """Unlike Triton's ``IRSource``, this one has the passes of its first stage run."""
+
+    def __init__(self, job: Job) -> None:
+        self.name, self.text, self.ext = job.name, job.text, job.stage
+        self.language = Language.TRITON
+
+    def hash(self) -> str:
+        return hashlib.sha256(f"{self.ext}-{self.text}".encode()).hexdigest()
+
+    def make_ir(self, target: GPUTarget, options: Any, codegen_fns: Any, module_map: Any, context: Any) -> Any:
+        with tempfile.NamedTemporaryFile("w", suffix=".mlir", encoding="utf-8") as file:
+            file.write(self.text)
+            file.flush()
+            return parse(file.name, "ttir", context)
+
+
+def _compile(job: Job) -> tuple[str, dict[str, bytes]]:
+    kernel = triton.compile(_TextSource(job), job.target, job.options)
+    paths = [Path(path) for path in kernel.metadata_group.values()]
+    return kernel.hash, {path.suffix[1:]: path.read_bytes() for path in paths}
+
+
+def _serve() -> None:
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
+        fields, environment = pickle.load(sys.stdin.buffer)
+        os.environ.clear()  # Triton's settings live there
+        os.environ.update(environment)
+        reply: object
+        try:
+            reply = _compile(Job(**fields))
+        except Exception as error:
+            reply = str(error) or type(error).__name__
+        sys.stdout.flush()
+        pickle.dump(reply, replies)
+        replies.flush()
+
+
+if __name__ == "__main__":
+    _serve()

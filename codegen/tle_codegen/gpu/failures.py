@@ -1,0 +1,24 @@
+"""Turns what stock Triton prints when it gives up into an error at the kernel's line."""
+
+from __future__ import annotations
+
+import re
+
+from tle_codegen import ir
+from tle_codegen.compat.gpu_worker import TritonFailure
+from tle_codegen.errors import CompileError
+
+_DIAGNOSTIC = re.compile(r'^(?:loc\(.*?")?(?P<file>[^"\n]+?)"?:(?P<line>\d+):\d+.*?: error: (?P<message>.+)', re.M)
+_LAST_WORDS = re.compile(r"(?:LLVM ERROR: |error\s*: |fatal\s*: |Assertion )(.+)")
+
+
+def explain(failure: TritonFailure, function: ir.Function, target: str) -> CompileError:
+    location, cause = function.location, failure.reason.strip().splitlines()[0]
+    if diagnostic := _DIAGNOSTIC.search(failure.log):
+        place = diagnostic["file"], int(diagnostic["line"])
+        locations = (op.location for op in function.walk() if op.location)
+        location = next((found for found in locations if (found.file, found.line) == place), location)
+        cause = diagnostic["message"]
+    elif words := _LAST_WORDS.search(failure.log + failure.reason):
+        cause = words[1]
+    return CompileError(f"Triton cannot compile this for {target}: {cause[:400]}", location)

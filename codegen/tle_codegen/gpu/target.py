@@ -1,0 +1,80 @@
+"""The NVIDIA and AMD targets."""
+
+from __future__ import annotations
+
+import json
+
+from tle_codegen import ir
+from tle_codegen.compat import gpu as stock
+from tle_codegen.compat.gpu_worker import Job, Output, TritonFailure, compile_module
+from tle_codegen.errors import CapacityError, CompileError, Note
+from tle_codegen.gpu.architecture import Architecture
+from tle_codegen.gpu.failures import explain
+from tle_codegen.gpu.launcher import GpuLauncher
+from tle_codegen.gpu.lowering import lower
+from tle_codegen.gpu.plan import Plan
+from tle_codegen.gpu.ttir import print_ttir
+from tle_codegen.target import Artifact, KernelSource, Launcher, Options, Target
+
+_TEXT_STAGES = ("ttir", "ttgir", "llir", "ptx", "amdgcn")
+
+
+class GpuTarget(Target):
+    specializes_alignment = True
+
+    def __init__(self, architecture: Architecture) -> None:
+        self.architecture = architecture
+        self.name = str(architecture)
+        self.backend = architecture.backend
+        self.capacities = {"shared": architecture.shared_bytes, "registers": architecture.register_bytes}
+        self.default_dot_precision = stock.stock_options(architecture.stock, {})["default_dot_input_precision"]
+        self.libdevice = f"triton.language.extra.{self.backend}.libdevice"
+
+    def fingerprint(self) -> str:
+        return f"{self.name}-{stock.settings_key(self.architecture.stock)}"
+
+    def compile(self, source: KernelSource, options: Options) -> Artifact:
+        plan = Plan(self.architecture, dict(options))
+        self._stock_options(plan, source)
+        function = lower(source.function, plan)
+        text = print_ttir(function, plan.module_attributes)
+        job = Job(source.name, text, self.architecture.stock, self._stock_options(plan, source))
+        output = self._run_triton(job, function)
+        shared = json.loads(output.files["json"])["shared"]
+        self._check_shared_memory(shared, plan, source)
+        return Artifact(
+            asm={stage: output.files[stage].decode() for stage in _TEXT_STAGES if stage in output.files},
+            memory={"shared": shared},
+            buffers=plan.buffers,
+            remarks=plan.remarks,
+            binary=output.files["cubin" if self.backend == "cuda" else "hsaco"],
+            metadata={"output": output},
+        )
+
+    def load(self, artifact: Artifact, source: KernelSource) -> Launcher:
+        return GpuLauncher(artifact, source)
+
+    def _stock_options(self, plan: Plan, source: KernelSource) -> dict[str, object]:
+        try:
+            return stock.stock_options(self.architecture.stock, plan.options)
+        except (AssertionError, TypeError, ValueError) as error:
+            raise CompileError(f"invalid launch option for {self.name}: {error}", source.location) from None
+
+    def _run_triton(self, job: Job, function: ir.Function) -> Output:
+        try:
+            return compile_module(job)
+        except TritonFailure as failure:
+            raise explain(failure, function, self.name) from None
+
+    def _check_shared_memory(self, required: int, plan: Plan, source: KernelSource) -> None:
+        limit = self.architecture.shared_bytes
+        if required > limit:
+            raise CapacityError(
+                f"{source.name} needs {required:,} bytes of shared memory, and {self.name} has {limit:,}; "
+                "use smaller tiles or fewer stages",
+                source.location,
+                [Note(f"{buffer.name} holds {buffer.bytes:,} bytes", buffer.location) for buffer in plan.buffers],
+                space="shared",
+                required=required,
+                limit=limit,
+            )

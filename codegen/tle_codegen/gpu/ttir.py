@@ -1,0 +1,272 @@
+"""Prints a lowered function as TTIR, in MLIR's generic form.
+
+An op that TLE IR does not define is printed as it stands, so a pass may emit any op of Triton's dialects. Types are
+printed with ``str``, and attributes as :func:`attribute` says. :func:`spelling` covers everything else.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from tle_codegen import ir
+from tle_codegen.compat import gpu_syntax
+from tle_codegen.location import Location
+
+
+class Raw(str):
+    """An attribute that is already MLIR text."""
+
+
+UNIT = Raw("unit")
+
+#: Gives the name and the attributes under which Triton knows an op.
+Spelling = Callable[[ir.Operation], tuple[str, Mapping[str, Any]]]
+_SPELLINGS: dict[str, Spelling] = {}
+
+
+def spelling(*names: str) -> Callable[[Spelling], Spelling]:
+    def register(spell: Spelling) -> Spelling:
+        _SPELLINGS.update(dict.fromkeys(names, spell))
+        return spell
+
+    return register
+
+
+def attribute(value: Any) -> str:
+    """Integers become ``i32``, sequences ``array<i32>``, and strings are quoted unless they are :class:`Raw`."""
+    if isinstance(value, Raw):
+        return value
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, int):
+        return f"{value} : i32"
+    if isinstance(value, str):
+        plain = (chr(byte) if 32 <= byte < 127 and byte not in b'"\\' else f"\\{byte:02X}" for byte in value.encode())
+        return f'"{"".join(plain)}"'
+    return f"array<i32: {', '.join(str(int(item)) for item in value)}>" if value else "array<i32>"
+
+
+def print_ttir(function: ir.Function, module_attributes: Mapping[str, Any]) -> str:
+    printer = _Printer()
+    arguments = ", ".join(
+        f"{printer.name(arg)}: {arg.type} {_dictionary({fact: sizes[0] for fact, sizes in arg.facts.items()})}"
+        for arg in function.args
+    )
+    printer.lines.append(f"module attributes {_dictionary(module_attributes)} {{")
+    printer.lines.append(
+        f"  tt.func public @{attribute(function.name)}({arguments}) attributes {{noinline = false}} {{"
+    )
+    for op in function.body.ops:
+        printer.op(op, "    ")
+    printer.lines += [f"  }} loc({_location(function.location)})", f"}} loc({_location(function.location)})", ""]
+    return "\n".join(printer.lines)
+
+
+class _Printer:
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self.names: dict[ir.Value, str] = {}
+
+    def name(self, value: ir.Value) -> str:
+        return self.names.setdefault(value, f"%v{len(self.names)}")
+
+    def op(self, op: ir.Operation, indent: str) -> None:
+        name, attrs = _SPELLINGS[op.name](op) if op.name in _SPELLINGS else (op.name, op.attrs)
+        results = ", ".join(map(self.name, op.results)) + " = " if op.results else ""
+        line = f'{indent}{results}"{name}"({", ".join(map(self.name, op.operands))})'
+        if op.regions:
+            self.lines.append(line + " ({")
+            for index, region in enumerate(op.regions):
+                if index:
+                    self.lines.append(indent + "}, {")
+                self.region(region, indent)
+            line = indent + "})"
+        signature = f"({_types(op.operands)}) -> ({_types(op.results)})"
+        self.lines.append(f"{line} {_dictionary({**attrs, **_facts(op)})} : {signature} loc({_location(op.location)})")
+
+    def region(self, block: ir.Block, indent: str) -> None:
+        if block.args:
+            assert block.parent
+            where = _location(block.parent.location)
+            arguments = ", ".join(f"{self.name(arg)}: {arg.type} loc({where})" for arg in block.args)
+            self.lines.append(f"{indent}^bb0({arguments}):")
+        for op in block.ops:
+            self.op(op, indent + "  ")
+
+
+def _types(values: Iterable[ir.Value]) -> str:
+    return ", ".join(str(value.type) for value in values)
+
+
+def _dictionary(attrs: Mapping[str, Any]) -> str:
+    return "{" + ", ".join(f"{key} = {attribute(value)}" for key, value in attrs.items() if value is not None) + "}"
+
+
+def _facts(op: ir.Operation) -> dict[str, Raw]:
+    """Triton keeps facts on the op, where they would be read for each of several results."""
+    facts = op.result.facts if len(op.results) == 1 else {}
+    return {fact: Raw(f"dense<{list(sizes)}> : tensor<{len(sizes)}xi32>") for fact, sizes in facts.items()}
+
+
+def _location(location: Location | None) -> str:
+    if location is None:
+        return "unknown"
+    here = f"{attribute(location.file)}:{location.line}:{location.column}"
+    return f"callsite({here} at {_location(location.caller)})" if location.caller else here
+
+
+def _enumeration(names: str, first: int = 0) -> dict[str, int]:
+    return {name: number for number, name in enumerate(names.split(), first)}
+
+
+_PREDICATES = {
+    "arith.cmpi": _enumeration("eq ne slt sle sgt sge ult ule ugt uge"),
+    "arith.cmpf": _enumeration("false oeq ogt oge olt ole one ord ueq ugt uge ult ule une uno true"),
+}
+_ATOMIC_KINDS = _enumeration("and or xor add fadd max min umax umin xchg", 1)
+_SEMANTICS = _enumeration("relaxed acquire release acq_rel", 1)
+_SCOPES = _enumeration("gpu cta sys", 1)
+_PRECISIONS = _enumeration("tf32 tf32x3 ieee bf16x3 bf16x6")
+_FORMATS = _enumeration("e4m3 e5m2 e2m3 e3m2 e2m1 bf16 fp16")
+_ROUNDINGS = _enumeration("rtz rtne")
+#: The bits of infinity and of NaN, for which MLIR has no literal. A type without an infinity makes it NaN.
+_SPECIAL_BITS = {
+    ir.F64: (0x7FF0 << 48, 0x7FF8 << 48),
+    ir.F32: (0x7F800000, 0x7FC00000),
+    ir.BF16: (0x7F80, 0x7FC0),
+    ir.F16: (0x7C00, 0x7E00),
+    ir.F8E5M2: (0x7C, 0x7E),
+    ir.F8E4M3FN: (0x7F, 0x7F),
+    ir.F8E4M3FNUZ: (0x80, 0x80),
+    ir.F8E5M2FNUZ: (0x80, 0x80),
+}
+_Spelt = tuple[str, Mapping[str, Any]]
+
+
+@spelling("arith.constant")
+def _constant(op: ir.Operation) -> _Spelt:
+    number, type = op.attrs["value"], op.result.type
+    if isinstance(number, Raw):
+        return op.name, op.attrs
+    assert isinstance(type, ir.ScalarType)
+    if not type.is_float:
+        literal = str(int(number))
+    elif math.isfinite(number):
+        literal = f"{number:.17e}"
+    else:
+        sign = int(math.copysign(1, number) < 0) << (type.bits - 1)
+        literal = hex(_SPECIAL_BITS[type][math.isnan(number)] | sign)
+    return op.name, {"value": Raw(f"{literal} : {type}")}
+
+
+@spelling("ub.poison")
+def _poison(op: ir.Operation) -> _Spelt:
+    return op.name, {"value": Raw("#ub.poison")}
+
+
+@spelling("arith.cmpi", "arith.cmpf")
+def _compare(op: ir.Operation) -> _Spelt:
+    return op.name, {"predicate": Raw(f"{_PREDICATES[op.name][op.attrs['predicate']]} : i64")}
+
+
+@spelling("tt.fp_to_fp")
+def _convert(op: ir.Operation) -> _Spelt:
+    return op.name, {"rounding": _ROUNDINGS.get(op.attrs.get("rounding", ""))}
+
+
+@spelling("tt.clampf")
+def _clamp(op: ir.Operation) -> _Spelt:
+    return op.name, {"propagateNan": 0xFFFF if op.attrs["propagate_nan"] else 0}
+
+
+@spelling("tt.elementwise_inline_asm")
+def _inline_asm(op: ir.Operation) -> _Spelt:
+    names = {"asm": "asm_string", "pack": "packed_element"}
+    return op.name, {names.get(key, key): value for key, value in op.attrs.items()}
+
+
+def cache_policy(op: ir.Operation) -> dict[str, Raw]:
+    texts = gpu_syntax.cache_attributes(op.attrs.get("cache"), op.attrs.get("evict"))
+    return {key: Raw(text) for key, text in texts.items()}
+
+
+@spelling("tt.load")
+def _load(op: ir.Operation) -> _Spelt:
+    present = [index < len(op.operands) for index in range(3)]
+    return op.name, {**cache_policy(op), "isVolatile": bool(op.attrs.get("volatile")), "operandSegmentSizes": present}
+
+
+@spelling("tt.store")
+def _store(op: ir.Operation) -> _Spelt:
+    return op.name, cache_policy(op)
+
+
+@spelling(*ir.ops.ATOMICS)
+def _atomic(op: ir.Operation) -> _Spelt:
+    kind = _ATOMIC_KINDS.get(op.attrs.get("kind", ""))
+    return op.name, {"atomic_rmw_op": kind, "sem": _SEMANTICS[op.attrs["sem"]], "scope": _SCOPES[op.attrs["scope"]]}
+
+
+@spelling("tt.dot")
+def _dot(op: ir.Operation) -> _Spelt:
+    precision = _PRECISIONS[op.attrs["precision"]]
+    return op.name, {"inputPrecision": precision, "maxNumImpreciseAcc": op.attrs.get("max_imprecise", 0)}
+
+
+@spelling("tt.dot_scaled")
+def _scaled_dot(op: ir.Operation) -> _Spelt:
+    return op.name, {
+        "a_elem_type": _FORMATS[op.attrs["left_format"]],
+        "b_elem_type": _FORMATS[op.attrs["right_format"]],
+        "fastMath": bool(op.attrs["fast_math"]),
+        "lhs_k_pack": bool(op.attrs["left_k_pack"]),
+        "rhs_k_pack": bool(op.attrs["right_k_pack"]),
+        "operandSegmentSizes": (1, 1, 1, op.attrs["left_scaled"], op.attrs["right_scaled"]),
+    }
+
+
+@spelling("tt.scan")
+def _scan(op: ir.Operation) -> _Spelt:
+    return op.name, {"axis": op.attrs["axis"], "reverse": bool(op.attrs.get("reverse"))}
+
+
+@spelling("tt.print")
+def _print(op: ir.Operation) -> _Spelt:
+    return op.name, {"prefix": op.attrs["prefix"], "hex": bool(op.attrs["hex"]), "isSigned": op.attrs["signed"]}
+
+
+@spelling("tt.assert")
+def _assert(op: ir.Operation) -> _Spelt:
+    return op.name, {"message": op.attrs["message"]}
+
+
+@spelling("tt.assume")
+def _assume(op: ir.Operation) -> _Spelt:
+    return "llvm.intr.assume", {"op_bundle_sizes": ()}
+
+
+@spelling("tt.barrier")
+def _barrier(op: ir.Operation) -> _Spelt:
+    return gpu_syntax.BARRIER
+
+
+@spelling("scf.for")
+def _loop(op: ir.Operation) -> _Spelt:
+    attrs: dict[str, Any] = {key: value for key, value in op.attrs.items() if "." in key}
+    attrs["tt.num_stages"] = op.attrs.get("num_stages") or op.attrs.get("pipeline") or None
+    attrs["tt.loop_unroll_factor"] = op.attrs.get("loop_unroll_factor")
+    for flag in ("disallow_acc_multi_buffer", "flatten", "warp_specialize"):
+        attrs[f"tt.{flag}"] = UNIT if op.attrs.get(flag) else None
+    if op.attrs.get("disable_licm"):
+        attrs["llvm.loop_annotation"] = Raw("#llvm.loop_annotation<licm = <disable = true, versioningDisable = true>>")
+    return op.name, attrs
+
+
+@spelling("scf.yield")
+def _yield(op: ir.Operation) -> _Spelt:
+    """The regions of Triton's ops end in terminators of their own, unless a pass has named one as ``spelt``."""
+    owner = next(op.ancestors()).name
+    default = f"{owner}.return" if owner in ("tt.reduce", "tt.scan", "tt.map_elementwise") else op.name
+    return op.attrs.get("spelt", default), {}
