@@ -1,0 +1,75 @@
+"""When each buffer holds something that is still needed."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from tle_codegen import ir
+
+
+class Lifetime(NamedTuple):
+    """``start`` and ``end`` are positions in ``function.walk()``, both included."""
+
+    alloc: ir.Operation
+    start: int
+    end: int
+
+    def overlaps(self, other: Lifetime) -> bool:
+        return self.start <= other.end and other.start <= self.end
+
+
+def allocations(function: ir.Function) -> dict[ir.Value, set[ir.Operation]]:
+    """For each buffer or view, the ``tle.alloc`` ops whose storage it may be."""
+    aliases: dict[ir.Value, list[ir.Value]] = defaultdict(list)
+    for op in function.walk():
+        pairs = ir.ops.flows(op)
+        if op.name in ("tle.subview", "arith.select"):
+            pairs = [(operand, op.result) for operand in op.operands]
+        for source, destination in pairs:
+            aliases[source].append(destination)
+    storage: dict[ir.Value, set[ir.Operation]] = defaultdict(set)
+    pending = [(op.result, op) for op in function.walk() if op.name == "tle.alloc"]
+    while pending:
+        buffer, alloc = pending.pop()
+        if alloc not in storage[buffer]:
+            storage[buffer].add(alloc)
+            pending += [(alias, alloc) for alias in aliases[buffer]]
+    return dict(storage)
+
+
+def buffer_lifetimes(function: ir.Function) -> list[Lifetime]:
+    """Each buffer from its first use to its last, in program order. Buffers that do not overlap may share storage."""
+    ops = list(function.walk())
+    position = {op: index for index, op in enumerate(ops)}
+    storage = allocations(function)
+    uses: dict[ir.Operation, list[ir.Operation]] = {op: [] for op in ops if op.name == "tle.alloc"}
+    for op in ops:
+        if op.name != "tle.subview":
+            for alloc in {alloc for operand in op.operands for alloc in storage.get(operand, ())}:
+                uses[alloc].append(op)
+
+    threads = [op for op in ops if op.name in ("tle.scope", "tle.concurrent")]
+    lifetimes = []
+    for alloc, users in uses.items():
+        spanned = [op for user in users for op in _kept_alive_by(user, alloc, threads)] or [alloc]
+        start, end = min(position[op] for op in spanned), max(position[_last_inside(op)] for op in spanned)
+        lifetimes.append(Lifetime(alloc, start, end))
+    return lifetimes
+
+
+def _kept_alive_by(user: ir.Operation, alloc: ir.Operation, threads: list[ir.Operation]) -> list[ir.Operation]:
+    """The operations during all of which one use needs the buffer."""
+    around_alloc = set(alloc.ancestors())
+    spanned = [user]
+    for outer in user.ancestors():
+        hands_buffer_on = any(user is region.terminator for region in outer.regions)
+        if outer.name in ("scf.for", "scf.while") and (outer not in around_alloc or hands_buffer_on):
+            spanned.append(outer)
+        elif outer in threads:
+            spanned += [op for thread in threads for op in (thread, *thread.ancestors())]
+    return spanned
+
+
+def _last_inside(op: ir.Operation) -> ir.Operation:
+    return op.regions[-1].terminator if op.regions else op
