@@ -1,0 +1,104 @@
+"""Runs the entry functions of a final module on a grid of blocks."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Generator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tle_codegen import mlir_text as mlir
+from tle_codegen.ascend.abi import KernelAbi
+from tle_codegen.ascend.chips import SUB_VECTORS, Chip
+from tle_codegen.ascend.final_ir import FinalIR
+from tle_codegen.target import Grid
+
+from . import ops  # noqa: F401  (registers the decoders)
+from .elements import element_of
+from .faults import Fault, Stop
+from .machine import CUBE, VECTOR, Block, Core, Launch, Wait
+from .memory import Buffer, Memref, poisoned
+from .ops.debug import inline_strings
+from .program import Body
+
+_CORE_KINDS = {"AIC": CUBE, "AIV": VECTOR}
+
+
+@dataclass
+class _Thread:
+    core: Core
+    activity: Generator[Wait, None, Any]
+    wait: Wait | None = None
+
+    def can_run(self) -> bool:
+        return self.wait is None or bool(self.wait.is_over())
+
+    def run(self) -> bool:
+        """Runs until the core has to wait, and returns whether it has more to do."""
+        try:
+            self.wait = next(self.activity, None)
+        except Stop as stop:
+            stop.notes.append((f"this happened on {self.core.name} of block {self.core.block.index}", None))
+            raise
+        return self.wait is not None
+
+    def waiting_op(self) -> mlir.Op | None:
+        probe = Stop("")
+        with suppress(Stop):
+            self.activity.throw(probe)
+        return probe.op
+
+    def describe_wait(self) -> str:
+        assert self.wait is not None
+        return f"{self.core.name} of block {self.core.block.index} waits for {self.wait.reason}"
+
+
+class Kernel:
+    def __init__(self, final: FinalIR, abi: KernelAbi, chip: Chip) -> None:
+        inline_strings(final.module)
+        entries = {_CORE_KINDS[core]: function for core, function in final.entries}
+        self._bodies = {kind: Body(entry.regions[0]) for kind, entry in entries.items()}
+        self._elements = [element_of(argument.type) for argument in final.entries[0][1].body.arguments]
+        self._core_kinds = [CUBE] + [VECTOR] * SUB_VECTORS if len(entries) > 1 else list(entries)
+        self._abi = abi
+        self._capacities = chip.capacities
+
+    def run(self, grid: Grid, arguments: Sequence[Buffer | int | float]) -> None:
+        block_count = self._abi.block_count(grid)
+        lock = np.full(self._abi.lock_count, self._abi.lock_init, np.int64).view(np.uint8)
+        workspace = poisoned(self._abi.workspace_bytes * block_count)
+        everything = [0, Buffer.whole("the lock", lock), Buffer.whole("the workspace", workspace), *arguments, *grid]
+        buffers = [argument for argument in everything if isinstance(argument, Buffer)]
+        with np.errstate(all="ignore"):
+            values = [
+                Memref.dense(argument, element, [8 * (argument.end - argument.base) // element.bits])
+                if isinstance(argument, Buffer)
+                else element.scalar(argument)
+                for argument, element in zip(everything, self._elements, strict=True)
+            ]
+            self._schedule(Launch(block_count, self._core_kinds, self._capacities, buffers), values)
+
+    def _schedule(self, launch: Launch, values: Sequence[Any]) -> None:
+        """Each round starts one more block, if the chip has room, and gives every core a turn."""
+        unstarted = deque(range(launch.block_count))
+        threads: list[_Thread] = []
+        while threads or unstarted:
+            if unstarted and len({thread.core.block for thread in threads}) < self._abi.resident_blocks:
+                cores = Block(launch, unstarted.popleft()).cores
+                threads += [_Thread(core, self._bodies[core.kind].run(core, values)) for core in cores]
+            if not any(thread.can_run() for thread in threads):
+                raise self._deadlock(threads, len(unstarted))
+            threads = [thread for thread in threads if not thread.can_run() or thread.run()]
+
+    def _deadlock(self, threads: Sequence[_Thread], unstarted: int) -> Fault:
+        first, *others = [thread for thread in threads if thread.core.block is threads[0].core.block]
+        notes = [(thread.describe_wait(), thread.waiting_op()) for thread in others]
+        if unstarted:
+            room = f"the chip runs {self._abi.resident_blocks} blocks at a time"
+            notes.append((f"{room}, so {unstarted} more cannot start", None))
+        fault = Fault("deadlock", f"{first.describe_wait()}, which nothing will provide", notes)
+        fault.op = first.waiting_op()
+        return fault

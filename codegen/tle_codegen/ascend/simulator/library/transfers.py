@@ -1,0 +1,88 @@
+"""Routines that move data between global memory and UB.
+
+DMA moves rows that are contiguous on both sides and start at a 32-byte block of UB. Other shapes go element by
+element where the library has such a path.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tle_codegen.ascend.chips import BLOCK_BYTES
+
+from ..faults import Unknown, require
+from ..machine import Core
+from ..memory import Memref, round_up
+from .registry import TYPE, routine
+
+#: In the order of the vendor's numbering.
+_ATOMICS = {"NONE": None, "ADD": np.add, "MAX": np.maximum, "MIN": np.minimum}
+_PAD_WITH_VALUE = 2
+
+
+def atomic_operation(kind: str | int) -> np.ufunc | None:
+    name = dict(enumerate(_ATOMICS)).get(kind) if isinstance(kind, int) else kind
+    if name not in _ATOMICS:
+        raise Unknown(f"the atomic operation {kind}")
+    return _ATOMICS[name]
+
+
+def _has_dma_strides(local: Memref) -> bool:
+    return all(
+        1 in (size, stride) or stride % local.block_elements == 0 for size, stride in zip(local.sizes, local.strides)
+    )
+
+
+def _as_rows(local: Memref, remote: Memref) -> Memref:
+    """The rows that DMA moves. If either side is strided, each element is a row."""
+    if not (local.strides[-1] == remote.strides[-1] == 1 or set(local.sizes) == {1}):
+        local = local.laid_out([*local.sizes, 1], [*local.strides, 1])
+    pitches = [stride for size, stride in zip(local.sizes[:-1], local.strides) if size > 1]
+    require(all(pitch % local.block_elements == 0 for pitch in pitches), "each row that DMA moves to start a UB block")
+    return local
+
+
+@routine(rf"load_gm_to_ubuf_\dd_{TYPE}", pipe="MTE2")
+def _load(core: Core, source: Memref, target: Memref, pad_mode: int, pad_value: Any, left_padding: int) -> None:
+    if 0 in source.sizes:
+        return
+    target = target.laid_out(source.sizes, target.strides)
+    values, padding = core.read(source.as_bits()), pad_value if pad_mode == _PAD_WITH_VALUE else 0
+    step = target.strides[-1]
+    left = target.laid_out([*target.sizes[:-1], left_padding], target.strides, -left_padding * step)
+    if left_padding:
+        core.write(left, padding)
+    if _loads_by_dma(source, target, left.address):
+        rows = _as_rows(target, source)
+        length = rows.sizes[-1]
+        if tail := -rows.laid_out((), (), length).address % BLOCK_BYTES * 8 // rows.element.bits:
+            core.write(rows.laid_out([*rows.sizes[:-1], tail], [*rows.strides[:-1], 1], length), padding)
+    core.write(target.as_bits(), values)
+
+
+def _loads_by_dma(source: Memref, target: Memref, start: int) -> bool:
+    """Whether the load ends in DMA, which fills the rest of each row's last block with the padding."""
+    if not _has_dma_strides(target):
+        return False
+    if target.strides[-1] != 1:
+        return start % BLOCK_BYTES == 0
+    if source.strides[-1] > 1 or (len(source.sizes) == 1 and source.strides[-1] != 1):
+        return False
+    return target.laid_out((), (), target.sizes[-1]).address > round_up(start, BLOCK_BYTES)
+
+
+@routine(rf"store_ubuf_to_gm_\dd_{TYPE}", pipe="MTE3")
+def _store(core: Core, source: Memref, target: Memref, atomic_kind: int) -> None:
+    if 0 in source.sizes:
+        return
+    target = target.laid_out(source.sizes, target.strides)
+    by_dma = _has_dma_strides(source) and source.address % BLOCK_BYTES == 0
+    if by_dma:
+        _as_rows(source, target)
+    if atomic := atomic_operation(atomic_kind) or core.atomic:
+        require(by_dma, "the source of an atomic update to be aligned to UB blocks")
+        core.update(target, atomic, core.read(source))
+    else:
+        core.write(target.as_bits(), core.read(source.as_bits()))

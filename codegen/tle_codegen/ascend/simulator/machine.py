@@ -1,0 +1,172 @@
+"""The chip: blocks of cores, their memories and pipes, and the flags between them."""
+
+from __future__ import annotations
+
+from collections import defaultdict, deque
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tle_codegen import mlir_text as mlir
+
+from .faults import Fault, Unknown
+from .memory import Buffer, Memref, poisoned
+from .ordering import Clock, Pipe, RaceDetector
+
+CUBE, VECTOR = "cube", "vector"
+_PIPES = {CUBE: ("S", "MTE2", "MTE1", "M", "FIX", "MTE3"), VECTOR: ("S", "MTE2", "V", "MTE3")}
+_SPACES = {CUBE: {"cbuf": "L1", "cc": "L0C"}, VECTOR: {"ub": "UB"}}
+
+
+class Wait(NamedTuple):
+    """What a core yields when it cannot go on until ``is_over()``."""
+
+    reason: str
+    is_over: Callable[[], object]
+
+
+#: A part of a program that may have to wait for other cores.
+Activity = Iterator[Wait]
+
+
+@dataclass
+class Launch:
+    """What the blocks of one launch share."""
+
+    block_count: int
+    #: The kind of each core of a block.
+    core_kinds: Sequence[str]
+    capacities: Mapping[str, int]
+    global_buffers: Sequence[Buffer]
+    #: For each group and flag, the cores that have set the flag and whose signal is not yet passed on.
+    arrivals: dict[Hashable, dict[Core, deque[Clock]]] = field(default_factory=lambda: defaultdict(dict))
+
+
+class Block:
+    """The cores that run one program of the grid."""
+
+    def __init__(self, launch: Launch, index: int) -> None:
+        self.launch = launch
+        self.index = index
+        self.races = RaceDetector()
+        self.last_unlock: Clock | None = None
+        self.cores = [Core(self, position) for position in range(len(launch.core_kinds))]
+
+    def cores_of_kind(self, kind: str) -> list[Core]:
+        return [core for core in self.cores if core.kind == kind]
+
+
+class Core:
+    def __init__(self, block: Block, position: int) -> None:
+        kinds = block.launch.core_kinds
+        self.block = block
+        self.kind = kinds[position]
+        self.sub_index = kinds[:position].count(self.kind)
+        self.name = f"vector core {self.sub_index}" if kinds.count(self.kind) > 1 else f"the {self.kind} core"
+        pipe_counts = [len(_PIPES[kind]) for kind in kinds]
+        self._pipes = {
+            name: Pipe(f"pipe {name} of {self.name}", index, sum(pipe_counts))
+            for index, name in enumerate(_PIPES[self.kind], sum(pipe_counts[:position]))
+        }
+        self._memories: dict[str, np.ndarray] = {}
+        self._events: dict[tuple[str, str, int], deque[Clock]] = defaultdict(deque)
+        self._signals: dict[int, deque[list[Clock]]] = defaultdict(deque)
+        self.values: dict[mlir.Value, Any] = {}
+        #: How stores combine with global memory, if they do.
+        self.atomic: np.ufunc | None = None
+        self._pipe = self._pipes["S"]
+        self._op: mlir.Op
+
+    def local_buffer(self, space: str, address: int, size: int) -> Buffer:
+        if space not in _SPACES[self.kind]:
+            raise Fault("out-of-bounds", f"{self.name} addresses the space '{space}', which it does not have")
+        name = _SPACES[self.kind][space]
+        if name not in self._memories:
+            self._memories[name] = poisoned(self.block.launch.capacities[name])
+        memory = self._memories[name]
+        if not 0 <= address <= len(memory) - size:
+            raise Fault("out-of-bounds", f"a buffer of {size} bytes at address {address} does not fit in {name}")
+        return Buffer(f"the {name} buffer at address {address}", memory, address, address + size, address)
+
+    def issue(self, op: mlir.Op, pipe: str) -> None:
+        """Attributes the accesses that follow to ``op``."""
+        self._op = op
+        self.use_pipe(pipe)
+
+    def use_pipe(self, name: str) -> None:
+        self._pipe = self._caught_up(name)
+
+    def read(self, view: Memref) -> np.ndarray:
+        return view.read(self._access(view, writes=False))
+
+    def write(self, view: Memref, values: Any) -> None:
+        view.write(self._access(view, writes=True), values)
+
+    def update(self, view: Memref, operation: np.ufunc, values: Any) -> None:
+        """An atomic read and write. It does not race with others of its kind, so it counts as a read."""
+        span = self._access(view, writes=False)
+        rounded = view.element.decode(view.element.encode(values))
+        if not view.overlaps_itself():
+            view.write(span, operation(view.read(span), rounded))
+            return
+        for index in np.ndindex(*view.sizes):
+            self.update(view.at(index), operation, rounded[index])
+
+    def _access(self, view: Memref, writes: bool) -> tuple[int, int]:
+        span = view.span()
+        self.block.races.record(self._pipe, view, span, writes, self._op)
+        return span
+
+    def _caught_up(self, name: str) -> Pipe:
+        """The scalar pipe issues every instruction, so whatever it has waited for precedes them."""
+        if name not in self._pipes:
+            raise Unknown(f"pipe {name} on {self.name}")
+        pipe = self._pipes[name]
+        if name != "S":
+            pipe.follow(self._pipes["S"].clock)
+        return pipe
+
+    def order(self, first: str, second: str) -> None:
+        """Makes one pipe wait for all that was issued to another."""
+        self._caught_up(second).follow(self._pipes[first].clock)
+
+    def drain(self) -> None:
+        for name in self._pipes:
+            self.order(name, "S")
+
+    def enter_critical_section(self) -> None:
+        if self.block.last_unlock is not None:
+            self._pipes["S"].follow(self.block.last_unlock)
+
+    def leave_critical_section(self) -> None:
+        self.drain()
+        self.block.last_unlock = self._pipes["S"].clock.copy()
+
+    def set_event(self, source: str, target: str, event: int) -> None:
+        self._events[source, target, event].append(self._caught_up(source).clock.copy())
+
+    def wait_event(self, source: str, target: str, event: int) -> None:
+        pending = self._events[source, target, event]
+        if not pending:
+            raise Fault("deadlock", f"pipe {target} of {self.name} waits for event {event}, which {source} has not set")
+        self._caught_up(target).follow(pending.popleft())
+
+    def signal(self, pipe: str, flag: int, group: Hashable, group_size: int, receivers: Sequence[Core] | None) -> None:
+        """Sets a flag. Once every core of the group has, it reaches ``receivers``, by default the group itself."""
+        arrivals = self.block.launch.arrivals[group, flag]
+        arrivals.setdefault(self, deque()).append(self._caught_up(pipe).clock.copy())
+        if len(arrivals) < group_size or not all(arrivals.values()):
+            return
+        clocks = {sender: queue.popleft() for sender, queue in arrivals.items()}
+        for receiver in clocks if receivers is None else receivers:
+            receiver._signals[flag].append([clocks[core] for core in receiver.block.cores if core in clocks])
+
+    def wait_signal(self, flag: int) -> Activity:
+        signals = self._signals[flag]
+        if not signals:
+            yield Wait(f"flag {flag}", lambda: signals)
+        # On this chip the wait holds up the issue of instructions, whichever pipe it names.
+        for clock in signals.popleft():
+            self._pipes["S"].follow(clock)

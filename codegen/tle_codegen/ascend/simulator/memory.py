@@ -1,0 +1,135 @@
+"""Memories, and the strided views through which a program reaches them."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tle_codegen.ascend.chips import BLOCK_BYTES
+
+from .elements import ELEMENTS, Element
+from .faults import Fault
+
+#: Repeated, this is a NaN in every float format, and as an integer an index far out of range.
+_POISON = 0x7FFF
+
+
+def poisoned(size: int) -> np.ndarray:
+    return np.full((size + 1) // 2, _POISON, np.uint16).view(np.uint8)[:size]
+
+
+def round_up(value: int, multiple: int) -> int:
+    return -(-value // multiple) * multiple
+
+
+def dense_strides(sizes: Sequence[int]) -> tuple[int, ...]:
+    return tuple(math.prod(sizes[axis + 1 :]) for axis in range(len(sizes)))
+
+
+class Buffer(NamedTuple):
+    """The bytes ``start`` to ``end`` of a memory, which its views may not leave. Offsets count from ``base``."""
+
+    name: str
+    memory: np.ndarray
+    start: int
+    end: int
+    base: int
+
+    @classmethod
+    def whole(cls, name: str, memory: np.ndarray, base: int = 0) -> Buffer:
+        return cls(name, memory, 0, len(memory), base)
+
+
+class Memref(NamedTuple):
+    """The offset and strides count elements. Those of type i1 are single bits, lowest first."""
+
+    buffer: Buffer
+    element: Element
+    offset: int
+    sizes: tuple[int, ...]
+    strides: tuple[int, ...]
+
+    @classmethod
+    def dense(cls, buffer: Buffer, element: Element, sizes: Sequence[int]) -> Memref:
+        return cls(buffer, element, 0, tuple(sizes), dense_strides(sizes))
+
+    def laid_out(self, sizes: Sequence[int], strides: Sequence[int], shift: int = 0) -> Memref:
+        return Memref(self.buffer, self.element, self.offset + shift, tuple(sizes), tuple(strides))
+
+    def at(self, indices: Sequence[int]) -> Memref:
+        """The view of one element."""
+        return Memref(self.buffer, self.element, self.offset + sum(map(operator.mul, indices, self.strides)), (), ())
+
+    def overlaps_itself(self) -> bool:
+        """Whether two indices may name one element."""
+        reach = 0
+        for stride, size in sorted(zip(map(abs, self.strides), self.sizes)):
+            if size > 1 and stride <= reach:
+                return True
+            reach += (size - 1) * stride
+        return False
+
+    def typed(self, element: Element) -> Memref:
+        return self._replace(element=element)
+
+    def as_bits(self) -> Memref:
+        """The same elements as unsigned integers."""
+        return self if self.element.bits == 1 else self.typed(ELEMENTS[f"ui{self.element.bits}"])
+
+    @property
+    def address(self) -> int:
+        return self.buffer.base + self.offset * self.element.bits // 8
+
+    @property
+    def block_elements(self) -> int:
+        return 8 * BLOCK_BYTES // self.element.bits
+
+    def span(self) -> tuple[int, int]:
+        """The first byte that the view touches and the one after the last. Raises if they are outside the buffer."""
+        first = last = self.offset
+        for size, stride in zip(self.sizes, self.strides):
+            if size <= 0:
+                if size < 0:
+                    raise Fault("out-of-bounds", f"a view of {self.buffer.name} has the negative size {size}")
+                return 0, 0
+            if stride > 0:
+                last += (size - 1) * stride
+            else:
+                first += (size - 1) * stride
+        name, _, start, end, base = self.buffer
+        low, high = base + first * self.element.bits // 8, base + ((last + 1) * self.element.bits + 7) // 8
+        if low < start or high > end:
+            reach = f"bytes {low - start} to {high - start}"
+            raise Fault("out-of-bounds", f"an access reaches {reach} of {name}, which has {end - start}")
+        return low, high
+
+    def read(self, span: tuple[int, int]) -> np.ndarray:
+        """The values, which may share memory with the view."""
+        if self.element.bits == 1:
+            return self._unpacked(span)[1]
+        return self.element.decode(self.stored())
+
+    def write(self, span: tuple[int, int], values: Any) -> None:
+        if self.element.bits == 1:
+            bits, view = self._unpacked(span)
+            view[...] = values
+            self.buffer.memory[slice(*span)] = np.packbits(bits, bitorder="little")
+        else:
+            self.stored()[...] = self.element.encode(values)
+
+    def stored(self) -> np.ndarray:
+        """A NumPy view of the elements, which must be whole bytes and within bounds."""
+        return self._view(self.buffer.memory, self.address, self.element.storage)
+
+    def _unpacked(self, span: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
+        bits = np.unpackbits(self.buffer.memory[slice(*span)], bitorder="little")
+        return bits, self._view(bits, 8 * (self.buffer.base - span[0]) + self.offset, self.element.storage)
+
+    def _view(self, memory: np.ndarray, start: int, dtype: np.dtype) -> np.ndarray:
+        if 0 in self.sizes:
+            return np.empty(self.sizes, dtype)
+        return np.ndarray(self.sizes, dtype, memory.data, start, [stride * dtype.itemsize for stride in self.strides])

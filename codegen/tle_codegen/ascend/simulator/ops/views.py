@@ -1,0 +1,191 @@
+"""Planned addresses, views of them, and scalar loads and stores."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from tle_codegen import mlir_text as mlir
+from tle_codegen.ascend.chips import BLOCK_BYTES
+
+from ..elements import ELEMENTS, element_of
+from ..faults import Unknown
+from ..machine import Core
+from ..memory import Buffer, Memref, dense_strides, poisoned, round_up
+from ..program import Step, computing, decodes
+
+#: In a list of static offsets, sizes or strides, this stands for the next operand.
+_DYNAMIC = -(2**63)
+
+
+def _result_type(op: mlir.Op) -> mlir.ShapedType:
+    type_ = op.results[0].type
+    assert isinstance(type_, mlir.ShapedType)
+    return type_
+
+
+def _filled(static: Sequence[int | None], operands: Iterator[int]) -> list[int]:
+    return [next(operands) if value is None or value == _DYNAMIC else value for value in static]
+
+
+def _geometry(op: mlir.Op, operands: Sequence[int]) -> list[list[int]]:
+    dynamic = iter(operands)
+    return [_filled(op.attributes[key], dynamic) for key in ("static_offsets", "static_sizes", "static_strides")]
+
+
+def _host_address(buffer: Buffer) -> int:
+    return buffer.memory.ctypes.data
+
+
+def _global_buffer(core: Core, address: int) -> Buffer:
+    for buffer in core.block.launch.global_buffers:
+        if buffer.start <= address - _host_address(buffer) < buffer.end:
+            return buffer._replace(base=address - _host_address(buffer))
+    return Buffer.whole(f"the address {address:#x}, outside all tensors passed to the kernel", poisoned(0))
+
+
+@decodes("hivm.hir.pointer_cast")
+def _pointer_cast(op: mlir.Op) -> Step:
+    type_ = _result_type(op)
+    element, (addresses, dynamic_sizes) = element_of(type_), op.operand_groups()
+    if len(addresses) != 1 or type_.layout is not None:
+        raise Unknown("a pointer cast with several addresses or with a layout")
+
+    def run(core: Core) -> None:
+        address = core.values[addresses[0]]
+        sizes = _filled(type_.shape, (core.values[size] for size in dynamic_sizes))
+        if type_.space.body == "gm":
+            buffer = _global_buffer(core, address)
+        else:
+            size = round_up(math.prod(sizes) * element.bits, 8 * BLOCK_BYTES) // 8
+            buffer = core.local_buffer(type_.space.body, address, size)
+        core.values[op.results[0]] = Memref.dense(buffer, element, sizes)
+
+    return run
+
+
+@decodes("memref.extract_aligned_pointer_as_index")
+def _pointer(op: mlir.Op) -> Step:
+    return computing(op, lambda view: _host_address(view.buffer) + view.buffer.base)
+
+
+@decodes("memref.cast")
+def _cast(op: mlir.Op) -> Step:
+    return computing(op, lambda view: view)
+
+
+@decodes("hivm.hir.bitcast")
+def _bitcast(op: mlir.Op) -> Step:
+    element = element_of(_result_type(op))
+    return computing(op, lambda view: view.typed(element))
+
+
+@decodes("memref.view")
+def _view(op: mlir.Op) -> Step:
+    type_ = _result_type(op)
+    element = element_of(type_)
+
+    def view(source: Memref, shift: int, *sizes: int) -> Memref:
+        buffer = source.buffer._replace(base=source.buffer.base + shift)
+        return Memref.dense(buffer, element, _filled(type_.shape, iter(sizes)))
+
+    return computing(op, view)
+
+
+@decodes("memref.reinterpret_cast")
+def _reinterpret_cast(op: mlir.Op) -> Step:
+    def reinterpret(source: Memref, *operands: int) -> Memref:
+        (offset,), sizes, strides = _geometry(op, operands)
+        return Memref(source.buffer, source.element, offset, tuple(sizes), tuple(strides))
+
+    return computing(op, reinterpret)
+
+
+def _kept_axes(op: mlir.Op) -> list[int]:
+    """A subview may drop axes of size 1. Which of several it keeps changes no address."""
+    sizes = [None if size == _DYNAMIC else size for size in op.attributes["static_sizes"]]
+    remaining = list(_result_type(op).shape)
+    kept = []
+    for axis in reversed(range(len(sizes))):
+        if remaining and (sizes[axis] == remaining[-1] or sizes[axis] != 1):
+            kept.append(axis)
+            remaining.pop()
+    return kept[::-1]
+
+
+@decodes("memref.subview")
+def _subview(op: mlir.Op) -> Step:
+    kept, layout = _kept_axes(op), _result_type(op).layout
+    declared = layout.strides if isinstance(layout, mlir.Strided) else [None] * len(kept)
+
+    def subview(source: Memref, *operands: int) -> Memref:
+        offsets, sizes, steps = _geometry(op, operands)
+        strides = [known or source.strides[axis] * steps[axis] for axis, known in zip(kept, declared)]
+        return source.at(offsets).laid_out([sizes[axis] for axis in kept], strides)
+
+    return computing(op, subview)
+
+
+@decodes("memref.collapse_shape")
+def _collapse_shape(op: mlir.Op) -> Step:
+    groups = op.attributes["reassociation"]
+
+    def collapse(source: Memref) -> Memref:
+        sizes = [math.prod([source.sizes[axis] for axis in group]) for group in groups]
+        innermost = [max([axis for axis in group if source.sizes[axis] != 1] or group) for group in groups]
+        return source.laid_out(sizes, [source.strides[axis] for axis in innermost])
+
+    return computing(op, collapse)
+
+
+@decodes("memref.expand_shape")
+def _expand_shape(op: mlir.Op) -> Step:
+    groups = op.attributes["reassociation"]
+
+    def expand(source: Memref, *operands: int) -> Memref:
+        sizes = _filled(op.attributes["static_output_shape"], iter(operands))
+        strides = [
+            stride * factor
+            for stride, group in zip(source.strides, groups)
+            for factor in dense_strides([sizes[axis] for axis in group])
+        ]
+        return source.laid_out(sizes, strides or dense_strides(sizes))
+
+    return computing(op, expand)
+
+
+@decodes("memref.extract_strided_metadata")
+def _metadata(op: mlir.Op) -> Step:
+    return computing(op, lambda view: (view.laid_out((), (), -view.offset), view.offset, *view.sizes, *view.strides))
+
+
+@decodes("memref.dim")
+def _dim(op: mlir.Op) -> Step:
+    return computing(op, lambda view, axis: view.sizes[axis])
+
+
+def _one_element(view: Memref, *indices: Any) -> Memref:
+    # To the scalar unit an i1 is a byte, although the vector unit packs them.
+    return (view.typed(ELEMENTS["ui8"]) if view.element.bits == 1 else view).at(indices)
+
+
+@decodes("memref.load")
+def _load(op: mlir.Op) -> Step:
+    scalar = element_of(op.results[0].type).scalar
+
+    def run(core: Core) -> None:
+        core.issue(op, "S")
+        core.values[op.results[0]] = scalar(core.read(_one_element(*[core.values[value] for value in op.operands])))
+
+    return run
+
+
+@decodes("memref.store")
+def _store(op: mlir.Op) -> Step:
+    def run(core: Core) -> None:
+        value, *place = [core.values[operand] for operand in op.operands]
+        core.issue(op, "S")
+        core.write(_one_element(*place), value)
+
+    return run
