@@ -1,0 +1,162 @@
+"""Running the programs of a launch, and the threads of a program, as coroutines."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections import defaultdict, deque
+from collections.abc import Callable, Generator, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from tle_codegen import ir
+from tle_codegen.check import numbers
+from tle_codegen.check.flaws import UNDEFINED, Flawed, FlawTable, Lanes
+from tle_codegen.check.memory import GlobalMemory
+from tle_codegen.check.numbers import Array
+from tle_codegen.check.ordering import Clock, History
+from tle_codegen.check.plan import Plan
+from tle_codegen.errors import CheckError, CheckKind, Note
+from tle_codegen.target import Grid
+
+_MOST_WAITS_SHOWN = 4
+
+
+class Wait(NamedTuple):
+    """Why a thread cannot go on."""
+
+    thread: Thread
+    op: ir.Operation
+    reason: str
+
+
+#: Yields whenever it has to wait, and returns its results.
+Task: TypeAlias = Generator[list[Wait], None, Any]
+
+
+class Launch:
+    """The state that all programs share."""
+
+    def __init__(self, plan: Plan, grid: Grid, arguments: Sequence[Any]) -> None:
+        self.plan = plan
+        self.grid = grid
+        self.arguments = arguments
+        self.flaws = FlawTable(plan.diagnose)
+        self.history = History()
+        self.memory = GlobalMemory(plan, finds_races=plan.diagnose and (plan.is_concurrent or math.prod(grid) > 1))
+        self.barriers: dict[Any, Any] = {}
+        #: Counts everything that might let a waiting thread go on.
+        self.progress = 0
+
+    def run(self) -> None:
+        with np.errstate(all="ignore"):
+            values = [self._bind(*pair) for pair in zip(self.plan.function.args, self.arguments, strict=True)]
+            ids = (id[::-1] for id in itertools.product(*map(range, reversed(self.grid))))
+            threads = (Thread(self, Program(id), Clock(self.history)) for id in ids)
+            self.complete(interleave(thread.run(self.plan.function.body, values) for thread in threads))
+
+    def complete(self, task: Task) -> Any:
+        """Runs a task to its end. If a whole turn of all its threads changes nothing, no later turn will."""
+        while True:
+            progress = self.progress
+            try:
+                waits = next(task)
+            except StopIteration as stop:
+                return stop.value
+            if self.progress == progress:
+                raise _deadlock(waits)
+
+    def _bind(self, parameter: ir.Value, argument: Any) -> Array:
+        if isinstance(parameter.type, ir.PointerType):
+            return self.memory.bind(parameter, argument)
+        return numbers.scalar(argument, parameter.element)
+
+
+@dataclass
+class Program:
+    """The state that the threads of one program share."""
+
+    id: tuple[int, ...]
+    values: dict[ir.Value, Any] = field(default_factory=dict)
+    #: For each channel and id, the epochs of the sets that no wait has taken yet.
+    events: dict[tuple[str, int], deque[int]] = field(default_factory=lambda: defaultdict(deque))
+
+
+class Thread:
+    """A program, or one region of a ``tle.concurrent`` in it."""
+
+    def __init__(self, launch: Launch, program: Program, clock: Clock, name: str = "") -> None:
+        self.launch = launch
+        self.plan = launch.plan
+        self.program = program
+        self.clock = clock
+        self.name = name
+        self.label = f"scope {name!r} of program {program.id}" if name else f"program {program.id}"
+        #: For each ``parallel`` loop that the thread is in, a token for this run of the loop, and the index.
+        self.iterations: tuple[tuple[object, int], ...] = ()
+
+    def run(self, block: ir.Block, arguments: Iterable[Any] = ()) -> Task:
+        """Runs a block, and returns the values of its terminator's operands."""
+        values = self.program.values
+        value_of = values.__getitem__
+        values.update(zip(block.args, arguments))
+        for op, meaning, may_wait, result in self.plan.steps[block]:
+            outcome = meaning(self, op, *map(value_of, op.operands))
+            if may_wait:
+                outcome = yield from outcome
+            if result is not None:
+                values[result] = outcome
+            elif op.results:
+                values.update(zip(op.results, outcome))
+        return list(map(value_of, block.terminator.operands))
+
+    def wait_until(self, ready: Callable[[], Any], op: ir.Operation, reason: str) -> Task:
+        while not ready():
+            yield [Wait(self, op, reason)]
+        self.launch.progress += 1
+
+    def error(self, kind: CheckKind, op: ir.Operation, message: str, *notes: Note) -> CheckError:
+        return CheckError(kind, f"{message}, in {self.label}", op.location, notes)
+
+    def defined(self, value: Lanes, op: ir.Operation, use: str, active: Array | None = None) -> Array:
+        """The plain data of a value, which must be defined in all its ``active`` lanes."""
+        if type(value) is not Flawed:
+            return value
+        undefined = value.marks >= UNDEFINED
+        if active is not None:
+            undefined = undefined & active
+        if not undefined.any():
+            return value.data
+        lane = first_lane(undefined)
+        flaw = self.launch.flaws[int(value.marks[lane])]
+        subject = f"lane {list(lane)} of {use}" if lane else use
+        fault = "comes from an offset that wrapped around" if flaw.kind == "overflow" else "is undefined"
+        raise self.error(flaw.kind, op, f"{subject} {fault}", Note(flaw.cause, flaw.op.location))
+
+    def integer(self, value: Lanes, op: ir.Operation, use: str) -> int:
+        return int(self.defined(value, op, use))
+
+
+def first_lane(condition: Array) -> tuple[int, ...]:
+    return tuple(map(int, np.unravel_index(np.argmax(condition), condition.shape)))
+
+
+def interleave(tasks: Iterable[Task]) -> Task:
+    """Gives each task a turn, which lasts until it ends or has to wait, and so on until all have ended."""
+    while True:
+        waiting = [(task, waits) for task in tasks if (waits := next(task, None))]
+        if not waiting:
+            return
+        tasks = [task for task, _ in waiting]
+        yield [wait for _, waits in waiting for wait in waits]
+
+
+def _deadlock(waits: list[Wait]) -> CheckError:
+    first_at_each_op: dict[ir.Operation, Wait] = {}
+    for wait in waits:
+        first_at_each_op.setdefault(wait.op, wait)
+    first, *others = list(first_at_each_op.values())[:_MOST_WAITS_SHOWN]
+    notes = [Note(f"{wait.thread.label} waits {wait.reason}", wait.op.location) for wait in others]
+    return CheckError("deadlock", f"{first.thread.label} waits forever {first.reason}", first.op.location, notes)

@@ -1,0 +1,207 @@
+"""Global memory: which tensor an address belongs to, and whether it lies inside.
+
+A pointer is a real address, with the number of the argument that it was derived from in its top bits. So running off
+one tensor is caught even where another begins. A pointer made from an integer has no such tag, and may point into any
+live tensor.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import gc
+from collections.abc import Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import torch
+
+from tle_codegen import ir
+from tle_codegen.check.numbers import Array
+from tle_codegen.check.plan import Plan
+from tle_codegen.check.races import Cells, Shadow, Visit
+
+if TYPE_CHECKING:
+    from tle_codegen.check.interpreter import Thread
+
+_TAG_SHIFT = 48
+
+
+def untagged(pointers: Array) -> Array:
+    return pointers & np.int64((1 << _TAG_SHIFT) - 1)
+
+
+class Storage:
+    """One allocation, which several arguments may view."""
+
+    def __init__(self, storage: torch.UntypedStorage) -> None:
+        self._keep_alive = storage
+        self.address, self.size = storage.data_ptr(), storage.nbytes()
+        self.bytes = np.frombuffer((ctypes.c_char * self.size).from_address(self.address), np.uint8)
+        self.may_race = False
+        self._shadow: Shadow | None = None
+        self.cell_size = 0
+
+    def elements(self, dtype: np.dtype) -> Array:
+        return self.bytes[: self.size - self.size % dtype.itemsize].view(dtype)
+
+    def shadow(self, element_size: int) -> Shadow:
+        """Its cells are as small as the smallest element accessed so far."""
+        if self._shadow is None:
+            self._shadow, self.cell_size = Shadow(-(-self.size // element_size)), element_size
+        elif element_size < self.cell_size:
+            self._shadow.split_cells(self.cell_size // element_size)
+            self.cell_size = element_size
+        return self._shadow
+
+
+class Region:
+    """The pointers from ``start`` up to ``end``: those into one argument, or untagged ones into one storage."""
+
+    def __init__(self, name: str, tensor: torch.Tensor, storage: Storage, tag: int) -> None:
+        self.name, self.tensor, self.storage = name, tensor, storage
+        self.base = storage.address + (tag << _TAG_SHIFT)
+        self.start = tensor.data_ptr() + (tag << _TAG_SHIFT)
+        self._span = 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride()))
+        self.end = self.start + (self._span * tensor.element_size() if tensor.numel() else 0)
+
+    @cached_property
+    def members(self) -> Array | None:
+        """Which elements between the first and the last belong to the tensor; ``None`` if it has no gaps."""
+        covered = 1
+        axes = sorted((stride, size) for size, stride in zip(self.tensor.shape, self.tensor.stride()) if size > 1)
+        for stride, size in axes:
+            if stride > covered:
+                members = np.zeros(self._span, bool)
+                strides, sizes = zip(*(axis for axis in reversed(axes) if axis[0]))
+                np.lib.stride_tricks.as_strided(members, sizes, strides)[...] = True
+                return members
+            covered += (size - 1) * stride
+        return None
+
+    def holds(self, pointers: Array, element_size: int) -> Array:
+        inside = (pointers >= self.start) & (pointers <= self.end - element_size)
+        if self.members is not None:
+            for byte in {0, element_size - 1}:
+                inside &= self.members.take((pointers + (byte - self.start)) // self.tensor.element_size(), mode="clip")
+        return inside
+
+    def describe(self, pointer: int) -> str:
+        return f"element {(pointer - self.start) // self.tensor.element_size()} of {self.name}"
+
+    def describe_extent(self) -> str:
+        strides = "" if self.tensor.is_contiguous() else f" and strides {self.tensor.stride()}"
+        return f"shape {tuple(self.tensor.shape)}{strides}"
+
+
+class Part(NamedTuple):
+    """The ``lanes`` of an access that fall into one region, at ``index`` among the elements of its storage."""
+
+    region: Region
+    lanes: Cells
+    index: Cells
+    element_size: int
+
+    def watch(self, thread: Thread, op: ir.Operation) -> tuple[Shadow, Visit]:
+        region, storage = self.region, self.region.storage
+        shadow = storage.shadow(self.element_size)
+        cells, parts = self.index, self.element_size // storage.cell_size
+        if isinstance(cells, slice):
+            cells = slice(cells.start * parts, cells.stop * parts)
+        elif parts > 1:
+            cells = (cells[:, None] * parts + np.arange(parts)).ravel()
+        return shadow, Visit(thread, op, cells, lambda cell: region.describe(region.base + cell * storage.cell_size))
+
+
+class GlobalMemory:
+    def __init__(self, plan: Plan, finds_races: bool) -> None:
+        self._plan = plan
+        self._finds_races = finds_races
+        self._storages: dict[int, Storage] = {}
+        self._arguments: dict[int, Region] = {}
+        self._whole_storages: list[Region] = []
+
+    def bind(self, parameter: ir.Value, argument: Any) -> Array:
+        """The pointer that stands for an argument."""
+        if isinstance(argument, int):
+            return np.int64(argument)
+        tensor = argument if isinstance(argument, torch.Tensor) else getattr(argument, "base", None)
+        if not isinstance(tensor, torch.Tensor):
+            return np.int64(argument.data_ptr())
+        storage = self._storage_of(tensor)
+        storage.may_race |= self._finds_races and parameter in self._plan.written_arguments
+        tag = len(self._arguments) + 1
+        self._arguments[tag] = Region(f"`{parameter.name}`", tensor, storage, tag)
+        return np.int64(self._arguments[tag].start)
+
+    def locate(self, thread: Thread, op: ir.Operation, verb: str, pointers: Array, element_size: int) -> list[Part]:
+        """Where a vector of pointers points. Raises if one of them is outside its tensor."""
+        if not pointers.size:
+            return []
+        first, last = int(pointers[0]), int(pointers[-1])
+        is_run = last - first == (pointers.size - 1) * element_size
+        is_run = is_run and bool((pointers[1:] - pointers[:-1] == element_size).all())
+        low, high = (first, last) if is_run else (int(pointers.min()), int(pointers.max()))
+        region = self._region_of(low)
+        if region and region.start <= low and high + element_size <= region.end and region.members is None:
+            start, misalignment = divmod(low - region.base, element_size)
+            if is_run and not misalignment:
+                return [Part(region, slice(None), slice(start, start + pointers.size), element_size)]
+            return [_part(thread, op, region, slice(None), pointers, element_size)]
+        return list(self._locate_each(thread, op, verb, pointers, element_size))
+
+    def _locate_each(self, thread: Thread, op: ir.Operation, verb: str, pointers: Array, size: int) -> Iterator[Part]:
+        lanes = np.arange(pointers.size)
+        while lanes.size:
+            pointer = int(pointers[lanes[0]])
+            region = self._region_of(pointer)
+            if region is None:
+                raise thread.error("out-of-bounds", op, f"this {verb} address {pointer:#x}, which is in no tensor")
+            inside = region.holds(pointers[lanes], size)
+            if not inside[0]:
+                message = f"this {verb} {region.describe(pointer)}, outside its {region.describe_extent()}"
+                raise thread.error("out-of-bounds", op, message)
+            yield _part(thread, op, region, lanes[inside], pointers, size)
+            lanes = lanes[~inside]
+
+    def _storage_of(self, tensor: torch.Tensor) -> Storage:
+        storage = tensor.untyped_storage()
+        known = self._storages.get(storage.data_ptr())
+        if known is None or known.size < storage.nbytes():
+            known = self._storages[storage.data_ptr()] = Storage(storage)
+            known.may_race = self._finds_races and self._plan.writes_anywhere
+        return known
+
+    def _region_of(self, pointer: int) -> Region | None:
+        # Rounding finds the tag even of a pointer that has run back past address 0.
+        if tag := (pointer + (1 << (_TAG_SHIFT - 2))) >> _TAG_SHIFT:
+            return self._arguments.get(tag)
+        for region in self._whole_storages:
+            if region.start <= pointer < region.end:
+                return region
+        for name, tensor in self._live_tensors():
+            storage = tensor.untyped_storage()
+            if 0 <= pointer - storage.data_ptr() < storage.nbytes():
+                whole = torch.empty(0, dtype=tensor.dtype).set_(storage)
+                self._whole_storages.append(Region(name, whole, self._storage_of(tensor), tag=0))
+                return self._whole_storages[-1]
+        return None
+
+    def _live_tensors(self) -> Iterator[tuple[str, torch.Tensor]]:
+        yield from ((f"the storage of {region.name}", region.tensor) for region in self._arguments.values())
+        yield from (("a tensor that is no argument", tensor) for tensor in self._other_tensors)
+
+    @cached_property
+    def _other_tensors(self) -> list[torch.Tensor]:
+        """A table of addresses, as in a grouped matmul, points to tensors that the launch was never given."""
+        tensors = (found for found in gc.get_objects() if type(found) in (torch.Tensor, torch.nn.Parameter))
+        return [tensor for tensor in tensors if tensor.is_cpu and tensor.layout == torch.strided]
+
+
+def _part(thread: Thread, op: ir.Operation, region: Region, lanes: Cells, pointers: Array, size: int) -> Part:
+    offsets = pointers[lanes] - region.base
+    if int(np.bitwise_or.reduce(offsets)) % size:
+        place = region.describe(region.base + int(offsets[offsets % size != 0][0]))
+        raise thread.error("out-of-bounds", op, f"the address of {place} is not aligned to the {size} bytes accessed")
+    offsets >>= size.bit_length() - 1
+    return Part(region, lanes, offsets, size)

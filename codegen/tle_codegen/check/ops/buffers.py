@@ -1,0 +1,139 @@
+"""On-chip buffers: allocation, views, copies and arithmetic."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from tle_codegen import ir
+from tle_codegen.check import numbers
+from tle_codegen.check.flaws import Lanes, data_of, marked, marks_of, undefined_marks_of, worst
+from tle_codegen.check.interpreter import Thread
+from tle_codegen.check.meanings import meaning, move
+from tle_codegen.check.numbers import Array, unsigned
+from tle_codegen.check.ops import global_memory
+from tle_codegen.check.ops.arithmetic import compute
+from tle_codegen.check.ops.shapes import window
+from tle_codegen.check.races import Shadow, Visit
+
+#: For floats, signed integers and unsigned integers.
+_ARITHMETIC = {
+    "tle.add": ("arith.addf", "arith.addi", "arith.addi"),
+    "tle.sub": ("arith.subf", "arith.subi", "arith.subi"),
+    "tle.mul": ("arith.mulf", "arith.muli", "arith.muli"),
+    "tle.div": ("arith.divf", "arith.divsi", "arith.divui"),
+    "tle.max": ("arith.maxnumf", "arith.maxsi", "arith.maxui"),
+    "tle.min": ("arith.minnumf", "arith.minsi", "arith.minui"),
+}
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """NumPy views of the contents of an allocation, of their marks and of their positions in it.
+
+    ``lanes`` below is ``...`` for the whole view, or a mask of it.
+    """
+
+    allocation: ir.Value
+    shadow: Shadow | None
+    data: Array
+    marks: Array
+    positions: Array
+
+    def view(self, index: Any) -> Buffer:
+        return replace(self, data=self.data[index], marks=self.marks[index], positions=self.positions[index])
+
+    def read(self, thread: Thread, op: ir.Operation, lanes: Any = ...) -> Lanes:
+        """A snapshot of the whole view, of which only ``lanes`` count as read."""
+        if self.shadow:
+            self.shadow.read(self._visit(thread, op, lanes))
+        return marked(self.data.copy(), self.marks)
+
+    def write(self, thread: Thread, op: ir.Operation, value: Lanes, lanes: Any = ...) -> None:
+        """``value`` holds the chosen lanes only."""
+        data = data_of(value)
+        if self.shadow:
+            visit = self._visit(thread, op, lanes)
+            self.shadow.write(visit, lambda: (unsigned(self.data[lanes]) == unsigned(data)).ravel())
+        self.data[lanes] = data
+        self.marks[lanes] = marks_of(value)
+        thread.launch.progress += 1
+
+    def _visit(self, thread: Thread, op: ir.Operation, lanes: Any) -> Visit:
+        return Visit(thread, op, self.positions[lanes].ravel(), self._describe)
+
+    def _describe(self, position: int) -> str:
+        index = [int(coordinate) for coordinate in np.unravel_index(position, self.allocation.shape)]
+        return f"index {index} of {_name(self.allocation)}"
+
+
+def _name(allocation: ir.Value) -> str:
+    return f"buffer `{allocation.name}`" if allocation.name else "a buffer"
+
+
+@meaning("tle.alloc")
+def alloc(thread: Thread, op: ir.Operation) -> Buffer:
+    shape, size = op.result.shape, math.prod(op.result.shape)
+    mark = thread.launch.flaws.undefined(op, f"it comes from a lane of {_name(op.result)} that nothing has written")
+    shadow = Shadow(size, is_scratch=True) if thread.plan.diagnose and thread.plan.is_concurrent else None
+    contents = numbers.garbage(shape, op.result.element)
+    return Buffer(op.result, shadow, contents, np.full(shape, mark), np.arange(size).reshape(shape))
+
+
+@meaning("tle.subview")
+def subview(thread: Thread, op: ir.Operation, buffer: Buffer, *offsets: Lanes) -> Buffer:
+    return buffer.view(window(thread, op, op.result.shape, offsets))
+
+
+@meaning("tle.to_tensor")
+def to_tensor(thread: Thread, op: ir.Operation, buffer: Buffer) -> Lanes:
+    return buffer.read(thread, op)
+
+
+@meaning("tle.write")
+def write(thread: Thread, op: ir.Operation, tensor: Lanes, buffer: Buffer) -> None:
+    buffer.write(thread, op, tensor)
+
+
+@meaning(*_ARITHMETIC)
+def arithmetic(thread: Thread, op: ir.Operation, left: Buffer, right: Buffer, result: Buffer) -> None:
+    element = op.operands[0].element
+    name = _ARITHMETIC[op.name][0 if element.is_float else 2 if op.attrs.get("unsigned") else 1]
+    operands = left.read(thread, op), right.read(thread, op)
+    value = compute(thread, op, name, element, *map(data_of, operands))
+    result.write(thread, op, marked(value, worst(map(undefined_marks_of, operands))))
+
+
+@meaning("tle.copy")
+def copy(thread: Thread, op: ir.Operation, source: Any, destination: Any, *rest: Lanes) -> None:
+    named = ir.Copy.of(op)
+    element = (named.src if ir.is_buffer(named.src) else named.dst).element
+    box = tuple(slice(max(0, thread.integer(extent, op, "an extent"))) for extent in rest[: len(named.extents)])
+    mask, other = (*rest[len(box) :], None, None)[:2]
+    source, destination, mask, other = (_crop(operand, box) for operand in (source, destination, mask, other))
+    active = global_memory.active_lanes(thread, op, mask)
+    lanes = ... if active is None else active
+
+    if isinstance(source, Buffer):
+        value = source.read(thread, op, lanes)
+    else:
+        value = np.zeros_like(destination.data)
+        loaded = global_memory.read(thread, op, source, active, element)
+        value[lanes] = loaded.reshape(value.shape) if active is None else loaded
+    if active is not None and other is not None:
+        value = move(lambda copied, fill: np.where(active, copied, fill), value, other)
+        active, lanes = None, ...
+
+    if isinstance(destination, Buffer):
+        destination.write(thread, op, move(lambda array: array[lanes], value), lanes)
+    else:
+        global_memory.write(thread, op, destination, value, active, element)
+
+
+def _crop(operand: Any, box: tuple[slice, ...]) -> Any:
+    if operand is None or not box:
+        return operand
+    return operand.view(box) if isinstance(operand, Buffer) else move(lambda array: array[box], operand)

@@ -1,0 +1,70 @@
+"""Program ids, branches and loops."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tle_codegen import ir
+from tle_codegen.check import numbers
+from tle_codegen.check.flaws import Lanes, data_of
+from tle_codegen.check.interpreter import Task, Thread, Wait
+from tle_codegen.check.meanings import meaning
+from tle_codegen.check.numbers import Array
+
+
+@meaning("tt.get_program_id")
+def program_id(thread: Thread, op: ir.Operation) -> Array:
+    return np.int32(thread.program.id[op.attrs["axis"]])
+
+
+@meaning("tt.get_num_programs")
+def num_programs(thread: Thread, op: ir.Operation) -> Array:
+    return np.int32(thread.launch.grid[op.attrs["axis"]])
+
+
+@meaning("scf.if")
+def branch(thread: Thread, op: ir.Operation, condition: Lanes) -> Task:
+    return (yield from thread.run(op.regions[0 if thread.defined(condition, op, "the condition") else 1]))
+
+
+@meaning("scf.for")
+def for_loop(thread: Thread, op: ir.Operation, *operands: Any) -> Task:
+    lower, upper, step = (thread.integer(bound, op, "a bound of the loop") for bound in operands[:3])
+    carried = operands[3:]
+    if lower >= upper:
+        return carried
+    if step <= 0:
+        raise thread.error("deadlock", op, f"a loop from {lower} up to {upper} in steps of {step} never ends")
+    index_type = numbers.dtype_of(op.operands[0].element).type
+    outer_iterations, this_run = thread.iterations, object()
+    for index in range(lower, upper, step):
+        if op.attrs.get("parallel"):
+            thread.iterations = (*outer_iterations, (this_run, index))
+        carried = yield from thread.run(op.regions[0], [index_type(index), *carried])
+    thread.iterations = outer_iterations
+    return carried
+
+
+@meaning("scf.while")
+def while_loop(thread: Thread, op: ir.Operation, *carried: Any) -> Task:
+    """After an iteration that polls memory or changes no variable, the other threads and programs get a turn."""
+    test, body = op.regions
+    has_waited = False
+    while True:
+        condition, *passed = yield from thread.run(test, carried)
+        if not thread.defined(condition, op, "the condition"):
+            thread.launch.progress += has_waited
+            return passed
+        previous, carried = carried, (yield from thread.run(body, passed))
+        changed = not all(map(_same, previous, carried))
+        thread.launch.progress += changed
+        if not changed or op in thread.plan.polling_loops:
+            has_waited = True
+            yield [Wait(thread, op, "in a loop whose condition nothing changes")]
+
+
+def _same(old: Any, new: Any) -> bool:
+    old, new = data_of(old), data_of(new)
+    return old is new or (isinstance(old, np.ndarray | np.generic) and old.tobytes() == new.tobytes())

@@ -1,0 +1,170 @@
+"""Loads, stores and atomics."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from tle_codegen import ir
+from tle_codegen.check import numbers
+from tle_codegen.check.flaws import Lanes, marked
+from tle_codegen.check.interpreter import Thread
+from tle_codegen.check.meanings import meaning, move
+from tle_codegen.check.memory import Part, untagged
+from tle_codegen.check.numbers import Array, unsigned
+from tle_codegen.check.ops.arithmetic import compute
+
+_ATOMIC_ARITHMETIC = {
+    "and": "arith.andi",
+    "or": "arith.ori",
+    "xor": "arith.xori",
+    "add": "arith.addi",
+    "fadd": "arith.addf",
+    "max": "arith.maxsi",
+    "min": "arith.minsi",
+    "umax": "arith.maxui",
+    "umin": "arith.minui",
+}
+
+
+def active_lanes(thread: Thread, op: ir.Operation, mask: Lanes | None) -> Array | None:
+    """The lanes that a mask leaves on; ``None`` for all."""
+    if mask is None:
+        return None
+    active = thread.defined(mask, op, "the mask")
+    return None if active.all() else active
+
+
+def vector_of(array: Array, active: Array | None) -> Array:
+    return array.ravel() if active is None else array[active]
+
+
+def read(thread: Thread, op: ir.Operation, pointers: Lanes, active: Array | None, element: ir.ElementType) -> Array:
+    """The values at the active lanes, as a vector."""
+    parts, values = _locate(thread, op, "reads", pointers, active, element)
+    for part in parts:
+        values[part.lanes] = part.region.storage.elements(values.dtype)[part.index]
+        if part.region.storage.may_race:
+            shadow, visit = part.watch(thread, op)
+            if _acquires(op):
+                shadow.acquire(visit)
+            shadow.read(visit)
+    return values
+
+
+def write(
+    thread: Thread, op: ir.Operation, pointers: Lanes, value: Lanes, active: Array | None, element: ir.ElementType
+) -> None:
+    """Of several lanes with one address, the last wins."""
+    parts, _ = _locate(thread, op, "writes", pointers, active, element)
+    values = vector_of(thread.defined(value, op, "the value stored", active), active)
+    if isinstance(element, ir.PointerType):
+        values = untagged(values)
+    for part in parts:
+        _write_part(thread, op, part, values[part.lanes])
+    thread.launch.progress += 1
+
+
+def _write_part(thread: Thread, op: ir.Operation, part: Part, values: Array) -> None:
+    storage = part.region.storage
+    memory = storage.elements(values.dtype)
+    if storage.may_race:
+        shadow, visit = part.watch(thread, op)
+        cells_per_element = part.element_size // storage.cell_size
+        shadow.write(visit, lambda: (unsigned(memory[part.index]) == unsigned(values)).repeat(cells_per_element))
+    memory[part.index] = values
+
+
+@meaning("tt.load", "tt.atomic_load")
+def load(thread: Thread, op: ir.Operation, pointers: Lanes, mask: Lanes = None, other: Lanes = None) -> Lanes:
+    active = active_lanes(thread, op, mask)
+    return _spread(thread, op, read(thread, op, pointers, active, op.result.element), active, other)
+
+
+@meaning("tt.store")
+def store(thread: Thread, op: ir.Operation, pointers: Lanes, value: Lanes, mask: Lanes = None) -> None:
+    write(thread, op, pointers, value, active_lanes(thread, op, mask), op.operands[1].element)
+
+
+@meaning("tt.atomic_rmw", "tt.atomic_store")
+def read_modify_write(thread: Thread, op: ir.Operation, pointers: Lanes, value: Lanes, mask: Lanes = None) -> Lanes:
+    active = active_lanes(thread, op, mask)
+    values = vector_of(thread.defined(value, op, "the operand", active), active)
+    name, element = _ATOMIC_ARITHMETIC.get(op.attrs.get("kind", "xchg")), op.operands[1].element
+
+    def modify(old: Array, lanes: Array) -> Array:
+        return compute(thread, op, name, element, old, values[lanes]) if name else values[lanes]
+
+    old = _update(thread, op, pointers, active, modify)
+    return _spread(thread, op, old, active) if op.results else None
+
+
+@meaning("tt.atomic_cas")
+def compare_and_swap(thread: Thread, op: ir.Operation, pointers: Lanes, *operands: Lanes) -> Lanes:
+    expected, values = (thread.defined(operand, op, "an operand").ravel() for operand in operands)
+
+    def modify(old: Array, lanes: Array) -> Array:
+        return np.where(unsigned(old) == unsigned(expected[lanes]), values[lanes], old)
+
+    return _spread(thread, op, _update(thread, op, pointers, None, modify), None)
+
+
+def _update(
+    thread: Thread, op: ir.Operation, pointers: Lanes, active: Array | None, modify: Callable[[Array, Array], Array]
+) -> Array:
+    """Replaces values in memory lane by lane, and returns those that were there."""
+    parts, old = _locate(thread, op, "updates", pointers, active, op.operands[1].element)
+    for part in parts:
+        memory = part.region.storage.elements(old.dtype)
+        if part.region.storage.may_race:
+            shadow, visit = part.watch(thread, op)
+            if _acquires(op):
+                shadow.acquire(visit)
+            shadow.update(visit)
+            if op.attrs.get("sem") in ("release", "acq_rel"):
+                shadow.release(visit)
+        for lanes, index in _rounds(np.arange(old.size)[part.lanes], part):
+            old[lanes] = memory[index]
+            memory[index] = modify(old[lanes], lanes)
+            thread.launch.progress += memory[index].tobytes() != old[lanes].tobytes()
+    return old
+
+
+def _rounds(lanes: Array, part: Part) -> Iterator[tuple[Array, Array]]:
+    """Splits lanes and their places in memory into rounds, in none of which a place occurs twice."""
+    if isinstance(part.index, slice):
+        yield lanes, part.index
+        return
+    by_place = np.argsort(part.index, kind="stable")
+    places = part.index[by_place]
+    turns = np.arange(places.size) - np.searchsorted(places, places)
+    by_turn = by_place[np.argsort(turns, kind="stable")]
+    for chosen in np.split(by_turn, np.cumsum(np.bincount(turns))[:-1]):
+        yield lanes[chosen], part.index[chosen]
+
+
+def _acquires(op: ir.Operation) -> bool:
+    """Kernels poll flags with volatile loads, and rely on them as on an acquire."""
+    return op.attrs.get("sem") in ("acquire", "acq_rel") or bool(op.attrs.get("volatile"))
+
+
+def _locate(
+    thread: Thread, op: ir.Operation, verb: str, pointers: Lanes, active: Array | None, element: ir.ElementType
+) -> tuple[list[Part], Array]:
+    """Where the active lanes point, and room for a value for each."""
+    addresses = vector_of(thread.defined(pointers, op, "the address", active), active)
+    parts = thread.launch.memory.locate(thread, op, verb, addresses, element.bytes)
+    return parts, np.empty(addresses.size, numbers.dtype_of(element))
+
+
+def _spread(thread: Thread, op: ir.Operation, values: Array, active: Array | None, other: Lanes = None) -> Lanes:
+    """The op's result, from the values of its active lanes."""
+    if active is None:
+        return values.reshape(op.result.shape)
+    result = np.zeros(op.result.shape, values.dtype)
+    result[active] = values
+    if other is not None:
+        return move(lambda loaded, fill: np.where(active, loaded, fill), result, other)
+    cause = "the mask turns that lane off" + (", and there is no `other`" if op.name == "tt.load" else "")
+    return marked(result, ~active * thread.launch.flaws.undefined(op, cause))

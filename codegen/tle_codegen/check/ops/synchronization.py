@@ -1,0 +1,158 @@
+"""Threads, events, pipes and barriers."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import Any
+
+from tle_codegen import ir
+from tle_codegen.check.flaws import Lanes
+from tle_codegen.check.interpreter import Task, Thread, interleave
+from tle_codegen.check.meanings import meaning
+from tle_codegen.check.ordering import Clock
+
+_EVENT_IDS = range(16)
+#: How many programs an Ascend 910B runs at once. The others start only when one of those has ended.
+_CUBE_CORES, _VECTOR_CORES = 24, 48
+
+
+@meaning("tt.barrier", "tt.grid_dependency_wait", "tt.grid_dependency_launch_dependents")
+def no_effect(thread: Thread, op: ir.Operation) -> None:
+    """A thread's own accesses are in order already, and so are launches."""
+
+
+@meaning("tle.concurrent")
+def concurrent(thread: Thread, op: ir.Operation) -> Task:
+    launch, start = thread.launch, thread.clock.release()
+    children = [Thread(launch, thread.program, Clock(launch.history), name) for name in op.attrs["threads"]]
+    results: dict[ir.Block, list[Any]] = {}
+
+    def run(child: Thread, region: ir.Block) -> Task:
+        child.clock.acquire(start)
+        child.iterations = thread.iterations
+        results[region] = yield from child.run(region)
+
+    yield from interleave(map(run, children, op.regions))
+    thread.clock.acquire(*(child.clock.release() for child in children))
+    return [value for region in op.regions for value in results[region]]
+
+
+def _signal(thread: Thread) -> int:
+    thread.launch.progress += 1
+    return thread.clock.release()
+
+
+def _event_id(thread: Thread, op: ir.Operation, value: Lanes) -> int:
+    id = thread.integer(value, op, "the event id")
+    if id not in _EVENT_IDS:
+        raise thread.error("out-of-bounds", op, f"event id {id} is not between 0 and {_EVENT_IDS[-1]}")
+    return id
+
+
+@meaning("tle.event_set")
+def event_set(thread: Thread, op: ir.Operation, id: Lanes) -> None:
+    thread.program.events[op.attrs["channel"], _event_id(thread, op, id)].append(_signal(thread))
+
+
+@meaning("tle.event_wait")
+def event_wait(thread: Thread, op: ir.Operation, id: Lanes) -> Task:
+    channel, number = op.attrs["channel"], _event_id(thread, op, id)
+    sets = thread.program.events[channel, number]
+    yield from thread.wait_until(lambda: sets, op, f"for event {number} ({channel}) to be set")
+    thread.clock.acquire(sets.popleft())
+
+
+@dataclass
+class Pipe:
+    name: str
+    capacity: int
+    readers: tuple[str, ...]
+    #: The epochs of each slot's commits, and of its releases by each reader.
+    commits: dict[int, list[int]] = field(default_factory=lambda: defaultdict(list))
+    releases: dict[tuple[str, int], list[int]] = field(default_factory=lambda: defaultdict(list))
+
+    def position(self, thread: Thread, op: ir.Operation, step: Lanes) -> tuple[int, int]:
+        """The lap around the ring, and the slot."""
+        number = thread.integer(step, op, "the step")
+        if number < 0:
+            raise thread.error("out-of-bounds", op, f"step {number} of {self.name} is negative")
+        return divmod(number, self.capacity)
+
+
+@meaning("tle.pipe")
+def create_pipe(thread: Thread, op: ir.Operation, *buffers: Any) -> Pipe:
+    name = op.attrs.get("name") or op.result.name
+    return Pipe(f"pipe `{name}`" if name else "the pipe", op.attrs["capacity"], op.attrs["readers"])
+
+
+def _wait_for(thread: Thread, op: ir.Operation, epochs: list[int], count: int, reason: str) -> Task:
+    yield from thread.wait_until(lambda: len(epochs) >= count, op, reason)
+    if count:
+        thread.clock.acquire(epochs[count - 1])
+
+
+@meaning("tle.pipe_acquire")
+def pipe_acquire(thread: Thread, op: ir.Operation, pipe: Pipe, step: Lanes) -> Task:
+    lap, slot = pipe.position(thread, op, step)
+    reason = f"for step {(lap - 1) * pipe.capacity + slot} of {pipe.name} to be released"
+    for reader in pipe.readers:
+        yield from _wait_for(thread, op, pipe.releases[reader, slot], lap, reason)
+
+
+@meaning("tle.pipe_commit")
+def pipe_commit(thread: Thread, op: ir.Operation, pipe: Pipe, step: Lanes) -> None:
+    _, slot = pipe.position(thread, op, step)
+    pipe.commits[slot].append(_signal(thread))
+
+
+@meaning("tle.pipe_wait")
+def pipe_wait(thread: Thread, op: ir.Operation, pipe: Pipe, step: Lanes) -> Task:
+    lap, slot = pipe.position(thread, op, step)
+    reason = f"for step {lap * pipe.capacity + slot} of {pipe.name} to be committed"
+    yield from _wait_for(thread, op, pipe.commits[slot], lap + 1, reason)
+
+
+@meaning("tle.pipe_release")
+def pipe_release(thread: Thread, op: ir.Operation, pipe: Pipe, step: Lanes) -> None:
+    _, slot = pipe.position(thread, op, step)
+    pipe.releases[op.attrs["reader"], slot].append(_signal(thread))
+
+
+@dataclass
+class _Barrier:
+    arrivals: list[int] = field(default_factory=list)
+    #: The epoch that follows all arrivals, once they are complete.
+    passed: int = 0
+
+
+@meaning("tle.sync_block_all")
+def sync_block_all(thread: Thread, op: ir.Operation) -> Task:
+    launch, mode, id = thread.launch, op.attrs["mode"], op.attrs["event_id"]
+    is_local = mode == "all_sub_vector"
+    programs = 1 if is_local else math.prod(launch.grid)
+    cores = _VECTOR_CORES if mode == "all_vector" and not thread.plan.function.contains("tt.dot") else _CUBE_CORES
+    if programs > cores:
+        message = f"this waits for all {programs} programs, but an Ascend 910B runs only {cores} of them at once"
+        raise thread.error("deadlock", op, message)
+
+    key = (mode, id, thread.program.id if is_local else None)
+    barrier = launch.barriers.setdefault(key, _Barrier())
+    barrier.arrivals.append(_signal(thread))
+    if len(barrier.arrivals) == programs * _threads_at_barrier(op):
+        barrier.passed = launch.history.add(launch.barriers.pop(key).arrivals)
+    yield from thread.wait_until(lambda: barrier.passed, op, f"at barrier {id} ({mode}), which not all reach")
+    thread.clock.acquire(barrier.passed)
+
+
+def _threads_at_barrier(op: ir.Operation) -> int:
+    """How many threads of each program have to arrive."""
+    around = next((outer for outer in op.ancestors() if outer.name == "tle.concurrent"), None)
+    if around is None:
+        return 1
+    cores = {"all": ("cube", "vector"), "all_cube": ("cube",)}.get(op.attrs["mode"], ("vector",))
+    return sum(
+        name.startswith(cores) or any(inner.name == op.name and inner.attrs == op.attrs for inner in region.walk())
+        for name, region in zip(around.attrs["threads"], around.regions)
+    )

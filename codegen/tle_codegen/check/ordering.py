@@ -1,0 +1,66 @@
+"""Which accesses happen before which.
+
+Synchronisation cuts a thread's run into epochs, which are numbered across the launch and form a graph. A vector
+clock would cost each program time in proportion to the number of programs. So a thread walks the graph only when two
+accesses meet, only as far back as the earlier one, and never the same part twice.
+"""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Iterable
+
+
+class History:
+    """The graph. An owner is named by its first epoch, and epoch 0 stands for none."""
+
+    def __init__(self) -> None:
+        self.owners = [0]
+        self.predecessors: list[tuple[int, ...]] = [()]
+
+    def add(self, predecessors: Iterable[int], owner: int | None = None) -> int:
+        epoch = len(self.owners)
+        self.owners.append(owner or epoch)
+        self.predecessors.append(tuple(predecessors))
+        return epoch
+
+
+class Clock:
+    """One thread's place in the history."""
+
+    def __init__(self, history: History) -> None:
+        self._history = history
+        self.owner = self.epoch = history.add(())
+        self._latest_seen: dict[int, int] = {}
+        self._visited: set[int] = set()
+        self._frontier: list[int] = []  # a heap of negated epochs, so the newest comes first
+
+    def release(self) -> int:
+        """Ends the epoch and returns it. Whoever acquires it comes after all that this thread has done."""
+        ended = self.epoch
+        self.epoch = self._history.add([ended], self.owner)
+        return ended
+
+    def acquire(self, *epochs: int) -> None:
+        self.epoch = self._history.add([self.epoch, *epochs], self.owner)
+        self._explore_later(epochs)
+
+    def owns(self, epoch: int) -> bool:
+        return self._history.owners[epoch] == self.owner
+
+    def follows(self, epoch: int) -> bool:
+        owners, seen, frontier = self._history.owners, self._latest_seen, self._frontier
+        owner = owners[epoch]
+        if owner == self.owner:
+            return True
+        while seen.get(owner, 0) < epoch and frontier and -frontier[0] >= epoch:
+            reached = -heapq.heappop(frontier)
+            seen[owners[reached]] = max(seen.get(owners[reached], 0), reached)
+            self._explore_later(self._history.predecessors[reached])
+        return seen.get(owner, 0) >= epoch
+
+    def _explore_later(self, epochs: Iterable[int]) -> None:
+        for epoch in epochs:
+            if epoch not in self._visited:
+                self._visited.add(epoch)
+                heapq.heappush(self._frontier, -epoch)

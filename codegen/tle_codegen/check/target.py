@@ -1,0 +1,45 @@
+"""The target ``"check"``."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from tle_codegen import ir
+from tle_codegen.check import ops
+from tle_codegen.check.interpreter import Launch
+from tle_codegen.check.plan import Plan
+from tle_codegen.target import Artifact, Grid, KernelSource, Launcher, Options, Target
+
+
+class CheckTarget(Target):
+    name = "check"
+
+    def compile(self, source: KernelSource, options: Options) -> Artifact:
+        ops.require_meanings(source.function)
+        return Artifact()
+
+    def load(self, artifact: Artifact, source: KernelSource) -> Launcher:
+        plan = Plan(source.function, diagnose=True)
+
+        def launch(grid: Grid, arguments: Sequence[Any]) -> None:
+            Launch(plan, grid, arguments).run()
+
+        return launch
+
+
+def create_target(name: str) -> Target:
+    if name != CheckTarget.name:
+        raise ValueError(f"unknown target {name!r}; the checker is called {CheckTarget.name!r}")
+    return CheckTarget()
+
+
+def run_function(function: ir.Function, grid: Sequence[int], arguments: Sequence[Any], diagnose: bool = True) -> None:
+    """Runs any function of TLE IR, with one CPU tensor or number for each of its arguments.
+
+    Without ``diagnose``, undefined values, races and overflow pass in silence, and run-time offsets are clamped as
+    other targets clamp them. An access outside a tensor and a deadlock are errors either way.
+    """
+    ops.require_meanings(function)
+    x, y, z = (*grid, 1, 1)[:3]
+    Launch(Plan(function, diagnose), (x, y, z), arguments).run()
