@@ -1,0 +1,175 @@
+"""Turns buffers into tensors: a write makes a new value, which loops and branches hand on."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import reduce
+from itertools import islice
+
+from tle_codegen import ir
+from tle_codegen.ir import ops
+
+#: The ``arith`` op of each buffer op, for floats, signed integers and unsigned integers.
+_ARITHMETIC = {
+    "tle.add": ("addf", "addi", "addi"),
+    "tle.sub": ("subf", "subi", "subi"),
+    "tle.mul": ("mulf", "muli", "muli"),
+    "tle.div": ("divf", "divsi", "divui"),
+    "tle.max": ("maxnumf", "maxsi", "maxui"),
+    "tle.min": ("minnumf", "minsi", "minui"),
+}
+
+
+def buffers_to_values(function: ir.Function, keep: Callable[[ir.Operation], bool] = lambda alloc: False) -> ir.Function:
+    """Runs after ``resolve_buffers``. Undefined contents are ``ub.poison``.
+
+    The allocations that ``keep`` accepts stay buffers, as any must that one thread writes and another uses.
+    """
+    return _BufferValues(keep).run(function)
+
+
+class _BufferValues(ir.Rewriter):
+    def __init__(self, keep: Callable[[ir.Operation], bool]) -> None:
+        super().__init__()
+        self.keep = keep
+        #: What each converted allocation of the old function holds at this point.
+        self.contents: dict[ir.Value, ir.Value] = {}
+
+    def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
+        if op.name == "tle.alloc" and not self.keep(op):
+            self.contents[op.result] = self.poison(ir.TensorType(op.result.shape, op.result.element))
+            return op.results
+        if op.regions:
+            return self._control_flow(op)
+        if not any(map(self._is_converted, op.operands)):
+            return super().rewrite(op)
+        if op.name == "tle.to_tensor":
+            return [self._read(op.operands[0])]
+        if op.name == "tle.write":
+            self._write(op.operands[1], self[op.operands[0]])
+        elif op.name == "tle.copy":
+            self._copy(op)
+        elif op.name in ops.BUFFER_ARITHMETIC:
+            self._write(op.operands[2], self._arithmetic(op))
+        elif op.name != "tle.subview":
+            return self.clone(op, self.mapped(value for value in op.operands if not self._is_converted(value))).results
+        return op.results
+
+    def _is_converted(self, value: ir.Value) -> bool:
+        return ir.root_of(value) in self.contents
+
+    def _read(self, buffer: ir.Value) -> ir.Value:
+        if not self._is_converted(buffer):
+            return self.to_tensor(self[buffer])
+        whole = self.contents[ir.root_of(buffer)]
+        if view := buffer.defined_by("tle.subview"):
+            return self.reshape(self.extract_slice(whole, *self._window(view)), buffer.shape)
+        return whole
+
+    def _write(self, buffer: ir.Value, tensor: ir.Value) -> None:
+        root = ir.root_of(buffer)
+        if root not in self.contents:
+            self.op("tle.write", [tensor, self[buffer]])
+            return
+        if (view := buffer.defined_by("tle.subview")) and buffer.shape != root.shape:
+            offsets, sizes, strides = self._window(view)
+            operands = [self.contents[root], self.reshape(tensor, sizes), *offsets]
+            tensor = self.value("tle.insert_slice", operands, operands[0].type, strides=strides)
+        tensor.name = tensor.name or root.name
+        self.contents[root] = tensor
+
+    def _window(self, view: ir.Operation) -> tuple[list[ir.Value], tuple[int, ...], tuple[int, ...]]:
+        """A view's offsets, sizes and strides, with the dimensions that it drops put back."""
+        dropped = (1,) * (len(view.operands[0].shape) - len(view.result.shape))
+        return self.mapped(view.operands[1:]), dropped + view.result.shape, dropped + tuple(view.attrs["strides"])
+
+    def _arithmetic(self, op: ir.Operation) -> ir.Value:
+        left, right = self._read(op.operands[0]), self._read(op.operands[1])
+        element = left.element
+        name = _ARITHMETIC[op.name][0 if element.is_float else 2 if op.attrs.get("unsigned") else 1]
+        if not element.is_float or element.bits >= 32 or (element.bits == 16 and name != "divf"):
+            return self.binary(name, left, right)
+        widen, narrow = ("arith.extf", "arith.truncf") if element.bits == 16 else ("tt.fp_to_fp", "tt.fp_to_fp")
+        wide = [self.value(widen, [operand], ir.TensorType(left.shape, ir.F32)) for operand in (left, right)]
+        rounding = {"rounding": "rtne"} if element.bits == 8 else {}
+        return self.value(narrow, [self.binary(name, *wide)], left.type, **rounding)
+
+    def _copy(self, op: ir.Operation) -> None:
+        copy = ir.Copy.of(op)
+        shape = copy.src.shape
+        mask, other = (self[value] if value else None for value in (copy.mask, copy.other))
+        box = self._all(self._within(extent, axis, shape) for axis, extent in enumerate(self.mapped(copy.extents)))
+        read = self._all([box, mask])
+        written = box if other else read
+        if ir.is_buffer(copy.src):
+            tensor = self._read(copy.src)
+            tensor = self.select(mask, tensor, other) if mask and other else tensor
+        else:
+            optional = [read, other] if mask else [read]
+            tensor = self._access(op, "tt.load", [self[copy.src], *optional], ir.TensorType(shape, copy.dst.element))[0]
+        if not ir.is_buffer(copy.dst):
+            self._access(op, "tt.store", [self[copy.dst], tensor, read])
+        elif written and not self._is_undefined(copy.dst):
+            self._write(copy.dst, self.select(written, tensor, self._read(copy.dst)))
+        else:
+            self._write(copy.dst, tensor)
+
+    def _is_undefined(self, buffer: ir.Value) -> bool:
+        return self._is_converted(buffer) and bool(self.contents[ir.root_of(buffer)].defined_by("ub.poison"))
+
+    def _access(
+        self, copy: ir.Operation, name: str, operands: Sequence[ir.Value | None], *types: ir.Type
+    ) -> list[ir.Value]:
+        attrs = {key: value for key, value in copy.attrs.items() if key != "bounded"}
+        access = self.op(name, filter(None, operands), types, **attrs)
+        access.hints = dict(copy.hints)
+        return access.results
+
+    def _within(self, extent: ir.Value, axis: int, shape: tuple[int, ...]) -> ir.Value | None:
+        size = shape[axis]
+        if ir.constant_of(extent) == size:
+            return None
+        return self.along(self.compare("slt", self.arange(0, size), self.splat(extent, [size])), axis, shape)
+
+    def _all(self, masks: Iterable[ir.Value | None]) -> ir.Value | None:
+        present = [mask for mask in masks if mask]
+        return reduce(lambda left, right: self.binary("andi", left, right), present) if present else None
+
+    def _control_flow(self, op: ir.Operation) -> Sequence[ir.Value]:
+        """Each buffer that the op changes follows the values that it already hands on."""
+        written = [self._written_in(region) if op.name in ops.CONTROL_FLOW else [] for region in op.regions]
+        changed = list(dict.fromkeys(root for roots in written for root in roots))
+        carried = changed if op.name in ("scf.for", "scf.while") else []
+        if op.name == "tle.concurrent":
+            own = iter(op.results)
+            results = [
+                value
+                for region, roots in zip(op.regions, written)
+                for value in [*islice(own, len(region.terminator.operands)), *roots]
+            ]
+        else:
+            written, results = [changed] * len(op.regions), op.results + changed
+        regions = [self._region(region, carried, roots) for region, roots in zip(op.regions, written)]
+        operands = self.mapped(op.operands) + [self.contents[root] for root in carried]
+        types = [self.contents.get(result, result).type for result in results]
+        new = self.op(op.name, operands, types, regions, **op.attrs)
+        new.hints = dict(op.hints)
+        ir.inherit(results, new.results)
+        values = dict(zip(results, new.results))
+        self.contents.update((root, values[root]) for root in changed)
+        return [values[result] for result in op.results]
+
+    def _written_in(self, block: ir.Block) -> list[ir.Value]:
+        roots = (ir.root_of(buffer) for op in block.walk() for buffer in ops.buffers_written(op))
+        return [root for root in dict.fromkeys(roots) if root in self.contents]
+
+    def _region(self, old: ir.Block, carried: list[ir.Value], yielded: list[ir.Value]) -> ir.Block:
+        outer = dict(self.contents)
+        with self.inside(ir.Block(value.type for value in old.args + [outer[root] for root in carried])) as new:
+            ir.inherit(old.args + carried, new.args)
+            self.contents.update(zip(carried, new.args[len(old.args) :]))
+            values = self.inline(old, new.args[: len(old.args)])
+            self.location = old.terminator.location
+            self.clone(old.terminator, values + [self.contents[root] for root in yielded])
+        self.contents = outer
+        return new
