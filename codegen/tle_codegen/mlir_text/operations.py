@@ -22,7 +22,7 @@ class _Scope:
     early_uses: list[tuple[Op, int]] = field(default_factory=list)
 
 
-class _OperationReader(AttributeReader):
+class OperationReader(AttributeReader):
     def __init__(self, text: str) -> None:
         super().__init__(text)
         self._scopes = [_Scope()]
@@ -125,4 +125,4 @@ class _OperationReader(AttributeReader):
 
 def parse(text: str) -> Op:
     """The one top-level op of `text`, usually a `builtin.module`."""
-    return _OperationReader(text).module()
+    return OperationReader(text).module()
