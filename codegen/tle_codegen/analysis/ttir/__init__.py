@@ -1,0 +1,5 @@
+"""Reads stock Triton's TTIR text into TLE IR, for the analyses."""
+
+from tle_codegen.analysis.ttir.convert import read_ttir
+
+__all__ = ["read_ttir"]
