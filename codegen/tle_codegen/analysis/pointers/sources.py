@@ -39,7 +39,7 @@ def pointer_sources(function: ir.Function, through_casts: bool = True) -> dict[i
 
     sources: dict[ir.Value, tuple[ir.Value, ...]] = dict.fromkeys(filter(is_pointer, pointers), ())
     reached = {destination for destinations in derived.values() for destination in destinations}
-    for root in [pointer for pointer in sources if pointer not in reached]:
+    for root in [pointer for pointer in sources if pointer not in reached and not pointer.defined_by("ub.poison")]:
         pending = [root]
         while pending:
             value = pending.pop()

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import TypeAlias
 
 from tle_codegen import ir
@@ -134,7 +135,7 @@ class StrideAnalysis:
         old = self[source]
         strides: list[Stride | Irregular] = [0] * len(result.shape)
         for old_axes, new_axes in reshape_groups(source.shape, result.shape):
-            pairs = zip(old_axes, old_axes[1:])
+            pairs = pairwise(old_axes)
             even = all(old[outer] == _scaled(old[inner], source.shape[inner], result) for outer, inner in pairs)
             stride = old[old_axes[-1]] if even else Irregular(result)
             for axis in reversed(new_axes):

@@ -1,0 +1,80 @@
+"""Reductions and matrix products."""
+
+from __future__ import annotations
+
+import math
+
+from tle_codegen import ir
+from tle_codegen.linalg.emitter import Emitter
+from tle_codegen.linalg.ops.shapes import extracted, reshaped, sliced
+from tle_codegen.linalg.ops.table import lowers
+from tle_codegen.linalg.profile import Profile
+from tle_codegen.linalg.text import Ref, join, tensor_text, typed
+
+_IDENTITIES = {
+    **dict.fromkeys(["addf", "addi", "ori", "xori", "maxui"], 0),
+    **dict.fromkeys(["mulf", "muli"], 1),
+    **dict.fromkeys(["andi", "minui"], -1),
+    **dict.fromkeys(["maximumf", "maxnumf"], -math.inf),
+    **dict.fromkeys(["minimumf", "minnumf"], math.inf),
+}
+
+
+def identity_of(reduction: ir.Operation, profile: Profile) -> int | float | None:
+    """The neutral element of a combiner that is one well-known op."""
+    (combiner,) = reduction.regions
+    step, element = combiner.ops[0], reduction.operands[0].element
+    if (
+        len(combiner.ops) != 2
+        or set(step.operands) != set(combiner.args)
+        or step.results != combiner.terminator.operands
+    ):
+        return None
+    name, smallest = step.name.removeprefix("arith."), -(1 << (element.bits - 1))
+    if name in ("maxnumf", "minnumf") and profile.max_ignores_nan:
+        return math.nan
+    return {**_IDENTITIES, "maxsi": smallest, "minsi": ~smallest}.get(name)
+
+
+@lowers("tt.reduce")
+def reduce(emitter: Emitter, op: ir.Operation) -> list[Ref]:
+    axis, shape, (combiner,) = op.attrs["axis"], op.operands[0].shape, op.regions
+    kept = shape[:axis] + shape[axis + 1 :]
+    identity, element = identity_of(op, emitter.profile), op.operands[0].element
+    if shape[axis] == 1:
+        results = [reshaped(emitter, emitter[tensor], shape, kept, tensor.element) for tensor in op.operands]
+    else:
+        if identity is not None and isinstance(element, ir.ScalarType):
+            inputs = emitter.refs(op.operands)
+            inits = [emitter.filled(emitter.constant(identity, element), tensor_text(kept, element))]
+        else:
+            parts = [_split_first(emitter, tensor, axis) for tensor in op.operands]
+            inits, inputs = [first for first, _ in parts], [rest for _, rest in parts]
+        results = [emitter.fresh(init.type) for init in inits]
+        args = [emitter.fresh(arg.type) for arg in combiner.args]
+        emitter.bind(combiner.args, args)
+        # Linalg passes the new lanes first, and Triton what has been combined so far.
+        lanes = join(f"{arg}: {arg.type}" for arg in args[len(inits) :] + args[: len(inits)])
+        header = f"linalg.reduce ins({typed(inputs)}) outs({typed(inits)}) dimensions = [{axis}] ({lanes})"
+        with emitter.region(header, results):
+            emitter.body(combiner, "linalg.yield")
+        emitter.line("}")
+    return results if kept else [extracted(emitter, ref, [], value.element) for ref, value in zip(results, op.results)]
+
+
+def _split_first(emitter: Emitter, tensor: ir.Value, axis: int) -> tuple[Ref, Ref]:
+    """The first lanes along the axis, with that axis dropped, and the rest."""
+    before, size, after = tensor.shape[:axis], tensor.shape[axis], tensor.shape[axis + 1 :]
+    first = sliced(emitter, tensor, [0] * len(tensor.shape), (*before, 1, *after))
+    rest = sliced(
+        emitter, tensor, [int(each == axis) for each in range(len(tensor.shape))], (*before, size - 1, *after)
+    )
+    return reshaped(emitter, first, (*before, 1, *after), before + after, tensor.element), rest
+
+
+@lowers("tt.dot")
+def dot(emitter: Emitter, op: ir.Operation) -> Ref:
+    left, right, accumulator = emitter.refs(op.operands)
+    name = "linalg.matmul" if len(op.result.shape) == 2 else "linalg.batch_matmul"
+    text = f"{name} ins({typed([left, right])}) outs({typed([accumulator])}) -> {accumulator.type}"
+    return emitter.value(text, accumulator.type)

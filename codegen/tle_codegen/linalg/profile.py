@@ -1,0 +1,45 @@
+"""What differs between the compilers that take our Linalg."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from tle_codegen import ir
+
+if TYPE_CHECKING:
+    from tle_codegen.analysis.pointers import Access
+    from tle_codegen.linalg.emitter import Lowering
+
+
+class Profile:
+    """The defaults suit the CPU. Attributes are MLIR text, such as ``"tt.tensor_kind = 0 : i32"``."""
+
+    #: Names the target in errors.
+    name = "the CPU"
+    #: Types of arguments before the kernel's own. Three grid sizes and three program ids always follow those.
+    leading_arguments: Sequence[str] = ()
+    #: Lowerings by op name, which add to or replace those of ``LOWERINGS``. An op that has one here is not expanded.
+    lowerings: Mapping[str, Lowering] = {}
+    #: Whether ``arith.maxnumf`` and ``arith.minnumf`` ignore NaN, so that a reduction can start from it.
+    max_ignores_nan = True
+    #: Whether a box is checked at run time, and copied lane by lane if the integers of its mask wrap around.
+    checks_wraparound = True
+
+    def module_attributes(self) -> Sequence[str]:
+        return ()
+
+    def function_attributes(self) -> Sequence[str]:
+        return ()
+
+    def argument_attributes(self, position: int) -> Sequence[str]:
+        """``position`` counts the kernel's own arguments."""
+        return ()
+
+    def loop_attributes(self, loop: ir.Operation) -> Sequence[str]:
+        """A loop that we made has the attribute ``lanes``: ``"read"``, ``"write"``, ``"atomic"`` or ``"compute"``."""
+        return ()
+
+    def updates_boxes(self, atomic: Access) -> bool:
+        """Whether a ``tt.atomic_rmw`` whose result is unused becomes ``memory.update_box``, which the target lowers."""
+        return False
