@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -19,6 +19,7 @@ from tle_codegen.target import Grid
 from . import ops  # noqa: F401  (registers the decoders)
 from .elements import element_of
 from .faults import Fault, Stop
+from .host import GlobalMemory
 from .machine import CUBE, VECTOR, Block, Core, Launch, Wait
 from .memory import Buffer, Memref, poisoned
 from .ops.debug import inline_strings
@@ -66,20 +67,24 @@ class Kernel:
         self._abi = abi
         self._capacities = chip.capacities
 
-    def run(self, grid: Grid, arguments: Sequence[Buffer | int | float]) -> None:
-        block_count = self._abi.block_count(grid)
-        lock = np.full(self._abi.lock_count, self._abi.lock_init, np.int64).view(np.uint8)
-        workspace = poisoned(self._abi.workspace_bytes * block_count)
-        everything = [0, Buffer.whole("the lock", lock), Buffer.whole("the workspace", workspace), *arguments, *grid]
-        buffers = [argument for argument in everything if isinstance(argument, Buffer)]
+    def run(self, grid: Grid, arguments: Mapping[str, Any]) -> None:
+        """``arguments`` are the kernel's tensors and numbers, in order and by name."""
+        abi, block_count = self._abi, self._abi.block_count(grid)
+        launch = Launch(block_count, self._core_kinds, self._capacities, GlobalMemory())
+        lock = Buffer.whole("the lock", np.full(abi.lock_count, abi.lock_init, np.int64).view(np.uint8))
+        workspace = Buffer.whole("the workspace", poisoned(abi.workspace_bytes * block_count))
+        bound = [
+            launch.global_memory.bind(f"`{name}`", argument) if hasattr(argument, "data_ptr") else argument
+            for name, argument in arguments.items()
+        ]
         with np.errstate(all="ignore"):
             values = [
                 Memref.dense(argument, element, [8 * (argument.end - argument.base) // element.bits])
                 if isinstance(argument, Buffer)
                 else element.scalar(argument)
-                for argument, element in zip(everything, self._elements, strict=True)
+                for argument, element in zip([0, lock, workspace, *bound, *grid], self._elements, strict=True)
             ]
-            self._schedule(Launch(block_count, self._core_kinds, self._capacities, buffers), values)
+            self._schedule(launch, values)
 
     def _schedule(self, launch: Launch, values: Sequence[Any]) -> None:
         """Each round starts one more block, if the chip has room, and gives every core a turn."""

@@ -12,6 +12,7 @@ import numpy as np
 from tle_codegen import mlir_text as mlir
 
 from .faults import Fault, Unknown
+from .host import GlobalMemory
 from .memory import Buffer, Memref, poisoned
 from .ordering import Clock, Pipe, RaceDetector
 
@@ -39,7 +40,7 @@ class Launch:
     #: The kind of each core of a block.
     core_kinds: Sequence[str]
     capacities: Mapping[str, int]
-    global_buffers: Sequence[Buffer]
+    global_memory: GlobalMemory
     #: For each group and flag, the cores that have set the flag and whose signal is not yet passed on.
     arrivals: dict[Hashable, dict[Core, deque[Clock]]] = field(default_factory=lambda: defaultdict(dict))
 

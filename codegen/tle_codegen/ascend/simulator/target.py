@@ -2,24 +2,19 @@
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
-
-import numpy as np
-import torch
 
 from tle_codegen.ascend.chips import find_chip
 from tle_codegen.ascend.final_ir import FinalIR
 from tle_codegen.ascend.origins import Origins
 from tle_codegen.ascend.target import AscendTarget
 from tle_codegen.errors import CheckError, CompileError, KernelError, LaunchError, Note
-from tle_codegen.target import Artifact, Grid, KernelSource, Launcher, Parameter, Target
+from tle_codegen.target import Artifact, Grid, KernelSource, Launcher, Target
 
 from .faults import Fault, Stop, Unknown
 from .kernel import Kernel
-from .memory import Buffer
 
 _DEFAULT_CHIP = "Ascend910B4"
 
@@ -42,25 +37,9 @@ class SimulatorTarget(AscendTarget):
 
         def launch(grid: Grid, arguments: Sequence[Any]) -> None:
             with _reported_in(source):
-                kernel.run(grid, _bind(source.parameters, arguments))
+                kernel.run(grid, dict(zip((parameter.name for parameter in source.parameters), arguments)))
 
         return launch
-
-
-def _bind(parameters: Sequence[Parameter], arguments: Sequence[Any]) -> list[Any]:
-    """A pointer may reach all of its tensor's storage. Tensors that share storage share a memory."""
-    memories: dict[int, np.ndarray] = {}
-
-    def buffer(name: str, tensor: Any) -> Buffer:
-        storage = (tensor if isinstance(tensor, torch.Tensor) else tensor.base).untyped_storage()
-        start, size = storage.data_ptr(), storage.nbytes()
-        memory = memories.setdefault(start, np.frombuffer((ctypes.c_uint8 * size).from_address(start), np.uint8))
-        return Buffer.whole(f"`{name}`", memory, tensor.data_ptr() - start)
-
-    return [
-        buffer(parameter.name, argument) if parameter.type.startswith("*") else argument
-        for parameter, argument in zip(parameters, arguments)
-    ]
 
 
 @contextmanager

@@ -11,8 +11,9 @@ from tle_codegen.ascend.chips import BLOCK_BYTES
 
 from ..elements import ELEMENTS, element_of
 from ..faults import Unknown
+from ..host import host_address
 from ..machine import Core
-from ..memory import Buffer, Memref, dense_strides, poisoned, round_up
+from ..memory import Memref, dense_strides, round_up
 from ..program import Step, computing, decodes
 
 #: In a list of static offsets, sizes or strides, this stands for the next operand.
@@ -34,17 +35,6 @@ def _geometry(op: mlir.Op, operands: Sequence[int]) -> list[list[int]]:
     return [_filled(op.attributes[key], dynamic) for key in ("static_offsets", "static_sizes", "static_strides")]
 
 
-def _host_address(buffer: Buffer) -> int:
-    return buffer.memory.ctypes.data
-
-
-def _global_buffer(core: Core, address: int) -> Buffer:
-    for buffer in core.block.launch.global_buffers:
-        if buffer.start <= address - _host_address(buffer) < buffer.end:
-            return buffer._replace(base=address - _host_address(buffer))
-    return Buffer.whole(f"the address {address:#x}, outside all tensors passed to the kernel", poisoned(0))
-
-
 @decodes("hivm.hir.pointer_cast")
 def _pointer_cast(op: mlir.Op) -> Step:
     type_ = _result_type(op)
@@ -56,7 +46,7 @@ def _pointer_cast(op: mlir.Op) -> Step:
         address = core.values[addresses[0]]
         sizes = _filled(type_.shape, (core.values[size] for size in dynamic_sizes))
         if type_.space.body == "gm":
-            buffer = _global_buffer(core, address)
+            buffer = core.block.launch.global_memory.at(address)
         else:
             size = round_up(math.prod(sizes) * element.bits, 8 * BLOCK_BYTES) // 8
             buffer = core.local_buffer(type_.space.body, address, size)
@@ -67,7 +57,7 @@ def _pointer_cast(op: mlir.Op) -> Step:
 
 @decodes("memref.extract_aligned_pointer_as_index")
 def _pointer(op: mlir.Op) -> Step:
-    return computing(op, lambda view: _host_address(view.buffer) + view.buffer.base)
+    return computing(op, lambda view: host_address(view.buffer))
 
 
 @decodes("memref.cast")
