@@ -24,3 +24,9 @@ class FinalIR:
         if value.op and value.op.name in ("arith.constant", "llvm.mlir.constant"):
             return int(value.op.attributes["value"])
         return None
+
+
+def space_of(type: mlir_text.Type) -> str:
+    """The vendor's name for the memory that a memref lies in, such as ``gm`` or ``cbuf``; else an empty string."""
+    space = type.space if isinstance(type, mlir_text.ShapedType) else None
+    return space.body if isinstance(space, mlir_text.DialectAttribute) else ""

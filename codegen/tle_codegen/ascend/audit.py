@@ -1,0 +1,46 @@
+"""Looks for the marks that the vendor compiler's known silent faults leave in its output.
+
+Our rewrites keep these faults from arising. This is the second line of defence, for kernels that nobody foresaw.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tle_codegen import mlir_text
+from tle_codegen.ascend.final_ir import FinalIR, space_of
+
+_UNLOWERED_DIALECTS = ("linalg", "tensor", "bufferization", "hfusion", "scope", "tle", "ub")
+_UNLOWERED_OPS = ("scf.parallel", "scf.forall", "memref.alloc", "memref.copy")
+_FOREIGN_SPACES = {"AIC": ("ub",), "AIV": ("cbuf", "cc")}
+_MATMUL_SIZES = slice(3, 6)
+
+
+class Fault(NamedTuple):
+    description: str
+    place: mlir_text.Location | None
+
+
+def faults_in(final: FinalIR, register_based: bool) -> Iterator[Fault]:
+    if not final.entries:
+        yield Fault("built no entry for the kernel", None)
+    for core, function in final.entries:
+        # On the register-based chips the cores of a block can reach into each other's memories.
+        foreign = () if register_based else _FOREIGN_SPACES.get(core, ())
+        for op in function.walk():
+            if op.name in _UNLOWERED_OPS or op.name.partition(".")[0] in _UNLOWERED_DIALECTS:
+                yield Fault(f"left this operation unlowered, as {op.name}", op.location)
+            if op.name in ("func.call", "memref.load", "memref.store"):
+                if any(space_of(operand.type) in foreign for operand in op.operands):
+                    yield Fault("made one core use the memory of another here", op.location)
+            if op.name == "func.call":
+                yield from _call_faults(op, final)
+
+
+def _call_faults(call: mlir_text.Op, final: FinalIR) -> Iterator[Fault]:
+    routine = call.attributes["callee"].name
+    if routine.startswith("mma_tile") and 0 in map(final.constant, call.operands[_MATMUL_SIZES]):
+        yield Fault("lost the sizes of this matrix product", call.location)
+    if routine.startswith("load_gm_to_cbuf"):
+        yield Fault("loads this operand of a matrix product in the wrong layout", call.location)

@@ -1,0 +1,65 @@
+"""Turns what the vendor compiler says, or how it dies, into an error at a line of the kernel."""
+
+from __future__ import annotations
+
+import itertools
+import re
+import signal
+from pathlib import Path
+
+from tle_codegen import mlir_text
+from tle_codegen.ascend import toolchain
+from tle_codegen.ascend.memory import overflow_error
+from tle_codegen.ascend.origins import Origins
+from tle_codegen.ascend.toolchain import Outcome
+from tle_codegen.errors import CapacityError, CompileError, Note
+
+#: Makes the compiler print the IR that a pass failed on, which holds the buffers that did not fit.
+DUMP_FLAGS = ("--mlir-print-ir-after-failure", "--mlir-print-debuginfo")
+
+_OVERFLOW = re.compile(r"(\w+) overflow, requires (\d+) bits while (\d+) bits available")
+_ERROR = re.compile(r"^(?P<place>.*?)(?:error|LLVM ERROR): (?P<text>.*)$", re.MULTILINE)
+_PLACE = re.compile(r'"(?P<file>[^"]+)":(?P<line>\d+):(?P<column>\d+)')
+_DUMP_HEADER = re.compile(r"^// -----// IR Dump After .* //----- //\n", re.MULTILINE)
+
+
+def overflow_of(outcome: Outcome, origins: Origins) -> CapacityError | None:
+    found = _OVERFLOW.findall(outcome.log)
+    if not found:
+        return None
+    # The compiler tries again with fewer optimisations, and the author needs to hear of its best try.
+    space, required, limit = min(found, key=lambda numbers: int(numbers[1]) - int(numbers[2]))
+    return overflow_error(space, -(-int(required) // 8), int(limit) // 8, _last_dump(outcome.log), origins)
+
+
+def _last_dump(log: str) -> mlir_text.Op | None:
+    _, *dumps = _DUMP_HEADER.split(log)
+    if not dumps:
+        return None
+    lines = dumps[-1].splitlines()
+    return mlir_text.parse("\n".join(itertools.takewhile(lambda line: line[:1] in '#!"^} ', lines)))
+
+
+def rejection_of(outcome: Outcome, origins: Origins, reproducer: Path) -> CompileError:
+    errors = [error for error in _ERROR.finditer(outcome.log) if not error["text"].startswith("Failed to run")]
+    places = (
+        mlir_text.Location(place["file"], int(place["line"]), int(place["column"]))
+        for error in errors
+        for place in _PLACE.finditer(error["place"])
+    )
+    place = next((place for place in places if origins.ops_at(place)), None)
+    if outcome.status is None:
+        what = f"did not finish within {toolchain.TIMEOUT_SECONDS:g} seconds on this kernel"
+    elif outcome.status < 0:
+        what = f"crashed on this kernel ({signal.Signals(-outcome.status).name})"
+    else:
+        what = "cannot compile this operation" if place else "cannot compile this kernel"
+    notes = [Note(f"it said: {error['text']}") for error in errors[:1]]
+    return vendor_error(what, place, origins, reproducer, notes)
+
+
+def vendor_error(
+    what: str, place: mlir_text.Location | None, origins: Origins, reproducer: Path, notes: list[Note]
+) -> CompileError:
+    notes = [*notes, Note(f"to reproduce this without TLE, run {reproducer}")]
+    return CompileError(f"Huawei's compiler {what}", origins.location(place), notes)

@@ -1,0 +1,159 @@
+"""The vendor compiler's memory plan, in the kernel author's terms."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tle_codegen import ir, mlir_text
+from tle_codegen.ascend.final_ir import FinalIR, space_of
+from tle_codegen.ascend.origins import Origins
+from tle_codegen.errors import CapacityError
+from tle_codegen.location import Location
+from tle_codegen.target import BufferReport
+
+_SPACES = {"ub": "UB", "cbuf": "L1", "ca": "L0A", "cb": "L0B", "cc": "L0C"}
+_TEMPORARY = "temporary"
+
+
+@dataclass(frozen=True)
+class _Storage:
+    """One allocation of the vendor's. A buffer that is written in several places may have several."""
+
+    type: mlir_text.ShapedType
+    place: mlir_text.Location | None
+    copies: int = 1
+    addresses: tuple[int, ...] = ()
+
+    @property
+    def space(self) -> str:
+        return _SPACES.get(space_of(self.type), "")
+
+    @property
+    def element(self) -> str:
+        assert isinstance(self.type.element, mlir_text.ScalarType)
+        return self.type.element.name
+
+    @property
+    def bytes(self) -> int:
+        bits = 8 if self.element.startswith("f8") else int(self.element.lstrip("bfiu").replace("ndex", "64"))
+        return -(-math.prod(size or 0 for size in self.type.shape) * bits // 8)
+
+
+def planned_memory(final: FinalIR, origins: Origins) -> tuple[dict[str, int], list[BufferReport]]:
+    """The bytes used of each space, and what lies in them."""
+    storages = [storage for storage in _planned(final) if storage.space and storage.bytes]
+    used: dict[str, int] = {}
+    for storage in storages:
+        used[storage.space] = max(used.get(storage.space, 0), max(storage.addresses) + storage.bytes)
+    reports = dict.fromkeys(_report(storage, origins) for storage in storages)
+    return used, sorted(reports, key=lambda report: (report.space, report.address))
+
+
+def _planned(final: FinalIR) -> Iterator[_Storage]:
+    """Each ``pointer_cast`` has one address. Those of a multi-buffered allocation meet in a chain of selects."""
+    groups: dict[mlir_text.Value, list[mlir_text.Op]] = {}
+    for op in final.module.walk():
+        if op.name == "hivm.hir.pointer_cast" and final.constant(op.operands[0]) is not None:
+            groups[op.results[0]] = [op]
+        elif op.name == "arith.select" and all(choice in groups for choice in op.operands[1:]):
+            first, second = (groups[choice] for choice in op.operands[1:])
+            if first[0].location == second[0].location == op.location:
+                groups[op.results[0]] = groups.pop(op.operands[1]) + groups.pop(op.operands[2], [])
+    for casts in groups.values():
+        addresses = tuple(sorted({final.constant(cast.operands[0]) or 0 for cast in casts}))
+        type = casts[0].results[0].type
+        assert isinstance(type, mlir_text.ShapedType)
+        yield _Storage(type, casts[0].location, len(addresses), addresses)
+
+
+def _requested(unplanned: mlir_text.Op) -> Iterator[_Storage]:
+    copies = {
+        op.operands[0]: op.attributes["hivm.multi_buffer"]
+        for op in unplanned.walk()
+        if "hivm.multi_buffer" in op.attributes and op.operands
+    }
+    for op in unplanned.walk():
+        if op.name == "memref.alloc" and isinstance(type := op.results[0].type, mlir_text.ShapedType):
+            yield _Storage(type, op.location, copies.get(op.results[0], 1))
+
+
+def _report(storage: _Storage, origins: Origins) -> BufferReport:
+    name, location, placement, needed = _identify(storage, origins)
+    shape = "x".join(map(str, (*storage.type.shape, storage.element)))
+    padding = f", of which {storage.bytes - needed} bytes are padding" if needed < storage.bytes else ""
+    address = storage.addresses[0] if storage.addresses else None
+    return BufferReport(
+        name, location, storage.space, storage.bytes, placement, shape + padding, storage.copies, address
+    )
+
+
+def _identify(storage: _Storage, origins: Origins) -> tuple[str, Location | None, str, int]:
+    """The name, line and kind of what the storage holds, and the bytes that it would take without padding."""
+    ops = origins.ops_at(storage.place)
+    written = [buffer for op in ops for buffer in ir.ops.buffers_written(op)]
+    held = [
+        value
+        for value in written + [result for op in ops for result in op.results]
+        if value.shape and str(value.element) == storage.element and _bytes(value) <= storage.bytes
+    ]
+    if not held:
+        return _TEMPORARY, origins.location(storage.place), _TEMPORARY, storage.bytes
+    value = max(held, key=lambda value: (_bytes(value), ir.is_buffer(value), bool(value.name)))
+    if ir.is_buffer(value) and (alloc := ir.root_of(value).op):
+        return alloc.results[0].name or "buffer", alloc.location, "buffer", _bytes(value)
+    placement = "tensor" if value.name else _TEMPORARY
+    return value.name or _TEMPORARY, origins.location(storage.place), placement, _bytes(value)
+
+
+def _bytes(value: ir.Value) -> int:
+    return -(-math.prod(value.shape) * value.element.bits // 8)
+
+
+def overflow_error(
+    vendor_space: str, required: int, limit: int, unplanned: mlir_text.Op | None, origins: Origins
+) -> CapacityError:
+    """Explains an overflow from the IR that the vendor's planner gave up on."""
+    space = _SPACES[vendor_space]
+    storages = _requested(unplanned) if unplanned else ()
+    reports = [_report(storage, origins) for storage in storages if storage.space == space and storage.bytes]
+    return capacity_error(space, required, limit, reports, origins.function.location)
+
+
+def capacity_error(
+    space: str, required: int, limit: int, reports: list[BufferReport], kernel: Location | None
+) -> CapacityError:
+    reports = sorted(reports, key=lambda report: -report.bytes * report.copies)
+    lines = [f"the kernel needs {required} bytes of {space}, but the chip has {limit}: {required - limit} too many"]
+    if reports:
+        lines.append("What lies there, largest first (entries that are never live together share memory):")
+        lines += [f"  {line}" for line in _table(reports)]
+    lines.append(
+        f"Shrink the tiles to at most {100 * limit // required}% of their size{_largest_tile(reports, required, limit)}."
+    )
+    if spare := sum(report.bytes * (report.copies - 1) for report in reports):
+        lines.append(f"Multi-buffering takes up to {spare} of the bytes: lower `num_stages`.")
+    largest = reports[0].location if reports else kernel
+    error = CapacityError("\n".join(lines), largest, space=space, required=required, limit=limit)
+    error.buffers = reports
+    return error
+
+
+def _largest_tile(reports: list[BufferReport], required: int, limit: int) -> str:
+    if not reports:
+        return ""
+    largest = reports[0]
+    return f", which leaves {largest.bytes * limit // required} of the {largest.bytes} bytes of the first entry"
+
+
+def _table(reports: list[BufferReport]) -> list[str]:
+    rows = []
+    for report in dict.fromkeys(reports):
+        name = report.name if report.placement == _TEMPORARY else f"{report.placement} `{report.name}`"
+        if (count := reports.count(report)) > 1:
+            name += f" ({count} of them)"
+        copies = f", multi-buffered as {report.copies} x {report.bytes}" if report.copies > 1 else ""
+        where = f"{report.location}: {report.location.source.strip()}" if report.location else ""
+        rows += [f"{report.bytes * report.copies:>8} bytes  {name}, {report.reason}{copies}", f"{'':16}{where}"]
+    return rows

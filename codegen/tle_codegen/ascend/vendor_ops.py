@@ -1,0 +1,183 @@
+"""The text of the vendor's ops. It is in generic form, because our own MLIR passes read it before the vendor's do.
+
+Besides ops of TLE IR, these ops of our rewrites are lowered here:
+
+| Op | Operands | Meaning |
+|---|---|---|
+| ``ascend.mark`` | value | Annotates the value with ``annotations`` |
+| ``ascend.lock``, ``ascend.unlock`` | none; the lock | Blocks pass between the two in turn |
+| ``ascend.block_id`` | | The block's index, which differs from the program's in a folded grid |
+| ``ascend.in_ub`` | tensor | The same tensor, as the result of a vector instruction |
+| ``ascend.round`` | tensor | A cast with the rounding ``mode`` |
+| ``ascend.call`` | tensors and scalars | The vendor's own lowering of ``callee``, such as ``triton_gather`` |
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tle_codegen import ir
+from tle_codegen.linalg import Emitter, Lowering, Ref, type_text
+from tle_codegen.linalg.ops import memory
+from tle_codegen.linalg.text import dictionary, join, quoted
+
+LOWERINGS: dict[str, Lowering] = {}
+_ATOMIC_KINDS = {"add": "add", "fadd": "add", "max": "max", "min": "min"}
+_BARRIER_PIPES = {
+    "all": ("tcube_pipe", "tvector_pipe"),
+    "all_cube": ("tcube_pipe",),
+    "all_vector": ("tvector_pipe",),
+    "all_sub_vector": ("tvector_pipe",),
+}
+
+
+def lowers(*names: str) -> Callable[[Lowering], Lowering]:
+    def register(lowering: Lowering) -> Lowering:
+        LOWERINGS.update(dict.fromkeys(names, lowering))
+        return lowering
+
+    return register
+
+
+def _generic(
+    emitter: Emitter, name: str, operands: Sequence[Ref], types: Sequence[Any] = (), attributes: Sequence[str] = ()
+) -> list[Ref]:
+    results = [emitter.fresh(type) for type in types]
+    signature = f"({join(operand.type for operand in operands)}) -> ({join(result.type for result in results)})"
+    text = f'"{name}"({join(operands)}){dictionary(attributes)} : {signature}'
+    emitter.line(f"{join(results)} = {text}" if results else text)
+    return results
+
+
+def _segments(*sizes: int) -> str:
+    return f"operandSegmentSizes = array<i32: {join(sizes)}>"
+
+
+def _core(core: str) -> str:
+    return f"#hivm.tcore_type<{core.upper()}>"
+
+
+def _annotation(name: str, value: object) -> str:
+    if value is None:
+        return quoted(name)
+    if isinstance(value, bool):
+        return f"{quoted(name)} = {str(value).lower()}"
+    if isinstance(value, int):
+        return f"{quoted(name)} = {value} : i32"
+    return f"{quoted(name)} = " + (f"[{join(value)}]" if isinstance(value, tuple | list) else quoted(str(value)))
+
+
+@lowers("ascend.mark")
+def mark(emitter: Emitter, op: ir.Operation) -> None:
+    attributes = [_annotation(name, value) for name, value in op.attrs["annotations"].items()]
+    _generic(emitter, "annotation.mark", emitter.refs(op.operands), attributes=attributes)
+
+
+@lowers("tle.scope")
+def scope(emitter: Emitter, op: ir.Operation) -> None:
+    emitter.raw('"scope.scope"() (')
+    with emitter.region(""):
+        emitter.lower(op.regions[0].ops[:-1])
+        _generic(emitter, "scope.return", [])
+    emitter.line(f"}}) {{hivm.tcore_type = {_core(op.attrs['core_mode'])}}} : () -> ()")
+
+
+@lowers("tle.sync_block_set", "tle.sync_block_wait")
+def sync(emitter: Emitter, op: ir.Operation) -> None:
+    sets, (event,) = op.name == "tle.sync_block_set", op.operands
+    attributes = [
+        f"tcore_type = {_core(op.attrs['sender' if sets else 'receiver'])}",
+        f"tpipe = #hivm.pipe<{op.attrs['sender_pipe']}>",
+        f"pipe = #hivm.pipe<{op.attrs['receiver_pipe']}>",
+    ]
+    operands = []
+    if (constant := ir.constant_of(event)) is None:
+        operands.append(emitter.shared(f"arith.extsi {emitter[event]} : i32 to i64", ir.I64))
+    else:
+        attributes.append(f"static_flag_id = {constant} : i64")
+    if sets:
+        attributes.append(_segments(len(operands), 0))
+    _generic(emitter, op.name.replace("tle.", "hivm.hir."), operands, attributes=attributes)
+
+
+@lowers("tle.sync_block_all")
+def barrier(emitter: Emitter, op: ir.Operation) -> None:
+    mode = op.attrs["mode"]
+    attributes = [
+        f"sync_block_mode = #hivm.sync_block_mode<{mode.upper()}>",
+        f"flag_id = {op.attrs['event_id']} : i64",
+        *(f"{pipe} = #hivm.pipe<PIPE_ALL>" for pipe in _BARRIER_PIPES[mode]),
+    ]
+    _generic(emitter, "hivm.hir.sync_block", [], attributes=attributes)
+
+
+@lowers("tle.sub_vec_id", "ascend.block_id")
+def core_index(emitter: Emitter, op: ir.Operation) -> Ref:
+    name = "get_sub_block_idx" if op.name == "tle.sub_vec_id" else "get_block_idx"
+    (index,) = _generic(emitter, f"hivm.hir.{name}", [], [ir.I64])
+    return emitter.value(f"arith.trunci {index} : i64 to i32", ir.I32)
+
+
+@lowers("ascend.lock")
+def lock(emitter: Emitter, op: ir.Operation) -> list[Ref]:
+    variable = _generic(emitter, "hivm.hir.create_sync_block_lock", [], ["memref<1xi64>"])
+    _generic(emitter, "hivm.hir.sync_block_lock", variable)
+    return variable
+
+
+@lowers("ascend.unlock")
+def unlock(emitter: Emitter, op: ir.Operation) -> None:
+    _generic(emitter, "hivm.hir.sync_block_unlock", emitter.refs(op.operands))
+
+
+@lowers("memory.update_box")
+def update_box(emitter: Emitter, op: ir.Operation) -> None:
+    box = memory.Box.of(emitter, op)
+    kind = f"atomic_kind = #hivm.atomic_kind<{_ATOMIC_KINDS[op.attrs['kind']]}>"
+    _generic(emitter, "hivm.hir.store", [box.local_part(emitter), box.global_part(emitter)], attributes=[kind])
+
+
+@lowers("tt.int_to_ptr")
+def from_address(emitter: Emitter, op: ir.Operation) -> list[Ref]:
+    operands = [emitter[op.operands[0]], emitter.index(1)]
+    base = _generic(emitter, "hivm.hir.pointer_cast", operands, [type_text(op.result.type)], [_segments(1, 1)])
+    _generic(emitter, "annotation.mark", base, attributes=["address_space = #hivm.address_space<gm>"])
+    return base
+
+
+@lowers("ascend.in_ub")
+def in_ub(emitter: Emitter, op: ir.Operation) -> list[Ref]:
+    tensor = emitter[op.operands[0]]
+    operands = [tensor, tensor, emitter.empty(op.result.type)]
+    return _generic(emitter, "hivm.hir.vor", operands, [op.result.type], [_segments(2, 1, 0)])
+
+
+@lowers("ascend.round")
+def round_(emitter: Emitter, op: ir.Operation) -> list[Ref]:
+    operands = [emitter[op.operands[0]], emitter.empty(op.result.type)]
+    attributes = [f"round_mode = #hivm.round_mode<{op.attrs['mode']}>", _segments(1, 1, 0)]
+    return _generic(emitter, "hivm.hir.vcast", operands, [op.result.type], attributes)
+
+
+@lowers("ascend.call")
+def call(emitter: Emitter, op: ir.Operation) -> Ref:
+    """The vendor compiler erases the declaration along with the call, so each call has its own."""
+    operands, result = emitter.refs(op.operands), emitter.fresh(op.result.type)
+    callee = f"@{op.attrs['callee']}_{result.name.lstrip('%')}"
+    signature = f"({join(operand.type for operand in operands)}) -> {result.type}"
+    emitter.declare(f"func.func private {callee}{signature}")
+    emitter.line(f"{result} = func.call {callee}({join(operands)}) : {signature}")
+    return result
+
+
+@lowers("tt.print")
+def print_(emitter: Emitter, op: ir.Operation) -> None:
+    attributes = [f"prefix = {quoted(op.attrs['prefix'])}", _annotation("hex", bool(op.attrs["hex"]))]
+    for value in emitter.refs(op.operands) or emitter.program_ids[:1]:
+        _generic(emitter, "hfusion.print", [value], attributes=attributes)
+
+
+@lowers("tt.assert")
+def assert_(emitter: Emitter, op: ir.Operation) -> None:
+    _generic(emitter, "hfusion.assert", emitter.refs(op.operands), attributes=[f"msg = {quoted(op.attrs['message'])}"])
