@@ -33,17 +33,14 @@ class _Signature:
         self.signature = dict(enumerate(types))
 
 
-def restore_kernel(name: str, output: Output, types: Sequence[str]) -> CompiledKernel:
-    """Triton's object for a compiled kernel. It reads files, which are put back if its cache has lost them."""
+def load_kernel(name: str, output: Output, types: Sequence[str]) -> CompiledKernel:
+    """Loads a kernel onto the current device. Triton reads files, which are put back if its cache has lost them."""
     cache = get_cache_manager(output.hash)
     files = {f"{name[:150]}.{extension}": data for extension, data in output.files.items()}
     paths = {file: cache.get_file(file) or cache.put(data, file) for file, data in files.items()}
-    return CompiledKernel(_Signature(types), paths, output.hash)
-
-
-def load_kernel(kernel: CompiledKernel) -> None:
-    """Loads the binary onto the current device."""
+    kernel = CompiledKernel(_Signature(types), paths, output.hash)
     kernel._init_handles()
+    return kernel
 
 
 def launch(kernel: CompiledKernel, grid: tuple[int, int, int], args: Sequence[Any]) -> None:

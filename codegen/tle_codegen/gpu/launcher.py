@@ -2,20 +2,56 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
+
+import torch
 
 from tle_codegen.compat import gpu as stock
 from tle_codegen.target import Artifact, Grid, KernelSource
 
 
 class GpuLauncher:
-    """Runs a kernel on the current stream. ``kernel`` is Triton's own object, with ``n_regs`` and ``n_spills``."""
+    """Runs a kernel on the current stream. ``kernel`` is Triton's own object, with ``n_regs`` and ``n_spills``.
 
-    def __init__(self, artifact: Artifact, source: KernelSource) -> None:
-        types = [parameter.type for parameter in source.parameters]
-        self.kernel = stock.restore_kernel(source.name, artifact.metadata["output"], types)
-        stock.load_kernel(self.kernel)
+    A launch whose tensors share memory where the compiler took them not to gets a second, more careful kernel.
+    """
+
+    def __init__(self, artifact: Artifact, source: KernelSource, compile_careful: Callable[[], Artifact]) -> None:
+        self._source = source
+        self._compile_careful = compile_careful
+        self._distinct: list[tuple[int, int]] = artifact.metadata["distinct"]
+        self._watched = sorted({position for pair in self._distinct for position in pair})
+        self.kernel = self._load(artifact)
 
     def __call__(self, grid: Grid, args: Sequence[Any]) -> None:
-        stock.launch(self.kernel, grid, args)
+        stock.launch(self._careful_kernel if self._overlap(args) else self.kernel, grid, args)
+
+    @cached_property
+    def _careful_kernel(self) -> Any:
+        return self._load(self._compile_careful())
+
+    def _load(self, artifact: Artifact) -> Any:
+        types = [parameter.type for parameter in self._source.parameters]
+        return stock.load_kernel(self._source.name, artifact.metadata["output"], types)
+
+    def _overlap(self, args: Sequence[Any]) -> bool:
+        extents = {position: extent_of(args[position]) for position in self._watched}
+        for first, second in self._distinct:
+            (start, end), (other_start, other_end) = extents[first], extents[second]
+            if start < other_end and other_start < end:
+                return True
+        return False
+
+
+def extent_of(argument: Any) -> tuple[int, int]:
+    """The addresses from a tensor's first byte to past its last. A bare address may lead anywhere."""
+    tensor = argument if isinstance(argument, torch.Tensor) else getattr(argument, "base", None)
+    if not isinstance(tensor, torch.Tensor):
+        return 0, 1 << 64
+    start = tensor.data_ptr()
+    if tensor.is_contiguous():
+        return start, start + tensor.nbytes
+    last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride()))
+    return start, start + (last + 1) * tensor.itemsize

@@ -7,6 +7,7 @@ from typing import Any
 
 from tle_codegen.errors import Note
 from tle_codegen.gpu.architecture import Architecture
+from tle_codegen.location import Location
 from tle_codegen.target import BufferReport
 
 
@@ -20,3 +21,13 @@ class Plan:
     module_attributes: dict[str, Any] = field(default_factory=dict)
     buffers: list[BufferReport] = field(default_factory=list)
     remarks: list[Note] = field(default_factory=list)
+    #: Why the tuned path left a buffer to the general one, by the location of its allocation.
+    declined: dict[Location | None, str] = field(default_factory=dict)
+    #: Whether the kernel has to be right for tensors that share memory.
+    arguments_overlap: bool = False
+    #: If not, the pairs of positions whose tensors it takes to be apart.
+    distinct_arguments: set[tuple[int, int]] = field(default_factory=set)
+
+    @property
+    def threads(self) -> int:
+        return int(self.options.get("num_warps") or 4) * self.architecture.warp_size

@@ -11,12 +11,16 @@ from tle_codegen.errors import CapacityError, CompileError, Note
 from tle_codegen.gpu.architecture import Architecture
 from tle_codegen.gpu.failures import explain
 from tle_codegen.gpu.launcher import GpuLauncher
-from tle_codegen.gpu.lowering import lower
+from tle_codegen.gpu.lowering import lower, without_stages
 from tle_codegen.gpu.plan import Plan
 from tle_codegen.gpu.ttir import print_ttir
 from tle_codegen.target import Artifact, KernelSource, Launcher, Options, Target
 
 _TEXT_STAGES = ("ttir", "ttgir", "llir", "ptx", "amdgcn")
+
+
+def _shared_bytes(output: Output) -> int:
+    return int(json.loads(output.files["json"])["shared"])
 
 
 class GpuTarget(Target):
@@ -34,13 +38,20 @@ class GpuTarget(Target):
         return f"{self.name}-{stock.settings_key(self.architecture.stock)}"
 
     def compile(self, source: KernelSource, options: Options) -> Artifact:
-        plan = Plan(self.architecture, dict(options))
+        return self._compile(source, options, arguments_overlap=False)
+
+    def load(self, artifact: Artifact, source: KernelSource) -> Launcher:
+        options = artifact.metadata["options"]
+        return GpuLauncher(artifact, source, lambda: self._compile(source, options, arguments_overlap=True))
+
+    def _compile(self, source: KernelSource, options: Options, arguments_overlap: bool) -> Artifact:
+        plan = Plan(self.architecture, dict(options), arguments_overlap=arguments_overlap)
         self._stock_options(plan, source)
         function = lower(source.function, plan)
-        text = print_ttir(function, plan.module_attributes)
-        job = Job(source.name, text, self.architecture.stock, self._stock_options(plan, source))
-        output = self._run_triton(job, function)
-        shared = json.loads(output.files["json"])["shared"]
+        output = self._run_triton(function, plan, source)
+        if _shared_bytes(output) > self.architecture.shared_bytes and "num_stages" not in plan.options:
+            output = self._run_triton(without_stages(function, plan), plan, source)
+        shared = _shared_bytes(output)
         self._check_shared_memory(shared, plan, source)
         return Artifact(
             asm={stage: output.files[stage].decode() for stage in _TEXT_STAGES if stage in output.files},
@@ -48,11 +59,8 @@ class GpuTarget(Target):
             buffers=plan.buffers,
             remarks=plan.remarks,
             binary=output.files["cubin" if self.backend == "cuda" else "hsaco"],
-            metadata={"output": output},
+            metadata={"output": output, "options": dict(options), "distinct": sorted(plan.distinct_arguments)},
         )
-
-    def load(self, artifact: Artifact, source: KernelSource) -> Launcher:
-        return GpuLauncher(artifact, source)
 
     def _stock_options(self, plan: Plan, source: KernelSource) -> dict[str, object]:
         try:
@@ -60,9 +68,10 @@ class GpuTarget(Target):
         except (AssertionError, TypeError, ValueError) as error:
             raise CompileError(f"invalid launch option for {self.name}: {error}", source.location) from None
 
-    def _run_triton(self, job: Job, function: ir.Function) -> Output:
+    def _run_triton(self, function: ir.Function, plan: Plan, source: KernelSource) -> Output:
+        text = print_ttir(function, plan.module_attributes)
         try:
-            return compile_module(job)
+            return compile_module(Job(source.name, text, self.architecture.stock, self._stock_options(plan, source)))
         except TritonFailure as failure:
             raise explain(failure, function, self.name) from None
 

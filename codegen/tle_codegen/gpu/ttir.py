@@ -163,7 +163,12 @@ def _constant(op: ir.Operation) -> _Spelt:
 
 @spelling("ub.poison")
 def _poison(op: ir.Operation) -> _Spelt:
-    return op.name, {"value": Raw("#ub.poison")}
+    """Zero stands for an unspecified number. LLVM's poison would spread, even through ``False & x``."""
+    type = op.result.type
+    if not isinstance(type, ir.ScalarType | ir.TensorType) or isinstance(op.result.element, ir.PointerType):
+        return op.name, {"value": Raw("#ub.poison")}
+    zero = "0.0" if op.result.element.is_float else "0"
+    return "arith.constant", {"value": Raw(f"dense<{zero}> : {type}" if op.result.shape else f"{zero} : {type}")}
 
 
 @spelling("arith.cmpi", "arith.cmpf")

@@ -8,8 +8,9 @@ from contextlib import contextmanager
 
 from tle_codegen import ir
 from tle_codegen.analysis.alignment import alignment_of, power_of_two_in
+from tle_codegen.analysis.pointers.shapes import reshape_groups
 from tle_codegen.ir import ops
-from tle_codegen.passes.windows import Span, Window, offset_value, reshape_groups, sizes_of, window_of
+from tle_codegen.passes.windows import Span, Window, offset_value, sizes_of, window_of
 
 #: How many producers are looked through, which keeps the recursion shallow.
 _DEPTH = 100

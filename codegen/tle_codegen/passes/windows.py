@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from tle_codegen import ir
@@ -48,24 +47,3 @@ def sizes_of(window: Window) -> tuple[int, ...]:
 
 def offset_value(builder: ir.Builder, span: Span) -> ir.Value:
     return builder.constant(span.offset) if isinstance(span.offset, int) else span.offset
-
-
-def reshape_groups(source: Sequence[int], result: Sequence[int]) -> list[tuple[list[int], list[int]]]:
-    """Pairs the shortest runs of dimensions that hold the same lanes before and after a reshape.
-
-    Dimensions of size 1 are in no group.
-    """
-    old, new = ([axis for axis, size in enumerate(shape) if size > 1] for shape in (source, result))
-    groups = []
-    while old:
-        left, right = [old.pop(0)], [new.pop(0)]
-        left_count, right_count = source[left[0]], result[right[0]]
-        while left_count != right_count:
-            if left_count < right_count:
-                left.append(old.pop(0))
-                left_count *= source[left[-1]]
-            else:
-                right.append(new.pop(0))
-                right_count *= result[right[-1]]
-        groups.append((left, right))
-    return groups

@@ -1,0 +1,140 @@
+"""Whether two accesses to global memory, by one program, may touch the same address."""
+
+from __future__ import annotations
+
+from collections import Counter
+from functools import cached_property
+from typing import NamedTuple
+
+from tle_codegen import ir
+from tle_codegen.analysis import terms
+from tle_codegen.analysis.accesses import build_access_graph
+from tle_codegen.analysis.graph import Access, AccessGraph
+from tle_codegen.analysis.pointers import pointer_sources
+from tle_codegen.gpu.plan import Plan
+from tle_codegen.ir import ops
+
+#: The coefficient of each product of terms. The empty product holds the constant.
+_Polynomial = dict[tuple[terms.Term, ...], int]
+_MOST_PRODUCTS = 32
+LOOPS = ("scf.for", "scf.while")
+
+
+def accesses_in(op: ir.Operation | ir.Function) -> list[ir.Operation]:
+    return [inner for inner in op.walk() if ops.pointers_read(inner) or ops.pointers_written(inner)]
+
+
+class _Footprint(NamedTuple):
+    """The bytes from ``start + low`` up to ``start + high``. ``start`` is the same for every lane."""
+
+    start: _Polynomial
+    low: int
+    high: int
+
+
+class Aliasing:
+    """Takes different arguments not to overlap, unless the plan says they do, and records which it relied on."""
+
+    def __init__(self, function: ir.Function, plan: Plan) -> None:
+        self._function = function
+        self._plan = plan
+        self._sources = pointer_sources(function)
+        self._positions = {arg: position for position, arg in enumerate(function.args)}
+
+    def may_overlap(self, earlier: ir.Operation, later: ir.Operation, across: ir.Operation | None = None) -> bool:
+        """With ``across``, the accesses are made in different iterations of that loop."""
+        if across and (across.attrs.get("parallel") or all(op.hints.get("inter_no_alias") for op in (earlier, later))):
+            return False
+        return self.may_share_tensor(earlier, later) and not self._are_apart(earlier, later, across)
+
+    def may_share_tensor(self, first: ir.Operation, second: ir.Operation) -> bool:
+        left, right = (self._arguments(op) for op in (first, second))
+        if self._plan.arguments_overlap or not left or not right or left & right:
+            return True
+        self._plan.distinct_arguments.update((min(one, other), max(one, other)) for one in left for other in right)
+        return False
+
+    def _arguments(self, access: ir.Operation) -> set[int]:
+        """The positions of the arguments that an access goes through; none if it may go anywhere."""
+        pointers = ops.pointers_read(access) or ops.pointers_written(access)
+        assert pointers
+        sources = [source for source in self._sources[pointers] if not source.defined_by("ub.poison")]
+        known = all(source in self._positions for source in sources)
+        return {self._positions[source] for source in sources} if known else set()
+
+    @cached_property
+    def _graph(self) -> AccessGraph:
+        return build_access_graph(self._function)
+
+    @cached_property
+    def _described(self) -> dict[ir.Operation, Access]:
+        counts = Counter(access.op for access in self._graph.accesses)
+        return {access.op: access for access in self._graph.accesses if counts[access.op] == 1}
+
+    def _are_apart(self, earlier: ir.Operation, later: ir.Operation, across: ir.Operation | None) -> bool:
+        first, second = self._described.get(earlier), self._described.get(later)
+        if not first or not second or first.base != second.base:
+            return False
+        shared = [one for one, other in zip(first.loops, second.loops) if one == other]
+        if across:
+            depth = 1 + sum(outer.name in LOOPS for outer in across.ancestors())
+            if len(shared) < depth:
+                return False
+            shared = shared[:depth]
+        before, after = self._footprint(first, shared), self._footprint(second, shared)
+        if not before or not after or before.start != after.start:
+            return False
+        step = _least_step(before.start, terms.Trip(shared[-1])) if across else 0
+        if step is None:
+            return False
+        is_above = step >= 0 and after.low + step >= before.high
+        return is_above or (step <= 0 and after.high + step <= before.low)
+
+    def _footprint(self, access: Access, fixed_loops: list[int]) -> _Footprint | None:
+        """Over all lanes, and all iterations of the loops that are not fixed."""
+        ranges: dict[terms.Term, int | None] = {terms.Lane(axis): size for axis, size in enumerate(access.shape)}
+        for loop in access.loops[len(fixed_loops) :]:
+            count = self._graph.loops[loop].count
+            ranges[terms.Trip(loop)] = count.value if isinstance(count, terms.Const) else None
+        start = {product: factor * access.offset_bytes for product, factor in _expand(access.offset).items()}
+        low = start.pop((), 0)
+        high = low + access.element_bytes
+        for product in list(start):
+            if len(product) == 1 and (count := ranges.get(product[0])):
+                reach = start.pop(product) * (count - 1)
+                low, high = low + min(reach, 0), high + max(reach, 0)
+            elif any(part in ranges for part in terms.parts(*product)):
+                return None
+        return _Footprint(start, low, high)
+
+
+def _least_step(start: _Polynomial, trip: terms.Trip) -> int | None:
+    """How far the start moves, at least, from one iteration to the next."""
+    moving = [product for product in start if trip in terms.parts(*product)]
+    if not moving:
+        return 0
+    factors = [factor for factor in moving[0] if not isinstance(factor, terms.NumPrograms)]
+    return start[moving[0]] if len(moving) == 1 and factors == [trip] else None
+
+
+def _expand(root: terms.Term) -> _Polynomial:
+    """Takes offsets not to wrap around, as they would then leave their tensor."""
+
+    def combine(term: terms.Term, args: list[_Polynomial]) -> _Polynomial:
+        products: list[tuple[tuple[terms.Term, ...], int]] = [((term,), 1)]
+        if isinstance(term, terms.Const):
+            products = [((), term.value)]
+        elif isinstance(term, terms.Apply) and (term.bits == terms.UNBOUNDED or term.bits >= 32):
+            if term.op == "trunc":
+                return args[0]
+            if term.op in ("add", "sub"):
+                sign = 1 if term.op == "add" else -1
+                products = [*args[0].items(), *((product, sign * factor) for product, factor in args[1].items())]
+            elif term.op == "mul":
+                products = [(left + right, a * b) for left, a in args[0].items() for right, b in args[1].items()]
+        total: Counter[tuple[terms.Term, ...]] = Counter()
+        for product, factor in products if len(products) <= _MOST_PRODUCTS else [((term,), 1)]:
+            total[tuple(sorted(product, key=hash))] += factor
+        return {product: factor for product, factor in total.items() if factor}
+
+    return terms.fold(root, combine)

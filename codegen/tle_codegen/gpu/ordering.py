@@ -1,0 +1,128 @@
+"""Keeps a program's accesses to global memory in program order, although different threads make them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tle_codegen import ir
+from tle_codegen.errors import Note
+from tle_codegen.gpu.aliasing import LOOPS, Aliasing, accesses_in
+from tle_codegen.gpu.plan import Plan
+from tle_codegen.ir import ops
+
+
+def order_accesses(function: ir.Function, plan: Plan) -> ir.Function:
+    """Puts a barrier between accesses that may conflict, and stops loops from loading ahead of such stores."""
+    return _Orderer(function, plan).run(function)
+
+
+class _Pending(NamedTuple):
+    """An access that some thread may not have made yet: in this iteration, or in an earlier one of ``across``."""
+
+    access: ir.Operation
+    across: ir.Operation | None = None
+
+
+class _Orderer(ir.Rewriter):
+    def __init__(self, function: ir.Function, plan: Plan) -> None:
+        super().__init__()
+        self.plan = plan
+        self.aliasing = Aliasing(function, plan)
+        self.users = function.users()
+        self.barriers: set[ir.Operation] = set()
+        self._scan(function.body, set())
+
+    def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
+        if op in self.barriers:
+            self.op("tt.barrier")
+        new = self.clone(op)
+        if op.name == "scf.for" and (load := self._dependent_load(op)):
+            if max(op.attrs.get("pipeline") or 0, op.attrs.get("num_stages") or 0) > 1:
+                message = "the loop is not pipelined, because this may read what the loop has written"
+                self.plan.remarks.append(Note(message, load.location))
+            new.attrs.update(pipeline=None, num_stages=1, flatten=False, warp_specialize=False)
+        return new.results
+
+    def _scan(self, block: ir.Block, pending: set[_Pending]) -> set[_Pending]:
+        for op in block.ops:
+            # A conflict with what came before a loop takes one barrier, ahead of the loop.
+            is_branch = op.regions and op.name not in LOOPS and op.name != "tle.concurrent"
+            accesses = [] if is_branch else accesses_in(op)
+            if op not in self.barriers and any(self._conflicts(old, new) for new in accesses for old in pending):
+                self.barriers.add(op)
+            if op in self.barriers or op.name == "tt.barrier":
+                pending = set()
+            if op.name in LOOPS:
+                pending = pending | self._scan_loop(op)
+            elif op.name in ops.CONTROL_FLOW:
+                pending = set().union(*(self._scan(region, pending) for region in op.regions))
+            elif op.regions:
+                pending = pending.union(*(self._scan(region, pending) for region in op.regions if _is_code(op)))
+            elif accesses:
+                pending = pending | {_Pending(op)}
+        return pending
+
+    def _scan_loop(self, loop: ir.Operation) -> set[_Pending]:
+        left: set[_Pending] = set()
+        for _ in range(2):
+            pending, left = {_Pending(entry.access, loop) for entry in left}, set()
+            for region in loop.regions:
+                pending = self._scan(region, pending)
+                left |= {_Pending(entry.access) for entry in pending}
+            if not left:
+                break
+        return left
+
+    def _conflicts(self, pending: _Pending, later: ir.Operation) -> bool:
+        earlier, across = pending
+        if _by_one_thread(earlier) and _by_one_thread(later):
+            return False
+        if later.name in ops.ATOMICS and _by_one_thread(later) and later.attrs["sem"] in ("release", "acq_rel"):
+            return True  # One thread publishes for them all.
+        if not (ops.pointers_written(earlier) or ops.pointers_written(later)) or self._commute(earlier, later):
+            return False
+        if across is None and self._updates_in_place(earlier, later):
+            return False
+        return self.aliasing.may_overlap(earlier, later, across)
+
+    def _commute(self, first: ir.Operation, second: ir.Operation) -> bool:
+        is_blind = all(op.name == "tt.atomic_rmw" and op.result not in self.users for op in (first, second))
+        return is_blind and first.attrs["kind"] == second.attrs["kind"] != "xchg"
+
+    def _updates_in_place(self, load: ir.Operation, store: ir.Operation) -> bool:
+        """Whether each address is loaded by one thread only, and the value stored to it waits for that load."""
+        if (load.name, store.name) != ("tt.load", "tt.store") or load.operands[0] is not store.operands[0]:
+            return False
+        if math.prod(load.result.shape) < self.plan.threads:
+            return False
+        seen, pending = set(), [store.operands[1]]
+        while pending:
+            value = pending.pop()
+            if value not in seen and value.op and value.op.name in ops.ELEMENTWISE:
+                pending += value.op.operands
+            seen.add(value)
+        return load.result in seen
+
+    def _dependent_load(self, loop: ir.Operation) -> ir.Operation | None:
+        """A load in the loop that may read what an earlier access in it wrote."""
+        accesses = accesses_in(loop)
+        for position, write in enumerate(accesses):
+            for index, read in enumerate(accesses if ops.pointers_written(write) else ()):
+                if not ops.pointers_written(read) and (
+                    self.aliasing.may_overlap(write, read, loop)
+                    or (index > position and self.aliasing.may_overlap(write, read))
+                ):
+                    return read
+        return None
+
+
+def _is_code(op: ir.Operation) -> bool:
+    """Whether all threads run the op's regions together, which they do not for a combiner."""
+    return op.name not in ops.PURE
+
+
+def _by_one_thread(access: ir.Operation) -> bool:
+    """Triton has a program's first thread make every scalar store and atomic."""
+    return access.name != "tt.load" and not access.operands[0].shape
