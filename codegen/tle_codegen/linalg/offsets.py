@@ -9,20 +9,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tle_codegen import ir
-from tle_codegen.analysis.pointers.sources import is_pointer, pointer_sources
+from tle_codegen.analysis.pointers.sources import is_pointer, pointer_sources, receivers
 
 
 def pointers_to_offsets(function: ir.Function) -> ir.Function:
     return _PointerErasure(function).run(function)
-
-
-def receivers(op: ir.Operation) -> Sequence[ir.Value | None]:
-    """For each operand of a loop or a terminator, the result or region argument that it becomes."""
-    holder = op if op.name in ir.ops.CONTROL_FLOW else op.parent and op.parent.parent
-    if holder is None or holder.name not in ir.ops.CONTROL_FLOW or op.name == "scf.if":
-        return [None] * len(op.operands)
-    values = holder.regions[0].args if holder.name == "scf.while" and op.name != "scf.condition" else holder.results
-    return [None] * (len(op.operands) - len(values)) + values
 
 
 def _erased(value: ir.Value) -> ir.Type:

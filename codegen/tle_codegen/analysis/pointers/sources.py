@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Sequence
 
 from tle_codegen import ir
 
@@ -18,6 +19,15 @@ def stored_type(element: ir.ElementType) -> ir.ScalarType:
     if isinstance(element, ir.PointerType):
         return ir.I64
     return ir.I8 if element == ir.I1 else element
+
+
+def receivers(op: ir.Operation) -> Sequence[ir.Value | None]:
+    """For each operand, the result or region argument that it becomes, if ``op`` is a loop or ends a region."""
+    holder = op.parent.parent if op.parent and op.name in ir.ops.TERMINATORS else op
+    values: list[ir.Value] = []
+    if holder and holder.name in ir.ops.CONTROL_FLOW and op.name != "scf.if":
+        values = holder.regions[0].args if holder.name == "scf.while" and op.name != "scf.condition" else holder.results
+    return [*[None] * (len(op.operands) - len(values)), *values]
 
 
 def pointer_sources(function: ir.Function, through_casts: bool = True) -> dict[ir.Value, tuple[ir.Value, ...]]:

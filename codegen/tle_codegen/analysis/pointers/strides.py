@@ -154,7 +154,7 @@ class StrideAnalysis:
         return Irregular(op.result) if stride is None else stride
 
     def _linear(self, op: ir.Operation, strides: Sequence[Stride]) -> Stride | None:
-        type = _stride_type(op.result)
+        type = lane_type(op.result)
         if op.name in ("arith.addi", "arith.subi"):
             return _combine(op.name.removeprefix("arith."), strides[0], strides[1], type)
         if op.name == "arith.muli":
@@ -175,7 +175,8 @@ class StrideAnalysis:
         return None
 
 
-def _stride_type(value: ir.Value) -> ir.ScalarType:
+def lane_type(value: ir.Value) -> ir.ScalarType:
+    """The type of the difference between two lanes."""
     element = value.element
     return element if isinstance(element, ir.ScalarType) else ir.I64
 
@@ -194,7 +195,7 @@ def _combine(operation: str, left: Stride, right: Stride, type: ir.ScalarType) -
 def _scaled(stride: Stride | Irregular, factor: int, tensor: ir.Value) -> Stride | Irregular:
     if isinstance(stride, Irregular):
         return stride if factor else 0
-    return _combine("muli", stride, factor, _stride_type(tensor))
+    return _combine("muli", stride, factor, lane_type(tensor))
 
 
 def _cast(stride: Stride, source: ir.Value, type: ir.ScalarType) -> Stride | None:

@@ -1,0 +1,14 @@
+"""Says the ops that Linalg lacks in terms of simpler ones."""
+
+from __future__ import annotations
+
+from tle_codegen import ir
+from tle_codegen.linalg.expansions import arithmetic, debugging, dots, lanes, libdevice, shapes  # noqa: F401
+from tle_codegen.linalg.expansions.table import EXPANSIONS, Expander
+from tle_codegen.linalg.profile import Profile
+
+__all__ = ["EXPANSIONS", "Expander", "expand"]
+
+
+def expand(function: ir.Function, profile: Profile) -> ir.Function:
+    return Expander(profile).run(function)

@@ -1,0 +1,87 @@
+"""Ops that become loops over the lanes of a tensor."""
+
+from __future__ import annotations
+
+import math
+from itertools import product
+
+from tle_codegen import ir
+from tle_codegen.linalg.expansions.table import Expander, expands
+from tle_codegen.linalg.lanewise import Index
+
+
+@expands("tt.scan")
+def _scan(builder: Expander, op: ir.Operation, operands: list[ir.Value]) -> list[ir.Value]:
+    axis, shape = op.attrs["axis"], op.results[0].shape
+    outputs = [builder.scratch(result) for result in op.results]
+
+    def line(origin: Index) -> None:
+        def step(count: ir.Value, *earlier: ir.Value) -> list[ir.Value]:
+            position = (
+                builder.binary("subi", builder.constant(shape[axis] - 1), count) if op.attrs["reverse"] else count
+            )
+            index = [*origin[:axis], position, *origin[axis + 1 :]]
+            lanes = [builder.element(tensor, index) for tensor in operands]
+            combined = builder.inline(op.regions[0], [*earlier, *lanes]) if earlier else lanes
+            for output, lane in zip(outputs, combined):
+                builder.set(output, index, lane)
+            return combined
+
+        one = builder.constant(1)
+        builder.for_(one, builder.constant(shape[axis]), one, step(builder.constant(0)), step).attrs["lanes"] = (
+            "compute"
+        )
+
+    builder.each_lane(shape, line, skip=axis)
+    return [builder.freeze(output, result.element) for output, result in zip(outputs, op.results)]
+
+
+@expands("tt.gather")
+def _gather(builder: Expander, op: ir.Operation, operands: list[ir.Value]) -> ir.Value:
+    (source, indices), axis, output = operands, op.attrs["axis"], builder.scratch(op.result)
+
+    def lane(index: Index) -> None:
+        position = builder.int_cast(builder.element(indices, index), ir.I32, signed=False)
+        position = builder.clamp(position, 0, source.shape[axis] - 1)
+        builder.set(output, index, builder.element(source, [*index[:axis], position, *index[axis + 1 :]]))
+
+    builder.each_lane(indices.shape, lane)
+    return builder.freeze(output, op.result.element)
+
+
+@expands("tt.histogram")
+def _histogram(builder: Expander, op: ir.Operation, operands: list[ir.Value]) -> ir.Value:
+    counts = builder.scratch(op.result)
+    builder.fill(counts, builder.constant(0, counts.element))
+
+    def lane(index: Index) -> None:
+        value, *on = (builder.element(operand, index) for operand in operands)
+        in_range = builder.compare("ult", builder.int_cast(value, ir.I64, signed=False), counts.shape[0])
+        bin = [builder.int_cast(value, ir.I32, signed=False)]
+        counted = builder.all_of([in_range, *on])
+        builder.when(counted, lambda: builder.set(counts, bin, builder.binary("addi", builder.get(counts, bin), 1)))
+
+    builder.each_lane(operands[0].shape, lane)
+    return builder.freeze(counts, op.result.element)
+
+
+@expands("tt.map_elementwise")
+def _map_elementwise(builder: Expander, op: ir.Operation, operands: list[ir.Value]) -> list[ir.Value]:
+    """The region takes ``pack`` lanes of each operand in turn, and gives as many of each result."""
+    shape, pack = op.results[0].shape, op.attrs["pack"]
+    if not shape:
+        return builder.inline(op.regions[0], operands)
+    packed = (math.prod(shape) // pack, pack)
+    inputs = [builder.reshape(operand, packed) for operand in operands]
+    outputs = [builder.scratch(result, packed) for result in op.results]
+
+    def group(first: Index) -> None:
+        indices = [[first[0], builder.constant(position)] for position in range(pack)]
+        lanes = builder.inline(
+            op.regions[0], [builder.element(tensor, index) for tensor in inputs for index in indices]
+        )
+        for (output, index), lane in zip(product(outputs, indices), lanes):
+            builder.set(output, index, lane)
+
+    builder.each_lane(packed, group, skip=1)
+    return [builder.reshape(builder.freeze(output, value.element), shape) for output, value in zip(outputs, op.results)]
