@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 
 from tle_codegen import ir
 from tle_codegen.analysis.pointers import Access, Irregular, LaneBuilder, PointerAnalysis
+from tle_codegen.analysis.pointers.shortcuts import ShortcutAnalysis
 from tle_codegen.analysis.pointers.sources import stored_type
-from tle_codegen.linalg.boxes import ActiveBox, active_box
+from tle_codegen.linalg.boxes import ActiveBox, active_box, has_one_quotient
 from tle_codegen.linalg.lanewise import Index, LaneRewriter
 from tle_codegen.linalg.profile import Profile
 from tle_codegen.linalg.text import row_major
@@ -40,6 +41,7 @@ class _AccessLowering(LaneRewriter):
         super().__init__()
         self.profile = profile
         self.analysis = PointerAnalysis(function)
+        self.shortcuts = ShortcutAnalysis(function)
         self.used = function.users()
 
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
@@ -121,6 +123,16 @@ class _AccessLowering(LaneRewriter):
         return [self.from_stored(value, result.element) for value, result in zip(results, op.results)]
 
     def _transfer(self, transfer: _Transfer) -> None:
+        shortcut = self.shortcuts.shortcut(transfer.access) if self.profile.checks_wraparound else None
+        applies = shortcut and self.all_of([has_one_quotient(self._lanes(), op) for op in shortcut.divisions])
+        if shortcut and applies:
+            self.if_(
+                applies, lambda: self._move(replace(transfer, access=shortcut.access)), lambda: self._move(transfer)
+            )
+        else:
+            self._move(transfer)
+
+    def _move(self, transfer: _Transfer) -> None:
         access = transfer.access
         if access.looped:
             self._pad(transfer, None)

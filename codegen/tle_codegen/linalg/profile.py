@@ -23,7 +23,8 @@ class Profile:
     lowerings: Mapping[str, Lowering] = {}
     #: Whether ``arith.maxnumf`` and ``arith.minnumf`` ignore NaN, so that a reduction can start from it.
     max_ignores_nan = True
-    #: Whether a box is checked at run time, and copied lane by lane if the integers of its mask wrap around.
+    #: Whether an access may branch at run time between a box and single lanes: if the integers of its mask may wrap
+    #: around, or if its addresses are a remainder that seldom does.
     checks_wraparound = True
 
     def module_attributes(self) -> Sequence[str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 from dataclasses import dataclass
+from functools import cached_property
 
 from tle_codegen import ir
 from tle_codegen.analysis.pointers.masks import Condition, conditions_of
@@ -77,8 +78,14 @@ class PointerAnalysis:
 
     def __init__(self, function: ir.Function) -> None:
         self.function = function
-        self.strides = StrideAnalysis(function)
-        self.sources = pointer_sources(function)
+
+    @cached_property
+    def strides(self) -> StrideAnalysis:
+        return StrideAnalysis(self.function)
+
+    @cached_property
+    def sources(self) -> dict[ir.Value, tuple[ir.Value, ...]]:
+        return pointer_sources(self.function)
 
     def accesses(self) -> list[Access]:
         return [access for op in self.function.walk() if (access := self.access(op))]
