@@ -82,6 +82,8 @@ class Target(ABC):
     capacities: Mapping[str, int] = {}
     #: Whether a kernel is compiled apart for pointers and integers that are multiples of 16.
     specializes_alignment = False
+    #: Whether ``tl.device_assert`` is on even without ``debug=True``.
+    checks_assertions = False
     #: What ``tl.dot`` does with float32 operands unless it is told.
     default_dot_precision = "ieee"
     #: The module that stands in for ``triton.language.extra.libdevice``.
@@ -116,7 +118,7 @@ def get_target(name: str) -> Target:
     family = "Ascend" if name.startswith("Ascend") else name.partition(":")[0]
     if family not in _PACKAGES:
         raise ValueError(
-            f"unknown target {name!r}; targets look like 'cpu', 'check', 'sim', 'cuda:90', 'hip:gfx950' or 'Ascend910B4'"
+            f"unknown target {name!r}; targets look like 'cpu', 'sim', 'cuda:90', 'hip:gfx950' or 'Ascend910B4'"
         )
     target: Target = importlib.import_module(_PACKAGES[family]).create_target(name)
     return target

@@ -7,6 +7,10 @@ from typing import NamedTuple
 from tle_codegen.ir.core import Block, Operation, Value
 from tle_codegen.ir.types import BufferType
 
+#: The vector units of one cube core, and the events between them.
+VECTOR_UNITS = 2
+EVENT_IDS = 16
+
 
 def _names(dialect: str, names: str) -> frozenset[str]:
     return frozenset(f"{dialect}.{name}" for name in names.split())

@@ -1,0 +1,13 @@
+"""Every private name of Triton that TLE uses, and every difference between Triton's versions."""
+
+import triton
+
+from tle_codegen.errors import SetupError
+
+_OLDEST, _NEWEST = (3, 6), (3, 9)
+
+TRITON_VERSION = tuple(int(part) for part in triton.__version__.split(".")[:2])
+if not _OLDEST <= TRITON_VERSION <= _NEWEST:
+    raise SetupError(
+        f"TLE needs Triton 3.6 to 3.9, and found {triton.__version__}. Run: pip install 'triton>=3.6,<3.10'"
+    )

@@ -1,0 +1,73 @@
+"""From a ``@triton.jit`` function to TLE IR."""
+
+from __future__ import annotations
+
+import importlib
+from dataclasses import dataclass
+from functools import partial
+
+from triton.runtime.jit import JITFunction
+
+from tle_codegen import ir
+from tle_codegen.compat.jit import Specialization, definition_of
+from tle_codegen.compat.language import any_tensor_sizes
+from tle_codegen.errors import CompileError
+from tle_codegen.frontend.arguments import parameters_of, parse_type
+from tle_codegen.frontend.builder import FP8_TYPES
+from tle_codegen.frontend.generator import Compilation, Generator
+from tle_codegen.frontend.inliner import inline_calls
+from tle_codegen.hints import HintManager
+from tle_codegen.passes import simplify
+from tle_codegen.target import KernelSource, Options, Target
+
+
+@dataclass(frozen=True)
+class _BuilderOptions:
+    """What Triton's semantic layer and libdevice ask of a back end."""
+
+    debug: bool
+    num_warps: int
+    default_dot_input_precision: str
+    arch: str = "sm90"
+    instrumentation_mode: str = ""
+    sanitize_overflow: bool = False
+    max_num_imprecise_acc_default: int = 0
+    supported_fp8_dtypes: tuple[str, ...] = FP8_TYPES
+    deprecated_fp8_dot_operand_dtypes: tuple[str, ...] = ()
+    allowed_dot_input_precisions: tuple[str, ...] = ("ieee", "tf32", "tf32x3", "bf16x3", "bf16x6")
+
+
+def kernel_source(
+    kernel: JITFunction, specialization: Specialization, target: Target, options: Options
+) -> KernelSource:
+    debug = bool(options.get("debug")) or target.checks_assertions
+    builder_options = _BuilderOptions(debug, options.get("num_warps") or 4, target.default_dot_precision)
+    build = partial(_build, kernel, specialization, target, builder_options)
+    return KernelSource(kernel.__name__, definition_of(kernel), list(parameters_of(specialization)), build)
+
+
+def _build(
+    kernel: JITFunction, specialization: Specialization, target: Target, options: _BuilderOptions
+) -> ir.Function:
+    compilation = Compilation()
+    modules = {"triton.language.extra.libdevice": importlib.import_module(target.libdevice)}
+    with any_tensor_sizes():
+        module = Generator.generate(kernel, specialization, compilation, options, modules, parse_type)
+    hints = HintManager(target.backend)
+    function = inline_calls(module.kernel, definition_of(kernel), hints.advise)
+    hints.warn_of_unused(compilation.hints)
+    for argument, parameter in zip(function.args, parameters_of(specialization), strict=True):
+        argument.name = parameter.name
+    function = simplify(ir.verify(function))
+    _refuse_stale_indices(function)
+    return function
+
+
+def _refuse_stale_indices(function: ir.Function) -> None:
+    for op in function.walk():
+        for operand in op.operands:
+            if operand.op and "stale_index" in operand.op.attrs:
+                message = (
+                    f"`{operand.op.attrs['stale_index']}` has no value after its loop; copy it to another variable"
+                )
+                raise CompileError(message, op.location)

@@ -1,0 +1,229 @@
+"""The AST code generator: Triton's, with our statements, hints, locations and errors."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import triton.language as tl
+from triton.compiler.errors import CompilationError, CompileTimeAssertionFailure
+from triton.runtime.jit import JITFunction
+
+from tle_codegen.compat.generator import StockGenerator
+from tle_codegen.compat.jit import definition_of
+from tle_codegen.compat.language import flatten, is_kernel_value, unflatten, unwrap
+from tle_codegen.errors import CompileError, StaticAssertError, warn
+from tle_codegen.frontend.builder import TritonBuilder
+from tle_codegen.frontend.comments import comment_hints, own_lines
+from tle_codegen.frontend.draft import DraftOp
+from tle_codegen.frontend.semantic import Semantic
+from tle_codegen.frontend.statements import BlockStatement, LoopIterator
+from tle_codegen.frontend.substitutes import SUBSTITUTES
+from tle_codegen.hints import Hint
+from tle_codegen.location import Location
+
+#: Code from these packages is reported at the line that calls it.
+_LIBRARIES = ("triton.", "tle.dsa.")
+_MAX_CALL_DEPTH = 32
+
+
+@dataclass
+class Compilation:
+    """What the generators of a kernel and its helpers share."""
+
+    #: The functions being visited, outermost first, and where each was called.
+    calls: list[tuple[JITFunction, Location | None]] = field(default_factory=list)
+    hints: list[Hint] = field(default_factory=list)
+
+    def new_builder(self) -> TritonBuilder:
+        return TritonBuilder()
+
+
+class _Evaluated(ast.expr):
+    """An expression whose value is already known."""
+
+    _fields = ("value",)
+    value: Any
+
+
+class Generator(StockGenerator):
+    builder: TritonBuilder
+    context: Compilation
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.semantic = Semantic(self.builder)
+        is_library = self.jit_fn.__module__.startswith(_LIBRARIES) and not self.is_kernel
+        self.definition = None if is_library else definition_of(self.jit_fn)
+        self.comments = comment_hints(self.jit_fn.src)
+
+    # Locations and errors
+
+    def locate(self, line: int, column: int = 0) -> Location | None:
+        start = self.definition
+        return start and Location(start.file, start.line + line - 1, start.column + column, start.function)
+
+    @property
+    def here(self) -> Location | None:
+        """The node being visited, with the calls that led to it."""
+        caller = self.context.calls[-1][1] if self.context.calls else None
+        return self.builder.location.called_from(caller) if self.builder.location else caller
+
+    def visit(self, node: ast.AST | None) -> Any:
+        if node is None:
+            return None
+        outer_node, outer_location = self.cur_node, self.builder.location
+        self.cur_node = node
+        if isinstance(node, ast.stmt | ast.expr) and hasattr(node, "lineno"):
+            self.builder.location = self.locate(node.lineno, node.col_offset)
+        try:
+            if self.comments and isinstance(node, ast.stmt) and not hasattr(node, "body"):
+                with self.advised(self._commented(node)):
+                    return ast.NodeVisitor.visit(self, node)
+            return ast.NodeVisitor.visit(self, node)
+        except CompileError as error:
+            error.location = error.location or self.here
+            raise
+        except Exception as error:
+            translated = self._translate(error)
+            raise translated from translated.__cause__
+        finally:
+            self.cur_node, self.builder.location = outer_node, outer_location
+
+    def _translate(self, error: BaseException) -> CompileError:
+        """Finds the real complaint under Triton's wrappers, and gives it the kernel's line."""
+        while isinstance(error, CompilationError) and not isinstance(error, CompileError) and error.__cause__:
+            error = error.__cause__
+        if isinstance(error, CompileError):
+            error.location = error.location or self.here
+            return error
+        if isinstance(error, CompileTimeAssertionFailure):
+            return StaticAssertError(f"static assertion failed: {error.error_message or ''}".rstrip(": "), self.here)
+        message = error.error_message if isinstance(error, CompilationError) else str(error)
+        translated = CompileError(message or f"Triton refuses this ({type(error).__name__})", self.here)
+        translated.__cause__ = error
+        return translated
+
+    # Hints
+
+    def new_hints(self, hints: Mapping[str, Any]) -> tuple[Hint, ...]:
+        location = self.here and replace(self.here, caller=None)
+        made = tuple(Hint(name, value, location) for name, value in hints.items())
+        self.context.hints += made
+        return made
+
+    @contextmanager
+    def advised(self, hints: Mapping[str, Any]) -> Iterator[None]:
+        """Offers hints to every op emitted meanwhile."""
+        outer = self.builder.advice
+        self.builder.advice = outer + self.new_hints(hints)
+        try:
+            yield
+        finally:
+            self.builder.advice = outer
+
+    def _commented(self, statement: ast.stmt) -> dict[str, Any]:
+        lines = own_lines(statement) if hasattr(statement, "lineno") else ()
+        return {name: value for line in lines for name, value in self.comments.get(line, {}).items()}
+
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> None:
+        if self.comments:
+            hintable = [child for child in ast.walk(node) if isinstance(child, ast.stmt)]
+            hintable = [child for child in hintable if isinstance(child, ast.For) or not hasattr(child, "body")]
+            for line in self.comments.keys() - {line for child in hintable for line in own_lines(child)}:
+                warn("this hint has no effect: it must share a line with a statement or a `for`", self.locate(line))
+        super().visit_FunctionDef(node)
+
+    # Values and calls
+
+    def set_value(self, name: str, value: Any) -> None:
+        super().set_value(name, value)
+        if self.definition and is_kernel_value(value) and not isinstance(value, tl.tuple):
+            for handle in flatten([value]):
+                if handle is not None:
+                    handle.name = handle.name or name
+
+    def visit__Evaluated(self, node: _Evaluated) -> Any:
+        return node.value
+
+    def call_Function(self, node: ast.AST, function: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
+        if isinstance(function, type) and issubclass(function, LoopIterator | BlockStatement):
+            statement = "for" if issubclass(function, LoopIterator) else "with"
+            raise TypeError(f"`{function.__name__}(...)` can only stand in a `{statement}` statement")
+        function = next((ours for stock, ours in SUBSTITUTES.items() if stock is function), function)
+        return super().call_Function(node, function, args, keywords)
+
+    def call_JitFunction(self, function: JITFunction, *args: Any, **kwargs: Any) -> Any:
+        calls = self.context.calls
+        endless = CompileError(f"`{function.__name__}` calls itself without a compile-time end", self.here)
+        if len(calls) == _MAX_CALL_DEPTH:
+            raise endless
+        calls.append((function, self.here))
+        try:
+            return self.call_stock_helper(function, *args, **kwargs)
+        except KeyError:  # Triton looked up the result type of a function that it is still visiting
+            raise endless from None
+        finally:
+            calls.pop()
+
+    # Statements
+
+    def _instantiate(self, call: ast.expr, kind: type) -> Any:
+        """Evaluates a call of a subclass of ``kind``; ``None`` for any other expression."""
+        callee = unwrap(self.visit(call.func)) if isinstance(call, ast.Call) else None
+        if not (isinstance(call, ast.Call) and isinstance(callee, type) and issubclass(callee, kind)):
+            return None
+        return callee(*map(self.visit, call.args), **dict(map(self.visit, call.keywords)))
+
+    def visit_For(self, node: ast.For) -> None:
+        if not isinstance(node.iter, ast.Call) or not isinstance(node.target, ast.Name):
+            raise TypeError("a kernel's loops have the form `for name in range(...)`, or use another kind of range")
+        hints = self._commented(node)
+        iterator = self._instantiate(node.iter, LoopIterator)
+        if iterator:
+            hints |= iterator.hints
+            stock_range = ast.Call(_Evaluated(tl.range), [_Evaluated(bound) for bound in iterator.bounds], [])
+            node = ast.copy_location(ast.For(node.target, stock_range, node.body, node.orelse), node)
+        advice = self.new_hints(hints)
+        super().visit_For(node)
+        loop = self.builder.block.ops[-1] if self.builder.block.ops else None
+        if isinstance(loop, DraftOp) and loop.name == "scf.for" and loop.location == self.builder.location:
+            loop.attrs |= iterator.attrs if iterator else {}
+            loop.advice += advice
+
+    def visit_With(self, node: ast.With) -> None:
+        first, *others = node.items
+        body = [ast.copy_location(ast.With(others, node.body), node)] if others else node.body
+        statement = self._instantiate(first.context_expr, BlockStatement)
+        if statement is None:
+            super().visit_With(ast.copy_location(ast.With([first], body), node))
+        elif first.optional_vars:
+            raise TypeError(f"`with {type(statement).__name__}(...)` gives no value to name with `as`")
+        else:
+            statement.emit(self, body)
+
+    def emit_region(self, name: str, body: Sequence[ast.stmt], **attrs: Any) -> None:
+        """Visits statements inside a new op, which yields the variables that they assign."""
+        if any(isinstance(node, ast.Return) for statement in body for node in ast.walk(statement)):
+            raise TypeError("`return` cannot stand inside a scope; guard the scope's body with `if`")
+        builder = self.builder
+        outer = builder.block
+        block = builder.new_block()
+        builder.set_insertion_point_to_end(block)
+        self.visit_compound_statement(list(body))
+        inside = {result for op in block.ops for result in op.results}
+        assigned = {
+            variable: value
+            for variable, value in self.lscope.items()
+            if is_kernel_value(value) and inside.intersection(flatten([value]))
+        }
+        handles = flatten(assigned.values())
+        builder.create_yield_op(handles)
+        builder.set_insertion_point_to_end(outer)
+        op = builder.op(name, [], [handle.type for handle in handles], **attrs)
+        op.drafts = [block.region]
+        for variable, value in zip(assigned, unflatten(op.results, [value.type for value in assigned.values()])):
+            self.set_value(variable, value)

@@ -1,0 +1,41 @@
+"""Triton's typing rules, less those that our IR has no need of."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import triton.language as tl
+from triton.language.semantic import TritonSemantic
+
+from tle_codegen.compat.language import unwrap
+from tle_codegen.frontend.builder import TritonBuilder
+
+
+class Semantic(TritonSemantic):
+    builder: TritonBuilder
+
+    def arange(self, start: int, end: int, *, ret_ty: tl.block_type | None = None) -> tl.tensor:
+        if not (isinstance(start, int) and isinstance(end, int)):
+            raise TypeError("arange's arguments must be of type tl.constexpr")
+        if not 0 <= start < end < 2**31:
+            raise ValueError(f"arange needs 0 <= start < end < 2**31, not start={start} and end={end}")
+        type = tl.block_type(tl.int32, [end - start])
+        return tl.tensor(self.builder.arange(start, end), type)
+
+    def multiple_of(self, tensor: tl.tensor, values: Sequence[int]) -> tl.tensor:
+        return _promise(tensor, "tt.divisibility", values)
+
+    def max_contiguous(self, tensor: tl.tensor, values: Sequence[int]) -> tl.tensor:
+        return _promise(tensor, "tt.contiguity", values)
+
+    def max_constancy(self, tensor: tl.tensor, values: Sequence[int]) -> tl.tensor:
+        return _promise(tensor, "tt.constancy", values)
+
+
+def _promise(tensor: tl.tensor, fact: str, values: Sequence[int]) -> tl.tensor:
+    if not isinstance(tensor, tl.tensor):
+        return tensor  # an argument that was specialised into a constant
+    if len(values) != max(1, len(tensor.shape)):
+        raise ValueError(f"expected one value for each of the tensor's {len(tensor.shape)} dimensions")
+    tensor.handle.facts[fact] = unwrap(values)
+    return tensor

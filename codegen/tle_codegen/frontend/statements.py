@@ -1,0 +1,32 @@
+"""How the language defines statements of its own: ``for x in ...`` and ``with ...``."""
+
+from __future__ import annotations
+
+import ast
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tle_codegen.frontend.generator import Generator
+
+
+class LoopIterator:
+    """A ``tl.range`` whose loop gets more attributes, and perhaps hints."""
+
+    __triton_builtin__ = True
+
+    def __init__(self, bounds: Sequence[Any], attrs: dict[str, Any], hints: dict[str, Any] | None = None) -> None:
+        self.bounds = bounds
+        self.attrs = {name: value for name, value in attrs.items() if value is not None}
+        self.hints = hints or {}
+
+
+class BlockStatement(ABC):
+    """Something that stands after ``with``."""
+
+    __triton_builtin__ = True
+
+    @abstractmethod
+    def emit(self, generator: Generator, body: Sequence[ast.stmt]) -> None:
+        """Visits the body, and emits whatever goes around it."""

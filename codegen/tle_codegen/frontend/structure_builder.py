@@ -1,0 +1,141 @@
+"""The half of our stand-in for Triton's builder that makes functions, blocks and control flow."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from tle_codegen import ir
+from tle_codegen.frontend.draft import DraftBlock, DraftFunction, DraftModule, DraftOp, DraftRegion
+from tle_codegen.hints import Hint
+
+Signature = tuple[list[ir.Type], list[ir.Type]]
+
+
+class StructureBuilder(ir.Builder):
+    block: DraftBlock
+
+    def __init__(self) -> None:
+        # Default arguments are evaluated before the function has a block.
+        super().__init__(DraftBlock(DraftRegion()))
+        self.position: int | None = None
+        self.advice: tuple[Hint, ...] = ()
+
+    def op(
+        self,
+        name: str,
+        operands: Iterable[ir.Value] = (),
+        result_types: Iterable[ir.Type] = (),
+        regions: Iterable[ir.Block] = (),
+        /,
+        **attrs: Any,
+    ) -> DraftOp:
+        assert not regions, "a draft op gets its regions from with_regions()"
+        op = DraftOp(name, operands, result_types, attrs, self.location)
+        op.parent, op.advice = self.block, self.advice
+        if self.position is None:
+            self.block.ops.append(op)
+        else:
+            self.block.ops.insert(self.position, op)
+            self.position += 1
+        return op
+
+    # Locations: our code generator sets `location` for each node it visits.
+
+    def get_loc(self) -> None:
+        return None
+
+    def set_loc(self, *location: object) -> None:
+        return None
+
+    # Insertion points and blocks
+
+    def get_insertion_block(self) -> DraftBlock:
+        return self.block
+
+    def get_insertion_point(self) -> tuple[DraftBlock, int | None]:
+        return self.block, self.position
+
+    def restore_insertion_point(self, point: tuple[DraftBlock, int | None]) -> None:
+        self.block, self.position = point
+
+    def set_insertion_point_to_start(self, block: DraftBlock) -> None:
+        self.block, self.position = block, 0 if block.ops else None
+
+    def set_insertion_point_to_end(self, block: DraftBlock) -> None:
+        self.block, self.position = block, None
+
+    def new_block(self) -> DraftBlock:
+        return DraftBlock(DraftRegion())
+
+    def create_block(self) -> DraftBlock:
+        return self.create_block_with_parent(self.block.region, [])
+
+    def create_block_with_parent(self, region: DraftRegion, arg_types: Sequence[ir.Type]) -> DraftBlock:
+        self.set_insertion_point_to_end(DraftBlock(region, arg_types))
+        return self.block
+
+    # Functions
+
+    def create_module(self) -> DraftModule:
+        return DraftModule()
+
+    def get_function_ty(self, arg_types: Sequence[ir.Type], result_types: Sequence[ir.Type]) -> Signature:
+        return list(arg_types), list(result_types)
+
+    def get_or_insert_function(self, module: DraftModule, name: str, signature: Signature, *_: object) -> DraftFunction:
+        return DraftFunction(name, signature)
+
+    def call(self, function: DraftFunction, args: Sequence[ir.Value]) -> DraftOp:
+        return self.op("tt.call", args, function.result_types, callee=function)
+
+    def ret(self, values: Sequence[ir.Value]) -> None:
+        self.op("tt.return", values)
+
+    # Control flow
+
+    def create_branch(self, block: DraftBlock, args: Sequence[ir.Value]) -> None:
+        self.op("cf.br", args, successors=[block])
+
+    def create_cond_branch(self, condition: ir.Value, then: DraftBlock, otherwise: DraftBlock) -> None:
+        self.op("cf.cond_br", [condition], successors=[then, otherwise])
+
+    def create_if_op(self, types: Sequence[ir.Type], condition: ir.Value, with_else: bool) -> DraftOp:
+        if condition.shape:
+            raise TypeError("a condition must be a scalar; use tl.where to choose lane by lane")
+        return self.op("scf.if", [condition], types).with_regions(2, [])
+
+    def create_for_op(self, lower: ir.Value, upper: ir.Value, step: ir.Value, inits: Sequence[ir.Value]) -> DraftOp:
+        if ir.constant_of(step) == 0:
+            raise ValueError("a loop's step must not be zero")
+        types = [value.type for value in inits]
+        return self.op("scf.for", [lower, upper, step, *inits], types).with_regions(1, [lower.type, *types])
+
+    def create_while_op(self, types: Sequence[ir.Type], inits: Sequence[ir.Value]) -> DraftOp:
+        return self.op("scf.while", inits, types).with_regions(2)
+
+    def create_condition_op(self, condition: ir.Value, args: Sequence[ir.Value]) -> None:
+        if condition.shape:
+            raise TypeError("the condition of a while loop must be a scalar")
+        if condition.type != ir.I1:
+            condition = self.compare("une" if condition.element.is_float else "ne", condition, 0)
+        self.op("scf.condition", [condition, *args])
+
+    def create_yield_op(self, values: Sequence[ir.Value]) -> None:
+        self.op("scf.yield", values)
+
+    def create_reduce_ret(self, *values: ir.Value) -> None:
+        self.create_yield_op(values)
+
+    create_scan_ret = create_reduce_ret
+    create_map_elementwise_ret = create_yield_op
+
+    # Loop attributes
+
+    def get_int32_attr(self, value: Any) -> int:
+        return int(value)
+
+    def get_unit_attr(self) -> bool:
+        return True
+
+    get_disable_loop_licm_attr = get_unit_attr

@@ -1,0 +1,71 @@
+"""The builtins of ``triton.language`` that mean more in a TLE kernel."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import triton.language as tl
+
+from tle_codegen.compat.language import builtin, unwrap
+from tle_codegen.frontend import windows
+from tle_codegen.frontend.comments import parse_hints
+from tle_codegen.frontend.windows import BlockPointer
+
+
+def _refuse_mixed_styles(pointer: Any, lane_arguments: tuple[Any, ...], block_arguments: tuple[Any, ...]) -> None:
+    if isinstance(pointer, BlockPointer):
+        if any(unwrap(argument) is not None for argument in lane_arguments):
+            raise ValueError("a block pointer takes `boundary_check`, not `mask` or `other`")
+    elif any(unwrap(argument) for argument in block_arguments):
+        raise ValueError("`boundary_check` and `padding_option` are for block pointers; use `mask` and `other`")
+
+
+@builtin
+def load(
+    pointer: Any,
+    mask: Any = None,
+    other: Any = None,
+    boundary_check: Any = (),
+    padding_option: Any = "",
+    cache_modifier: Any = "",
+    eviction_policy: Any = "",
+    volatile: Any = False,
+    care_padding: Any = False,
+    flagtree_hints: Any = None,
+    _semantic: Any = None,
+    _generator: Any = None,
+) -> Any:
+    _refuse_mixed_styles(pointer, (mask, other), (boundary_check, padding_option))
+    flags = {"cache_modifier": cache_modifier, "eviction_policy": eviction_policy, "volatile": volatile}
+    if unwrap(care_padding) and unwrap(mask) is not None and unwrap(other) is None:
+        other = 0
+    with _generator.advised(parse_hints(unwrap(flagtree_hints) or "")):
+        if isinstance(pointer, BlockPointer):
+            return pointer.load(boundary_check, padding_option, **flags, _semantic=_semantic)
+        return tl.load(pointer, mask, other, **flags, _semantic=_semantic)
+
+
+@builtin
+def store(
+    pointer: Any,
+    value: Any,
+    mask: Any = None,
+    boundary_check: Any = (),
+    cache_modifier: Any = "",
+    eviction_policy: Any = "",
+    _semantic: Any = None,
+) -> Any:
+    _refuse_mixed_styles(pointer, (mask,), (boundary_check,))
+    flags = {"cache_modifier": cache_modifier, "eviction_policy": eviction_policy}
+    if isinstance(pointer, BlockPointer):
+        return pointer.store(value, boundary_check, **flags, _semantic=_semantic)
+    return tl.store(pointer, value, mask, **flags, _semantic=_semantic)
+
+
+SUBSTITUTES = {
+    tl.load: load,
+    tl.store: store,
+    tl.make_block_ptr: windows.make_block_ptr,
+    tl.advance: windows.advance,
+    tl.make_tensor_descriptor: windows.make_tensor_descriptor,
+}

@@ -1,0 +1,70 @@
+"""Ops whose result is a constant, or one of their operands."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+
+from tle_codegen import ir
+
+
+def _quotient(left: int, right: int) -> int:
+    return abs(left) // abs(right) * (1 if (left < 0) == (right < 0) else -1)
+
+
+_INTEGER_OPS: dict[str, Callable[[int, int], int]] = {
+    "arith.addi": operator.add,
+    "arith.subi": operator.sub,
+    "arith.muli": operator.mul,
+    "arith.divsi": _quotient,
+    "arith.remsi": lambda left, right: left - right * _quotient(left, right),
+    "arith.andi": operator.and_,
+    "arith.ori": operator.or_,
+    "arith.xori": operator.xor,
+    "arith.maxsi": max,
+    "arith.minsi": min,
+}
+#: The right operand that leaves the left one as it is. -1 stands for all bits set.
+_IDENTITIES = {
+    **dict.fromkeys(("arith.addi", "arith.subi", "arith.ori", "arith.xori", "tt.addptr"), 0),
+    **dict.fromkeys(("arith.muli", "arith.divsi", "arith.divui"), 1),
+    "arith.andi": -1,
+}
+_COMMUTATIVE = {"arith.addi", "arith.muli", "arith.andi", "arith.ori", "arith.xori"}
+
+
+def fold(builder: ir.Builder, op: ir.Operation, operands: Sequence[ir.Value]) -> ir.Value | None:
+    """A simpler value for a pure op with these operands, if there is one."""
+    if len(op.results) != 1 or not operands:
+        return None
+    type = op.result.type
+    numbers = [ir.constant_of(operand) for operand in operands]
+    if op.name == "arith.select":
+        return None if numbers[0] is None else operands[1 if numbers[0] else 2]
+    if op.name in ("tt.broadcast", "tt.expand_dims", "tt.reshape", "tt.trans") and numbers[0] is not None:
+        return builder.constant(numbers[0], type)
+    if op.name == "arith.sitofp" and numbers[0] is not None and op.result.element.bits >= 16 and abs(numbers[0]) < 256:
+        return builder.constant(numbers[0], type)
+    if op.name in _IDENTITIES:
+        for kept, other in ((0, 1), (1, 0)) if op.name in _COMMUTATIVE else ((0, 1),):
+            element = operands[other].element
+            if isinstance(element, ir.ScalarType) and numbers[other] == element.wrap(_IDENTITIES[op.name]):
+                return operands[kept]
+    integers = [number for number in numbers if isinstance(number, int)]
+    if len(integers) == len(operands) and (number := _evaluate(op, integers, operands[0].element.bits)) is not None:
+        return builder.constant(number, type)
+    return None
+
+
+def _evaluate(op: ir.Operation, numbers: list[int], bits: int) -> int | None:
+    signed = [-number for number in numbers] if bits == 1 else numbers
+    unsigned = [number % (1 << bits) for number in numbers]
+    if op.name == "arith.cmpi":
+        predicate = op.attrs["predicate"]
+        return int(getattr(operator, predicate[-2:])(*(unsigned if predicate[0] == "u" else signed)))
+    if op.name in ("arith.extsi", "arith.trunci", "arith.extui"):
+        return unsigned[0] if op.name == "arith.extui" else signed[0]
+    if op.name not in _INTEGER_OPS or (op.name in ("arith.divsi", "arith.remsi") and numbers[1] == 0):
+        return None
+    exact = _INTEGER_OPS[op.name](*signed)
+    return exact if -(1 << bits - 1) <= exact < 1 << bits - 1 else None  # an overflow stays, for the checker to see

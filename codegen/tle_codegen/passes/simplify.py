@@ -1,0 +1,96 @@
+"""Folding, merging of equal ops, and removal of dead code."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Hashable, Sequence
+
+from tle_codegen import ir
+from tle_codegen.passes.dead_code import remove_dead_code
+from tle_codegen.passes.folding import fold
+
+
+def simplify(function: ir.Function) -> ir.Function:
+    return remove_dead_code(_Simplifier(_passed_through(function.body, {})).run(function))
+
+
+def _passed_through(block: ir.Block, same: dict[ir.Value, ir.Value]) -> dict[ir.Value, ir.Value]:
+    """The results and region arguments of control flow that can only be one value from outside it."""
+
+    def origin(value: ir.Value) -> ir.Value:
+        while value in same:
+            value = same[value]
+        return value
+
+    for op in block.ops:
+        if op.name not in ir.ops.CONTROL_FLOW:
+            continue
+        for region in op.regions:
+            _passed_through(region, same)
+        sources: dict[ir.Value, set[ir.Value]] = {}
+        for source, destination in ir.ops.flows(op):
+            sources.setdefault(destination, set()).add(origin(source))
+        for destination in sources:
+            reached, pending = {destination}, [destination]
+            while pending:
+                found = sources.get(pending.pop(), set()) - reached
+                reached |= found
+                pending += found
+            outside = reached - sources.keys()
+            if len(outside) == 1 and not _is_inside(next(iter(outside)), op):
+                same[destination] = outside.pop()
+    return same
+
+
+def _is_inside(value: ir.Value, op: ir.Operation) -> bool:
+    holder = value.op or value.owner.parent
+    return isinstance(holder, ir.Operation) and (holder is op or op in holder.ancestors())
+
+
+class _Simplifier(ir.Rewriter):
+    def __init__(self, same: dict[ir.Value, ir.Value]) -> None:
+        super().__init__()
+        self.same = same
+        self.known: ChainMap[Hashable, Sequence[ir.Value]] = ChainMap()
+
+    def __getitem__(self, old: ir.Value) -> ir.Value:
+        while old in self.same:
+            old = self.same[old]
+        return super().__getitem__(old)
+
+    def rewrite_region(self, old: ir.Block) -> ir.Block:
+        outer = self.known
+        is_combiner = old.parent is not None and old.parent.name not in ir.ops.CONTROL_FLOW
+        self.known = ChainMap() if is_combiner else outer.new_child()  # a combiner stays self-contained
+        new = super().rewrite_region(old)
+        self.known = outer
+        return new
+
+    def constant(self, number: int | float, type: ir.Type = ir.I32) -> ir.Value:
+        scratch = ir.Builder(ir.Block(), self.location)
+        constant = scratch.constant(number, type)
+        for op in scratch.block.ops:
+            self.bind(op.results, self._merged(op, self.mapped(op.operands)))
+        return self[constant]
+
+    def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
+        operands = self.mapped(op.operands)
+        if op.name == "scf.if" and (taken := ir.constant_of(operands[0])) is not None:
+            return self.inline(op.regions[0 if taken else 1])
+        if op.name == "scf.for":
+            lower, upper = map(ir.constant_of, operands[:2])
+            if lower is not None and upper is not None and lower >= upper:
+                return operands[3:]
+        if (mask := {"tt.load": 1, "tt.store": 2}.get(op.name)) and operands[mask:] and ir.constant_of(operands[mask]):
+            operands = operands[:mask]
+        if op.regions or not ir.ops.is_pure(op):
+            return self.clone(op, operands).results
+        folded = fold(self, op, operands)
+        return [folded] if folded else self._merged(op, operands)
+
+    def _merged(self, op: ir.Operation, operands: Sequence[ir.Value]) -> Sequence[ir.Value]:
+        details = op.attrs, op.hints, [result.facts for result in op.results]
+        key = op.name, tuple(operands), tuple(result.type for result in op.results), repr(details)
+        if op.name == "ub.poison" or key not in self.known:  # each poison keeps its own line, for the checker
+            self.known[key] = self.clone(op, operands).results
+        return self.known[key]

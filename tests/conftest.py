@@ -1,0 +1,81 @@
+"""Runs the kernel suite on any target.
+
+``--target cpu|check|sim|cuda|npu`` runs each test that takes the ``device`` fixture there; the option may be repeated.
+``--compile-for cuda:90`` also compiles every kernel that such a test launches for that target, with no device.
+"""
+
+import re
+from contextlib import ExitStack
+
+import pytest
+import torch
+
+import tle
+from tle.runtime.launch import observe_launches
+
+pytest.register_assert_rewrite("helpers")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--target", action="append", default=[], help="where the suite runs (default: cpu)")
+    parser.addoption("--compile-for", action="append", default=[], help="a target to compile the suite for")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "refused(*targets, match): targets with these prefixes must refuse the kernel")
+
+
+def pytest_generate_tests(metafunc):
+    if "device" in metafunc.fixturenames:
+        metafunc.parametrize("device", metafunc.config.getoption("--target") or ["cpu"], indirect=True)
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+def refusal(item, target):
+    """What the error must say, if the test is marked as one that ``target`` refuses."""
+    patterns = (mark.kwargs["match"] for mark in item.iter_markers("refused") if target.startswith(mark.args))
+    return next(patterns, None)
+
+
+@pytest.fixture
+def device(request):
+    """The torch device for the test's tensors. Meanwhile, launches run on the chosen target."""
+    target, refused_by = request.param, set()
+    others = request.config.getoption("--compile-for")
+
+    def compile_for_others(launch):
+        for other in others:
+            try:
+                tle.compile(launch.kernel, *launch.args, target=other, **launch.kwargs)
+            except tle.CompileError as error:
+                pattern = refusal(request.node, other)
+                if not (pattern and error.line and re.search(pattern, str(error))):
+                    raise AssertionError(f"{other} does not compile {launch.kernel.__name__}") from error
+                refused_by.add(other)
+        return True
+
+    with ExitStack() as stack:
+        stack.enter_context(observe_launches(compile_for_others))
+        if target == "npu":
+            __import__("torch_npu")
+        elif target != "cuda":
+            stack.enter_context(tle.target(target))
+        yield target if target in ("cuda", "npu") else "cpu"
+    if not refusal(request.node, target):
+        assert refused_by == {other for other in others if refusal(request.node, other)}, "a refusal is out of date"
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_pyfunc_call(pyfuncitem):
+    target = getattr(pyfuncitem, "callspec", None) and pyfuncitem.callspec.params.get("device")
+    pattern = target and refusal(pyfuncitem, "Ascend" if target == "npu" else target)
+    if not pattern:
+        return (yield)
+    with pytest.raises(tle.CompileError, match=pattern) as raised:
+        yield
+    assert raised.value.line
+    return True

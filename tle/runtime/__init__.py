@@ -1,0 +1,1 @@
+"""What happens between ``kernel[grid](...)`` and a target. Private; :mod:`tle` exports the public parts."""

@@ -1,0 +1,105 @@
+"""One specialisation of a kernel, compiled for one target."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
+
+from tle_codegen.errors import LaunchError, Note
+from tle_codegen.frontend.arguments import flatten_arguments
+from tle_codegen.target import Artifact, BufferReport, Grid, KernelSource, Launcher, Target
+
+if TYPE_CHECKING:
+    from tle_codegen.analysis.accesses import AccessGraph
+
+_MAX_PROGRAMS_ON_AN_AXIS = 2**31 - 1
+
+
+class CompiledKernel:
+    """What :func:`tle.compile` and a launch return.
+
+    Attributes:
+        name: The kernel's name.
+        target: The target's name, such as ``"cuda:90"``.
+        asm: The text of each stage: ``tle``, then ``linalg`` and ``hivm``, or ``ttir``, ``ttgir``, ``ptx`` and ``amdgcn``.
+        memory: The bytes used in each on-chip memory.
+        buffers: For each buffer, its ``name``, ``location``, ``space`` and ``bytes``, its ``placement`` on
+            this target, and the ``reason`` for that.
+        remarks: What else the target did, each with a ``message`` and a ``location``.
+    """
+
+    def __init__(self, target: Target, source: KernelSource, artifact: Artifact, types: Sequence[Any]) -> None:
+        self.name = source.name
+        self.target = target.name
+        self.asm: dict[str, str] = artifact.asm
+        self.memory: dict[str, int] = artifact.memory
+        self.buffers: list[BufferReport] = artifact.buffers
+        self.remarks: list[Note] = artifact.remarks
+        self._target = target
+        self._source = source
+        self._artifact = artifact
+        self._types = types
+        is_flat = all(isinstance(type, str) and not type.startswith("tensordesc") for type in types)
+        self._positions = [index for index, type in enumerate(types) if type != "constexpr"] if is_flat else None
+
+    def __repr__(self) -> str:
+        return f"<CompiledKernel {self.name} for {self.target}>"
+
+    @cached_property
+    def accesses(self) -> AccessGraph:
+        """The access graph: every load, store, atomic and copy, as an offset from an argument."""
+        from tle_codegen.analysis.accesses import build_access_graph
+
+        return build_access_graph(self._source.function)
+
+    def __getitem__(self, grid: Sequence[int]) -> Callable[..., None]:
+        """Launches with all of the kernel's arguments, constexprs too, which must specialise as the first ones did."""
+
+        def launch(*values: Any) -> None:
+            if len(values) != len(self._types):
+                raise TypeError(f"{self.name} takes {len(self._types)} arguments, not {len(values)}")
+            self._launch(self._checked_grid(grid), values)
+
+        return launch
+
+    @cached_property
+    def _launcher(self) -> Launcher:
+        return self._target.load(self._artifact, self._source)
+
+    def _flatten(self, values: Sequence[Any]) -> list[Any]:
+        if self._positions is None:
+            return flatten_arguments(self._types, values)
+        return [values[position] for position in self._positions]
+
+    def _launch(self, grid: Grid, values: Sequence[Any]) -> None:
+        if all(grid):
+            self._launcher(grid, self._flatten(values))
+
+    def _checked_grid(self, grid: Sequence[int]) -> Grid:
+        try:
+            x, y, z = *map(operator.index, grid), *(1,) * (3 - len(grid))
+        except (TypeError, ValueError):
+            raise LaunchError(
+                f"a grid is a tuple of up to three integers, not {grid!r}", self._source.location
+            ) from None
+        if min(x, y, z) < 0 or max(x, y, z) > _MAX_PROGRAMS_ON_AN_AXIS:
+            raise LaunchError(f"each size of a grid must be from 0 to 2**31 - 1, not {grid!r}", self._source.location)
+        return x, y, z
+
+    # What host code written for stock Triton asks of a compiled kernel.
+
+    @cached_property
+    def _stock(self) -> Any:
+        stand_in = SimpleNamespace(n_regs=1, n_spills=0, metadata=SimpleNamespace(name=self.name, shared=1))
+        return getattr(self._launcher, "kernel", stand_in)
+
+    def _init_handles(self) -> None:
+        _ = self._stock
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("n_regs", "n_spills", "metadata"):
+            return getattr(self._stock, name)
+        raise AttributeError(f"a kernel compiled by TLE has no attribute {name!r}")

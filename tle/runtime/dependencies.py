@@ -1,0 +1,80 @@
+"""What a kernel's source refers to."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from types import ModuleType
+from typing import Any
+
+import triton.language as tl
+
+from tle_codegen.compat.jit import JITCallable
+from tle_codegen.compat.language import Symbol, unwrap
+from tle_codegen.frontend.comments import comment_hints
+
+#: Keywords that only our ``tl.load`` takes.
+_OUR_KEYWORDS = {"care_padding", "flagtree_hints"}
+
+
+def _resolve(node: ast.AST, scope: dict[str, Any]) -> Any:
+    if isinstance(node, ast.Name):
+        return scope.get(node.id)
+    if isinstance(node, ast.Attribute):
+        owner = _resolve(node.value, scope)
+        return getattr(owner, node.attr, None) if isinstance(owner, ModuleType | type) else None
+    return None
+
+
+def references(function: JITCallable, seen: set[int] | None = None) -> Iterator[Any]:
+    """The function, and each global value that it or one of its helpers names."""
+    seen = set() if seen is None else seen
+    if id(function) in seen or function.__module__.startswith("triton."):
+        return
+    seen.add(id(function))
+    yield function
+    local_names = {*function.fn.__code__.co_varnames, *function.fn.__code__.co_cellvars}
+    scope = {name: value for name, value in function.get_capture_scope().items() if name not in local_names}
+    scope |= {f"default of {name}": parameter.default for name, parameter in function.signature.parameters.items()}
+    named = [_resolve(node, scope) for node in ast.walk(function.parse())]
+    for value in named + [value for name, value in scope.items() if name.startswith("default of ")]:
+        for part in _parts(value):
+            if isinstance(part, JITCallable):
+                yield from references(part, seen)
+            elif part is not None:
+                yield part
+
+
+def _parts(value: Any) -> list[Any]:
+    if getattr(value, "__triton_aggregate__", False):
+        return list(getattr(value, "hash_attrs", ()))
+    inner = unwrap(value) if isinstance(value, tl.constexpr) else value
+    return [value, *inner] if isinstance(inner, tuple) else [value, inner] if inner is not value else [value]
+
+
+def _is_ours(value: Any) -> bool:
+    module = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", None)
+    if isinstance(module, str) and module.partition(".")[0] == "tle":
+        return True
+    if not isinstance(value, JITCallable):
+        return False
+    keywords = {node.arg for node in ast.walk(value.parse()) if isinstance(node, ast.keyword)}
+    return bool(getattr(value, "opts_into_tle", False) or comment_hints(value.src) or keywords & _OUR_KEYWORDS)
+
+
+def uses_tle(function: JITCallable) -> bool:
+    """Whether the function or a helper names anything of TLE's, or has a hint comment."""
+    if "_uses_tle" not in function.__dict__:
+        function._uses_tle = any(map(_is_ours, references(function)))
+    return bool(function._uses_tle)
+
+
+def source_key(function: JITCallable) -> str:
+    """Triton's key for the source, and what that leaves out: file names, and constants reached through modules."""
+    constants = Symbol | tl.constexpr | tl.dtype | int | float | str
+    parts = [
+        value.fn.__code__.co_filename if isinstance(value, JITCallable) else repr(value)
+        for value in references(function)
+        if isinstance(value, JITCallable | constants)
+    ]
+    return f"{function.cache_key}{parts}"

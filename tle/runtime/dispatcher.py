@@ -1,0 +1,100 @@
+"""From a kernel and its arguments to a compiled kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import triton
+from triton.runtime.jit import JITFunction
+
+from tle.runtime.compiled_kernel import CompiledKernel
+from tle.runtime.dependencies import source_key
+from tle.runtime.disk_cache import cached_artifact
+from tle.runtime.options import checked_options
+from tle_codegen import ir
+from tle_codegen.compat.jit import JITCallable, changed_global, definition_of, make_binder, specialize
+from tle_codegen.compat.language import unwrap
+from tle_codegen.errors import CompileError, KernelError, LaunchError, SetupError
+from tle_codegen.frontend import kernel_source
+from tle_codegen.hints import HintManager
+from tle_codegen.target import Artifact, KernelSource, Options, Target, get_target
+
+
+class Dispatcher:
+    """The compiled forms of one kernel on one device."""
+
+    def __init__(self, kernel: JITFunction, target: Target) -> None:
+        self.kernel = kernel
+        self.target = target
+        self.bind = make_binder(kernel, target.specializes_alignment)
+        self.constexprs = [parameter.name for parameter in kernel.params if parameter.is_constexpr]
+        self.compiled: dict[Hashable, CompiledKernel] = {}
+
+    @classmethod
+    def of(cls, kernel: JITFunction, target: str, device_index: int | None = None) -> Dispatcher:
+        dispatchers: dict[Hashable, Dispatcher] = kernel.__dict__.setdefault("_tle_dispatchers", {})
+        key = target, device_index
+        return dispatchers.get(key) or dispatchers.setdefault(key, cls(kernel, get_target(target)))
+
+    def lookup(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[CompiledKernel, dict[str, Any]]:
+        """The compiled kernel for these arguments, and the arguments by name."""
+        kernel = self.kernel
+        try:
+            arguments, types, options = self.bind(*args, **kwargs)
+        except TypeError as error:
+            raise TypeError(f"{kernel.__name__}: {str(error).removeprefix('dynamic_func() ')}") from None
+        if kernel.debug or triton.knobs.runtime.debug:
+            options["debug"] = options.get("debug", True)
+        # The text tells apart constants that compare equal, such as 1, 1.0 and True.
+        key = tuple(types), repr([arguments[name] for name in self.constexprs]), repr(options) if options else ""
+        try:
+            compiled = self.compiled.get(key)
+        except TypeError as error:
+            raise TypeError(f"{kernel.__name__}: each tl.constexpr argument must be hashable ({error})") from None
+        if compiled is None:
+            compiled = self.compiled[key] = self._compile(arguments, types, checked_options(kernel, options))
+        if name := changed_global(kernel):
+            raise LaunchError(
+                f"the global variable {name} has changed since this kernel was compiled", definition_of(kernel)
+            )
+        return compiled, arguments
+
+    def source(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> KernelSource:
+        """The kernel's IR for these arguments, without compiling it further."""
+        arguments, types, options = self.bind(*args, **kwargs)
+        return kernel_source(self.kernel, specialize(arguments, types), self.target, options)
+
+    def _compile(self, arguments: dict[str, Any], types: list[tuple[Any, Any]], options: Options) -> CompiledKernel:
+        kernel, target = self.kernel, self.target
+        specialization = specialize(arguments, types)
+        source = kernel_source(kernel, specialization, target, options)
+        try:
+            identity = source_key(kernel)
+        except (AttributeError, RuntimeError, TypeError) as error:
+            _ = source.function  # Triton's dependency finder gives no line; the front end will
+            raise CompileError(str(error), source.location) from error
+        constants = {path: _constant_key(value) for path, value in specialization.constants.items()}
+        environment = target.fingerprint(), HintManager.fingerprint()
+        key = repr([identity, specialization.signature, constants, specialization.attrs, options, environment])
+        artifact = cached_artifact(key, lambda: _compile_source(target, source, options))
+        return CompiledKernel(target, source, artifact, [type for type, _ in types])
+
+
+def _constant_key(value: Any) -> Any:
+    value = unwrap(value)
+    if isinstance(value, tuple):
+        return tuple(map(_constant_key, value))
+    return source_key(value) if isinstance(value, JITCallable) else value
+
+
+def _compile_source(target: Target, source: KernelSource, options: Options) -> Artifact:
+    try:
+        artifact = target.compile(source, options)
+    except (KernelError, SetupError, Warning):
+        raise
+    except Exception as error:
+        message = f"TLE failed while compiling this kernel for {target.name}, which is a fault of TLE: {error!r}"
+        raise CompileError(message, source.location) from error
+    artifact.asm = {"tle": ir.print_function(source.function), **artifact.asm}
+    return artifact

@@ -1,0 +1,102 @@
+"""A Triton driver for machines with no GPU.
+
+Launches do not pass through it. It answers what ``triton.autotune``, ``triton.testing.do_bench`` and host code
+ask of ``triton.runtime.driver.active``.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any, NoReturn
+
+import torch
+import triton.testing
+from triton.backends import Backend, backends
+from triton.backends.compiler import BaseBackend, GPUTarget
+from triton.backends.driver import DriverBase
+
+from tle.runtime.targets import default_device_type, target_for
+from tle_codegen.target import get_target
+
+_NAME = "tle"
+
+
+class _HostEvent:
+    """``torch.cuda.Event``, for launches that have finished when they return."""
+
+    def __init__(self, enable_timing: bool = True) -> None:
+        self.seconds = 0.0
+
+    def record(self) -> None:
+        self.seconds = time.perf_counter()
+
+    def elapsed_time(self, end: _HostEvent) -> float:
+        return (end.seconds - self.seconds) * 1e3
+
+
+def _device_properties(device: object = None) -> dict[str, int]:
+    cores = torch.get_num_threads()
+    generous = {"max_shared_mem": 2**30, "max_num_regs": 2**16, "warpSize": 32}
+    return {"multiprocessor_count": cores, "num_aicore": cores, "num_vectorcore": 2 * cores, **generous}
+
+
+class _Driver(DriverBase):
+    utils = SimpleNamespace(get_device_properties=_device_properties)
+
+    @classmethod
+    def is_active(cls) -> bool:
+        return not any(backend.driver.is_active() for name, backend in backends.items() if name != _NAME)
+
+    def get_active_torch_device(self) -> torch.device:
+        kind = default_device_type()
+        return torch.device(kind) if kind == "cpu" else torch.device(kind, self.get_current_device())
+
+    def get_current_device(self) -> int:
+        return 0 if default_device_type() == "cpu" else int(self.get_device_interface().current_device())
+
+    def get_current_stream(self, device: object = None) -> int:
+        return 0
+
+    def get_current_target(self) -> GPUTarget:
+        device = self.get_active_torch_device()
+        return GPUTarget(device.type, target_for(device), 1)
+
+    def get_device_interface(self) -> Any:
+        if default_device_type() == "cpu":
+            return SimpleNamespace(Event=_HostEvent, synchronize=lambda: None)
+        return torch.get_device_module(default_device_type())
+
+    def get_benchmarker(self) -> Callable[..., Any]:
+        benchmarker: Callable[..., Any] = triton.testing.do_bench
+        return benchmarker
+
+    def get_empty_cache_for_benchmark(self) -> None:
+        """Timings are taken with warm caches."""
+
+    def clear_cache(self, cache: None) -> None:
+        """Timings are taken with warm caches."""
+
+    def map_python_to_cpp_type(self, type: str) -> str:
+        return type
+
+
+class _Backend(BaseBackend):
+    """The autotuner keys its cache by this back end's hash."""
+
+    @staticmethod
+    def supports_target(target: GPUTarget) -> bool:
+        return target.backend in ("cpu", "npu")
+
+    def hash(self) -> str:
+        return get_target(self.target.arch).fingerprint()
+
+    def _refuse(self, *args: object) -> NoReturn:
+        raise RuntimeError(f"triton.compile has no {self.target.backend} target; use tle.compile")
+
+    parse_options = add_stages = load_dialects = get_module_map = _refuse
+
+
+def install() -> None:
+    backends[_NAME] = Backend(_Backend, _Driver)
