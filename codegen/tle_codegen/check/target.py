@@ -14,6 +14,7 @@ from tle_codegen.target import Artifact, Grid, KernelSource, Launcher, Options, 
 
 class CheckTarget(Target):
     name = "check"
+    checks_assertions = True
 
     def compile(self, source: KernelSource, options: Options) -> Artifact:
         ops.require_meanings(source.function)

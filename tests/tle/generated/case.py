@@ -1,0 +1,47 @@
+"""A generated kernel, and the arguments that its parameters' names stand for."""
+
+import ast
+import zlib
+from dataclasses import dataclass
+
+import numpy as np
+
+INPUT_SIZE = 16384
+INDEX_SIZE = 256
+#: Entries of ``index`` are below this, or -1.
+INDEX_LIMIT = 15
+#: ``n`` is below this, and at least 2.
+TRIP_LIMIT = 6
+SENTINEL = 77
+
+
+@dataclass(frozen=True)
+class Case:
+    seed: int
+    #: Helpers, then a function ``kernel``.
+    source: str
+    grid: tuple[int, ...]
+    output_size: int
+
+    def arguments(self):
+        """Each argument by name: a number, or the name of a dtype and an array of small whole numbers."""
+        kernel = ast.parse(self.source).body[-1]
+        return {parameter.arg: self._argument(parameter.arg) for parameter in kernel.args.args}
+
+    def _argument(self, name):
+        random = np.random.default_rng([self.seed, zlib.crc32(name.encode())])
+        role, _, dtype = name.partition("_")
+        match role:
+            case "n":
+                return int(random.integers(2, TRIP_LIMIT))
+            case "m":
+                return int(random.integers(2, 24))
+            case "index":
+                return "int32", random.integers(-1, INDEX_LIMIT, INDEX_SIZE)
+            case "flags":
+                return "bool", random.integers(0, 2, INPUT_SIZE)
+            case "in":
+                return dtype, random.integers(0 if dtype.startswith("u") else -3, 4, INPUT_SIZE)
+            case "out":
+                return dtype, np.full(self.output_size, SENTINEL)
+        raise ValueError(f"no argument is called {name}")

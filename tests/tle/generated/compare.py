@@ -1,0 +1,69 @@
+"""Running a generated kernel on a target, against the model."""
+
+import re
+import runpy
+import tempfile
+import traceback
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+import tle
+
+from .model import expected_outputs
+
+IMPORTS = "import triton\nimport triton.language as tl\n\nimport tle\nimport tle.dsa.ascend as dsa\n\n\n"
+
+
+class Finding(NamedTuple):
+    target: str
+    #: The same for findings that probably have one cause.
+    kind: str
+    details: str
+
+
+def compare(case, target):
+    """The first way in which the checker, and then the target, departs from the model; ``None`` if all three agree."""
+    expected = expected_outputs(case)
+    with tempfile.TemporaryDirectory() as directory:
+        path = Path(directory, f"generated_{case.seed}.py")
+        path.write_text(IMPORTS + case.source)
+        kernel = runpy.run_path(str(path))["kernel"]
+        for name in dict.fromkeys(["check", target]):
+            try:
+                difference = _difference(expected, _launch(kernel, case, name))
+            except Exception as error:
+                summary = re.sub(r"\d+|`[^`]*`", "_", str(error).partition("\n")[0])[:60]
+                details = str(error) if isinstance(error, tle.CompileError) else traceback.format_exc(limit=-4)
+                return Finding(name, f"{type(error).__name__}: {summary}", details)
+            if difference:
+                return Finding(name, "wrong result", difference)
+    return None
+
+
+def _launch(kernel, case, target):
+    device = "cuda" if target == "cuda" else "cpu"
+    arguments = {
+        name: torch.from_numpy(value[1]).to(device, getattr(torch, value[0])) if isinstance(value, tuple) else value
+        for name, value in case.arguments().items()
+    }
+    if target == "cuda":
+        kernel[case.grid](**arguments)
+    elif target.startswith(("cuda:", "hip:", "Ascend")):
+        tle.compile(kernel, target=target, **arguments)
+        return {}
+    else:
+        with tle.target(target):
+            kernel[case.grid](**arguments)
+    return {name: tensor.cpu().double().numpy() for name, tensor in arguments.items() if name.startswith("out_")}
+
+
+def _difference(expected, outputs):
+    for name, actual in outputs.items():
+        wrong = np.flatnonzero(actual != expected[name])
+        if wrong.size:
+            first = wrong[:8]
+            return f"{wrong.size} elements of {name} differ; at {first} it holds {actual[first]}, not {expected[name][first]}"
+    return None
