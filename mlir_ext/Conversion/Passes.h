@@ -1,0 +1,19 @@
+// The passes, which are declared and documented in Passes.td.
+#ifndef TLE_CONVERSION_PASSES_H
+#define TLE_CONVERSION_PASSES_H
+
+#include "Dialect/Hivm.h"
+#include "Dialect/Tle.h"
+
+namespace mlir::tle {
+
+/// Carries the `stages` of a tle.alloc on the memref.alloc that replaces it.
+inline constexpr StringLiteral kStagesAttribute = "tle.stages";
+
+#define GEN_PASS_DECL
+#define GEN_PASS_REGISTRATION
+#include "Conversion/Passes.h.inc"
+
+} // namespace mlir::tle
+
+#endif // TLE_CONVERSION_PASSES_H

@@ -1,0 +1,62 @@
+// Strided memory in the generated code, and loops over it a vector at a time.
+#ifndef TLE_CPU_VIEW_H
+#define TLE_CPU_VIEW_H
+
+#include "Cpu/CodeBuilder.h"
+
+namespace mlir::tle::cpu {
+
+/// `width` elements of a tensor: the one at `position`, and its successors along `dim`, `step` apart.
+struct Lanes {
+  Regs position;
+  unsigned dim = 0;
+  unsigned width = 1;
+  int64_t step = 1;
+
+  /// The corresponding lanes of a tensor whose dimension i is our dimension `dims[i]`, or is indexed by 0 where that
+  /// is absent. They are a single element if `dim` is not among `dims`.
+  Lanes project(CodeBuilder &code, ArrayRef<std::optional<unsigned>> dims) const;
+  /// The index of each lane in dimension `along`.
+  Reg indices(CodeBuilder &code, unsigned along) const;
+};
+
+/// The last dimension whose size is not 1, along which dense storage is contiguous; 0 if there is none.
+unsigned innerDim(ArrayRef<int64_t> shape);
+
+/// Covers `shape` in row-major order with lanes along `innerDim`, at most `width` at a time.
+void forEachLanes(CodeBuilder &code, ArrayRef<int64_t> shape, unsigned width, function_ref<void(const Lanes &)> body);
+
+struct View {
+  Type element;
+  /// The start of the allocation or argument, from which `memref.reinterpret_cast` counts.
+  Reg base;
+  Reg data;
+  Regs sizes;
+  /// In elements.
+  Regs strides;
+
+  /// Row-major storage at `data`.
+  static View dense(CodeBuilder &code, Type element, Reg data, ArrayRef<int64_t> shape);
+
+  std::optional<SmallVector<int64_t>> staticShape() const;
+  Reg address(CodeBuilder &code, ArrayRef<Reg> position) const;
+  Reg load(CodeBuilder &code, const Lanes &lanes) const;
+  void store(CodeBuilder &code, const Lanes &lanes, Reg value) const;
+
+  View slice(CodeBuilder &code, ArrayRef<Reg> offsets, ArrayRef<Reg> sizes, ArrayRef<Reg> steps,
+             const llvm::SmallBitVector &dropped) const;
+
+  /// Whether the view has exactly `shape`, and consecutive elements along its inner dimension.
+  Reg isFullTile(CodeBuilder &code, ArrayRef<int64_t> shape) const;
+  /// This view if it is `full`, and otherwise the dense view `fallback`. Either way it can be accessed in vectors.
+  View orElse(CodeBuilder &code, Reg full, const View &fallback) const;
+  /// Whether the address ranges of two views that are not empty meet.
+  Reg overlaps(CodeBuilder &code, const View &other) const;
+
+  /// Copies all of this view to `target`, which does not overlap it.
+  void copyTo(CodeBuilder &code, const View &target) const;
+};
+
+} // namespace mlir::tle::cpu
+
+#endif // TLE_CPU_VIEW_H

@@ -1,0 +1,32 @@
+// The contract between generated code and the runtime.
+#ifndef TLE_RUNTIME_PROGRAM_H
+#define TLE_RUNTIME_PROGRAM_H
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+
+namespace mlir::tle {
+
+/// A launch. The kernel's arguments follow it in memory, each in the low bytes of a slot of `kArgumentBytes`.
+struct Request {
+  int32_t grid[3];
+  int32_t threads;
+};
+inline constexpr size_t kArgumentBytes = 8;
+
+/// Runs one program, and returns `kProgramDone` or the number of the site at which it failed. It gives up soon after
+/// `stop` is set.
+using Program = int32_t (*)(const Request *request, void *scratch, const std::atomic<bool> *stop, int32_t x, int32_t y,
+                            int32_t z);
+enum ProgramArgument { kRequestArgument, kScratchArgument, kStopArgument, kFirstIdArgument };
+inline constexpr char kProgramSymbol[] = "program";
+inline constexpr int32_t kProgramDone = -1;
+
+inline constexpr int64_t kScratchAlignment = 64;
+/// Scratch memory starts with an int32, the site of the latest access to global memory.
+inline constexpr int64_t kScratchHeader = kScratchAlignment;
+
+} // namespace mlir::tle
+
+#endif // TLE_RUNTIME_PROGRAM_H
