@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import triton
@@ -22,6 +22,14 @@ def compile(kernel: Any, /, *args: Any, target: str, **kwargs: Any) -> CompiledK
         target: ``"cpu"``, ``"cuda:90"``, ``"hip:gfx950"``, ``"Ascend910B4"`` and the like.
         kwargs: More arguments, and launch options such as ``num_warps``.
     """
+    kernel, kwargs = unwrapped(kernel, args, kwargs)
+    examples = {name: MockTensor.wrap_dtype(value) for name, value in kwargs.items()}
+    return Dispatcher.of(kernel, target).lookup([MockTensor.wrap_dtype(value) for value in args], examples)[0]
+
+
+def unwrapped(kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[JITFunction, dict[str, Any]]:
+    """The function under any heuristics and autotuner, and the keywords that they would give it."""
+    kwargs = dict(kwargs)
     while isinstance(kernel, Autotuner | Heuristics):
         if isinstance(kernel, Heuristics):
             for name, choose in kernel.values.items():
@@ -30,9 +38,8 @@ def compile(kernel: Any, /, *args: Any, target: str, **kwargs: Any) -> CompiledK
             kwargs = {**kernel.configs[0].all_kwargs(), **kwargs}
         kernel = kernel.fn
     if not isinstance(kernel, JITFunction):
-        raise TypeError(f"tle.compile needs a @triton.jit function, not {kernel!r}")
-    examples = {name: MockTensor.wrap_dtype(value) for name, value in kwargs.items()}
-    return Dispatcher.of(kernel, target).lookup([MockTensor.wrap_dtype(value) for value in args], examples)[0]
+        raise TypeError(f"expected a @triton.jit function, not {kernel!r}")
+    return kernel, kwargs
 
 
 def jit(fn: Callable[..., Any] | None = None, **options: Any) -> Any:

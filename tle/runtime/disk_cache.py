@@ -20,7 +20,7 @@ _DIGEST_SIZE = hashlib.sha256().digest_size
 
 
 @cache
-def _compiler_key() -> str:
+def compiler_key() -> str:
     """Entries are keyed by our own code, so that one from another version is never used."""
     digest = hashlib.sha256(triton.__version__.encode())
     for package in (Path(__file__).parents[1], Path(tle_codegen.__file__).parent):
@@ -37,7 +37,7 @@ def _read(path: str | None) -> tuple[Artifact, list[Note]] | None:
 
 def cached_artifact(key: str, compile: Callable[[], Artifact]) -> Artifact:
     """The stored artifact, or a new one if it is missing or damaged. Either way its warnings are issued."""
-    manager = get_cache_manager(hashlib.sha256(f"{_compiler_key()}{key}".encode()).hexdigest())
+    manager = get_cache_manager(hashlib.sha256(f"{compiler_key()}{key}".encode()).hexdigest())
     entry = None if triton.knobs.compilation.always_compile else _read(manager.get_file(_FILE_NAME))
     if entry is None:
         with collect_warnings() as warnings:

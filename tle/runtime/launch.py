@@ -62,6 +62,10 @@ def _device_of(values: Iterable[Any]) -> torch.device | None:
     return found
 
 
+def launch_device(values: Iterable[Any]) -> torch.device:
+    return _device_of(values) or device_without_tensors() or _HOST
+
+
 def _passes_tle(values: Iterable[Any]) -> bool:
     """Whether an argument is one of our constants, or a helper that uses TLE."""
     for value in values:
@@ -76,7 +80,7 @@ def _passes_tle(values: Iterable[Any]) -> bool:
 
 def run(kernel: JITFunction, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
     values = (*args, *kwargs.values())
-    device = _device_of(values) or device_without_tensors() or _HOST
+    device = launch_device(values)
     if kernel.is_gluon() or (
         device is not _HOST and device.type == "cuda" and not (uses_tle(kernel) or _passes_tle(values))
     ):
