@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any
 
 from tle_codegen import ir
 from tle_codegen.compat.language import unwrap
 from tle_codegen.frontend.draft import DraftOp
+from tle_codegen.frontend.emulated import poll
 from tle_codegen.frontend.structure_builder import StructureBuilder
 from tle_codegen.ir import Type, Value
 
@@ -18,6 +19,7 @@ _TYPES = {
     **{"half": ir.F16, "float": ir.F32, "double": ir.F64},
     **{"fp16": ir.F16, "bf16": ir.BF16, "fp32": ir.F32, "fp64": ir.F64},
     **{"fp8e4nv": ir.F8E4M3FN, "fp8e4b8": ir.F8E4M3FNUZ, "fp8e5": ir.F8E5M2, "fp8e5b16": ir.F8E5M2FNUZ},
+    "fp8e4b15": ir.I8,
 }
 FP8_TYPES = tuple(name for name in _TYPES if name.startswith("fp8"))
 
@@ -54,6 +56,11 @@ def cache_attrs(cache: Any, evict: Any) -> dict[str, str]:
 def _policy(policy: Sequence[Any]) -> dict[str, str]:
     """Triton 3.9 passes what ``get_cache_policy`` made; earlier versions pass its two parts."""
     return policy[0] if len(policy) == 1 else cache_attrs(*policy)
+
+
+def _is_zero(value: Value) -> bool:
+    cast = value.defined_by("arith.extsi", "arith.extui")
+    return ir.constant_of(cast.operands[0] if cast else value) == 0
 
 
 def _present(*values: Value | None) -> list[Value]:
@@ -200,8 +207,11 @@ class TritonBuilder(StructureBuilder):
     def create_atomic_store(self, pointers: Value, value: Value, mask: Value, sem: Any, scope: Any) -> None:
         self.op("tt.atomic_store", [pointers, value, mask], sem=_word(sem), scope=_word(scope))
 
-    def create_atomic_poll(self, *operands: object) -> NoReturn:
-        raise NotImplementedError("tl.atomic_poll is not supported; spin on tl.atomic_load in a while loop")
+    def create_atomic_poll(self, pointers: Value, expected: Value, timeout: object, sem: Any, scope: Any) -> Value:
+        timed = isinstance(timeout, Value)
+        if isinstance(timeout, Value) and not _is_zero(timeout):
+            raise NotImplementedError("tl.atomic_poll has no clock here: `timeout_ns` must be None, or 0 to look once")
+        return poll(self, pointers, expected, once=timed, sem=_word(sem), scope=_word(scope))
 
     # Whole tensors
 

@@ -9,6 +9,7 @@ from triton.language.semantic import TritonSemantic
 
 from tle_codegen.compat.language import unwrap
 from tle_codegen.frontend.builder import TritonBuilder
+from tle_codegen.frontend.emulated import narrow_to_e4b15, widen_e4b15
 
 
 class Semantic(TritonSemantic):
@@ -22,6 +23,16 @@ class Semantic(TritonSemantic):
         type = tl.block_type(tl.int32, [end - start])
         return tl.tensor(self.builder.arange(start, end), type)
 
+    def cast(self, input: tl.tensor, dst_ty: tl.dtype, fp_downcast_rounding: str | None = None) -> tl.tensor:
+        source, destination = input.dtype, dst_ty.scalar
+        if source.is_fp8e4b15() == destination.is_fp8e4b15():
+            return super().cast(input, dst_ty, fp_downcast_rounding)
+        if source.is_fp8e4b15():
+            half = tl.tensor(widen_e4b15(self.builder, input.handle), _with_element(input, tl.float16))
+            return self.cast(half, dst_ty)
+        half = self.cast(input, tl.float16, "rtz" if source.is_fp32() else None)
+        return tl.tensor(narrow_to_e4b15(self.builder, half.handle), _with_element(input, destination))
+
     def multiple_of(self, tensor: tl.tensor, values: Sequence[int]) -> tl.tensor:
         return _promise(tensor, "tt.divisibility", values)
 
@@ -30,6 +41,10 @@ class Semantic(TritonSemantic):
 
     def max_constancy(self, tensor: tl.tensor, values: Sequence[int]) -> tl.tensor:
         return _promise(tensor, "tt.constancy", values)
+
+
+def _with_element(tensor: tl.tensor, element: tl.dtype) -> tl.dtype:
+    return tensor.type.with_element_ty(element) if tensor.type.is_block() else element
 
 
 def _promise(tensor: tl.tensor, fact: str, values: Sequence[int]) -> tl.tensor:

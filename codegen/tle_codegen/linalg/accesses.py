@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 
 from tle_codegen import ir
 from tle_codegen.analysis.pointers import Access, Irregular, LaneBuilder, PointerAnalysis
@@ -134,8 +134,9 @@ class _AccessLowering(LaneRewriter):
 
     def _move(self, transfer: _Transfer) -> None:
         access = transfer.access
-        if access.looped:
-            self._pad(transfer, None)
+        if transfer.padding and access.looped and not (access.box_axes and self.profile.pads_by_row):
+            self.fill(transfer.local, transfer.padding, transfer.extents)
+            transfer = replace(transfer, padding=None)
         if access.looped and not access.box_axes:
             self._move_lanes(transfer, self._origin(access), range(len(transfer.extents)))
         else:
@@ -144,27 +145,24 @@ class _AccessLowering(LaneRewriter):
 
     def _move_row(self, transfer: _Transfer, row: Index) -> None:
         access, lanes = transfer.access, self._lanes()
-        box = active_box(lanes, access, row, transfer.extents)
+        whole = [self.constant(1) if axis in access.looped else extent for axis, extent in enumerate(transfer.extents)]
+        box = active_box(lanes, access, row, whole)
         premise = self.all_of(box.premises) if self.profile.checks_wraparound else None
         guard = self.all_of([*box.guards, *([premise] if premise else [])])
-        if not access.looped:
+        if guard and not access.looped:
             # An empty copy is cheaper for the compilers after us than a branch around one.
-            if guard:
-                box.sizes[0] = self.select(guard, box.sizes[0], self.constant(0))
-            self._pad(transfer, box)
-        self.when(guard if access.looped else None, lambda: self._move_box(transfer, lanes, box))
+            box.sizes[0], guard = self.select(guard, box.sizes[0], self.constant(0)), None
+        if padding := transfer.padding:
+            gaps = [self.compare("slt", size, most) for size, most in zip(box.sizes, whole) if size is not most]
+            gaps += [self.binary("xori", guard, 1)] if guard else []
+            if gaps:
+                self.when(
+                    reduce(partial(self.binary, "ori"), gaps), lambda: self.fill(transfer.local, padding, whole, row)
+                )
         if premise:
             inner = [axis for axis in range(len(row)) if axis not in access.looped]
             self.when(self.binary("xori", premise, 1), lambda: self._move_lanes(transfer, row, inner))
-
-    def _pad(self, transfer: _Transfer, box: ActiveBox | None) -> None:
-        """Writes the padding to all lanes, unless the box is about to cover them."""
-        if (padding := transfer.padding) is None:
-            return
-        edges = zip(box.sizes, transfer.extents) if box else ()
-        partial = [self.compare("slt", size, extent) for size, extent in edges if size is not extent]
-        needed = reduce(lambda left, right: self.binary("ori", left, right), partial) if partial else None
-        self.when(needed, lambda: self.fill(transfer.local, padding, transfer.extents))
+        self.when(guard, lambda: self._move_box(transfer, lanes, box))
 
     def _move_box(self, transfer: _Transfer, lanes: LaneBuilder, box: ActiveBox) -> None:
         access, natural = transfer.access, row_major(transfer.local.shape)

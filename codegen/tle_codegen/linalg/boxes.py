@@ -26,9 +26,9 @@ class ActiveBox:
 
 
 def active_box(lanes: LaneBuilder, access: Access, row: Index, extents: Sequence[ir.Value]) -> ActiveBox:
-    """The box at ``row``, an index that is 0 on every axis that is not looped over."""
+    """The box inside the one that starts at ``row``, which is 0 on each axis that is not looped over."""
     builder, shape = lanes.builder, access.pointers.shape
-    sizes = [builder.constant(1) if axis in access.looped else extents[axis] for axis in range(len(shape))]
+    sizes = list(extents)
     box = ActiveBox(list(row), sizes)
     lows: dict[int, ir.Value] = {}
     for condition in access.conditions:

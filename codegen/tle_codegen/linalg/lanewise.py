@@ -59,8 +59,11 @@ class LaneRewriter(ir.Rewriter):
         buffer.name = like.name
         return buffer
 
-    def fill(self, buffer: ir.Value, scalar: ir.Value, sizes: Sequence[ir.Value] = ()) -> None:
-        self.op("memory.fill", [buffer, scalar, *(sizes or map(self.constant, buffer.shape))])
+    def fill(
+        self, buffer: ir.Value, scalar: ir.Value, sizes: Sequence[ir.Value] = (), starts: Sequence[ir.Value] = ()
+    ) -> None:
+        offsets = starts if any(ir.constant_of(start) != 0 for start in starts) else ()
+        self.op("memory.fill", [buffer, scalar, *(sizes or map(self.constant, buffer.shape)), *offsets])
 
     def set(self, buffer: ir.Value, index: Index, scalar: ir.Value) -> None:
         self.op("memory.set", [buffer, self.to_stored(scalar), *index])

@@ -26,6 +26,8 @@ class Profile:
     #: Whether an access may branch at run time between a box and single lanes: if the integers of its mask may wrap
     #: around, or if its addresses are a remainder that seldom does.
     checks_wraparound = True
+    #: Whether a gather pads just the rows that its mask cuts, in its loop, or all of them beforehand.
+    pads_by_row = True
 
     def module_attributes(self) -> Sequence[str]:
         return ()

@@ -6,7 +6,7 @@ if it is only read. A ``box`` is a start, a size and a stride in global memory f
 | Op | Operands |
 |---|---|
 | ``memory.scratch`` | |
-| ``memory.fill`` | buffer, scalar, a size for each axis |
+| ``memory.fill`` | buffer, scalar, a size for each axis, [a start for each] |
 | ``memory.get``, ``memory.set`` | buffer, index; buffer, scalar, index |
 | ``memory.freeze`` | scratch that is not touched again |
 | ``memory.read_box``, ``memory.write_box``, ``memory.update_box`` | address of the box's first lane, local, box |
@@ -78,8 +78,9 @@ def scratch(emitter: Emitter, op: ir.Operation) -> Ref:
 
 @lowers("memory.fill")
 def fill(emitter: Emitter, op: ir.Operation) -> None:
-    buffer, scalar, *sizes = op.operands
-    part = buffer_window(emitter, buffer, [0] * len(sizes), [emitter.mixed(size) for size in sizes])
+    buffer, scalar, *numbers = op.operands
+    entries, rank = [emitter.mixed(number) for number in numbers], len(buffer.shape)
+    part = buffer_window(emitter, buffer, entries[rank:] or [0] * rank, entries[:rank])
     emitter.line(f"linalg.fill ins({typed([emitter[scalar]])}) outs({typed([part])})")
 
 
