@@ -6,16 +6,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tle_codegen import ir, linalg
+from tle_codegen import ir, linalg, native
 from tle_codegen.analysis.pointers import Access, PointerAnalysis
 from tle_codegen.ascend import vendor_ops
 from tle_codegen.ascend.chips import Chip
+from tle_codegen.ascend.rewrites import floats, integers
+from tle_codegen.ascend.rewrites.accesses import fit_boxes, orient_accesses
+from tle_codegen.ascend.rewrites.annotations import annotate
+from tle_codegen.ascend.rewrites.atomics import is_done_by_dma, lower_atomics
+from tle_codegen.ascend.rewrites.buffers import place_buffers
+from tle_codegen.ascend.rewrites.dots import route_dots
+from tle_codegen.ascend.rewrites.ranks import flatten_short_axes
+from tle_codegen.ascend.rewrites.reductions import lower_reductions, use_vector_routines
+from tle_codegen.ascend.rewrites.rules import RuleRewriter
 from tle_codegen.errors import Note
-from tle_codegen.linalg.accesses import lower_accesses
-from tle_codegen.linalg.expansions import expand
-from tle_codegen.linalg.offsets import pointers_to_offsets
 from tle_codegen.passes import resolve_buffers, simplify
-from tle_codegen.passes.buffer_values import buffers_to_values
 
 _READ, _WRITTEN, _BOTH = range(3)
 
@@ -29,10 +34,16 @@ class Lowered:
 
 
 def lower(function: ir.Function, chip: Chip, settings: dict[str, Any]) -> Lowered:
-    function = simplify(buffers_to_values(resolve_buffers(function)))
+    function = place_buffers(resolve_buffers(function))
+    function = orient_accesses(linalg.carry_offsets(function))
     profile = _Profile(function, chip)
-    function = simplify(pointers_to_offsets(lower_accesses(expand(function, profile), profile)))
-    text = linalg.Emitter(profile, {**linalg.LOWERINGS, **profile.lowerings}).module(function)
+    function = route_dots(simplify(linalg.expand(use_vector_routines(function), profile)))
+    function = simplify(linalg.pointers_to_offsets(linalg.lower_accesses(function, profile)))
+    function = fit_boxes(lower_atomics(function))
+    function = lower_reductions(simplify(flatten_short_axes(function)))
+    function = simplify(RuleRewriter(chip, integers.RULES, floats.RULES).run(function))
+    text = linalg.emit(annotate(function, chip), profile)
+    text = native.run_passes(text, "tle-to-linalg,tle-to-hivm", locations=True)
     return Lowered(text, settings, [])
 
 
@@ -71,7 +82,13 @@ class _Profile(linalg.Profile):
 
     def loop_attributes(self, loop: ir.Operation) -> Sequence[str]:
         role = loop.attrs.get("lanes")
-        return ["ExtractedLoadOrStore", "hivm.parallel_loop"] if role == "read" else []
+        return (
+            ["ExtractedLoadOrStore", "hivm.parallel_loop"]
+            if role == "read"
+            else ["ExtractedLoadOrStore"]
+            if role
+            else []
+        )
 
     def updates_boxes(self, atomic: Access) -> bool:
-        return True
+        return is_done_by_dma(atomic.op)

@@ -41,14 +41,17 @@ class _Storage:
         return -(-math.prod(size or 0 for size in self.type.shape) * bits // 8)
 
 
-def planned_memory(final: FinalIR, origins: Origins) -> tuple[dict[str, int], list[BufferReport]]:
-    """The bytes used of each space, and what lies in them."""
-    storages = [storage for storage in _planned(final) if storage.space and storage.bytes]
+def used_memory(final: FinalIR) -> dict[str, int]:
+    """For each space that is used, the end of its last buffer."""
     used: dict[str, int] = {}
-    for storage in storages:
+    for storage in _planned(final):
         used[storage.space] = max(used.get(storage.space, 0), max(storage.addresses) + storage.bytes)
-    reports = dict.fromkeys(_report(storage, origins) for storage in storages)
-    return used, sorted(reports, key=lambda report: (report.space, report.address))
+    return used
+
+
+def planned_buffers(final: FinalIR, origins: Origins) -> list[BufferReport]:
+    reports = dict.fromkeys(_report(storage, origins) for storage in _planned(final))
+    return sorted(reports, key=lambda report: (report.space, report.address))
 
 
 def _planned(final: FinalIR) -> Iterator[_Storage]:
@@ -65,7 +68,9 @@ def _planned(final: FinalIR) -> Iterator[_Storage]:
         addresses = tuple(sorted({final.constant(cast.operands[0]) or 0 for cast in casts}))
         type = casts[0].results[0].type
         assert isinstance(type, mlir_text.ShapedType)
-        yield _Storage(type, casts[0].location, len(addresses), addresses)
+        storage = _Storage(type, casts[0].location, len(addresses), addresses)
+        if storage.space and storage.bytes:
+            yield storage
 
 
 def _requested(unplanned: mlir_text.Op) -> Iterator[_Storage]:

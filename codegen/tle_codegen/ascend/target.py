@@ -12,7 +12,7 @@ from tle_codegen.ascend.abi import KernelAbi
 from tle_codegen.ascend.chips import MAX_BLOCKS, find_chip
 from tle_codegen.ascend.final_ir import FinalIR
 from tle_codegen.ascend.lowering import Lowered, lower
-from tle_codegen.ascend.memory import planned_memory
+from tle_codegen.ascend.memory import planned_buffers, used_memory
 from tle_codegen.ascend.options import flags_of, settings_of
 from tle_codegen.ascend.origins import Origins
 from tle_codegen.ascend.toolchain import Outcome, Toolchain
@@ -43,7 +43,7 @@ class AscendTarget(Target):
         lowered = lower(source.function, self.chip, settings)
         outcome, final = self._run_vendor(lowered, origins)
         abi = KernelAbi.read(final, source.function.name, self.chip, folded=settings.get("fold_grid", False))
-        memory, buffers = planned_memory(final, origins)
+        memory, buffers = used_memory(final), planned_buffers(final, origins)
         return Artifact(
             asm={"linalg": lowered.linalg, "hivm": self.toolchain.readable(outcome.final_ir)},
             memory=memory | ({"workspace": abi.workspace_bytes} if abi.workspace_bytes else {}),

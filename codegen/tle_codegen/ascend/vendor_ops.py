@@ -8,6 +8,7 @@ Besides ops of TLE IR, these ops of our rewrites are lowered here:
 | ``ascend.lock``, ``ascend.unlock`` | none; the lock | Blocks pass between the two in turn |
 | ``ascend.block_id`` | | The block's index, which differs from the program's in a folded grid |
 | ``ascend.in_ub`` | tensor | The same tensor, as the result of a vector instruction |
+| ``ascend.freeze_whole`` | scratch | ``memory.freeze``, hiding which part was loaded |
 | ``ascend.round`` | tensor | A cast with the rounding ``mode`` |
 | ``ascend.call`` | tensors and scalars | The vendor's own lowering of ``callee``, such as ``triton_gather`` |
 """
@@ -59,10 +60,8 @@ def _core(core: str) -> str:
 
 
 def _annotation(name: str, value: object) -> str:
-    if value is None:
+    if value is True:
         return quoted(name)
-    if isinstance(value, bool):
-        return f"{quoted(name)} = {str(value).lower()}"
     if isinstance(value, int):
         return f"{quoted(name)} = {value} : i32"
     return f"{quoted(name)} = " + (f"[{join(value)}]" if isinstance(value, tuple | list) else quoted(str(value)))
@@ -153,6 +152,18 @@ def in_ub(emitter: Emitter, op: ir.Operation) -> list[Ref]:
     return _generic(emitter, "hivm.hir.vor", operands, [op.result.type], [_segments(2, 1, 0)])
 
 
+@lowers("ascend.freeze_whole")
+def freeze_whole(emitter: Emitter, op: ir.Operation) -> Ref:
+    """The vendor compiler does not look through a select, and drops this one once both sides are the same buffer."""
+    scratch, type = emitter[op.operands[0]], op.result.type
+    sides = [
+        emitter.value(f"bufferization.to_tensor {scratch} {mode} : {scratch.type}", type)
+        for mode in ("restrict writable", "restrict")
+    ]
+    unknown = emitter.shared(f"arith.cmpi eq, {join(emitter.grid_sizes[:2])} : i32", ir.I1)
+    return emitter.value(f"arith.select {unknown}, {join(sides)} : {type}", type)
+
+
 @lowers("ascend.round")
 def round_(emitter: Emitter, op: ir.Operation) -> list[Ref]:
     operands = [emitter[op.operands[0]], emitter.empty(op.result.type)]
@@ -173,7 +184,7 @@ def call(emitter: Emitter, op: ir.Operation) -> Ref:
 
 @lowers("tt.print")
 def print_(emitter: Emitter, op: ir.Operation) -> None:
-    attributes = [f"prefix = {quoted(op.attrs['prefix'])}", _annotation("hex", bool(op.attrs["hex"]))]
+    attributes = [f"prefix = {quoted(op.attrs['prefix'])}", f"hex = {'true' if op.attrs['hex'] else 'false'}"]
     for value in emitter.refs(op.operands) or emitter.program_ids[:1]:
         _generic(emitter, "hfusion.print", [value], attributes=attributes)
 

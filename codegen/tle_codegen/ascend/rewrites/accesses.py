@@ -1,0 +1,126 @@
+"""Keeps transfers to the shapes that DMA moves well: ascending, and contiguous along the last axis."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tle_codegen import ir
+from tle_codegen.analysis.pointers import Access, PointerAnalysis
+from tle_codegen.ascend.chips import BLOCK_BYTES
+from tle_codegen.linalg import LaneRewriter
+from tle_codegen.linalg.lanewise import Index
+from tle_codegen.passes import simplify
+from tle_codegen.passes.slices import push_slices
+
+BOX_OPS = ("memory.read_box", "memory.write_box", "memory.update_box")
+
+
+def orient_accesses(function: ir.Function) -> ir.Function:
+    """Loads a repeated row once, and moves a column-major tile as its transpose."""
+    function = simplify(push_slices(_Repeats(function).run(function)))
+    return _Transposes(function).run(function)
+
+
+class _AccessRewriter(ir.Rewriter):
+    def __init__(self, function: ir.Function) -> None:
+        super().__init__()
+        self.analysis = PointerAnalysis(function)
+
+    def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
+        access = self.analysis.access(op) if op.name in ("tt.load", "tt.store") else None
+        results = self.rewrite_access(access) if access and access.pointers.shape else None
+        return super().rewrite(op) if results is None else results
+
+    def rewrite_access(self, access: Access) -> Sequence[ir.Value] | None:
+        raise NotImplementedError
+
+    def reshaped_clone(self, op: ir.Operation, operands: Sequence[ir.Value]) -> list[ir.Value]:
+        results = self.clone(op, operands).results
+        for result in results:
+            result.type, result.facts = ir.TensorType(operands[0].shape, result.element), {}
+        return results
+
+
+class _Repeats(_AccessRewriter):
+    def rewrite_access(self, access: Access) -> Sequence[ir.Value] | None:
+        op, shape = access.op, access.pointers.shape
+        varying = [self.analysis.strides[operand] for operand in op.operands]
+        sizes = [1 if all(strides[axis] == 0 for strides in varying) else size for axis, size in enumerate(shape)]
+        if op.name != "tt.load" or tuple(sizes) == shape:
+            return None
+        origin = [self.constant(0)] * len(shape)
+        (row,) = self.reshaped_clone(op, [self.extract_slice(part, origin, sizes) for part in self.mapped(op.operands)])
+        return [self.broadcast(row, shape)]
+
+
+class _Transposes(_AccessRewriter):
+    def rewrite_access(self, access: Access) -> Sequence[ir.Value] | None:
+        shape, strides = access.pointers.shape, access.strides
+        if len(shape) < 2 or strides[-1] == 1 or strides[-2] != 1 or len(shape) - 2 not in access.box_axes:
+            return None
+        if shape[-1] == 1:
+            return None
+        order = (*range(len(shape) - 2), len(shape) - 1, len(shape) - 2)
+        operands = [self.trans(operand, order) for operand in self.mapped(access.op.operands)]
+        return [self.trans(result, order) for result in self.reshaped_clone(access.op, operands)]
+
+
+def fit_boxes(function: ir.Function) -> ir.Function:
+    """Runs on lowered IR."""
+    return _Boxes().run(function)
+
+
+class _Boxes(LaneRewriter):
+    def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
+        operands = self.mapped(op.operands)
+        if op.name == "tt.store":
+            # The scalar unit writes back whole cache lines, and would undo what other cores stored beside it.
+            base, offset, value = operands
+            move_element(self, "memory.write_box", base, offset, value)
+            return []
+        if op.name in BOX_OPS and not _suits_dma(op):
+            self._by_lanes(op, operands)
+            return []
+        return super().rewrite(op)
+
+    def _by_lanes(self, op: ir.Operation, operands: list[ir.Value]) -> None:
+        base, offset, local, *box = operands
+        rank = len(local.shape)
+        starts, sizes, strides = box[:rank], box[rank:-rank], box[-rank:]
+
+        def lane(steps: Index) -> None:
+            index, address = [self.binary("addi", *pair) for pair in zip(starts, steps)], offset
+            for step, stride in zip(steps, strides):
+                address = self.binary("addi", address, self.binary("muli", self.int_cast(step, ir.I64), stride))
+            if op.name == "memory.read_box":
+                self.set(local, index, self.value("tt.load", [base, address], local.element))
+            else:
+                value = self.get(local, index) if ir.is_buffer(local) else self.element(local, index)
+                move_element(self, op.name, base, address, value, **op.attrs)
+
+        role = "read" if op.name == "memory.read_box" else "write"
+        self.loops(role, [self.constant(0)] * rank, dict(enumerate(sizes)), lane)
+
+
+def move_element(
+    builder: ir.Builder, name: str, base: ir.Value, offset: ir.Value, value: ir.Value, **attrs: object
+) -> None:
+    box = [builder.constant(0), builder.constant(1), builder.constant(1, ir.I64)]
+    builder.op(name, [base, offset, builder.splat(value, [1]), *box], **attrs)
+
+
+def _suits_dma(op: ir.Operation) -> bool:
+    local = op.operands[2]
+    rank = len(local.shape)
+    starts, strides = op.operands[3 : 3 + rank], op.operands[-rank:]
+    if any(
+        size > 1 and (stride := ir.constant_of(step)) is not None and stride <= 0
+        for size, step in zip(local.shape, strides)
+    ):
+        return False
+    if op.name != "memory.update_box":
+        return True
+    # An atomic update from an address inside a block is skipped without a word.
+    aligned_rows = local.shape[-1] * local.element.bytes % BLOCK_BYTES == 0
+    outer_starts = aligned_rows or all(ir.constant_of(start) == 0 for start in starts)
+    return outer_starts and ir.constant_of(starts[-1]) == 0 and ir.constant_of(strides[-1]) == 1

@@ -1,0 +1,57 @@
+"""Hints, as the marks that the vendor compiler reads. Runs on lowered IR."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tle_codegen import ir
+from tle_codegen.ascend.chips import Chip
+from tle_codegen.ascend.rewrites.buffers import MULTI_BUFFER
+from tle_codegen.ascend.rewrites.dots import FOR_CUBE, PAD_ONLY_K
+from tle_codegen.errors import warn
+
+_ON_TENSORS = (PAD_ONLY_K, "mayDiscretememaccess", "disable_bubble_up", "hivm.tile_mix_cube_num")
+
+
+def annotate(function: ir.Function, chip: Chip) -> ir.Function:
+    return _Annotator(function, chip).run(function)
+
+
+class _Annotator(ir.Rewriter):
+    def __init__(self, function: ir.Function, chip: Chip) -> None:
+        super().__init__()
+        self.chip = chip
+        self.loads = {op.operands[2]: op for op in function.walk() if op.name == "memory.read_box"}
+
+    def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
+        if op.name == "memory.scratch":
+            results = super().rewrite(op)
+            if (load := self.loads.get(op.result)) and MULTI_BUFFER in load.hints:
+                self._multi_buffer(op, results[0], load.hints[MULTI_BUFFER])
+            return results
+        source = self.loads.get(op.operands[0], op) if op.name == "memory.freeze" else op
+        if source is not op and self._loses_padding(source):
+            results = [self.value("ascend.freeze_whole", self.mapped(op.operands), op.result.type)]
+        else:
+            results = super().rewrite(op)
+        marks = {name: hint for name, hint in source.hints.items() if name in _ON_TENSORS and hint is not False}
+        if marks and results and results[0].shape and not ir.is_buffer(results[0]):
+            self.op("ascend.mark", results[:1], annotations=marks)
+        return results
+
+    def _multi_buffer(self, scratch: ir.Operation, storage: ir.Value, copies: int) -> None:
+        loops = {outer.name for outer in scratch.ancestors()} & {"scf.for", "scf.while"}
+        if loops == {"scf.for"}:
+            self.op("ascend.mark", [storage], annotations={MULTI_BUFFER: copies})
+        elif copies > 1:
+            warn(
+                "this load is not multi-buffered: on Ascend that takes `for` loops around it, and no `while`",
+                self.location,
+            )
+
+    def _loses_padding(self, load: ir.Operation) -> bool:
+        """On 910B a product takes its sizes from the part of each operand that was loaded, and skips the zeros."""
+        shape = load.operands[2].shape
+        is_whole = tuple(map(ir.constant_of, load.operands[3 + len(shape) : -len(shape)])) == shape
+        hinted = load.hints.get(PAD_ONLY_K, False)
+        return FOR_CUBE in load.attrs and not (is_whole or hinted or self.chip.register_based)
