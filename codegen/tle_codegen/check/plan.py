@@ -10,8 +10,7 @@ from typing import NamedTuple
 from tle_codegen import ir
 from tle_codegen.check.meanings import MEANINGS, Meaning
 
-#: An offset that wraps in one of these is still wrong after the others. After a remainder or a mask it is a hash.
-_OFFSET_ARITHMETIC = {f"arith.{name}" for name in ("addi", "subi", "muli", "shli", "extsi", "trunci", "select")}
+_LINEAR = {f"arith.{name}" for name in ("addi", "subi", "muli", "shli", "extsi", "select")}
 
 
 class Step(NamedTuple):
@@ -41,7 +40,7 @@ class Plan:
 
         offsets = self._sources((op.operands[1] for op in ops if op.name == "tt.addptr"), _offset_operands)
         #: The ops that are watched for overflow.
-        self.offset_arithmetic = {value.op for value in offsets if diagnose and value.defined_by(*_OFFSET_ARITHMETIC)}
+        self.offset_arithmetic = {value.op for value in offsets if diagnose and value.op and _computes_offset(value.op)}
 
         written = self._sources(filter(None, map(ir.ops.pointers_written, ops)), _pointer_operands)
         #: Whether the function writes through a pointer that it does not derive from an argument.
@@ -73,8 +72,13 @@ def _step(op: ir.Operation) -> Step:
     return Step(op, meaning, inspect.isgeneratorfunction(meaning), result)
 
 
+def _computes_offset(op: ir.Operation) -> bool:
+    """Whether wrapping in or before the op is a mistake. A remainder, a mask or a cast to 8 or 16 bits means it."""
+    return op.name in _LINEAR or (op.name == "arith.trunci" and op.result.element == ir.I32)
+
+
 def _offset_operands(op: ir.Operation) -> list[ir.Value]:
-    return op.operands if op.name in _OFFSET_ARITHMETIC or op.name in ir.ops.SHAPING else []
+    return op.operands if _computes_offset(op) or op.name in ir.ops.SHAPING else []
 
 
 def _pointer_operands(op: ir.Operation) -> list[ir.Value]:

@@ -9,6 +9,7 @@ from tle_codegen import ir
 from tle_codegen.check import ops
 from tle_codegen.check.interpreter import Launch
 from tle_codegen.check.plan import Plan
+from tle_codegen.passes import form_threads
 from tle_codegen.target import Artifact, Grid, KernelSource, Launcher, Options, Target
 
 
@@ -17,11 +18,11 @@ class CheckTarget(Target):
     checks_assertions = True
 
     def compile(self, source: KernelSource, options: Options) -> Artifact:
-        ops.require_meanings(source.function)
+        ops.require_meanings(form_threads(source.function))
         return Artifact()
 
     def load(self, artifact: Artifact, source: KernelSource) -> Launcher:
-        plan = Plan(source.function, diagnose=True)
+        plan = Plan(form_threads(source.function), diagnose=True)
 
         def launch(grid: Grid, arguments: Sequence[Any]) -> None:
             Launch(plan, grid, arguments).run()
@@ -41,6 +42,7 @@ def run_function(function: ir.Function, grid: Sequence[int], arguments: Sequence
     Without ``diagnose``, undefined values, races and overflow pass in silence, and run-time offsets are clamped as
     other targets clamp them. An access outside a tensor and a deadlock are errors either way.
     """
+    function = form_threads(function)
     ops.require_meanings(function)
     x, y, z = (*grid, 1, 1)[:3]
     Launch(Plan(function, diagnose), (x, y, z), arguments).run()

@@ -65,5 +65,6 @@ def _difference(expected, outputs):
         wrong = np.flatnonzero(actual != expected[name])
         if wrong.size:
             first = wrong[:8]
-            return f"{wrong.size} elements of {name} differ; at {first} it holds {actual[first]}, not {expected[name][first]}"
+            sample = f"at {first} it holds {actual[first]}, not {expected[name][first]}"
+            return f"{wrong.size} elements of {name} differ; {sample}"
     return None

@@ -207,7 +207,8 @@ def dot(context, shape, dtype, depth, total=None):
 
 
 _LEAVES = {
-    variable: 24, view: 10, slice_of_variable: 5, element: 1, load: 4, masked_load: 4, block_load: 1, ramp: 1, constant: 1
+    variable: 24, view: 10, slice_of_variable: 5, element: 1, load: 4, masked_load: 4, block_load: 1, ramp: 1,
+    constant: 1,
 }  # fmt: skip
 _OPERATIONS = {
     arithmetic: 10, unary: 3, extreme: 2, where: 3, conversion: 2, broadcast: 3, permutation: 3, reshape: 1, pair: 0.5,

@@ -17,20 +17,25 @@ from .tiles import Buffer, Invalid, Pointer, Tile, common_dtype, defined, lanes_
 
 
 def expected_outputs(case):
+    try:
+        with np.errstate(all="ignore"):
+            return _run(case)
+    except (ArithmeticError, AttributeError, LookupError, NameError, SyntaxError, TypeError, ValueError) as error:
+        raise Invalid(f"{type(error).__name__}: {error}") from error
+
+
+def _run(case):
     arguments = {
         name: Pointer(value[1].astype(np.float64), value[0]) if isinstance(value, tuple) else value
         for name, value in case.arguments().items()
     }
     tl, dsa = Language(case.grid), Extension()
     names = {"triton": SimpleNamespace(jit=lambda function: function), "tl": tl, "dsa": dsa, "tle": dsa}
-    try:
-        # A vector scope runs twice, which a `with` cannot do.
-        exec(case.source.replace("with tle.scope(", "for _ in tle.scope("), names)
-        with np.errstate(all="ignore"):
-            for tl.program in itertools.product(*map(range, case.grid)):
-                names["kernel"](**arguments)
-    except (ArithmeticError, AttributeError, LookupError, NameError, SyntaxError, TypeError, ValueError) as error:
-        raise Invalid(f"{type(error).__name__}: {error}") from error
+    # A vector scope runs twice, which a `with` cannot do.
+    exec(case.source.replace("with tle.scope(", "for _ in tle.scope("), names)
+    for program in itertools.product(*map(range, case.grid)):
+        tl.program = program
+        names["kernel"](**arguments)
     return {name: pointer.memory for name, pointer in arguments.items() if name.startswith("out_")}
 
 

@@ -2,6 +2,7 @@
 
 import ast
 import time
+import warnings
 from dataclasses import replace
 
 from .model import expected_outputs
@@ -20,7 +21,9 @@ def shrink(case, still_fails, seconds):
         if time.monotonic() > deadline:
             return False
         try:
-            expected_outputs(current())
+            with warnings.catch_warnings():
+                warnings.simplefilter("error", SyntaxWarning)
+                expected_outputs(current())
         except Invalid:
             return False
         return still_fails(current())
@@ -29,6 +32,9 @@ def shrink(case, still_fails, seconds):
     while size != (size := len(current().source)):
         _cut_statements(tree.body, acceptable)
         _cut_expressions(tree, acceptable)
+    kernel = tree.body[-1]
+    used = {node.id for node in ast.walk(kernel) if isinstance(node, ast.Name)}
+    kernel.args.args = [parameter for parameter in kernel.args.args if parameter.arg in used]
     return current()
 
 

@@ -44,9 +44,8 @@ def multiply_high(left: Array, right: Array) -> Array:
     """The upper half of the full product."""
     bits = 8 * left.itemsize
     wide = object if bits == 64 else np.dtype(f"{left.dtype.kind}8")
-    return np.array((np.array(left, wide, ndmin=1) * np.array(right, wide, ndmin=1)) >> bits, left.dtype).reshape(
-        np.broadcast_shapes(left.shape, right.shape)
-    )
+    product = np.asarray(left).astype(wide) * np.asarray(right).astype(wide)
+    return np.array(product >> np.array(bits, wide), left.dtype)
 
 
 def _fused_multiply_add(left: Array, right: Array, addend: Array) -> Array:

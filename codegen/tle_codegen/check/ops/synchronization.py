@@ -13,7 +13,6 @@ from tle_codegen.check.interpreter import Task, Thread, interleave
 from tle_codegen.check.meanings import meaning
 from tle_codegen.check.ordering import Clock
 
-_EVENT_IDS = range(16)
 #: How many programs an Ascend 910B runs at once. The others start only when one of those has ended.
 _CUBE_CORES, _VECTOR_CORES = 24, 48
 
@@ -46,8 +45,8 @@ def _signal(thread: Thread) -> int:
 
 def _event_id(thread: Thread, op: ir.Operation, value: Lanes) -> int:
     id = thread.integer(value, op, "the event id")
-    if id not in _EVENT_IDS:
-        raise thread.error("out-of-bounds", op, f"event id {id} is not between 0 and {_EVENT_IDS[-1]}")
+    if not 0 <= id < ir.ops.EVENT_IDS:
+        raise thread.error("out-of-bounds", op, f"event id {id} is not between 0 and {ir.ops.EVENT_IDS - 1}")
     return id
 
 
@@ -129,19 +128,18 @@ class _Barrier:
 
 @meaning("tle.sync_block_all")
 def sync_block_all(thread: Thread, op: ir.Operation) -> Task:
+    """A barrier across programs. ``form_threads`` has made events of one within a program."""
     launch, mode, id = thread.launch, op.attrs["mode"], op.attrs["event_id"]
-    is_local = mode == "all_sub_vector"
-    programs = 1 if is_local else math.prod(launch.grid)
+    programs = math.prod(launch.grid)
     cores = _VECTOR_CORES if mode == "all_vector" and not thread.plan.function.contains("tt.dot") else _CUBE_CORES
     if programs > cores:
         message = f"this waits for all {programs} programs, but an Ascend 910B runs only {cores} of them at once"
         raise thread.error("deadlock", op, message)
 
-    key = (mode, id, thread.program.id if is_local else None)
-    barrier = launch.barriers.setdefault(key, _Barrier())
+    barrier = launch.barriers.setdefault((mode, id), _Barrier())
     barrier.arrivals.append(_signal(thread))
     if len(barrier.arrivals) == programs * _threads_at_barrier(op):
-        barrier.passed = launch.history.add(launch.barriers.pop(key).arrivals)
+        barrier.passed = launch.history.add(launch.barriers.pop((mode, id)).arrivals)
     yield from thread.wait_until(lambda: barrier.passed, op, f"at barrier {id} ({mode}), which not all reach")
     thread.clock.acquire(barrier.passed)
 

@@ -1,0 +1,38 @@
+from dataclasses import replace
+
+import pytest
+
+from generated import model
+from generated.compare import compare
+from generated.kernels import generate
+from generated.shrink import shrink
+from generated.tiles import Invalid
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_the_model_the_checker_and_the_target_agree(request, seed):
+    case = generate(seed)
+    options = request.config.getoption
+    for target in (options("--target") or ["cpu"]) + options("--compile-for"):
+        finding = compare(case, target)
+        assert finding is None, f"{finding.details}\n\n{case.source}"
+
+
+def test_a_seed_names_one_kernel():
+    assert generate(3) == generate(3) != replace(generate(4), seed=3)
+
+
+def test_the_model_refuses_what_has_no_meaning():
+    source = "def kernel(in_int32, out_int32):\n    tl.store(out_int32, tl.load(in_int32, mask=tl.load(in_int32) > {}))"
+    model.expected_outputs(replace(generate(0), source=source.format(-9)))
+    with pytest.raises(Invalid, match="undefined"):
+        model.expected_outputs(replace(generate(0), source=source.format(9)))
+
+
+def test_a_planted_disagreement_is_found_and_shrunk(monkeypatch):
+    monkeypatch.setattr(model.Language, "maximum", staticmethod(model.Language.minimum))
+    cases = (case for case in map(generate, range(100)) if "tl.maximum" in case.source)
+    case = next(case for case in cases if compare(case, "check"))
+    small = shrink(case, lambda smaller: (compare(smaller, "check") or ())[:2] == ("check", "wrong result"), seconds=60)
+    assert "tl.maximum" in small.source
+    assert len(small.source) < len(case.source) / 2
