@@ -34,6 +34,10 @@ class Extent(NamedTuple):
     strides: tuple[int, ...]
     element_bytes: int
 
+    @classmethod
+    def of(cls, tensor: Any) -> Extent:
+        return cls(tuple(tensor.shape), tuple(tensor.stride()), tensor.element_size())
+
     @property
     def span(self) -> int:
         """How many elements lie between its first and its last, both included."""
@@ -138,10 +142,7 @@ def launch_values(graph: AccessGraph, grid: Sequence[int], arguments: Mapping[st
 
 
 def _extent_of(tensor: Any, element_bytes: int) -> Extent:
-    if isinstance(tensor, int):
-        return Extent((tensor,), (1,), element_bytes)
-    tensor = tensor if hasattr(tensor, "shape") else tensor.base  # Triton's `reinterpret` wraps a tensor.
-    return Extent(tuple(tensor.shape), tuple(tensor.stride()), tensor.element_size())
+    return Extent((tensor,), (1,), element_bytes) if isinstance(tensor, int) else Extent.of(tensor)
 
 
 class BoundsChecker:

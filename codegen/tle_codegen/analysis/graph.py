@@ -115,6 +115,10 @@ class Access:
         return self.pattern.pointers.shape
 
     @property
+    def reads(self) -> bool:
+        return ir.ops.pointers_read(self.pattern.op) is not None
+
+    @property
     def writes(self) -> bool:
         return ir.ops.pointers_written(self.pattern.op) is not None
 

@@ -40,16 +40,29 @@ def allocations(function: ir.Function) -> dict[ir.Value, set[ir.Operation]]:
 
 def buffer_lifetimes(function: ir.Function) -> list[Lifetime]:
     """Each buffer from its first use to its last, in program order. Buffers that do not overlap may share storage."""
-    ops = list(function.walk())
-    position = {op: index for index, op in enumerate(ops)}
     storage = allocations(function)
-    uses: dict[ir.Operation, list[ir.Operation]] = {op: [] for op in ops if op.name == "tle.alloc"}
-    for op in ops:
+    uses: dict[ir.Operation, list[ir.Operation]] = {op: [] for op in function.walk() if op.name == "tle.alloc"}
+    for op in function.walk():
         if op.name != "tle.subview":
             for alloc in {alloc for operand in op.operands for alloc in storage.get(operand, ())}:
                 uses[alloc].append(op)
+    return _lifetimes(function, uses)
 
-    threads = [op for op in ops if op.name in ("tle.scope", "tle.concurrent")]
+
+def tensor_lifetimes(function: ir.Function) -> list[Lifetime]:
+    """For each op that gives tensors, from there to their last use."""
+    users = function.users()
+    uses = {
+        op: [op, *(user for result in op.results for user in users.get(result, ()))]
+        for op in function.walk()
+        if any(isinstance(result.type, ir.TensorType) for result in op.results)
+    }
+    return _lifetimes(function, uses)
+
+
+def _lifetimes(function: ir.Function, uses: dict[ir.Operation, list[ir.Operation]]) -> list[Lifetime]:
+    position = {op: index for index, op in enumerate(function.walk())}
+    threads = [op for op in position if op.name in ("tle.scope", "tle.concurrent")]
     lifetimes = []
     for alloc, users in uses.items():
         spanned = [op for user in users for op in _kept_alive_by(user, alloc, threads)] or [alloc]

@@ -24,7 +24,7 @@ Point = dict[Term, int]
 
 
 class Search(NamedTuple):
-    """``point`` makes the condition hold whatever the data. Without one, a ``doubt`` says why there may be one still."""
+    """``point`` makes the condition hold whatever the data. Without one, ``doubt`` says why one may exist."""
 
     point: Point | None = None
     doubt: str = ""

@@ -1,0 +1,1 @@
+"""Autotuning. Private; :mod:`tle` exports ``autotune`` and ``max_autotune``."""

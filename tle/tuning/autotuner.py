@@ -1,0 +1,79 @@
+"""Triton's autotuner, with a search and trials of our own."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import torch
+from triton import Config
+from triton.runtime import autotuner as stock
+from triton.runtime.jit import JITFunction
+
+from tle.runtime.launch import launch_device
+from tle.runtime.targets import target_for
+from tle.tuning.trials import Trial
+from tle.tuning.tuning import Settings, Tuning
+
+
+class Autotuner(stock.Autotuner):
+    """What :func:`tle.autotune` makes of a kernel.
+
+    Attributes:
+        best_config: The configuration of the last launch.
+        trials: The candidates of the last tuning, each with its ``milliseconds`` or the reason why it was ``dropped``.
+    """
+
+    def __init__(
+        self, fn: Any, configs: Sequence[Config], key: Sequence[str], settings: Settings, **options: Any
+    ) -> None:
+        if unknown := [name for name in (*key, *settings.named_tiles) if name not in fn.arg_names]:
+            raise ValueError(f"there is no argument {unknown[0]!r}; the kernel takes {', '.join(fn.arg_names)}")
+        super().__init__(fn, fn.arg_names, list(configs), list(key), **options)
+        self.configs = list(configs)
+        self.settings = settings
+        self.trials: list[Trial] = []
+        self.computed: set[str] = set()
+        while not isinstance(fn, JITFunction):
+            self.computed.update(getattr(fn, "values", ()))
+            fn = fn.fn
+        self.kernel = fn
+        # A derived size may be right for some launches only, so what it was derived from joins the key.
+        self._keyed = [
+            *key,
+            *(parameter.name for parameter in fn.params if settings.derives and parameter.is_constexpr),
+        ]
+        self._grid_probe: dict[str, Any] | None = None
+
+    def run(self, *args: Any, **kwargs: Any) -> Any:
+        arguments = {**dict(zip(self.arg_names, args)), **kwargs}
+        device = launch_device(arguments.values())
+        config = self.cache.get(self._key(arguments, device))
+        if config is None:
+            tuning = Tuning(self, args, kwargs, device)
+            self._keyed += sorted({name.partition(".")[0] for name in tuning.space.pinned_arguments} - {*self._keyed})
+            if tuning.space.pins_grid:
+                self._grid_probe = tuning.omitted_arguments()
+            key = self._key(arguments, device)
+            config = self.cache[key] = tuning.choose(key)
+        self.best_config = config
+        if config.pre_hook:
+            config.pre_hook({**arguments, **config.all_kwargs()})
+        return self.fn.run(*args, **kwargs, **config.all_kwargs())
+
+    def _key(self, arguments: Mapping[str, Any], device: torch.device) -> Hashable:
+        dtypes = [str(value.dtype) for value in arguments.values() if hasattr(value, "dtype")]
+        grid = () if self._grid_probe is None else arguments["grid"]
+        sizes = grid({**(self._grid_probe or {}), **arguments}) if callable(grid) else grid
+        return (*(_keyed(arguments.get(name)) for name in self._keyed), *dtypes, *sizes, target_for(device))
+
+
+def _keyed(value: Any) -> Hashable:
+    """A tensor or a descriptor counts by its shape."""
+    return (
+        tuple(map(_keyed, value))
+        if isinstance(value, tuple)
+        else tuple(value.shape)
+        if hasattr(value, "shape")
+        else value
+    )

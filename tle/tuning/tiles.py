@@ -1,0 +1,233 @@
+"""Which sizes each of a kernel's open constexprs may take.
+
+The kernel is read once with all of them at one size, and again with each one doubled. What changes in the access graph
+shows what each is for, whatever it is called.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from tle.runtime.bound_kernel import BoundKernel
+from tle_codegen.analysis import terms
+from tle_codegen.analysis.bounds import launch_values
+from tle_codegen.analysis.graph import Access, AccessGraph
+from tle_codegen.analysis.recurrences import trip_count
+from tle_codegen.analysis.terms import Apply, Const, Lane, Term
+from tle_codegen.errors import CompileError, LaunchError
+
+Sizes = Mapping[str, int]
+
+_PROBE_SIZES = (64, 16, 4)
+_LARGEST_TILE = 1 << 16
+#: What tensor cores and cube cores multiply at a time.
+_SMALLEST_DOT = 16
+#: For a number that orders programs and shapes no tile.
+_GROUP_SIZES = (1, 4, 8, 16)
+
+
+class Footprint(NamedTuple):
+    """The bytes of one tile: ``scale`` times the product of the sizes of ``names``."""
+
+    scale: float
+    names: tuple[str, ...]
+
+
+@dataclass
+class TileSpace:
+    sizes: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    footprints: list[Footprint] = field(default_factory=list)
+    #: Pairs of a tile that a loop steps by and the tile that it steps through.
+    nested: list[tuple[str, str]] = field(default_factory=list)
+    #: The arguments for whose present values alone these sizes are right, and whether the same goes for the grid.
+    pinned_arguments: set[str] = field(default_factory=set)
+    pins_grid: bool = False
+    has_loop: bool = False
+
+    def largest_tile(self, sizes: Sizes) -> float:
+        return max((scale * math.prod(sizes[name] for name in names) for scale, names in self.footprints), default=1)
+
+    def allows(self, sizes: Sizes) -> bool:
+        return all(sizes[inner] <= sizes[outer] for inner, outer in self.nested)
+
+
+def derive_tiles(names: Sequence[str], bind: Callable[[Sizes], BoundKernel], grid: object) -> TileSpace:
+    """``bind`` gives the launch with sizes for ``names``, and ``grid`` is the launch's."""
+    for size in _PROBE_SIZES[:-1]:
+        try:
+            return _Derivation(names, bind, grid, size).space()
+        except CompileError:
+            continue  # The tiles may be too large together, or the kernel may assert that they are small.
+    return _Derivation(names, bind, grid, _PROBE_SIZES[-1]).space()
+
+
+def _powers_of_two(low: int, high: int) -> tuple[int, ...]:
+    """From ``low`` to the first that reaches ``high``."""
+    return tuple(1 << power for power in range(low.bit_length() - 1, (max(low, high) - 1).bit_length() + 1))
+
+
+def _parameters_in(*roots: Term) -> set[str]:
+    return {part.name for part in terms.parts(*roots) if isinstance(part, terms.Param)}
+
+
+def _is_guarded(access: Access, axis: int) -> bool:
+    """Whether a tile that hangs over the end of the axis is masked, wrapped or clamped."""
+
+    def unguarded(term: Term) -> Sequence[Term]:
+        return term.args if isinstance(term, Apply) and term.op not in ("rem", "min") else ()
+
+    return Lane(axis) in terms.parts(access.mask) or Lane(axis) not in terms.parts(access.offset, inside=unguarded)
+
+
+def _limits(access: Access, axis: int) -> list[Apply]:
+    """The parts of the mask that bound the axis from above."""
+    comparisons = [part for part in terms.conjuncts(access.mask) if isinstance(part, Apply) and part.op in ("lt", "le")]
+    return [part for part in comparisons if [Lane(axis) in terms.parts(arg) for arg in part.args] == [True, False]]
+
+
+class _Derivation:
+    def __init__(self, names: Sequence[str], bind: Callable[[Sizes], BoundKernel], grid: object, size: int) -> None:
+        self._bind, self._grid, self._size = bind, grid, size
+        self._probe = dict.fromkeys(names, size)
+        self._launch = bind(self._probe)
+        self._graph = self._launch.graph
+        self._doubled = {name: self._graph_with(name, 2 * size) for name in names}
+        self._values = launch_values(self._graph, self._launch.grid_sizes(grid), self._launch.values)
+        self._smallest_tile = _SMALLEST_DOT if self._launch.source.function.contains("tt.dot") else 1
+        self._space = TileSpace(has_loop=bool(self._graph.loops))
+
+    def space(self) -> TileSpace:
+        space, names = self._space, list(self._probe)
+        space.nested = [
+            (inner, outer)
+            for inner in names
+            for outer in names
+            if any(self._axes(inner)) and not any(self._axes(outer)) and self._loops(inner) & self._loops(outer)
+        ]
+        space.sizes = {name: self._sizes(name) for name in names}
+        for access in self._graph.accesses:
+            scaling = tuple(name for name in names for found, _, _ in self._axes(name) if found is access)
+            # Narrow values are widened to compute on.
+            size = math.prod(access.shape) * max(4, access.element_bytes)
+            space.footprints.append(Footprint(size / self._size ** len(scaling), scaling))
+        return space
+
+    def _graph_with(self, name: str, size: int) -> AccessGraph:
+        return self._bind({**self._probe, name: size}).graph
+
+    def _axes(self, name: str) -> Iterator[tuple[Access, Access, int]]:
+        """Each axis that grows with the size, in the access as probed and as doubled."""
+        doubled = {(each.location, each.kind, each.base): each for each in self._doubled[name].accesses}
+        for access in self._graph.accesses:
+            twin = doubled.get((access.location, access.kind, access.base), access)
+            yield from (
+                (access, twin, axis) for axis, sizes in enumerate(zip(access.shape, twin.shape)) if sizes[0] < sizes[1]
+            )
+
+    def _loops(self, name: str) -> set[int]:
+        """The loops whose trip counts change with the size."""
+        pairs = zip(self._graph.loops, self._doubled[name].loops)
+        return {loop.trip.loop for loop, twin in pairs if str(loop.count) != str(twin.count)}
+
+    def _grid_extent(self, name: str) -> int:
+        """Over how many elements the grid spreads the size: by how much it shrinks until one program takes them all."""
+        programs = [math.prod(self._launch.grid_sizes(self._grid, {name: 1 << power})) for power in range(32)]
+        return programs[0] // min(filter(None, programs), default=1)
+
+    def _sizes(self, name: str) -> tuple[int, ...]:
+        has_axes = any(self._axes(name))
+        unrolled = len(self._graph.accesses) > len(self._doubled[name].accesses)
+        if self._grid_extent(name) > 1 or self._loops(name) or unrolled:
+            return self._splitting_sizes(name, has_axes)
+        if has_axes:
+            return (self._covering_size(name),)
+        if str(self._graph) == str(self._doubled[name]):
+            raise self._underivable(name, "no access depends on it")
+        return _GROUP_SIZES
+
+    def _splitting_sizes(self, name: str, has_axes: bool) -> tuple[int, ...]:
+        """The grid or a loop takes as many steps as the size calls for."""
+        extents = [
+            self._grid_extent(outer)
+            for outer in (name, *(outer for inner, outer in self._space.nested if inner == name))
+        ]
+        for loop in self._loops(name):
+            count = self._at_corner(self._graph.loops[loop].count, last=False)
+            extents.append(_LARGEST_TILE if count is None else count * self._size)
+        extent = max(extents) if max(extents) > 1 else _LARGEST_TILE
+        sizes = (
+            _powers_of_two(self._smallest_tile, min(extent, _LARGEST_TILE)) if has_axes else _powers_of_two(1, extent)
+        )
+        if has_axes:
+            guarded = all(_is_guarded(access, axis) for access, _, axis in self._axes(name))
+        else:
+            guarded = all(each.mask != terms.TRUE or len(each.path) > len(each.loops) for each in self._graph.accesses)
+        if guarded:
+            return sizes
+        exact = self._exact_extent(name, has_axes)
+        return tuple(size for size in sizes if exact % size == 0) or (exact & -exact,)
+
+    def _exact_extent(self, name: str, has_axes: bool) -> int:
+        """What a tile without a mask must divide."""
+        extents = [extent] if (extent := self._grid_extent(name)) > 1 else []
+        if has_axes and (loops := self._loops(name)):
+            unit = self._graph_with(name, 1)
+            counts = [unit.loops[loop].count for loop in loops]
+            extents += [self._at_corner(count, last) or 0 for count in counts for last in (False, True)]
+            self._space.pinned_arguments |= _parameters_in(*counts)
+        self._space.pins_grid = True
+        if not any(extents):
+            raise self._underivable(name, "its tiles have no mask, and what they must divide is unknown")
+        return math.gcd(*extents)
+
+    def _covering_size(self, name: str) -> int:
+        """One tile takes the whole axis, so it must reach as far as any mask lets a lane through."""
+        needed = []
+        for probed, doubled, axis in self._axes(name):
+            # A limit that happens to equal the tile is taken for a copy's clamp, but in one of the two probes only.
+            reaches = [self._reach(access, axis) for access in (probed, doubled) if _limits(access, axis)]
+            if None in reaches:
+                raise self._underivable(name, "one tile covers its whole axis, whose length is read from memory")
+            if reaches:
+                needed.append(math.ceil(min(reach or 0 for reach in reaches) * self._size / probed.shape[axis]))
+                parts = list(terms.parts(*_limits(probed, axis)))
+                self._space.pinned_arguments |= _parameters_in(*parts)
+                self._space.pins_grid |= any(isinstance(part, terms.ProgramId | terms.Trip) for part in parts)
+        if not needed:
+            raise self._underivable(name, "one tile covers its whole axis, and no mask says how long that is")
+        return _powers_of_two(self._smallest_tile, max(needed))[-1]
+
+    def _reach(self, access: Access, axis: int) -> int | None:
+        """How many lanes along the axis the mask would let through, were the tile endless."""
+        reaches = []
+        for limit in _limits(access, axis):
+            moving, bound = limit.args
+            size = Const(access.shape[axis])
+            clamps = {
+                part: next(arg for arg in part.args if arg != size)
+                for part in terms.parts(bound)
+                if isinstance(part, Apply) and part.op == "min" and size in part.args
+            }
+            start, second = (terms.substitute(moving, {Lane(axis): lane}) for lane in (0, 1))
+            gap = terms.apply("add", terms.apply("sub", terms.substitute(bound, clamps), start), int(limit.op == "le"))
+            lanes = trip_count(gap, terms.apply("sub", second, start))
+            corners = [self._at_corner(lanes, last) for last in (False, True)]
+            if None not in corners:
+                reaches.append(max(corner or 0 for corner in corners))
+        return min(reaches, default=None)
+
+    def _at_corner(self, term: Term, last: bool) -> int | None:
+        """The value in the first program and trip, or in the last."""
+        point = self._values | {leaf: 0 for leaf in terms.parts(term) if isinstance(leaf, Lane | terms.SubVecId)}
+        counts: dict[Term, Term] = {terms.ProgramId(axis): terms.NumPrograms(axis) for axis in range(3)}
+        for leaf, count in (counts | {loop.trip: loop.count for loop in self._graph.loops}).items():
+            if (steps := terms.evaluate(count, point) if last else 1) is not None:
+                point[leaf] = max(0, steps - 1)
+        return terms.evaluate(term, point)
+
+    def _underivable(self, name: str, reason: str) -> LaunchError:
+        message = f"autotuning cannot derive {name}: {reason}; pass it to the launch, or give `configs`"
+        return LaunchError(message, self._launch.source.location)

@@ -1,0 +1,214 @@
+"""Choosing a configuration for one launch."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import json
+import time
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import torch
+import triton
+from triton import Config
+from triton.runtime.cache import get_cache_manager
+
+from tle.runtime.bound_kernel import BoundKernel
+from tle.runtime.dependencies import source_key
+from tle.runtime.disk_cache import compiler_key
+from tle.runtime.targets import target_for
+from tle.testing import do_bench
+from tle.tuning.outputs import Outputs
+from tle.tuning.search import Point, Search
+from tle.tuning.tiles import TileSpace, derive_tiles
+from tle.tuning.trials import UNSUITABLE, UNSUITABLE_IF_DERIVED, Trials
+from tle_codegen.compat.jit import definition_of
+from tle_codegen.errors import CompileError, warn
+from tle_codegen.target import get_target
+
+if TYPE_CHECKING:
+    from tle.tuning.autotuner import Autotuner
+
+#: Whether launches are trials, which ``tle explain`` leaves out.
+is_tuning: ContextVar[bool] = ContextVar("is_tuning", default=False)
+
+_CONFIG_FIELDS = ("num_warps", "num_stages", "num_ctas", "maxnreg", "ir_override")
+_FILE_NAME = "choice.json"
+_WARMUP_MS, _TIMING_MS = 5, 25
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What :func:`tle.autotune` takes beyond Triton's arguments."""
+
+    derives: bool
+    #: Constexprs to derive although they have a default.
+    named_tiles: Sequence[str]
+    check_results: bool
+    has_own_timer: bool
+    record_folder: Path | None
+
+
+def make_config(values: Mapping[str, Any], pre_hook: Callable[..., None] | None = None) -> Config:
+    """A configuration that sets nothing else, so that the launch's own options stand."""
+    constants = {name: value for name, value in values.items() if name not in _CONFIG_FIELDS}
+    return Config(constants, pre_hook=pre_hook, **{name: values.get(name) for name in _CONFIG_FIELDS})
+
+
+class Tuning:
+    """``kwargs`` are those of ``run``, with the grid."""
+
+    def __init__(self, tuner: Autotuner, args: Sequence[Any], kwargs: dict[str, Any], device: torch.device) -> None:
+        self._tuner, self._args, self._kwargs, self._device = tuner, args, kwargs, device
+        self._target = get_target(target_for(device))
+        tuner.nargs = dict(zip(tuner.arg_names, args))
+        self._arguments = {**tuner.nargs, **kwargs}
+        self._given: list[Config] = tuner.prune_configs(kwargs) if tuner.configs else []
+        if twice := sorted({name for config in self._given for name in config.kwargs} & self._arguments.keys()):
+            raise ValueError(f"{', '.join(twice)} is set both by the launch and by a configuration")
+        names = [
+            parameter.name
+            for parameter in tuner.kernel.params
+            if parameter.is_constexpr
+            and parameter.name not in self._arguments.keys() | tuner.computed
+            and (not parameter.has_default or parameter.name in tuner.settings.named_tiles)
+        ]
+        self.space = derive_tiles(names, self._bind, kwargs["grid"]) if tuner.settings.derives else TileSpace()
+        self._search = Search(self.space, self._target, kwargs)
+
+    def omitted_arguments(self) -> dict[str, Any]:
+        """Values for the arguments that the launch leaves out, with every tile of size 1."""
+        sizes = dict.fromkeys(self.space.sizes, 1)
+        return {name: value for name, value in self._bind(sizes).arguments.items() if name not in self._arguments}
+
+    def choose(self, key: Hashable) -> Config:
+        tuner = self._tuner
+        tuner.trials = []
+        if len(self._given) == 1 and not tuner.settings.derives:
+            return self._given[0]
+        if self._device.type == "cpu" and self._target.name != "cpu":
+            return self._first_that_compiles()  # The times of the checker and the simulator mean nothing.
+        environment = compiler_key(), self._target.fingerprint(), _machine(self._device)
+        options = {name: value for name, value in self._kwargs.items() if name not in (*tuner.arg_names, "grid")}
+        question = key, [*map(str, self._given)], self.space.sizes, options, tuner.settings.check_results
+        cache = get_cache_manager(
+            hashlib.sha256(repr([source_key(tuner.kernel), environment, question]).encode()).hexdigest()
+        )
+        if tuner.cache_results and (path := cache.get_file(_FILE_NAME)):
+            with contextlib.suppress(json.JSONDecodeError):
+                stored = json.loads(Path(path).read_text())
+                return self._given[stored] if isinstance(stored, int) else make_config(stored)
+        config = self._tune()
+        if tuner.cache_results:
+            choice = self._given.index(config) if config in self._given else config.all_kwargs()
+            cache.put(json.dumps(choice), _FILE_NAME, binary=False)
+        return config
+
+    def _bind(self, values: Mapping[str, Any]) -> BoundKernel:
+        kwargs = {name: value for name, value in self._kwargs.items() if name not in ("grid", "warmup")}
+        return BoundKernel(self._tuner.fn, self._args, {**kwargs, **values}, self._target.name)
+
+    def _first_candidates(self) -> list[Config]:
+        return self._given + (self._derived(self._search.starts()) if self._tuner.settings.derives else [])
+
+    def _derived(self, points: Sequence[Point]) -> list[Config]:
+        configs, prune = list(map(make_config, points)), self._tuner.early_config_prune
+        return list(prune(configs, self._tuner.nargs, **self._kwargs)) if prune else configs
+
+    def _first_that_compiles(self) -> Config:
+        *others, last = self._first_candidates()
+        for config in others:
+            with contextlib.suppress(*UNSUITABLE):
+                self._launch(config, warmup=True)
+                return config
+        return last
+
+    def _outputs(self) -> Outputs:
+        for config in self._first_candidates():
+            launch = self._bind(config.all_kwargs())
+            # Its trial will report this. A stock kernel on a GPU may also be one that only Triton can read.
+            with contextlib.suppress(CompileError):
+                return Outputs(launch, launch.graph)
+        return Outputs(launch, None)
+
+    def _tune(self) -> Config:
+        tuner, started = self._tuner, time.perf_counter()
+        unsuitable = UNSUITABLE_IF_DERIVED if tuner.settings.derives else UNSUITABLE
+        name = tuner.kernel.__name__
+        trials = Trials(name, self._launch, self._time, self._outputs(), unsuitable, tuner.settings.check_results)
+        token = is_tuning.set(True)
+        try:
+            trials.run(self._first_candidates())
+            while tuner.settings.derives:
+                points = self._search.next_points([trial.config.all_kwargs() for trial in trials.leaders()])
+                if not points:
+                    break
+                trials.run(self._derived(points))
+            config = trials.choose().config
+        finally:
+            is_tuning.reset(token)
+            trials.close()
+        tuner.pre_hook({**self._arguments, **config.all_kwargs()}, reset_only=True)
+        tuner.trials, tuner.bench_time = trials.done, time.perf_counter() - started
+        tuner.configs_timings = {trial.config: [trial.milliseconds] * 3 for trial in trials.done}
+        self._report(trials, config)
+        return config
+
+    def _launch(self, config: Config, warmup: bool) -> None:
+        tuner, kwargs = self._tuner, {**self._kwargs, **config.all_kwargs(), "warmup": warmup}
+        if warmup:
+            # This runs in a thread of its own, whose current device is not the caller's.
+            with torch.cuda.device(self._device if self._device.type == "cuda" else -1):
+                tuner.fn.run(*self._args, **kwargs)
+            return
+        arguments = {**self._arguments, **kwargs}
+        if config.pre_hook:
+            config.pre_hook(arguments)
+        tuner.pre_hook(arguments)
+        try:
+            tuner.fn.run(*self._args, **kwargs)
+        except Exception as error:
+            tuner.post_hook(arguments, exception=error)
+            raise
+        tuner.post_hook(arguments, exception=None)
+
+    def _time(self, run: Callable[[], object]) -> float:
+        if not self._tuner.settings.has_own_timer:
+            # A low quantile, as other work on the machine only ever adds time.
+            return float(do_bench(run, _WARMUP_MS, _TIMING_MS, quantiles=[0.2], device=self._device))
+        times = self._tuner.do_bench(run, quantiles=(0.5, 0.2, 0.8))
+        return float(times[0] if isinstance(times, Sequence) else times)
+
+    def _report(self, trials: Trials, config: Config) -> None:
+        tuner, name = self._tuner, self._tuner.kernel.__name__
+        if trials.differing:
+            warn(
+                f"autotuning dropped {len(trials.differing)} of {len(trials.done)} configurations, such as "
+                f"{trials.differing[0].config.all_kwargs()}, because their results differ from those of "
+                f"{config.all_kwargs()}. If they are meant to, pass check_results=False",
+                definition_of(tuner.kernel),
+            )
+        if triton.knobs.autotuning.print:
+            print(
+                f"Tuned {name} in {tuner.bench_time:.2f} s, from {len(trials.done)} candidates: {config.all_kwargs()}"
+            )
+        if folder := tuner.settings.record_folder:
+            rows = [
+                {
+                    "config": trial.config.all_kwargs(),
+                    "milliseconds": None if trial.dropped else trial.milliseconds,
+                    "dropped": trial.dropped,
+                }
+                for trial in trials.done
+            ]
+            folder.mkdir(parents=True, exist_ok=True)
+            (folder / f"{name}.json").write_text(json.dumps(rows, indent=2, default=str))
+
+
+def _machine(device: torch.device) -> object:
+    """What changes the best choice besides the target."""
+    return torch.get_num_threads() if device.type == "cpu" else torch.get_device_module(device).get_device_name(device)
