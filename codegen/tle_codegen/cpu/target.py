@@ -11,7 +11,7 @@ from tle_codegen.cpu.launcher import CpuLauncher
 from tle_codegen.errors import CompileError
 from tle_codegen.linalg import to_linalg
 from tle_codegen.location import Location
-from tle_codegen.passes import resolve_buffers
+from tle_codegen.passes import form_threads, interleave_threads, resolve_buffers
 from tle_codegen.target import Artifact, BufferReport, KernelSource, Launcher, Options, Target
 
 
@@ -22,7 +22,7 @@ class CpuTarget(Target):
         return f"{native.describe_host()} {native.identity()}"
 
     def compile(self, source: KernelSource, options: Options) -> Artifact:
-        function = resolve_buffers(source.function)
+        function = resolve_buffers(interleave_threads(form_threads(source.function)))
         text = to_linalg(function)
         with _blaming(source.location):
             linalg = native.run_passes(text, "tle-to-linalg", locations=True)

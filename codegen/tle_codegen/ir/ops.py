@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple, TypeVar
 
-from tle_codegen.ir.core import Block, Operation, Value
+from tle_codegen.ir.core import Block, Function, Operation, Value
 from tle_codegen.ir.types import BufferType
+
+Node = TypeVar("Node")
 
 #: The vector units of one cube core, and the events between them.
 VECTOR_UNITS = 2
@@ -178,3 +182,47 @@ def flows(op: Operation) -> list[tuple[Value, Value]]:
     if op.name in CONTROL_FLOW:
         return [pair for region in op.regions for pair in zip(region.terminator.operands, op.results)]
     return []
+
+
+def receivers(op: Operation) -> Sequence[Value | None]:
+    """For each operand of a loop or a terminator, a result or region argument that it becomes."""
+    holder = op.parent.parent if op.parent and op.name in TERMINATORS else op
+    values: list[Value] = []
+    if holder and holder.name == "tle.concurrent":
+        earlier = holder.regions[: holder.regions.index(op.parent)] if op.parent in holder.regions else []
+        values = holder.results[sum(len(region.terminator.operands) for region in earlier) :][: len(op.operands)]
+    elif holder and holder.name in CONTROL_FLOW and op.name not in ("scf.if", "tle.scope"):
+        values = holder.regions[0].args if holder.name == "scf.while" and op.name != "scf.condition" else holder.results
+    return [*[None] * (len(op.operands) - len(values)), *values]
+
+
+def steering(op: Operation) -> list[Value]:
+    """The values that decide whether, and how often, the regions of a control-flow op run."""
+    if op.name == "scf.while":
+        return op.regions[0].terminator.operands[:1]
+    return op.operands[:3]
+
+
+def dependents(function: Function) -> dict[Value, list[Value]]:
+    """For each value, those that are computed directly from it, or chosen by it."""
+    edges: dict[Value, list[Value]] = defaultdict(list)
+    for op in function.walk():
+        made, inputs = op.results, op.operands
+        if op.name in CONTROL_FLOW:
+            made, inputs = op.results + [arg for region in op.regions for arg in region.args], steering(op)
+        for value in inputs:
+            edges[value] += made
+        for source, destination in flows(op):
+            edges[source].append(destination)
+    return edges
+
+
+def reachable(starts: Iterable[Node], edges: Mapping[Node, Iterable[Node]]) -> set[Node]:
+    """The starts, and all that the edges lead to from them."""
+    reached, pending = set(), list(starts)
+    while pending:
+        node = pending.pop()
+        if node not in reached:
+            reached.add(node)
+            pending += edges.get(node, ())
+    return reached

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
-from itertools import islice
 
 from tle_codegen import ir
 from tle_codegen.ir import ops
+from tle_codegen.passes.state import StateRewriter
 
 #: The ``arith`` op of each buffer op, for floats, signed integers and unsigned integers.
 _ARITHMETIC = {
@@ -28,19 +28,17 @@ def buffers_to_values(function: ir.Function, keep: Callable[[ir.Operation], bool
     return _BufferValues(keep).run(function)
 
 
-class _BufferValues(ir.Rewriter):
+class _BufferValues(StateRewriter):
     def __init__(self, keep: Callable[[ir.Operation], bool]) -> None:
         super().__init__()
         self.keep = keep
-        #: What each converted allocation of the old function holds at this point.
-        self.contents: dict[ir.Value, ir.Value] = {}
 
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
         if op.name == "tle.alloc" and not self.keep(op):
             self.contents[op.result] = self.poison(ir.TensorType(op.result.shape, op.result.element))
             return op.results
         if op.regions:
-            return self._control_flow(op)
+            return self.carry_through(op)
         if not any(map(self._is_converted, op.operands)):
             return super().rewrite(op)
         if op.name == "tle.to_tensor":
@@ -135,41 +133,5 @@ class _BufferValues(ir.Rewriter):
         present = [mask for mask in masks if mask]
         return reduce(lambda left, right: self.binary("andi", left, right), present) if present else None
 
-    def _control_flow(self, op: ir.Operation) -> Sequence[ir.Value]:
-        """Each buffer that the op changes follows the values that it already hands on."""
-        written = [self._written_in(region) if op.name in ops.CONTROL_FLOW else [] for region in op.regions]
-        changed = list(dict.fromkeys(root for roots in written for root in roots))
-        carried = changed if op.name in ("scf.for", "scf.while") else []
-        if op.name == "tle.concurrent":
-            own = iter(op.results)
-            results = [
-                value
-                for region, roots in zip(op.regions, written)
-                for value in [*islice(own, len(region.terminator.operands)), *roots]
-            ]
-        else:
-            written, results = [changed] * len(op.regions), op.results + changed
-        regions = [self._region(region, carried, roots) for region, roots in zip(op.regions, written)]
-        operands = self.mapped(op.operands) + [self.contents[root] for root in carried]
-        types = [self.contents.get(result, result).type for result in results]
-        new = self.op(op.name, operands, types, regions, **op.attrs)
-        new.hints = dict(op.hints)
-        ir.inherit(results, new.results)
-        values = dict(zip(results, new.results))
-        self.contents.update((root, values[root]) for root in changed)
-        return [values[result] for result in op.results]
-
-    def _written_in(self, block: ir.Block) -> list[ir.Value]:
-        roots = (ir.root_of(buffer) for op in block.walk() for buffer in ops.buffers_written(op))
-        return [root for root in dict.fromkeys(roots) if root in self.contents]
-
-    def _region(self, old: ir.Block, carried: list[ir.Value], yielded: list[ir.Value]) -> ir.Block:
-        outer = dict(self.contents)
-        with self.inside(ir.Block(value.type for value in old.args + [outer[root] for root in carried])) as new:
-            ir.inherit(old.args + carried, new.args)
-            self.contents.update(zip(carried, new.args[len(old.args) :]))
-            values = self.inline(old, new.args[: len(old.args)])
-            self.location = old.terminator.location
-            self.clone(old.terminator, values + [self.contents[root] for root in yielded])
-        self.contents = outer
-        return new
+    def places_written(self, op: ir.Operation) -> Iterable[ir.Value]:
+        return map(ir.root_of, ops.buffers_written(op))

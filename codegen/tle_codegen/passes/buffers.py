@@ -7,13 +7,14 @@ carries those instead. Where an op's buffer may be one of several allocations, t
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from functools import reduce
 from typing import NamedTuple
 
 from tle_codegen import ir
 from tle_codegen.errors import CompileError
 from tle_codegen.passes.simplify import simplify
+from tle_codegen.passes.spreading import SpreadingRewriter
 
 
 def resolve_buffers(function: ir.Function) -> ir.Function:
@@ -61,13 +62,12 @@ def _find_origins(function: ir.Function) -> dict[ir.Value, dict[_Origin, None]]:
     return origins
 
 
-class _Resolver(ir.Rewriter):
+class _Resolver(SpreadingRewriter):
     def __init__(self, function: ir.Function) -> None:
         super().__init__()
         self.origins = _find_origins(function)
         self.allocs = [op for op in function.walk() if op.name == "tle.alloc"]
         self.rank = max(len(alloc.result.shape) for alloc in self.allocs)
-        self.references: dict[ir.Value, _Reference] = {}
         #: For each old alloc, the new buffers that stand for it, by instance number.
         self.instances: dict[ir.Operation, dict[int, ir.Value]] = {}
         self.instance_count = 0
@@ -99,51 +99,29 @@ class _Resolver(ir.Rewriter):
         self.instances[alloc] = {self.instance_count + index: self.clone(alloc).result for index in range(count)}
         self.instance_count += count
 
+    def part_types(self, old: ir.Value) -> Sequence[ir.Type] | None:
+        return [ir.I32] * (1 + 2 * self.rank) if ir.is_buffer(old) else None
+
+    def _reference(self, buffer: ir.Value) -> _Reference:
+        instance, *rest = self.parts[buffer]
+        return _Reference(instance, rest[: self.rank], rest[self.rank :])
+
+    def _define(self, buffer: ir.Value, reference: _Reference) -> None:
+        self.parts[buffer] = [reference.instance, *reference.offsets, *reference.strides]
+
     def rewrite_ops(self, ops: Iterable[ir.Operation]) -> None:
         for op in ops:
             self.location = op.location
             if op.name == "tle.alloc":
-                self.references[op.result] = self._fresh(op)
+                self._define(op.result, self._fresh(op))
             elif op.name == "tle.subview":
-                self.references[op.result] = self._view(op)
+                self._define(op.result, self._view(op))
             elif op.name == "ub.poison" and ir.is_buffer(op.result):
-                self.references[op.result] = self._whole(self.constant(0))
+                self._define(op.result, self._whole(self.constant(0)))
             elif op.name in ir.ops.CONTROL_FLOW | ir.ops.TERMINATORS:
-                regions = [self.rewrite_region(region) for region in op.regions]
-                new = self.op(op.name, self._spread(op.operands), self._spread_types(op.results), regions, **op.attrs)
-                new.hints = dict(op.hints)
-                self._gather(op.results, iter(new.results))
+                self.spread(op)
             else:
                 self.bind(op.results, self._dispatch(op, {}))
-
-    def rewrite_region(self, old: ir.Block) -> ir.Block:
-        with self.inside(ir.Block(self._spread_types(old.args))) as new:
-            self._gather(old.args, iter(new.args))
-            self.rewrite_ops(old.ops)
-        return new
-
-    def _spread_types(self, values: Sequence[ir.Value]) -> list[ir.Type]:
-        return [
-            type
-            for value in values
-            for type in ([ir.I32] * (1 + 2 * self.rank) if ir.is_buffer(value) else [value.type])
-        ]
-
-    def _spread(self, values: Sequence[ir.Value]) -> Iterator[ir.Value]:
-        for value in values:
-            if reference := self.references.get(value):
-                yield from (reference.instance, *reference.offsets, *reference.strides)
-            else:
-                yield self[value]
-
-    def _gather(self, values: Sequence[ir.Value], parts: Iterator[ir.Value]) -> None:
-        for value in values:
-            if ir.is_buffer(value):
-                instance, *rest = (next(parts) for _ in range(1 + 2 * self.rank))
-                self.references[value] = _Reference(instance, rest[: self.rank], rest[self.rank :])
-            else:
-                self.bind([value], [next(parts)])
-                ir.inherit([value], [self[value]])
 
     def _whole(self, instance: ir.Value) -> _Reference:
         return _Reference(instance, [self.constant(0)] * self.rank, [self.constant(1)] * self.rank)
@@ -152,7 +130,7 @@ class _Resolver(ir.Rewriter):
         """The first instance that no earlier iteration still holds."""
         if alloc not in self.escaping:
             self._allocate(alloc, 1)
-        held = [self.references[holder].instance for holder in self._earlier_holders(alloc)]
+        held = [self._reference(holder).instance for holder in self._earlier_holders(alloc)]
         *others, last = self.instances[alloc]
         chosen = self.constant(last)
         for number in others:
@@ -162,7 +140,7 @@ class _Resolver(ir.Rewriter):
 
     def _view(self, view: ir.Operation) -> _Reference:
         source, *starts = view.operands
-        instance, offsets, strides = self.references[source]
+        instance, offsets, strides = self._reference(source)
         offsets, strides = list(offsets), list(strides)
         dropped = (1,) * (len(starts) - len(view.result.shape))
         sizes, steps = dropped + view.result.shape, dropped + _view_strides(view)
@@ -188,7 +166,7 @@ class _Resolver(ir.Rewriter):
         ]
         if op.name == "tle.pipe" and len(cases) > 1:
             raise CompileError("a pipe's fields must be fixed buffers, not ones chosen at run time", op.location)
-        reference = self.references[buffer]
+        reference = self._reference(buffer)
 
         def emit(index: int) -> Sequence[ir.Value]:
             number, root, strides = cases[index]

@@ -23,7 +23,7 @@ def _slots(op: ir.Operation) -> Iterable[tuple[ir.Value, ir.Value]]:
 
 def _live_parts(function: ir.Function) -> set[ir.Value | ir.Operation]:
     needs: dict[ir.Value | ir.Operation, list[ir.Value | ir.Operation]] = {}
-    pending: list[ir.Value | ir.Operation] = [function.body.terminator]
+    roots: list[ir.Value | ir.Operation] = [function.body.terminator]
     for op in function.walk():
         parent = op.parent.parent if op.parent else None
         hands_on = op.name in _STEERING and (op.regions or (parent and parent.name in ir.ops.CONTROL_FLOW))
@@ -37,14 +37,8 @@ def _live_parts(function: ir.Function) -> set[ir.Value | ir.Operation]:
             needs[result].append(argument)
             needs[argument].append(result)
         if op.name == "scf.while" or (op.name not in ir.ops.CONTROL_FLOW and ir.ops.has_effects(op)):
-            pending.append(op)
-    live: set[ir.Value | ir.Operation] = set()
-    while pending:
-        part = pending.pop()
-        if part not in live:
-            live.add(part)
-            pending += needs.get(part, ())
-    return live
+            roots.append(op)
+    return ir.ops.reachable(roots, needs)
 
 
 class _Sweeper(ir.Rewriter):

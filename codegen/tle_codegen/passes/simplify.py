@@ -31,12 +31,7 @@ def _passed_through(block: ir.Block, same: dict[ir.Value, ir.Value]) -> dict[ir.
         for source, destination in ir.ops.flows(op):
             sources.setdefault(destination, set()).add(origin(source))
         for destination in sources:
-            reached, pending = {destination}, [destination]
-            while pending:
-                found = sources.get(pending.pop(), set()) - reached
-                reached |= found
-                pending += found
-            outside = reached - sources.keys()
+            outside = ir.ops.reachable([destination], sources) - sources.keys()
             if len(outside) == 1 and not _is_inside(next(iter(outside)), op):
                 same[destination] = outside.pop()
     return same

@@ -1,0 +1,42 @@
+"""Scopes, pipes and events: from scopes to threads, and from threads to sequential code."""
+
+from tle_codegen import ir
+from tle_codegen.errors import CompileError
+from tle_codegen.passes.buffers import resolve_buffers
+from tle_codegen.passes.simplify import simplify
+from tle_codegen.passes.threads.grouping import group_scopes, thread_of
+from tle_codegen.passes.threads.scheduler import schedule
+from tle_codegen.passes.threads.variables import variables_to_values
+from tle_codegen.passes.threads.vector_units import split_vector_units
+
+
+def form_threads(function: ir.Function) -> ir.Function:
+    """Replaces scopes by ``tle.concurrent``, and the events between cores by plain ones."""
+    if not function.contains("tle.scope", "tle.sub_vec_id", *ir.ops.SYNC_OPS):
+        return function
+    for op in function.walk():
+        _check(op)
+    return simplify(group_scopes(simplify(split_vector_units(function))))
+
+
+def interleave_threads(function: ir.Function) -> ir.Function:
+    """Makes threads take turns in sequential code. A wait that can never finish fails an assertion."""
+    if not function.contains("tle.concurrent", *ir.ops.SYNC_OPS):
+        return function
+    return simplify(simplify(variables_to_values(schedule(resolve_buffers(function)))))
+
+
+def _check(op: ir.Operation) -> None:
+    around = next((thread_of(outer) for outer in op.ancestors() if outer.name == "tle.scope"), None)
+    if op.name == "tle.scope" and around not in (None, thread_of(op)):
+        raise CompileError(f"a {thread_of(op)!r} scope cannot stand inside a {around!r} scope", op.location)
+    if op.name in ("tle.sync_block_set", "tle.sync_block_wait"):
+        side = op.attrs["sender" if op.name.endswith("set") else "receiver"]
+        if around in ("cube", "vector") and around != side:
+            raise CompileError(f"this is for the {side} core to do, but it stands in a {around} scope", op.location)
+    if op.name in ir.ops.PIPE_OPS and not _is_fixed(op.operands[0]):
+        raise CompileError("a pipe cannot be chosen at run time", op.location)
+
+
+def _is_fixed(pipe: ir.Value) -> bool:
+    return pipe.defined_by("tle.pipe") is not None

@@ -1,0 +1,167 @@
+"""Finds the runs of scopes that execute concurrently, and gives each thread its own copy of such a run.
+
+Code between the scopes of a run, and loops around them, may compute values: each thread repeats what it needs.
+A run ends where unscoped code touches memory, or where a scope needs a value from another thread.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from tle_codegen import ir
+from tle_codegen.analysis.pointers.sources import pointer_sources
+
+_DECLARATIONS = ("tle.alloc", "tle.pipe")
+
+
+def group_scopes(function: ir.Function) -> ir.Function:
+    return _Grouper(function).run(function)
+
+
+def thread_of(scope: ir.Operation) -> str:
+    name: str = scope.attrs.get("role") or scope.attrs["core_mode"]
+    return name
+
+
+def _scopes_in(ops: Iterable[ir.Operation]) -> list[ir.Operation]:
+    return [inner for op in ops for inner in op.walk() if inner.name == "tle.scope"]
+
+
+def _unscoped(op: ir.Operation) -> Iterable[ir.Operation]:
+    """The op and those inside it, down to the scopes."""
+    yield op
+    if op.name in ir.ops.CONTROL_FLOW - {"tle.scope"}:
+        for region in op.regions:
+            for inner in region.ops:
+                yield from _unscoped(inner)
+
+
+class _Grouper(ir.Rewriter):
+    def __init__(self, function: ir.Function) -> None:
+        super().__init__()
+        self.users = function.users()
+        self.dependents = ir.ops.dependents(function)
+        self.sources = pointer_sources(function)
+        scoped = (inner for scope in _scopes_in(function.body.ops) for inner in scope.walk())
+        written = filter(None, map(ir.ops.pointers_written, scoped))
+        self.written = {source for pointers in written for source in self.sources.get(pointers, ())}
+
+    def rewrite_ops(self, ops: Iterable[ir.Operation]) -> None:
+        run: list[ir.Operation] = []
+        for op in ops:
+            if run and not self._can_split([*run, op]):
+                self._emit_run(run)
+                run = []
+            if run or (_scopes_in([op]) and self._can_split([op])):
+                run.append(op)
+            else:
+                super().rewrite_ops([op])
+
+    # Which runs can be split
+
+    def _owners(self, run: Sequence[ir.Operation]) -> dict[ir.Value, set[str]]:
+        """For each value of the run, the threads whose scopes it depends on."""
+        inside = {value for op in run for inner in op.walk() for value in _defined_by(inner)}
+        edges = {value: [user for user in self.dependents[value] if user in inside] for value in inside}
+        owners: dict[ir.Value, set[str]] = {value: set() for value in inside}
+        for scope in _scopes_in(run):
+            for value in ir.ops.reachable(scope.results, edges):
+                owners[value].add(thread_of(scope))
+        return owners
+
+    def _can_split(self, run: Sequence[ir.Operation]) -> bool:
+        newest = run[-1]
+        if newest.name in ir.ops.TERMINATORS or not all(self._is_repeatable(op, newest) for op in _unscoped(newest)):
+            return False
+        owners = self._owners(run)
+        for op in _unscoped(newest):
+            needed = ir.ops.captured_values(op) if op.name == "tle.scope" else ir.ops.steering(op)
+            threads = {thread_of(scope) for scope in _scopes_in([op])}
+            if any(threads and owners.get(value) and owners[value] != threads for value in needed):
+                return False
+            if any(len(owners[result]) > 1 for result in op.results):
+                return False
+        return True
+
+    def _is_repeatable(self, op: ir.Operation, statement: ir.Operation) -> bool:
+        if op.name == "tt.load":
+            sources = self.sources.get(op.operands[0], ())
+            is_known = all(source.op is None for source in (*sources, *self.written))
+            return is_known and self.written.isdisjoint(sources) and not ir.ops.has_effects(op)
+        if op.name == "tle.alloc" and op is not statement:
+            return len(self._threads_using(op.result)) == 1
+        if op.name == "tle.pipe":
+            return op is statement and all(field.defined_by("tle.alloc") for field in op.operands)
+        structure = ir.ops.CONTROL_FLOW | ir.ops.TERMINATORS | {"tle.alloc", "tt.assume"}
+        return op.name in structure or ir.ops.is_pure(op)
+
+    def _threads_using(self, buffer: ir.Value) -> set[str]:
+        views = filter(ir.is_buffer, ir.ops.reachable([buffer], self.dependents))
+        users = (user for view in views for user in self.users.get(view, ()))
+        return {thread_of(outer) for user in users for outer in user.ancestors() if outer.name == "tle.scope"}
+
+    # Emitting them
+
+    def _emit_run(self, run: list[ir.Operation]) -> None:
+        after: list[ir.Operation] = []
+        while not _scopes_in(run[-1:]):
+            after.insert(0, run.pop())
+        super().rewrite_ops([op for op in run if op.name in _DECLARATIONS])
+        run = [op for op in run if op.name not in _DECLARATIONS]
+        threads = list(dict.fromkeys(map(thread_of, _scopes_in(run))))
+        owners = self._owners(run)
+        copies = [_ThreadCopy(self, thread, owners) for thread in threads]
+        if len(threads) == 1:
+            copies[0].block = self.block
+            copies[0].rewrite_ops(run)
+            self.mapping |= copies[0].mapping
+        else:
+            self._emit_concurrent(run, copies)
+        super().rewrite_ops(after)
+
+    def _emit_concurrent(self, run: Sequence[ir.Operation], copies: Sequence[_ThreadCopy]) -> None:
+        owners = copies[0].owners
+        results: list[ir.Value] = []
+        for copy in copies:
+            copy.rewrite_ops(run)
+            own = [
+                value
+                for op in run
+                for value in op.results
+                if min(owners[value], default=copies[0].thread) == copy.thread
+            ]
+            copy.op("scf.yield", copy.mapped(own))
+            results += own
+        self.location = _scopes_in(run)[0].location
+        types, threads = [value.type for value in results], tuple(copy.thread for copy in copies)
+        new = self.op("tle.concurrent", [], types, [copy.block for copy in copies], threads=threads)
+        ir.inherit(results, new.results)
+        self.bind(results, new.results)
+        # What needs no scope is computed again afterwards, so that no thread has to hand it on.
+        super().rewrite_ops([op for op in run if ir.ops.is_pure(op) and not any(owners[value] for value in op.results)])
+
+
+def _defined_by(op: ir.Operation) -> list[ir.Value]:
+    return op.results + [arg for region in op.regions for arg in region.args]
+
+
+class _ThreadCopy(ir.Rewriter):
+    """Emits a run as one thread sees it: with its own scopes opened, and the others' left out."""
+
+    def __init__(self, grouper: _Grouper, thread: str, owners: dict[ir.Value, set[str]]) -> None:
+        super().__init__()
+        self.owners = owners
+        self.grouper = grouper
+        self.thread = thread
+
+    def __getitem__(self, old: ir.Value) -> ir.Value:
+        return self.mapping.get(old) or self.grouper[old]
+
+    def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
+        if op.name == "tle.scope" and thread_of(op) == self.thread:
+            return self.inline(op.regions[0])
+        inputs = ir.ops.steering(op) if op.name in ir.ops.CONTROL_FLOW else op.operands
+        is_foreign = any(self.owners.get(value, set()) - {self.thread} for value in inputs)
+        if op.name == "tle.scope" or (is_foreign and op.name not in ir.ops.TERMINATORS):
+            return [self.poison(result.type) for result in op.results]
+        return super().rewrite(op)
