@@ -32,7 +32,9 @@ class Bench:
 
 
 def empty(element, *sizes):
-    return Memref.dense(Buffer.whole("a buffer", poisoned(8 * int(np.prod(sizes)) + 32)), ELEMENTS[element], sizes)
+    return Memref.dense(
+        Buffer.in_global_memory("a buffer", poisoned(8 * int(np.prod(sizes)) + 32)), ELEMENTS[element], sizes
+    )
 
 
 def holding(element, values):

@@ -105,6 +105,26 @@ def test_cores_race_without_a_flag():
     assert fault_of(cube=COPY_SECOND, vector=EACH_VECTOR_WRITES).kind == "race"
 
 
+def on_core(index, body):
+    return f"%is{index} = arith.cmpi eq, %sub, %c{index} : index\n scf.if %is{index} {{\n {body} }}\n"
+
+
+@pytest.mark.parametrize(
+    ("body", "races"),
+    [
+        ("memref.store %zero, %y[%c0] : !global", False),
+        (EACH_VECTOR_WRITES.replace("%x[%sub]", "%x[%c0]"), True),
+        ("%old = memref.load %y[%c0] : !global\n" + on_core(0, "memref.store %old, %y[%c0] : !global"), False),
+        ("%old = memref.load %y[%c0] : !global\n memref.store %old, %y[%sub] : !global", True),
+    ],
+)
+def test_vector_cores_race_only_if_something_comes_of_it(body, races):
+    if races:
+        assert fault_of(cube=BARRIER, vector=body).kind == "race"
+    else:
+        assert not run(cube=BARRIER, vector=body).any()
+
+
 def test_a_deadlock_names_every_waiting_core():
     fault = fault_of(cube=wait("CUBE", 1) + signal("CUBE", 2), vector=wait("VECTOR", 2) + signal("VECTOR", 1))
     assert (fault.kind, fault.op.attributes["static_flag_id"]) == ("deadlock", 1)

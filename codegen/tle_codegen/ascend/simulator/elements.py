@@ -25,10 +25,14 @@ class Element:
         """Floats round to nearest even, and integers wrap."""
         return np.asarray(values).astype(self.storage, copy=False)
 
+    def rounded(self, values: Any) -> Any:
+        """What storing and loading the values would give."""
+        return self.decode(self.encode(values))
+
     def scalar(self, value: Any) -> Any:
         """The simulator's form of a scalar: a NumPy float, or a Python integer, signed unless it is one bit wide."""
         if self.is_float:
-            return self.decode(self.encode(value))[()]
+            return self.rounded(value)[()]
         return int(value) & 1 if self.bits == 1 else signed(int(value), self.bits)
 
 

@@ -27,7 +27,7 @@ class GlobalMemory:
         storage = (tensor if isinstance(tensor, torch.Tensor) else tensor.base).untyped_storage()
         start, size = storage.data_ptr(), storage.nbytes()
         memory = np.frombuffer((ctypes.c_uint8 * size).from_address(start), np.uint8)
-        whole = self._storages.setdefault(start, Buffer.whole(name, memory))
+        whole = self._storages.setdefault(start, Buffer.in_global_memory(name, memory))
         return whole._replace(name=name, base=tensor.data_ptr() - start)
 
     def at(self, address: int) -> Buffer:
@@ -42,4 +42,4 @@ class GlobalMemory:
                 if 0 <= address - storage.data_ptr() < storage.nbytes():
                     self.bind("a tensor that is no argument", tensor)
                     return self.at(address)
-        return Buffer.whole(f"the address {address:#x}, which is in no tensor", poisoned(0))
+        return Buffer.in_global_memory(f"the address {address:#x}, which is in no tensor", poisoned(0))

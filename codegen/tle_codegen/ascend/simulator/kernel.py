@@ -71,8 +71,8 @@ class Kernel:
         """``arguments`` are the kernel's tensors and numbers, in order and by name."""
         abi, block_count = self._abi, self._abi.block_count(grid)
         launch = Launch(block_count, self._core_kinds, self._capacities, GlobalMemory())
-        lock = Buffer.whole("the lock", np.full(abi.lock_count, abi.lock_init, np.int64).view(np.uint8))
-        workspace = Buffer.whole("the workspace", poisoned(abi.workspace_bytes * block_count))
+        lock = Buffer.in_global_memory("the lock", np.full(abi.lock_count, abi.lock_init, np.int64).view(np.uint8))
+        workspace = Buffer.in_global_memory("the workspace", poisoned(abi.workspace_bytes * block_count))
         bound = [
             launch.global_memory.bind(f"`{name}`", argument) if hasattr(argument, "data_ptr") else argument
             for name, argument in arguments.items()

@@ -14,7 +14,7 @@ from tle_codegen import mlir_text as mlir
 from .faults import Fault, Unknown
 from .host import GlobalMemory
 from .memory import Buffer, Memref, poisoned
-from .ordering import Clock, Pipe, RaceDetector
+from .ordering import Clock, Pipe, Race, RaceDetector
 
 CUBE, VECTOR = "cube", "vector"
 _PIPES = {CUBE: ("S", "MTE2", "MTE1", "M", "FIX", "MTE3"), VECTOR: ("S", "MTE2", "V", "MTE3")}
@@ -75,8 +75,11 @@ class Core:
         self._events: dict[tuple[str, str, int], deque[Clock]] = defaultdict(deque)
         self._signals: dict[int, deque[list[Clock]]] = defaultdict(deque)
         self.values: dict[mlir.Value, Any] = {}
-        #: How stores combine with global memory, if they do.
-        self.atomic: np.ufunc | None = None
+        #: The control register, of which only the bits that make stores atomic are simulated.
+        self.control = 0
+        self._has_published = False
+        #: A race in what this core read, which matters once it writes to global memory.
+        self._doubt: Fault | None = None
         self._pipe = self._pipes["S"]
         self._op: mlir.Op
 
@@ -100,25 +103,53 @@ class Core:
         self._pipe = self._caught_up(name)
 
     def read(self, view: Memref) -> np.ndarray:
-        return view.read(self._access(view, writes=False))
+        span = view.span()
+        for race in self.block.races.record(self._pipe, view, span, False, self._op):
+            self._report(race, view, writes=False)
+        return view.read(span)
 
     def write(self, view: Memref, values: Any) -> None:
-        view.write(self._access(view, writes=True), values)
+        span = view.span()
+        for race in self.block.races.record(self._pipe, view, span, True, self._op):
+            # The compiler leaves a kernel's scalar stores to every core of the block.
+            repeated = race.writes and race.pipe not in self._pipes.values() and view.holds(span, values)
+            if not repeated:
+                self._report(race, view, writes=True)
+        if view.buffer.is_global:
+            self._publish()
+        view.write(span, values)
 
     def update(self, view: Memref, operation: np.ufunc, values: Any) -> None:
         """An atomic read and write. It does not race with others of its kind, so it counts as a read."""
-        span = self._access(view, writes=False)
-        rounded = view.element.decode(view.element.encode(values))
-        if not view.overlaps_itself():
-            view.write(span, operation(view.read(span), rounded))
-            return
-        for index in np.ndindex(*view.sizes):
-            self.update(view.at(index), operation, rounded[index])
+        rounded = view.element.rounded(values)
+        if view.overlaps_itself():
+            for index in np.ndindex(*view.sizes):
+                self.update(view.at(index), operation, rounded[index])
+        else:
+            self._publish()
+            view.write(view.span(), operation(self.read(view), rounded))
 
-    def _access(self, view: Memref, writes: bool) -> tuple[int, int]:
-        span = view.span()
-        self.block.races.record(self._pipe, view, span, writes, self._op)
-        return span
+    def _twin_with(self, pipe: Pipe) -> Core | None:
+        """The other vector core, if this is one and the pipe is the other's."""
+        peers = self.block.cores_of_kind(self.kind)
+        return next((core for core in peers if core is not self and pipe in core._pipes.values()), None)
+
+    def _report(self, race: Race, view: Memref, writes: bool) -> None:
+        verbs = "reads", "writes"
+        message = f"{self._pipe.name} {verbs[writes]} {view.buffer.name} without waiting for {race.pipe.name}"
+        fault = Fault("race", message, [(f"{race.pipe.name} {verbs[race.writes]} it here", race.op)])
+        fault.op = self._op
+        twin = self._twin_with(race.pipe)
+        reader = twin if writes else self
+        if not twin or not reader or (writes and race.writes) or reader._has_published:
+            raise fault
+        # A second vector core that was given no share of the work still reads, but nothing comes of it.
+        reader._doubt = fault
+
+    def _publish(self) -> None:
+        if self._doubt:
+            raise self._doubt
+        self._has_published = True
 
     def _caught_up(self, name: str) -> Pipe:
         """The scalar pipe issues every instruction, so whatever it has waited for precedes them."""

@@ -38,10 +38,11 @@ class Buffer(NamedTuple):
     start: int
     end: int
     base: int
+    is_global: bool = False
 
     @classmethod
-    def whole(cls, name: str, memory: np.ndarray, base: int = 0) -> Buffer:
-        return cls(name, memory, 0, len(memory), base)
+    def in_global_memory(cls, name: str, memory: np.ndarray) -> Buffer:
+        return cls(name, memory, 0, len(memory), 0, is_global=True)
 
 
 class Memref(NamedTuple):
@@ -100,7 +101,7 @@ class Memref(NamedTuple):
                 last += (size - 1) * stride
             else:
                 first += (size - 1) * stride
-        name, _, start, end, base = self.buffer
+        name, _, start, end, base, _ = self.buffer
         low, high = base + first * self.element.bits // 8, base + ((last + 1) * self.element.bits + 7) // 8
         if low < start or high > end:
             reach = f"bytes {low - start} to {high - start}"
@@ -120,6 +121,11 @@ class Memref(NamedTuple):
             self.buffer.memory[slice(*span)] = np.packbits(bits, bitorder="little")
         else:
             self.stored()[...] = self.element.encode(values)
+
+    def holds(self, span: tuple[int, int], values: Any) -> bool:
+        return np.array_equal(
+            self.read(span), np.broadcast_to(self.element.rounded(values), self.sizes), equal_nan=True
+        )
 
     def stored(self) -> np.ndarray:
         """A NumPy view of the elements, which must be whole bytes and within bounds."""

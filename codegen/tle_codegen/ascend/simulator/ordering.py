@@ -13,7 +13,6 @@ import numpy as np
 
 from tle_codegen.mlir_text import Op
 
-from .faults import Fault
 from .memory import Memref
 
 #: For each pipe of a block, how many of its accesses are known to be over.
@@ -40,29 +39,36 @@ class _Access(NamedTuple):
     op: Op
 
 
-def _overlap(access: _Access, view: Memref, span: tuple[int, int]) -> bool:
-    if access.span[0] >= span[1] or span[0] >= access.span[1]:
-        return False
-    return 1 in (access.view.element.bits, view.element.bits) or np.shares_memory(access.view.stored(), view.stored())
+def _overlap(first: Memref, second: Memref) -> bool:
+    """Of views whose spans meet."""
+    return 1 in (first.element.bits, second.element.bits) or np.shares_memory(first.stored(), second.stored())
+
+
+class Race(NamedTuple):
+    """An earlier access that a new one conflicts with, and is not ordered after."""
+
+    pipe: Pipe
+    writes: bool
+    op: Op
 
 
 class RaceDetector:
     def __init__(self) -> None:
         self._logs: dict[int, dict[tuple[Pipe, bool], deque[_Access]]] = defaultdict(dict)
 
-    def record(self, pipe: Pipe, view: Memref, span: tuple[int, int], writes: bool, op: Op) -> None:
-        logs = self._logs[id(view.buffer.memory)]
+    def record(self, pipe: Pipe, view: Memref, span: tuple[int, int], writes: bool, op: Op) -> list[Race]:
+        logs, races = self._logs[id(view.buffer.memory)], []
         for (other, other_writes), log in logs.items():
             if other is pipe or not (writes or other_writes):
                 continue
             for access in reversed(log):
                 if access.time <= pipe.clock[other.index]:
                     break
-                if _overlap(access, view, span):
-                    verbs = "reads", "writes"
-                    message = f"{pipe.name} {verbs[writes]} {view.buffer.name} without waiting for {other.name}"
-                    raise Fault("race", message, [(f"{other.name} {verbs[other_writes]} it here", access.op)])
+                if access.span[0] < span[1] and span[0] < access.span[1] and _overlap(access.view, view):
+                    races.append(Race(other, other_writes, access.op))
+                    break
         pipe.clock[pipe.index] += 1
         if (pipe, writes) not in logs:
             logs[pipe, writes] = deque(maxlen=_HISTORY)
         logs[pipe, writes].append(_Access(pipe.clock[pipe.index], span, view, op))
+        return races

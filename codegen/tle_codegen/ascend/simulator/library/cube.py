@@ -14,6 +14,7 @@ from ..faults import Fault, Unknown, require
 from ..machine import Core
 from ..memory import Memref, round_up
 from .registry import TYPE, routine
+from .transfers import atomic_mode
 
 _NO_EVENT = -1
 _L0_OPERAND_BYTES = 64 * 1024
@@ -138,7 +139,7 @@ def _store_matrix(
     values = _read_matrix(core, source, _pitch_from_strides(source), *target.sizes)
     if activation == _RELU:
         values = np.maximum(values, 0)
-    if core.atomic:
-        core.update(target, core.atomic, values)
+    if atomic := atomic_mode(core):
+        core.update(target, atomic, values)
     else:
         core.write(target, values)

@@ -28,7 +28,7 @@ def _reduce(core: Core, source: Memref, result: Memref, scratch: Memref, identit
     if values.dtype == np.float16:
         # The library adds in a tree. NumPy's running sum in half precision would lose far more than that does.
         values = values.astype(np.float32)
-    initial = result.element.decode(result.element.encode(identity))
+    initial = result.element.rounded(identity)
     reduced = _COMBINERS[name].reduce(values, layout.index("r"), values.dtype, keepdims=True, initial=initial)
     finish(core, [(result, reduced)], [scratch])
 

@@ -50,7 +50,7 @@ def value_of(core: Core, operand: Any, like: Memref) -> Any:
     """An operand that may be a vector or a scalar. A scalar gets the element type of ``like``."""
     if isinstance(operand, Memref):
         return core.read(operand)
-    return like.element.decode(like.element.encode(operand))
+    return like.element.rounded(operand)
 
 
 def finish(core: Core, results: Iterable[tuple[Memref, Any]], scratch: Iterable[Any] = ()) -> None:

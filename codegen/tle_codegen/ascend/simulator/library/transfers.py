@@ -12,21 +12,22 @@ import numpy as np
 
 from tle_codegen.ascend.chips import BLOCK_BYTES
 
-from ..faults import Unknown, require
+from ..faults import require
 from ..machine import Core
 from ..memory import Memref, round_up
 from .registry import TYPE, routine
 
-#: In the order of the vendor's numbering.
-_ATOMICS = {"NONE": None, "ADD": np.add, "MAX": np.maximum, "MIN": np.minimum}
+_ATOMICS = (np.add, np.maximum, np.minimum)
+#: In the control register: the element type of atomic stores, or 0 for plain stores, and then the operation.
+ATOMIC_TYPE_BITS, ATOMIC_OPERATION_BITS = range(6, 9), range(9, 11)
 _PAD_WITH_VALUE = 2
 
 
-def atomic_operation(kind: str | int) -> np.ufunc | None:
-    name = dict(enumerate(_ATOMICS)).get(kind) if isinstance(kind, int) else kind
-    if name not in _ATOMICS:
-        raise Unknown(f"the atomic operation {kind}")
-    return _ATOMICS[name]
+def atomic_mode(core: Core) -> np.ufunc | None:
+    """How the core's stores combine with global memory, if they do."""
+    if not any(core.control >> bit & 1 for bit in ATOMIC_TYPE_BITS):
+        return None
+    return _ATOMICS[core.control >> ATOMIC_OPERATION_BITS.start]
 
 
 def _has_dma_strides(local: Memref) -> bool:
@@ -81,7 +82,8 @@ def _store(core: Core, source: Memref, target: Memref, atomic_kind: int) -> None
     by_dma = _has_dma_strides(source) and source.address % BLOCK_BYTES == 0
     if by_dma:
         _as_rows(source, target)
-    if atomic := atomic_operation(atomic_kind) or core.atomic:
+    require(atomic_kind <= len(_ATOMICS), "an atomic store to be an addition, a maximum or a minimum")
+    if atomic := _ATOMICS[atomic_kind - 1] if atomic_kind else atomic_mode(core):
         require(by_dma, "the source of an atomic update to be aligned to UB blocks")
         core.update(target, atomic, core.read(source))
     else:

@@ -6,7 +6,8 @@ from collections.abc import Callable
 
 from tle_codegen.mlir_text import Op
 
-from ..library.transfers import atomic_operation
+from ..faults import Unknown
+from ..library.transfers import ATOMIC_OPERATION_BITS, ATOMIC_TYPE_BITS
 from ..machine import CUBE, VECTOR, Core
 from ..program import Step, decodes
 
@@ -33,12 +34,14 @@ def _without_effect(op: Op) -> None:
     """The vector mask register, the address of the flags and the scalar cache are not simulated."""
 
 
-@decodes("hivm.hir.set_atomic")
-def _set_atomic(op: Op) -> Step:
-    operation = atomic_operation(op.attributes["kind"].body.upper())
+@decodes("hivm.hir.set_ctrl")
+def _set_control_bit(op: Op) -> Step:
+    bit, value = op.attributes["idx"], op.attributes["enable"]
+    if bit not in (*ATOMIC_TYPE_BITS, *ATOMIC_OPERATION_BITS):
+        raise Unknown(f"bit {bit} of the control register")
 
     def run(core: Core) -> None:
-        core.atomic = operation
+        core.control = core.control & ~(1 << bit) | value << bit
 
     return run
 
