@@ -1,5 +1,7 @@
 #include "Cpu/CodeBuilder.h"
 
+#include "llvm/Analysis/VectorUtils.h"
+
 namespace mlir::tle::cpu {
 
 std::optional<int64_t> constantOf(Reg reg) {
@@ -33,6 +35,12 @@ Reg CodeBuilder::addProduct(Reg base, Reg factor, Reg count) {
   return constantOf(base) == 0 ? product : CreateAdd(base, product);
 }
 
+Reg CodeBuilder::both(Reg first, Reg second) {
+  if (first == getFalse() || second == getTrue())
+    return first;
+  return second == getFalse() || first == getTrue() ? second : CreateAnd(first, second);
+}
+
 Reg CodeBuilder::clamp(Reg value, Reg upper) {
   Reg zero = llvm::Constant::getNullValue(value->getType());
   value = CreateSelect(CreateICmpSLT(value, upper), value, upper);
@@ -43,10 +51,10 @@ Reg CodeBuilder::spread(Reg value, unsigned width) {
   return widthOf(value) == width ? value : CreateVectorSplat(width, value);
 }
 
-Reg CodeBuilder::takeLanes(Reg vector, unsigned first, unsigned count) {
+Reg CodeBuilder::takeLanes(Reg vector, unsigned first, unsigned count, unsigned step) {
   if (count == 1)
     return CreateExtractElement(vector, first);
-  return CreateShuffleVector(vector, llvm::to_vector(llvm::seq<int>(first, first + count)));
+  return CreateShuffleVector(vector, llvm::createStrideMask(first, step, count));
 }
 
 llvm::AllocaInst *CodeBuilder::variable(llvm::Type *type) {
@@ -129,6 +137,11 @@ void CodeBuilder::returnIf(Reg condition, int32_t status) {
   SetInsertPoint(leave);
   CreateRet(getInt32(status));
   SetInsertPoint(stay);
+}
+
+void CodeBuilder::prefetch(Reg address) {
+  Reg forWriting = getInt32(0), locality = getInt32(2), isData = getInt32(1);
+  CreateIntrinsic(llvm::Intrinsic::prefetch, {getPtrTy()}, {address, forWriting, locality, isData});
 }
 
 Reg CodeBuilder::call(StringRef name, llvm::Type *result, ArrayRef<Reg> arguments) {

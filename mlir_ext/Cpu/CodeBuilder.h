@@ -15,6 +15,8 @@ struct Processor {
   unsigned lanes;
   unsigned vectorRegisters;
   bool convertsHalf;
+  /// Whether one core writes to main memory faster when it bypasses the caches.
+  bool favorsStreaming = false;
 };
 
 /// Thrown for IR that has no lowering, and reported as a diagnostic at `op`.
@@ -44,13 +46,15 @@ public:
   Regs indices(ArrayRef<int64_t> values);
   /// `base + factor * count` on indices, with no instruction for a 0 or a 1.
   Reg addProduct(Reg base, Reg factor, Reg count);
+  /// The conjunction of two conditions, which is a constant whenever one of them settles it.
+  Reg both(Reg first, Reg second);
   /// Limits a signed integer to the range from 0 to `upper`.
   Reg clamp(Reg value, Reg upper);
 
   /// Spreads a scalar over `width` lanes. A vector stays as it is.
   Reg spread(Reg value, unsigned width);
-  /// `count` lanes of `vector` from `first` on; a scalar if `count` is 1.
-  Reg takeLanes(Reg vector, unsigned first, unsigned count);
+  /// `count` lanes of `vector` from `first` on, `step` apart; a scalar if `count` is 1.
+  Reg takeLanes(Reg vector, unsigned first, unsigned count, unsigned step = 1);
 
   /// A mutable local, which LLVM turns into registers.
   llvm::AllocaInst *variable(llvm::Type *type);
@@ -63,6 +67,9 @@ public:
   void forEachPosition(ArrayRef<Reg> sizes, function_ref<void(Regs)> body);
   void branch(Reg condition, function_ref<void()> ifTrue, function_ref<void()> ifFalse = nullptr);
   void returnIf(Reg condition, int32_t status);
+
+  /// Fetches a cache line for reading. Any address is allowed.
+  void prefetch(Reg address);
 
   /// Calls a C function, whose signature follows from the arguments.
   Reg call(StringRef name, llvm::Type *result, ArrayRef<Reg> arguments);

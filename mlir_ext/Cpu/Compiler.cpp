@@ -40,9 +40,8 @@ Processor describe(const llvm::TargetMachine &machine) {
   if (!machine.getTargetTriple().isX86())
     return {/*lanes=*/4, /*vectorRegisters=*/32, /*convertsHalf=*/machine.getTargetTriple().isAArch64()};
   auto has = [&](StringRef feature) { return machine.getMCSubtargetInfo()->checkFeatures(feature); };
-  if (has("+avx512f"))
-    return {16, 32, true};
-  return {has("+avx") ? 8u : 4u, 16, has("+f16c")};
+  unsigned lanes = has("+avx512f") ? 16 : has("+avx") ? 8 : 4;
+  return {lanes, lanes == 16 ? 32u : 16u, has("+f16c"), machine.getTargetCPU().starts_with("znver")};
 }
 
 llvm::Function *declareProgram(llvm::Module &module) {

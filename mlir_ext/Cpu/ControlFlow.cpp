@@ -1,8 +1,26 @@
 // Loops and branches, and the values that they carry.
 #include "Cpu/Emitter.h"
 #include "Cpu/Numbers.h"
+#include "Runtime/Symbols.h"
 
 namespace mlir::tle::cpu {
+namespace {
+
+constexpr int64_t kSpinsBeforeYield = 1 << 14;
+
+/// Whether `loop` may be waiting for another program: it polls global memory and stores nothing there.
+bool polls(scf::WhileOp loop) {
+  bool reads = false, stores = false;
+  loop->walk([&](Operation *op) {
+    auto load = dyn_cast<memref::LoadOp>(op);
+    auto store = dyn_cast<memref::StoreOp>(op);
+    reads |= isa<memref::AtomicRMWOp, memref::GenericAtomicRMWOp>(op) || (load && !allocationOf(load.getMemRef()));
+    stores |= isa<bufferization::MaterializeInDestinationOp>(op) || (store && !allocationOf(store.getMemRef()));
+  });
+  return reads && !stores;
+}
+
+} // namespace
 
 /// The registers that make up a scalar or a memref.
 Regs Emitter::flatten(Value value) {
@@ -118,6 +136,19 @@ void Emitter::emit(scf::ForOp op) {
   bind(op.getResults(), carriers);
 }
 
+/// Each turn of a loop that may never end looks out for a stopped launch, and lets the programs it waits for run.
+void Emitter::keepResponsive(scf::WhileOp op, llvm::AllocaInst *spins) {
+  Reg stop = code.CreateLoad(code.getInt8Ty(), program->getArg(kStopArgument), /*isVolatile=*/true);
+  code.returnIf(code.CreateIsNotNull(stop), kProgramDone);
+  if (!polls(op))
+    return;
+  mayWait = true;
+  Reg count = code.CreateAdd(code.read(spins), code.index(1));
+  code.CreateStore(count, spins);
+  code.branch(code.CreateIsNull(code.CreateAnd(count, kSpinsBeforeYield - 1)),
+              [&] { code.call(kYieldSymbol, code.getVoidTy(), {}); });
+}
+
 void Emitter::emit(scf::WhileOp op) {
   SmallVector<Carrier> before = carryInitial(op.getInitsMutable()), after;
   ValueRange forwarded = op.getConditionOp().getArgs();
@@ -126,6 +157,7 @@ void Emitter::emit(scf::WhileOp op) {
     after.push_back(passesThrough ? before[position] : newCarrier(value));
   }
 
+  llvm::AllocaInst *spins = code.variable(code.index(0));
   llvm::BasicBlock *test = code.newBlock(), *body = code.newBlock(), *done = code.newBlock();
   code.CreateBr(test);
   code.SetInsertPoint(test);
@@ -135,9 +167,7 @@ void Emitter::emit(scf::WhileOp op) {
   code.CreateCondBr(scalars[op.getConditionOp().getCondition()], body, done);
 
   code.SetInsertPoint(body);
-  // The loop may be waiting for a program that has failed.
-  Reg stop = code.CreateLoad(code.getInt8Ty(), program->getArg(kStopArgument), /*isVolatile=*/true);
-  code.returnIf(code.CreateIsNotNull(stop), kProgramDone);
+  keepResponsive(op, spins);
   bind(op.getAfterArguments(), after);
   emitBlock(*op.getAfterBody());
   assign(before, op.getYieldOp().getOperands());

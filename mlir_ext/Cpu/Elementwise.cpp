@@ -122,7 +122,7 @@ llvm::CmpInst::Predicate predicateOf(arith::CmpFOp op) {
 
 Reg callLaneByLane(CodeBuilder &code, Operation *op, StringRef name, llvm::Type *type, ArrayRef<Reg> operands) {
   if (!findSymbol(name.str().c_str()))
-    throw Unsupported{op, ("the function '" + name + "'").str()};
+    throw Unsupported{op, ("a call to '" + name + "'").str()};
   if (!type->isVectorTy())
     return code.call(name, type, operands);
 
@@ -143,9 +143,9 @@ Reg callLaneByLane(CodeBuilder &code, Operation *op, StringRef name, llvm::Type 
 /// Calls the libm function `name`, such as "expf", or inlines it.
 Reg callLibrary(CodeBuilder &code, Operation *op, StringRef name, llvm::Type *type, ArrayRef<Reg> operands) {
   bool isUnaryF32 = operands.size() == 1 && operands[0]->getType() == type && type->getScalarType()->isFloatTy();
-  if (Reg result = isUnaryF32 ? inlineFunction(code, name.drop_back(), operands[0]) : nullptr)
-    return result;
-  return callLaneByLane(code, op, name, type, operands);
+  auto callLibm = [&] { return callLaneByLane(code, op, name, type, operands); };
+  Reg inlined = isUnaryF32 ? inlineFunction(code, name.drop_back(), operands[0], callLibm) : nullptr;
+  return inlined ? inlined : callLibm();
 }
 
 /// Operands that are narrow floats have been widened, and `type` is widened too.

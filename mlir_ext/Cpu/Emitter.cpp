@@ -56,17 +56,18 @@ Emitter::Emitter(func::FuncOp function, llvm::Function *program, Processor proce
   function->walk([](Operation *op) {
     checkTypes(op, op->getResultTypes());
     checkOperands(op);
-    for (Region &region : op->getRegions()) {
-      if (!region.hasOneBlock())
-        continue;
+    for (Region &region : op->getRegions())
       checkTypes(op, region.getArgumentTypes());
-    }
   });
   if (!function.getBody().hasOneBlock())
     throw Unsupported{function, "branches between blocks"};
   bindArguments(function);
   emitBlock(function.front());
   code.CreateRet(code.getInt32(kProgramDone));
+
+  llvm::Constant *needs = llvm::ConstantStruct::getAnon({code.getInt64(scratch.size()), code.getInt64(mayWait)});
+  new llvm::GlobalVariable(code.module(), needs->getType(), /*isConstant=*/true, llvm::GlobalValue::ExternalLinkage,
+                           needs, kNeedsSymbol);
 }
 
 void Emitter::bindArguments(func::FuncOp function) {
@@ -91,7 +92,7 @@ void Emitter::bindArguments(func::FuncOp function) {
   }
   for (unsigned axis = 0; axis < kGridRank; ++axis) {
     Value size = arguments.take_back(2 * kGridRank)[axis], id = arguments.take_back(kGridRank)[axis];
-    scalars[size] = load(size.getType(), offsetof(Request, grid) + axis * sizeof(int32_t));
+    scalars[size] = gridSizes.emplace_back(load(size.getType(), offsetof(Request, grid) + axis * sizeof(int32_t)));
     scalars[id] = programIds.emplace_back(program->getArg(kFirstIdArgument + axis));
   }
 }

@@ -35,6 +35,8 @@ private:
     Slot *slot = nullptr;
     /// The memref whose storage the tile shares, if any.
     Value shared = {};
+    /// For a tile that is read in global memory, the op that read it first.
+    Operation *firstReader = nullptr;
   };
 
   /// Where control flow keeps a value: a tile for a tensor, variables for anything else.
@@ -62,6 +64,7 @@ private:
   // Evaluate.cpp
   Reg evaluate(Value tensor, const Lanes &lanes, Memo &memo);
   Reg evaluate(Value tensor, const Lanes &lanes);
+  Reg load(Tile &tile, const Lanes &lanes);
   Reg evaluateDefinition(OpResult tensor, const Lanes &lanes, Memo &memo);
   Reg evaluateStructured(linalg::LinalgOp op, const Lanes &lanes, Memo &memo);
   Reg evaluateReshape(Operation *op, const Lanes &lanes, Memo &memo);
@@ -95,6 +98,7 @@ private:
   void noteAccess(Value memref);
   Reg updateAtomically(Value memref, ValueRange indices, function_ref<Reg(Reg)> update);
   Reg isClearOf(Value tensor, Value memref);
+  Reg shouldStream(const View &target, Value tensor);
   void emitAllocation(Value memref);
   void emit(memref::ReinterpretCastOp op);
   void emit(memref::LoadOp op);
@@ -113,6 +117,7 @@ private:
   void assign(ArrayRef<Carrier> carriers, ValueRange values);
   void bind(ValueRange values, ArrayRef<Carrier> carriers);
   std::optional<Tile> inheritedTile(scf::IfOp op, unsigned result, ArrayRef<Carrier> taken);
+  void keepResponsive(scf::WhileOp op, llvm::AllocaInst *spins);
   void emit(scf::ForOp op);
   void emit(scf::WhileOp op);
   void emit(scf::IfOp op);
@@ -122,6 +127,7 @@ private:
   Regs runBody(linalg::LinalgOp op, ArrayRef<Reg> arguments, const Lanes &iteration);
   SmallVector<View> bindOutputs(linalg::LinalgOp op);
   Reg reduceRow(linalg::ReduceOp op, Lanes lanes, int64_t length);
+  Regs reduceInOrder(linalg::ReduceOp op, const Lanes &lanes);
   void emit(linalg::ReduceOp op);
   void emit(linalg::LinalgOp op);
 
@@ -139,7 +145,8 @@ private:
   DenseMap<Value, Tile> tiles;
   /// The position of each linalg op whose body is being emitted as scalar code.
   DenseMap<Operation *, Regs> iterations;
-  Regs programIds;
+  Regs gridSizes, programIds;
+  bool mayWait = false;
   std::vector<FailureSite> sites;
 };
 

@@ -44,8 +44,7 @@ Reg Emitter::evaluate(Value tensor, const Lanes &lanes, Memo &memo) {
   Reg &known = memo[{tensor.getAsOpaquePointer(), lanes.position, lanes.dim, lanes.width, lanes.step}];
   if (!known) {
     auto tile = tiles.find(tensor);
-    known = tile != tiles.end() ? tile->second.view.load(code, lanes)
-                                : evaluateDefinition(cast<OpResult>(tensor), lanes, memo);
+    known = tile != tiles.end() ? load(tile->second, lanes) : evaluateDefinition(cast<OpResult>(tensor), lanes, memo);
   }
   return known;
 }
@@ -54,6 +53,19 @@ Reg Emitter::evaluate(Value tensor, const Lanes &lanes, Memo &memo) {
 Reg Emitter::evaluate(Value tensor, const Lanes &lanes) {
   Memo memo;
   return code.spread(evaluate(tensor, lanes, memo), lanes.width);
+}
+
+/// A second pass over a row of global memory finds it in the cache and leaves the memory bus idle. It therefore
+/// prefetches the next row, which is probably the next program's.
+Reg Emitter::load(Tile &tile, const Lanes &lanes) {
+  const View &view = tile.view;
+  if (tile.shared && !allocationOf(tile.shared) && view.sizes.size() == 1 && lanes.width > 1) {
+    if (!tile.firstReader)
+      tile.firstReader = current;
+    if (tile.firstReader != current)
+      code.prefetch(view.address(code, code.CreateAdd(lanes.position[0], view.sizes[0])));
+  }
+  return view.load(code, lanes);
 }
 
 Reg Emitter::evaluateDefinition(OpResult tensor, const Lanes &lanes, Memo &memo) {

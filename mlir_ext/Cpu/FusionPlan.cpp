@@ -20,7 +20,10 @@ bool isFree(Operation *op) {
   if (auto structured = dyn_cast<linalg::LinalgOp>(op))
     return llvm::all_of(structured.getBlock()->without_terminator(),
                         llvm::IsaPred<linalg::IndexOp, arith::IndexCastOp>);
-  return !isElementwise(op);
+  auto isUniform = [](Value operand) {
+    return isa_and_present<linalg::FillOp, tensor::SplatOp>(operand.getDefiningOp());
+  };
+  return !isElementwise(op) || (isa<CastOpInterface>(op) && isUniform(op->getOperand(0)));
 }
 
 /// Whether the user of `use` may read an element of it more than once.

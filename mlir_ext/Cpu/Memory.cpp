@@ -5,6 +5,11 @@
 
 namespace mlir::tle::cpu {
 
+/// An output of this size would not stay in the last cache anyway.
+constexpr int64_t kStreamedOutputBytes = 32 << 20;
+/// Smaller rows do not repay the fence that follows them.
+constexpr int64_t kStreamedRowBytes = 8 << 10;
+
 /// The view that stands for a pointer, whose extent is unknown.
 View Emitter::globalAt(Type element, Reg address) {
   return View::dense(code, element, address, std::numeric_limits<int64_t>::max());
@@ -131,9 +136,25 @@ Reg Emitter::isClearOf(Value tensor, Value memref) {
       continue;
     bool isSameBuffer = tile.shared == memref && allocationOf(memref);
     if (!aligned || !isSameBuffer)
-      clear = code.CreateAnd(clear, code.CreateNot(tile.view.overlaps(code, target)));
+      clear = code.both(clear, code.CreateNot(tile.view.overlaps(code, target)));
   }
   return clear;
+}
+
+/// Whether the current store, of a full tile, should bypass the caches. That spares reading the old contents, which
+/// pays where the program's reads are over by now and so cannot overlap with it.
+Reg Emitter::shouldStream(const View &target, Value tensor) {
+  ArrayRef<int64_t> shape = shapeOf(tensor);
+  int64_t bytes = shape.size() == 1 && !target.element.isInteger(1) ? shape[0] * bytesOf(target.element) : 0;
+  bool readsScratch = llvm::any_of(leavesOf(tensor), [&](auto leaf) { return tiles[leaf.first].slot; });
+  if (!code.processor.favorsStreaming || !isa<func::ReturnOp>(current->getNextNode()) || !readsScratch ||
+      bytes < kStreamedRowBytes || bytes % kStreamAlignment)
+    return code.getFalse();
+  Reg total = code.index(bytes);
+  for (Reg size : gridSizes)
+    total = code.CreateMul(total, code.CreateZExt(size, code.getInt64Ty()));
+  Reg misalignment = code.CreateAnd(code.CreatePtrToInt(target.data, code.getInt64Ty()), kStreamAlignment - 1);
+  return code.CreateAnd(code.CreateICmpUGE(total, code.index(kStreamedOutputBytes)), code.CreateIsNull(misalignment));
 }
 
 void Emitter::emit(bufferization::MaterializeInDestinationOp op) {
@@ -154,12 +175,16 @@ void Emitter::emit(bufferization::MaterializeInDestinationOp op) {
     direct = target.isFullTile(code, shapeOf(whole));
 
   View staging = newTile(whole).view;
-  if (direct != code.getFalse()) {
-    direct = code.CreateAnd(direct, isClearOf(whole, op.getDest()));
-    fill(target.orElse(code, direct, staging), whole);
-  } else {
-    fill(staging, whole);
-  }
+  direct = code.both(direct, isClearOf(whole, op.getDest()));
+  View written = target.orElse(code, direct, staging);
+  code.branch(
+      code.both(direct, shouldStream(target, whole)),
+      [&] {
+        forEachVector(whole, kStreamAlignment / bytesOf(target.element),
+                      [&](const Lanes &lanes, Reg vector) { written.stream(code, lanes, vector); });
+        code.CreateFence(llvm::AtomicOrdering::SequentiallyConsistent);
+      },
+      [&] { fill(written, whole); });
   code.branch(code.CreateNot(direct), [&] {
     View source = part ? slice(staging, part, clampedOffsets(part, whole), part.getDroppedDims()) : staging;
     source.copyTo(code, target);

@@ -9,9 +9,16 @@ bool isCommutative(linalg::ReduceOp op) {
   Block &body = *op.getBlock();
   Operation &combiner = body.front();
   return body.getNumArguments() == 2 && body.getOperations().size() == 2 &&
-         (combiner.hasTrait<OpTrait::IsCommutative>()) && combiner.getNumResults() == 1 &&
+         combiner.hasTrait<OpTrait::IsCommutative>() && combiner.getNumResults() == 1 &&
          body.back().getOperand(0) == combiner.getResult(0) &&
          llvm::all_of(body.getArguments(), [&](Value argument) { return argument.hasOneUse(); });
+}
+
+/// Whether partial results can stand in for elements. As in Triton, a combiner is taken to be associative.
+bool canRegroup(linalg::ReduceOp op) {
+  auto types = op.getBlock()->getArgumentTypes();
+  return hasElementwiseBody(op) && !op.hasIndexSemantics() &&
+         std::equal(types.begin() + op.getNumDpsInputs(), types.end(), types.begin());
 }
 
 /// Null for an expression other than sums of products of loop indices and constants.
@@ -85,6 +92,22 @@ Reg Emitter::reduceRow(linalg::ReduceOp op, Lanes lanes, int64_t length) {
   return partial;
 }
 
+/// Combines the elements of `lanes`, a power of two, in a tree of neighbours. That needs only associativity.
+Regs Emitter::reduceInOrder(linalg::ReduceOp op, const Lanes &lanes) {
+  Regs partial = llvm::map_to_vector<4>(op.getInputs(), [&](Value input) { return evaluate(input, lanes); });
+  for (unsigned width = lanes.width / 2; width > 0; width /= 2) {
+    Regs arguments;
+    // The body takes the later elements first.
+    for (unsigned first : {1, 0})
+      for (Reg vector : partial)
+        arguments.push_back(code.takeLanes(vector, first, width, /*step=*/2));
+    partial = applyBody(*op.getBlock(), arguments, {});
+    for (Reg &result : partial)
+      result = code.spread(result, width);
+  }
+  return partial;
+}
+
 void Emitter::emit(linalg::ReduceOp op) {
   if (!op.hasPureTensorSemantics() || shapeOf(op.getInputs().front()).empty())
     return emit(cast<linalg::LinalgOp>(*op));
@@ -109,6 +132,19 @@ void Emitter::emit(linalg::ReduceOp op) {
     int64_t length = std::exchange(shape[inner], 1);
     return code.forEachPosition(code.indices(shape), [&](Regs position) {
       accumulate({position}, {reduceRow(op, {position, inner}, length)});
+    });
+  }
+  if (int64_t chunk = 4 * code.processor.lanes; reducesRows && canRegroup(op) && shape[inner] >= 2 * chunk) {
+    int64_t length = std::exchange(shape[inner], 1);
+    return code.forEachPosition(code.indices(shape), [&](Regs position) {
+      auto take = [&](int64_t first, int64_t count, unsigned width) {
+        code.repeat(code.index(count), [&](Reg step) {
+          position[inner] = code.addProduct(code.index(first), step, code.index(width));
+          accumulate({position}, reduceInOrder(op, {position, inner, width}));
+        });
+      };
+      take(0, length / chunk, chunk);
+      take(length - length % chunk, length % chunk, 1);
     });
   }
   unsigned width = !reducesRows && hasElementwiseBody(op) ? 2 * code.processor.lanes : 1;

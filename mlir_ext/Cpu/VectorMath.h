@@ -1,4 +1,4 @@
-// Elementary functions of f32 scalars or vectors, as straight-line code that is accurate to about one ulp.
+// Elementary functions of f32 scalars or vectors, as inline code that is accurate to a few ulp.
 #ifndef TLE_CPU_VECTORMATH_H
 #define TLE_CPU_VECTORMATH_H
 
@@ -7,7 +7,8 @@
 namespace mlir::tle::cpu {
 
 /// The function that libm calls `name` for doubles, applied to `x`; null if there is no inline version of it.
-Reg inlineFunction(CodeBuilder &code, StringRef name, Reg x);
+/// `callLibm` serves the rare arguments that the inline version cannot.
+Reg inlineFunction(CodeBuilder &code, StringRef name, Reg x, function_ref<Reg()> callLibm);
 
 } // namespace mlir::tle::cpu
 

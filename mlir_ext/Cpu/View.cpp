@@ -113,6 +113,12 @@ void View::store(CodeBuilder &code, const Lanes &lanes, Reg value) const {
     code.CreateMaskedScatter(value, laneAddresses(code, *this, lanes), llvm::Align(1));
 }
 
+void View::stream(CodeBuilder &code, const Lanes &lanes, Reg value) const {
+  llvm::StoreInst *store = code.CreateAlignedStore(value, address(code, lanes.position), llvm::Align(kStreamAlignment));
+  llvm::Metadata *yes = llvm::ConstantAsMetadata::get(code.getInt32(1));
+  store->setMetadata(llvm::LLVMContext::MD_nontemporal, llvm::MDNode::get(code.getContext(), yes));
+}
+
 View View::slice(CodeBuilder &code, ArrayRef<Reg> offsets, ArrayRef<Reg> sizes, ArrayRef<Reg> steps,
                  const llvm::SmallBitVector &dropped) const {
   View result{element, base, address(code, offsets), {}, {}};
@@ -126,15 +132,13 @@ View View::slice(CodeBuilder &code, ArrayRef<Reg> offsets, ArrayRef<Reg> sizes, 
 }
 
 Reg View::isFullTile(CodeBuilder &code, ArrayRef<int64_t> shape) const {
-  Regs conditions;
+  Reg full = code.getTrue();
   for (auto [dim, size] : llvm::enumerate(shape)) {
-    conditions.push_back(code.CreateICmpEQ(sizes[dim], code.index(size)));
+    full = code.both(full, code.CreateICmpEQ(sizes[dim], code.index(size)));
     if (dim == innerDim(shape) && size > 1)
-      conditions.push_back(code.CreateICmpEQ(strides[dim], code.index(1)));
+      full = code.both(full, code.CreateICmpEQ(strides[dim], code.index(1)));
   }
-  if (llvm::is_contained(conditions, code.getFalse()))
-    return code.getFalse();
-  return conditions.empty() ? code.getTrue() : code.CreateAnd(conditions);
+  return full;
 }
 
 View View::orElse(CodeBuilder &code, Reg full, const View &fallback) const {

@@ -26,6 +26,8 @@ unsigned innerDim(ArrayRef<int64_t> shape);
 /// Covers `shape` in row-major order with lanes along `innerDim`, at most `width` at a time.
 void forEachLanes(CodeBuilder &code, ArrayRef<int64_t> shape, unsigned width, function_ref<void(const Lanes &)> body);
 
+inline constexpr int64_t kStreamAlignment = 64;
+
 struct View {
   Type element;
   /// The start of the allocation or argument, from which `memref.reinterpret_cast` counts.
@@ -42,6 +44,8 @@ struct View {
   Reg address(CodeBuilder &code, ArrayRef<Reg> position) const;
   Reg load(CodeBuilder &code, const Lanes &lanes) const;
   void store(CodeBuilder &code, const Lanes &lanes, Reg value) const;
+  /// Stores contiguous lanes past the caches. Their address is a multiple of `kStreamAlignment`.
+  void stream(CodeBuilder &code, const Lanes &lanes, Reg value) const;
 
   View slice(CodeBuilder &code, ArrayRef<Reg> offsets, ArrayRef<Reg> sizes, ArrayRef<Reg> steps,
              const llvm::SmallBitVector &dropped) const;

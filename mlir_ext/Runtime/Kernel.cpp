@@ -59,7 +59,7 @@ struct Linker : llvm::RuntimeDyld::MemoryManager, llvm::LegacyJITSymbolResolver 
 
 } // namespace
 
-Kernel::Kernel(std::string_view object, size_t scratchBytes) : scratchBytes(scratchBytes) {
+Kernel::Kernel(std::string_view object) {
   std::unique_ptr<llvm::MemoryBuffer> aligned = llvm::MemoryBuffer::getMemBufferCopy(object);
   auto file = llvm::object::ObjectFile::createObjectFile(*aligned);
   if (!file)
@@ -70,10 +70,12 @@ Kernel::Kernel(std::string_view object, size_t scratchBytes) : scratchBytes(scra
   if (loader.loadObject(**file))
     loader.resolveRelocations();
   program = llvm::jitTargetAddressToFunction<Program>(loader.getSymbol(kProgramSymbol).getAddress());
-  if (loader.hasError() || !program || linker.finalizeMemory(nullptr)) {
+  auto *stated = llvm::jitTargetAddressToPointer<const Needs *>(loader.getSymbol(kNeedsSymbol).getAddress());
+  if (loader.hasError() || !program || !stated || linker.finalizeMemory(nullptr)) {
     Memory::releaseMappedMemory(linker.image);
     throw std::runtime_error(loader.hasError() ? loader.getErrorString().str() : "cannot map the code as executable");
   }
+  needs = *stated;
   image = linker.image.base();
   imageBytes = linker.image.allocatedSize();
 }

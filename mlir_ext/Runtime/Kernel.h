@@ -11,12 +11,14 @@ namespace mlir::tle {
 class Kernel {
 public:
   /// Throws std::runtime_error if `object` cannot be linked.
-  Kernel(std::string_view object, size_t scratchBytes);
+  explicit Kernel(std::string_view object);
   Kernel(const Kernel &) = delete;
   ~Kernel();
 
   Program program;
-  const size_t scratchBytes;
+  Needs needs;
+  /// Whether the latest launch was too short to be worth sharing between threads.
+  std::atomic<bool> wasBrief = false;
 
 private:
   void *image;

@@ -4,15 +4,24 @@
 #include "Runtime/Pool.h"
 
 #include <algorithm>
+#include <chrono>
+#include <csignal>
 #include <cstdlib>
 #include <memory>
+#include <thread>
 
 namespace mlir::tle {
 namespace {
 
+using Clock = std::chrono::steady_clock;
+
 /// Each thread's share of the grid is cut into about this many pieces: few enough that threads seldom meet at the
 /// counter, and enough to even out programs of different lengths.
 constexpr int64_t kPiecesPerThread = 32;
+/// Less work than this is done sooner alone than by waking a helper.
+constexpr auto kBrief = std::chrono::microseconds(20);
+/// The most programs that can wait for each other, which is about what a GPU holds at once.
+constexpr int kMaxWaitingPrograms = 1024;
 
 /// This thread's scratch memory, grown to at least `bytes`; null if that fails.
 void *scratchMemory(size_t bytes) {
@@ -25,27 +34,58 @@ void *scratchMemory(size_t bytes) {
   return memory.get();
 }
 
+/// Stops the launch that this thread has started.
+thread_local std::atomic<bool> stopFlag;
+std::atomic<bool> *stopOnInterrupt = nullptr;
+struct sigaction previousInterrupt;
+
+void onInterrupt(int number) {
+  previousInterrupt.sa_handler(number);
+  *stopOnInterrupt = true;
+}
+
 class Launch {
 public:
-  Launch(const Kernel &kernel, const Request &request)
+  Launch(Kernel &kernel, const Request &request)
       : kernel(kernel), request(request), programs(int64_t{request.grid[0]} * request.grid[1] * request.grid[2]),
         threads(std::clamp<int64_t>(programs, 1, std::max(request.threads, 1))),
-        piece(std::max<int64_t>(programs / (threads * kPiecesPerThread), 1)) {}
+        piece(kernel.needs.mayWait ? 1 : std::max<int64_t>(programs / (threads * kPiecesPerThread), 1)) {}
 
   std::optional<Failure> run() {
-    runShared(threads - 1, [this] { work(); });
+    stop = false;
+    if (!kernel.wasBrief.load(std::memory_order_relaxed))
+      shared.invite(threads - 1);
+    start = Clock::now();
+    work();
+    if (threads > 1)
+      kernel.wasBrief.store((Clock::now() - start) * (shared.invited() + 1) < kBrief, std::memory_order_relaxed);
+    shared.finish();
+    if (stop && !failure)
+      return Failure{Failure::Interrupt, kProgramDone, {}};
     return failure;
   }
 
+  void yield() {
+    if (next < programs && shared.invited() < kMaxWaitingPrograms)
+      shared.invite(1);
+    std::this_thread::yield();
+  }
+
+  /// The launch that this thread is working on.
+  static inline thread_local Launch *current = nullptr;
+
 private:
   void work() {
-    auto *scratch = static_cast<int32_t *>(scratchMemory(kernel.scratchBytes));
+    auto *scratch = static_cast<int32_t *>(scratchMemory(kernel.needs.scratchBytes));
     if (!scratch)
       return fail(Failure::OutOfMemory, kProgramDone, 0);
     *scratch = kProgramDone;
+    current = this;
     volatile int64_t running = 0;
     bool survived = runGuarded([&] {
       for (int64_t first; (first = next.fetch_add(piece, std::memory_order_relaxed)) < programs && !stop;) {
+        if (first > 0 && threads > 1 && shared.invited() == 0 && Clock::now() - start > kBrief)
+          shared.invite(threads - 1);
         for (int64_t number = first; number < std::min(first + piece, programs) && !stop; ++number) {
           running = number;
           auto [x, y, z] = idOf(number);
@@ -69,16 +109,32 @@ private:
       failure = {cause, site, {x, y, z}};
   }
 
-  const Kernel &kernel;
+  Kernel &kernel;
   const Request &request;
   const int64_t programs, threads, piece;
-  std::atomic<bool> stop = false;
+  std::atomic<bool> &stop = stopFlag;
+  SharedWork shared{[this] { work(); }};
+  Clock::time_point start;
   std::optional<Failure> failure;
   alignas(kScratchAlignment) std::atomic<int64_t> next = 0;
 };
 
 } // namespace
 
-std::optional<Failure> launch(const Kernel &kernel, const Request &request) { return Launch(kernel, request).run(); }
+std::optional<Failure> launch(Kernel &kernel, const Request &request) { return Launch(kernel, request).run(); }
+
+void yieldToOtherPrograms() { Launch::current->yield(); }
+
+void stopLaunchesOnInterrupt() {
+  struct sigaction action;
+  sigaction(SIGINT, nullptr, &action);
+  bool isPlainHandler = !(action.sa_flags & SA_SIGINFO) && action.sa_handler != SIG_DFL && action.sa_handler != SIG_IGN;
+  if (!isPlainHandler || action.sa_handler == onInterrupt)
+    return;
+  stopOnInterrupt = &stopFlag;
+  previousInterrupt = action;
+  action.sa_handler = onInterrupt;
+  sigaction(SIGINT, &action, nullptr);
+}
 
 } // namespace mlir::tle

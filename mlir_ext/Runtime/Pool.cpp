@@ -1,7 +1,6 @@
 #include "Runtime/Pool.h"
 
 #include <algorithm>
-#include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <mutex>
@@ -11,51 +10,43 @@
 #include <vector>
 
 namespace mlir::tle {
-namespace {
-
-/// Waking a sleeping thread takes about as long as a small launch, so threads poll for a while first.
-template <typename Condition>
-void pollBriefly(Condition isMet) {
-  auto deadline = std::chrono::steady_clock::now() + std::chrono::microseconds(50);
-  while (!isMet() && std::chrono::steady_clock::now() < deadline) {
-  }
-}
 
 class Pool {
 public:
-  void run(int helpers, llvm::function_ref<void()> work) {
-    Job job{work};
+  void invite(SharedWork &job, int count) {
     std::unique_lock lock(mutex);
-    grow(helpers);
-    offers.insert(offers.end(), helpers, &job);
+    grow(job.invitations += count);
+    offers.insert(offers.end(), count, &job);
     hasOffers = true;
     lock.unlock();
-    for (int helper = 0; helper < helpers; ++helper)
+    for (int helper = 0; helper < count; ++helper)
       offered.notify_one();
+  }
 
-    work();
-
-    lock.lock();
-    offers.erase(std::remove(offers.begin(), offers.end(), &job), offers.end());
-    hasOffers = !offers.empty();
-    auto isFinished = [&] { return job.active == 0; };
-    await(lock, finished, isFinished);
+  void finish(SharedWork &job) {
+    std::unique_lock lock(mutex);
+    withdraw(job);
+    await(lock, finished, [&] { return job.active == 0; });
+    withdraw(job);
   }
 
 private:
-  struct Job {
-    llvm::function_ref<void()> work;
-    std::atomic<int> active = 0;
-  };
-
+  /// Waking a sleeping thread takes about as long as a small launch, so threads poll for a while first.
   template <typename Condition>
   static void await(std::unique_lock<std::mutex> &lock, std::condition_variable &change, Condition isMet) {
     if (isMet())
       return;
     lock.unlock();
-    pollBriefly(isMet);
+    auto deadline = std::chrono::steady_clock::now() + std::chrono::microseconds(50);
+    while (!isMet() && std::chrono::steady_clock::now() < deadline) {
+    }
     lock.lock();
     change.wait(lock, isMet);
+  }
+
+  void withdraw(SharedWork &job) {
+    offers.erase(std::remove(offers.begin(), offers.end(), &job), offers.end());
+    hasOffers = !offers.empty();
   }
 
   void grow(int wanted) {
@@ -71,7 +62,7 @@ private:
     std::unique_lock lock(mutex);
     while (true) {
       await(lock, offered, [&] { return hasOffers.load(); });
-      Job *job = offers.back();
+      SharedWork *job = offers.back();
       offers.pop_back();
       hasOffers = !offers.empty();
       ++job->active;
@@ -85,25 +76,26 @@ private:
 
   std::mutex mutex;
   std::condition_variable offered, finished;
-  /// One entry for each helper that a job still wants.
-  std::vector<Job *> offers;
+  /// One entry for each open invitation.
+  std::vector<SharedWork *> offers;
   std::atomic<bool> hasOffers = false;
   int workers = 0;
 };
 
 /// Never destroyed, as its threads outlive `main`. The child of a fork has none of them, and starts afresh.
-Pool *pool = [] {
+static Pool *pool = [] {
   pthread_atfork(nullptr, nullptr, [] { pool = new Pool; });
   return new Pool;
 }();
 
-} // namespace
+void SharedWork::invite(int count) {
+  if (count > 0)
+    pool->invite(*this, count);
+}
 
-void runShared(int helpers, llvm::function_ref<void()> work) {
-  if (helpers > 0)
-    pool->run(helpers, work);
-  else
-    work();
+void SharedWork::finish() {
+  if (invitations > 0)
+    pool->finish(*this);
 }
 
 } // namespace mlir::tle

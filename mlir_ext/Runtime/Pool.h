@@ -2,13 +2,29 @@
 #ifndef TLE_RUNTIME_POOL_H
 #define TLE_RUNTIME_POOL_H
 
-#include "llvm/ADT/STLFunctionalExtras.h"
+#include <atomic>
+#include <functional>
 
 namespace mlir::tle {
 
-/// Runs `work` on this thread, and on up to `helpers` others that become free before this thread is done with it.
-/// Returns when all have finished. It may be called from several threads at once, and in the child of a fork.
-void runShared(int helpers, llvm::function_ref<void()> work);
+/// Work that other threads may join. Several may be under way at once, also in the child of a fork.
+class SharedWork {
+public:
+  explicit SharedWork(std::function<void()> work) : work(std::move(work)) {}
+
+  /// Has `count` more threads call `work`, as they become free. A helper may invite others.
+  void invite(int count);
+  /// Withdraws the invitations that nobody has taken up, and waits for the helpers that have.
+  void finish();
+
+  int invited() const { return invitations; }
+
+private:
+  friend class Pool;
+
+  std::function<void()> work;
+  std::atomic<int> invitations = 0, active = 0;
+};
 
 } // namespace mlir::tle
 

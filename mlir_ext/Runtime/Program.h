@@ -23,6 +23,14 @@ enum ProgramArgument { kRequestArgument, kScratchArgument, kStopArgument, kFirst
 inline constexpr char kProgramSymbol[] = "program";
 inline constexpr int32_t kProgramDone = -1;
 
+/// What a kernel asks of the runtime. Its object holds this as a constant.
+struct Needs {
+  int64_t scratchBytes;
+  /// Whether a program may wait for another, so that no thread should reserve programs ahead.
+  int64_t mayWait;
+};
+inline constexpr char kNeedsSymbol[] = "needs";
+
 inline constexpr int64_t kScratchAlignment = 64;
 /// Scratch memory starts with an int32, the site of the latest access to global memory.
 inline constexpr int64_t kScratchHeader = kScratchAlignment;

@@ -1,5 +1,7 @@
 #include "Runtime/Symbols.h"
 
+#include "Runtime/Launch.h"
+
 #include <algorithm>
 #include <cstdint>
 #include <cstring>
@@ -53,6 +55,8 @@ void copyPlane(char *targetData, int64_t targetRowStride, int64_t targetColumnSt
 void *findSymbol(const char *name) {
   if (std::strcmp(name, kCopyPlaneSymbol) == 0)
     return reinterpret_cast<void *>(copyPlane);
+  if (std::strcmp(name, kYieldSymbol) == 0)
+    return reinterpret_cast<void *>(yieldToOtherPrograms);
   static void *libm = dlopen(LIBM_SO, RTLD_NOW);
   return dlsym(libm, name);
 }

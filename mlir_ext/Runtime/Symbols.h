@@ -6,6 +6,8 @@ namespace mlir::tle {
 
 /// Copies a matrix: (target, its two strides, source, its two strides, rows, columns, bytes per element).
 inline constexpr char kCopyPlaneSymbol[] = "tle.copy_plane";
+/// See `yieldToOtherPrograms`.
+inline constexpr char kYieldSymbol[] = "tle.yield";
 
 /// Null if there is no such function.
 void *findSymbol(const char *name);

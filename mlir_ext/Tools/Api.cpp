@@ -16,6 +16,8 @@ namespace json = llvm::json;
 
 namespace {
 
+constexpr StringLiteral kInputName = "<mlir>";
+
 /// Lets lit tests look at the CPU target's code.
 struct PrintLlvmPass : PassWrapper<PrintLlvmPass, OperationPass<ModuleOp>> {
   MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(PrintLlvmPass)
@@ -29,7 +31,7 @@ struct PrintLlvmPass : PassWrapper<PrintLlvmPass, OperationPass<ModuleOp>> {
     FailureOr<cpu::CompiledKernel> kernel = cpu::compile(getOperation(), processor);
     if (failed(kernel))
       return signalPassFailure();
-    llvm::outs() << "; scratch bytes: " << kernel->scratchBytes << "\n" << kernel->llvm;
+    llvm::outs() << kernel->llvm;
   }
 
   Option<std::string> processor{*this, "processor", llvm::cl::desc("A processor other than this machine's")};
@@ -61,11 +63,11 @@ void giveJson(TleSink sink, const char *name, const json::Value &value) {
   give(sink, name, text);
 }
 
-/// The positions in `location`, from the innermost call outwards. Those in the parsed text itself have no file name.
+/// The positions in `location`, from the innermost call outwards. Those in the parsed text itself are left out.
 json::Array framesOf(Location location) {
   json::Array frames;
   location->walk([&](Location part) {
-    if (auto position = dyn_cast<FileLineColLoc>(part); position && !position.getFilename().empty())
+    if (auto position = dyn_cast<FileLineColLoc>(part); position && position.getFilename() != kInputName)
       frames.push_back(json::Array{json::fixUTF8(position.getFilename()), position.getLine(), position.getColumn()});
     return WalkResult::advance();
   });
@@ -107,12 +109,19 @@ void process(StringRef text, StringRef pipeline, TleSink sink, function_ref<void
     std::string complaint;
     if (llvm::raw_string_ostream stream(complaint); failed(parsePassPipeline(pipeline, passes, stream)))
       return giveError(sink, complaint);
-    OwningOpRef<ModuleOp> module = parseSourceString<ModuleOp>(text, &context);
+    OwningOpRef<ModuleOp> module = parseSourceString<ModuleOp>(text, &context, kInputName);
     if (module && succeeded(passes.run(*module)))
       finish(*module);
     else if (!reported)
       giveError(sink, "a pass failed");
   });
+}
+
+std::string print(ModuleOp module, OpPrintingFlags flags = {}) {
+  std::string text;
+  llvm::raw_string_ostream stream(text);
+  module.print(stream, flags.assumeVerified());
+  return text;
 }
 
 thread_local Failure lastFailure;
@@ -121,17 +130,14 @@ thread_local Failure lastFailure;
 
 void tle_run_passes(const char *text, const char *pipeline, bool generic, bool locations, TleSink sink) {
   process(text, pipeline, sink, [&](ModuleOp module) {
-    std::string printed;
-    llvm::raw_string_ostream stream(printed);
-    module.print(stream, OpPrintingFlags().assumeVerified().printGenericOpForm(generic).enableDebugInfo(locations));
-    give(sink, "mlir", printed);
+    give(sink, "mlir", print(module, OpPrintingFlags().printGenericOpForm(generic).enableDebugInfo(locations)));
   });
 }
 
 void tle_describe_host(TleSink sink) { give(sink, "host", cpu::describeHost()); }
 
 void tle_compile(const char *text, const char *processor, TleSink sink) {
-  process(text, "", sink, [&](ModuleOp module) {
+  process(text, "tle-to-linalg", sink, [&](ModuleOp module) {
     FailureOr<cpu::CompiledKernel> kernel = cpu::compile(module, processor);
     if (failed(kernel))
       return;
@@ -139,17 +145,18 @@ void tle_compile(const char *text, const char *processor, TleSink sink) {
     for (const cpu::FailureSite &site : kernel->sites)
       sites.push_back(json::Object{
           {"kind", site.kind}, {"message", json::fixUTF8(site.message)}, {"frames", framesOf(site.location)}});
+    give(sink, "linalg", print(module));
     give(sink, "llvm", kernel->llvm);
     give(sink, "object", kernel->object);
     giveJson(sink, "manifest", json::Object{{"scratch", kernel->scratchBytes}, {"sites", std::move(sites)}});
   });
 }
 
-void *tle_load(const char *object, size_t size, size_t scratch, TleSink sink) {
+void *tle_load(const char *object, size_t size, TleSink sink) {
   Kernel *kernel = nullptr;
   runSafely(sink, [&] {
     try {
-      kernel = new Kernel({object, size}, scratch);
+      kernel = new Kernel({object, size});
     } catch (const std::runtime_error &error) {
       giveError(sink, std::string("cannot load the kernel's code: ") + error.what());
     }
@@ -167,6 +174,8 @@ bool tle_launch(void *kernel, const char *request) {
 }
 
 void tle_last_failure(int32_t failure[5]) { std::memcpy(failure, &lastFailure, sizeof(lastFailure)); }
+
+void tle_stop_on_interrupt() { stopLaunchesOnInterrupt(); }
 
 int tle_opt_main(int argc, char **argv) {
   return asMainReturnCode(MlirOptMain(argc, argv, "The TLE optimizer driver\n", registry()));

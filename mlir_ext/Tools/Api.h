@@ -18,13 +18,13 @@ void tle_run_passes(const char *text, const char *pipeline, bool generic, bool l
 /// Gives "host": this machine's triple, processor and features.
 void tle_describe_host(TleSink sink);
 
-/// Compiles the one function of an MLIR module for this machine. Gives "llvm", "object", and "manifest": JSON with the
-/// `scratch` bytes that a program needs and the `sites` where it can fail, each with a `kind`, `message` and `frames`.
-/// `processor` is empty for this machine's own, or names an older one as LLVM does.
+/// Runs --tle-to-linalg and compiles the module's one function. Gives "linalg", "llvm", "object", and "manifest": JSON
+/// with the `scratch` bytes that a program needs and the `sites` where it can fail, each with a `kind`, `message` and
+/// `frames`. `processor` is empty for this machine's own, or names an older one as LLVM does.
 void tle_compile(const char *text, const char *processor, TleSink sink);
 
 /// Maps an object from `tle_compile` into the process; null on failure.
-void *tle_load(const char *object, size_t size, size_t scratch, TleSink sink);
+void *tle_load(const char *object, size_t size, TleSink sink);
 void tle_unload(void *kernel);
 
 /// Runs every program of a grid. `request` holds four int32 (the grid and the number of threads), then each argument
@@ -34,6 +34,9 @@ bool tle_launch(void *kernel, const char *request);
 
 /// Writes a `Failure::Cause`, the site, and the three ids of the program that failed.
 void tle_last_failure(int32_t failure[5]);
+
+/// Call on the main thread: makes SIGINT stop its launches too, until another handler is set.
+void tle_stop_on_interrupt();
 
 int tle_opt_main(int argc, char **argv);
 }

@@ -35,7 +35,7 @@ class CpuLauncher:
         self._pack = struct.Struct("4i" + "".join(format for format, _ in encodings)).pack
         self._converters = [converter for _, converter in encodings]
         self._scratch_bytes = artifact.memory["scratch"]
-        self._kernel = native.LoadedKernel(artifact.binary, self._scratch_bytes)
+        self._kernel = native.LoadedKernel(artifact.binary)
         self._sites: list[native.FailureSite] = artifact.metadata["sites"]
         self._location = source.location
 
@@ -52,6 +52,8 @@ class CpuLauncher:
         if failure.cause == native.Cause.FAULT:
             advice = 'run it under tle.target("check") to find the lane'
             return LaunchError(f"{program} accessed invalid memory here or just before; {advice}", location)
+        if failure.cause == native.Cause.INTERRUPT:
+            return LaunchError("the launch was interrupted", location)
         if kind == "deadlock":
             return CheckError("deadlock", f"{message} ({program})", location)
         return LaunchError(f"assertion failed in {program}: {message}", location)

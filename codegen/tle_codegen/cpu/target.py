@@ -25,14 +25,13 @@ class CpuTarget(Target):
         function = resolve_buffers(interleave_threads(form_threads(source.function)))
         text = to_linalg(function)
         with _blaming(source.location):
-            linalg = native.run_passes(text, "tle-to-linalg", locations=True)
-            code = native.compile_for_cpu(linalg)
+            code = native.compile_for_cpu(text)
         names = _function_names(function)
         sites = [site._replace(location=_named(site.location, names)) for site in code.sites]
         buffers = [_report(op) for op in function.walk() if op.name == "tle.alloc"]
         spaces = {buffer.space: sum(each.bytes for each in buffers if each.space == buffer.space) for buffer in buffers}
         return Artifact(
-            asm={"linalg": linalg, "llvm": code.llvm},
+            asm={"linalg": code.linalg, "llvm": code.llvm},
             memory={**spaces, "scratch": code.scratch_bytes},
             buffers=buffers,
             binary=code.binary,

@@ -20,6 +20,7 @@ class FailureSite(NamedTuple):
 
 class ObjectCode(NamedTuple):
     binary: bytes
+    linalg: str
     llvm: str
     #: The memory that one program needs for its buffers and tiles.
     scratch_bytes: int
@@ -37,8 +38,10 @@ def describe_host() -> str:
 
 
 def compile_for_cpu(text: str, processor: str = "") -> ObjectCode:
-    """Compiles the output of ``tle-to-linalg`` for this machine, or for an older ``processor`` such as ``x86-64``."""
+    """Runs ``tle-to-linalg`` and compiles for this machine, or for an older ``processor`` such as ``x86-64``."""
     _, outputs = call("tle_compile", text.encode(), processor.encode())
     manifest = json.loads(outputs["manifest"])
     sites = [FailureSite(site["kind"], site["message"], location_of(site["frames"])) for site in manifest["sites"]]
-    return ObjectCode(outputs["object"], outputs["llvm"].decode(), manifest["scratch"], sites)
+    return ObjectCode(
+        outputs["object"], outputs["linalg"].decode(), outputs["llvm"].decode(), manifest["scratch"], sites
+    )

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import enum
+import signal
+import threading
 import weakref
 from typing import NamedTuple
 
@@ -14,6 +16,7 @@ class Cause(enum.IntEnum):
     ASSERTION = 0
     FAULT = 1
     OUT_OF_MEMORY = 2
+    INTERRUPT = 3
 
 
 class Failure(NamedTuple):
@@ -24,11 +27,14 @@ class Failure(NamedTuple):
 
 
 class LoadedKernel:
-    def __init__(self, binary: bytes, scratch_bytes: int) -> None:
-        self._handle, _ = call("tle_load", binary, len(binary), scratch_bytes)
+    def __init__(self, binary: bytes) -> None:
+        self._handle, _ = call("tle_load", binary, len(binary))
         self._launch = library().tle_launch
         # At exit a daemon thread may still be running the code.
         weakref.finalize(self, library().tle_unload, self._handle).atexit = False
+        is_main = threading.current_thread() is threading.main_thread()
+        if is_main and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+            library().tle_stop_on_interrupt()
 
     def run(self, request: bytes) -> Failure | None:
         """Runs a grid, without the GIL.

@@ -21,10 +21,11 @@ _SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
     "tle_run_passes": (None, [c_char_p, c_char_p, c_bool, c_bool, _Sink]),
     "tle_describe_host": (None, [_Sink]),
     "tle_compile": (None, [c_char_p, c_char_p, _Sink]),
-    "tle_load": (c_void_p, [c_char_p, c_size_t, c_size_t, _Sink]),
+    "tle_load": (c_void_p, [c_char_p, c_size_t, _Sink]),
     "tle_unload": (None, [c_void_p]),
     "tle_launch": (c_bool, [c_void_p, c_char_p]),
     "tle_last_failure": (None, [c_void_p]),
+    "tle_stop_on_interrupt": (None, []),
 }
 
 
