@@ -7,11 +7,11 @@ from tle_codegen import ir
 from tle_codegen.errors import CompileError
 from tle_codegen.hints.manager import BaseHintHandler
 
-Places = ClassVar[Mapping[str, Collection[str]]]
+Places = Mapping[str, Collection[str]]
 
 
 class CommonHints(BaseHintHandler):
-    hints: Places = {"inter_no_alias": ["tle.copy"], "bitwise_mask": []}
+    hints: ClassVar[Places] = {"inter_no_alias": ["tle.copy"], "bitwise_mask": []}
 
     def apply(self, op: ir.Operation, name: str, value: Any) -> None:
         if name == "bitwise_mask":
@@ -22,15 +22,19 @@ class CommonHints(BaseHintHandler):
 
 
 class NvidiaHints(CommonHints):
-    hints: Places = {**CommonHints.hints, "shared_memory": ["tt.load"]}
+    hints: ClassVar[Places] = {**CommonHints.hints, "shared_memory": ["tt.load"]}
 
 
 class AmdHints(CommonHints):
-    hints: Places = {**CommonHints.hints, "tiles_per_warp": ["tt.dot", "tt.dot_scaled"], "bypass_lds": ["tt.load"]}
+    hints: ClassVar[Places] = {
+        **CommonHints.hints,
+        "tiles_per_warp": ["tt.dot", "tt.dot_scaled"],
+        "bypass_lds": ["tt.load"],
+    }
 
 
 class AscendHints(CommonHints):
-    hints: Places = {
+    hints: ClassVar[Places] = {
         **CommonHints.hints,
         "dot_pad_only_k": [],
         "bind_sub_block": ["scf.for"],

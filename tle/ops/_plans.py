@@ -1,0 +1,44 @@
+"""Which sparse attention kernel runs, and with what tiles."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import torch
+import triton
+
+from tle.ops._kernels.portable import sparse_attention
+from tle.runtime.targets import target_for
+
+
+class Plan(NamedTuple):
+    kernel: Any
+    block_h: int
+    block_n: int
+    #: More constexpr arguments, and launch options.
+    keywords: dict[str, Any]
+    #: How many programs keep the device busy. With fewer, the keys are split.
+    busy_programs: int
+
+
+def plan_for(target: str, cores: int, heads: int, separate_values: bool) -> Plan:
+    def portable(block_h: int, block_n: int, stages: int, **options: int) -> Plan:
+        return Plan(sparse_attention, block_h, block_n, {"STAGES": stages, **options}, cores)
+
+    fitted = max(16, triton.next_power_of_2(heads))
+    if target == "cuda:90":
+        return portable(64, 32 if separate_values else 64, 2, num_warps=8)
+    if target.startswith(("cuda", "hip")):
+        return portable(16, 16 if separate_values else 32, 1, num_warps=4)
+    if target.startswith(("Ascend", "sim")):
+        return portable(16, 16 if separate_values else 32, 1)
+    return portable(min(fitted, 128), 128, 1)
+
+
+def plan_on(device: torch.device, heads: int, separate_values: bool) -> Plan:
+    cores = (
+        torch.cuda.get_device_properties(device).multi_processor_count
+        if device.type == "cuda"
+        else torch.get_num_threads()
+    )
+    return plan_for(target_for(device), cores, heads, separate_values)

@@ -1,0 +1,35 @@
+"""The operators' meaning in plain PyTorch, in float64. Slow, and meant for checking."""
+
+from __future__ import annotations
+
+import torch
+
+
+def attend(
+    query: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, scale: float, sinks: torch.Tensor | None
+) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    """One token's ``[heads, d]`` over the given rows: the output, the largest logit and the log-sum-exp."""
+    logits = query.double() @ keys.double().T * scale
+    lse = logits.logsumexp(-1)
+    out = logits.softmax(-1) @ values.double()
+    if sinks is not None and len(keys):
+        out *= torch.sigmoid(lse - sinks.double())[:, None]
+    return out, logits.amax(-1) if len(keys) else lse, lse
+
+
+def sparse_mla(
+    q: torch.Tensor,
+    kv: torch.Tensor,
+    indices: torch.Tensor,
+    sm_scale: float,
+    d_v: int = 512,
+    attn_sink: torch.Tensor | None = None,
+    topk_length: torch.Tensor | None = None,
+) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    results = []
+    for number, (query, row) in enumerate(zip(q, indices[:, 0])):
+        row = row if topk_length is None else row[: max(int(topk_length[number]), 0)]
+        keys = kv[row[(row >= 0) & (row < len(kv))].long(), 0]
+        results.append(attend(query, keys, keys[:, :d_v], sm_scale, attn_sink))
+    out, max_logits, lse = map(torch.stack, zip(*results))
+    return out, max_logits, lse.masked_fill(lse.isneginf(), float("inf"))

@@ -1,0 +1,175 @@
+"""Sparse attention with the contract of ``torch_npu.npu_sparse_flash_attention``."""
+
+from __future__ import annotations
+
+import torch
+import triton.language as tl
+
+from tle.ops._arguments import FLOATS, MAX_ROPE_WIDTH, MAX_WIDTH, contiguous, require
+from tle.ops._attend import attend, empty_results, view
+from tle.ops._kernels.addressing import Results, Selector
+
+Outputs = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
+_UNLIMITED = 2**63 - 1
+
+
+def sparse_flash_attention(
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    sparse_indices: torch.Tensor,
+    scale_value: float,
+    *,
+    block_table: torch.Tensor | None = None,
+    actual_seq_lengths_query: torch.Tensor | None = None,
+    actual_seq_lengths_kv: torch.Tensor | None = None,
+    query_rope: torch.Tensor | None = None,
+    key_rope: torch.Tensor | None = None,
+    sparse_block_size: int = 1,
+    layout_query: str = "BSND",
+    layout_kv: str = "BSND",
+    sparse_mode: int = 3,
+    pre_tokens: int = _UNLIMITED,
+    next_tokens: int = _UNLIMITED,
+    attention_mode: int = 0,
+    return_softmax_lse: bool = False,
+    sinks: torch.Tensor | None = None,
+) -> Outputs:
+    """Attends from each query token to the positions of its own sequence that ``sparse_indices`` select.
+
+    Args:
+        query: ``[B, S1, N1, D]`` or, with ``layout_query="TND"``, ``[T1, N1, D]``; bfloat16 or float16; D up to 512.
+        key: ``[B, S2, 1, D]``, ``[T2, 1, D]`` or, with ``layout_kv="PA_BSND"``, ``[blocks, block_size, 1, D]``.
+        value: Like ``key``. Passing the same tensor for both is fastest: its rows are then gathered once.
+        sparse_indices: ``[B, S1, 1, topk]`` or ``[T1, 1, topk]``, int32. Negative entries are ignored.
+        scale_value: The factor on ``query @ key + query_rope @ key_rope``.
+        block_table: ``[B, pages]``, int32, for paged keys.
+        actual_seq_lengths_query: ``[B]``, int32: running totals for TND, which needs them, else plain lengths.
+        actual_seq_lengths_kv: The same for the keys. TND and paged keys need them.
+        query_rope: Like ``query``, with up to 64 columns, already rotated.
+        key_rope: Like ``key``, with as many columns.
+        sparse_block_size: Entry ``b`` selects this many positions from ``b * sparse_block_size`` on.
+        layout_query: ``"BSND"`` or ``"TND"``.
+        layout_kv: ``"PA_BSND"``, or the same as ``layout_query``.
+        sparse_mode: 0 for the selection alone; 3 also hides position ``j > Lkv - Lq + i`` from token ``i``.
+        pre_tokens: Only the default is supported.
+        next_tokens: Only the default is supported.
+        attention_mode: 0 or 2, which mean the same here.
+        return_softmax_lse: Whether to return the statistics; otherwise they are empty.
+        sinks: ``[N1]``, float32: one more logit in each head's denominator.
+
+    Returns:
+        ``out``, shaped like ``query``; then ``softmax_max`` and ``softmax_sum``, ``[B, 1, S1, N1]`` or
+        ``[1, T1, N1]`` in float32, without the sinks. A token with nothing to attend to gives 0, ``-inf`` and 0.
+    """
+    _require_choice("layout_query", layout_query, ("BSND", "TND"))
+    _require_choice("layout_kv", layout_kv, (layout_query, "PA_BSND"))
+    _require_choice("sparse_mode", sparse_mode, (0, 3))
+    _require_choice("attention_mode", attention_mode, (0, 2))
+    _require_choice("sparse_block_size", sparse_block_size, (1, 2, 4, 8, 16, 32, 64, 128))
+    _require_choice("pre_tokens", pre_tokens, (_UNLIMITED,))
+    _require_choice("next_tokens", next_tokens, (_UNLIMITED,))
+    is_packed, is_paged = layout_query == "TND", layout_kv == "PA_BSND"
+
+    require("query", query, ("T1", "N1", "D") if is_packed else ("B", "S1", "N1", "D"), FLOATS, None)
+    device, width = query.device, query.shape[-1]
+    rows = ("blocks", "block_size") if is_paged else ("T2",) if is_packed else (query.shape[0], "S2")
+    require("key", key, (*rows, 1, width), [query.dtype], device)
+    require("value", value, key.shape, [query.dtype], device)
+    require("sparse_indices", sparse_indices, (*query.shape[:-2], 1, "topk"), [torch.int32], device)
+    if not 0 < width <= MAX_WIDTH:
+        raise ValueError(f"`query` can have at most {MAX_WIDTH} columns, not {width}")
+    if query_rope is not None or key_rope is not None:
+        query_rope = require("query_rope", query_rope, (*query.shape[:-1], "Dr"), [query.dtype], device)
+        require("key_rope", key_rope, (*key.shape[:-1], query_rope.shape[-1]), [query.dtype], device)
+        if not 0 < query_rope.shape[-1] <= MAX_ROPE_WIDTH:
+            raise ValueError(f"`query_rope` can have at most {MAX_ROPE_WIDTH} columns, not {query_rope.shape[-1]}")
+
+    batches = query.shape[0]
+    if is_packed or actual_seq_lengths_query is not None:
+        shape = ("B" if is_packed else batches,)
+        batches = len(require("actual_seq_lengths_query", actual_seq_lengths_query, shape, [torch.int32], device))
+        if batches == 0 and query.shape[0] > 0:
+            raise ValueError("`actual_seq_lengths_query` must name at least one sequence")
+    if is_packed or is_paged or actual_seq_lengths_kv is not None:
+        require("actual_seq_lengths_kv", actual_seq_lengths_kv, (batches,), [torch.int32], device)
+    if is_paged:
+        require("block_table", block_table, (batches, "pages"), [torch.int32], device)
+    elif block_table is not None:
+        raise ValueError("`block_table` is for layout_kv='PA_BSND'")
+    if sinks is not None:
+        require("sinks", sinks, (query.shape[-2],), [torch.float32], device)
+
+    tensors = block_table, actual_seq_lengths_query, actual_seq_lengths_kv, query_rope, key_rope, sinks
+    settings = float(scale_value), sparse_block_size, sparse_mode == 3
+    out, peaks, totals = torch.ops.tle.sparse_flash_attention(query, key, value, sparse_indices, *tensors, *settings)
+    if not return_softmax_lse:
+        return out, peaks.new_empty(0), totals.new_empty(0)
+    return out, peaks.unsqueeze(-3), totals.unsqueeze(-3)
+
+
+def _require_choice(name: str, value: object, choices: tuple[object, ...]) -> None:
+    if value not in choices:
+        raise ValueError(f"`{name}` must be {' or '.join(map(repr, choices))}, not {value!r}")
+
+
+def _batched(tensor: torch.Tensor) -> torch.Tensor:
+    """Packed sequences as one batch."""
+    return tensor if tensor.dim() == 4 else tensor[None]
+
+
+def _pages(tensor: torch.Tensor) -> torch.Tensor:
+    return _batched(tensor)[:, :, 0]
+
+
+@torch.library.custom_op("tle::sparse_flash_attention", mutates_args=())
+def _run(
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    indices: torch.Tensor,
+    block_table: torch.Tensor | None,
+    query_lengths: torch.Tensor | None,
+    key_lengths: torch.Tensor | None,
+    query_rope: torch.Tensor | None,
+    key_rope: torch.Tensor | None,
+    sinks: torch.Tensor | None,
+    scale: float,
+    block_size: int,
+    causal: bool,
+) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    outputs = empty_results(query, query.shape[-1])
+    pages, page_size, _ = _pages(key).shape
+    selector = Selector(
+        indices=view(_pages(indices)),
+        entries=indices.shape[-1],
+        tokens=query.shape[-3],
+        capacity=page_size,
+        batches=None if query_lengths is None else len(query_lengths),
+        query_lengths=contiguous(query_lengths),
+        key_lengths=contiguous(key_lengths),
+        KEYS_PER_ENTRY=tl.constexpr(block_size),
+        PACKED_QUERIES=tl.constexpr(query.dim() == 3),
+        PACKED_KEYS=tl.constexpr(key.dim() == 3),
+        CAUSAL=tl.constexpr(causal),
+    )
+    if block_table is not None:
+        paging = {"page_table": view(block_table), "pages": pages, "PAGE_SIZE": tl.constexpr(max(page_size, 1))}
+        selector = selector._replace(**paging, capacity=block_table.shape[1] * page_size)
+    values_are_keys = (value.data_ptr(), value.stride()) == (key.data_ptr(), key.stride())
+    attend(
+        _batched(query),
+        None if query_rope is None else _batched(query_rope),
+        _pages(key),
+        None if key_rope is None else _pages(key_rope),
+        None if values_are_keys else _pages(value),
+        selector,
+        Results(*outputs, contiguous(sinks), tl.constexpr(False)),
+        scale,
+    )
+    return outputs
+
+
+@_run.register_fake
+def _shapes(query: torch.Tensor, *_: object) -> Outputs:
+    return empty_results(query, query.shape[-1])
