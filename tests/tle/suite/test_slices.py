@@ -1,0 +1,112 @@
+import pytest
+import torch
+import triton
+import triton.language as tl
+
+import tle
+from helpers import Output, random
+
+
+@triton.jit
+def offsets_of(ROWS: tl.constexpr, COLUMNS: tl.constexpr):
+    return tl.arange(0, ROWS)[:, None] * COLUMNS + tl.arange(0, COLUMNS)[None, :]
+
+
+@triton.jit(do_not_specialize=["row", "column"])
+def extract(x, out, row, column, SIZES: tl.constexpr, STRIDES: tl.constexpr):
+    part = tle.dsa.extract_slice(tl.load(x + offsets_of(12, 40)), (row, column), SIZES, STRIDES)
+    tl.store(out + offsets_of(SIZES[0], SIZES[1]), part)
+
+
+@triton.jit(do_not_specialize=["row", "column"])
+def insert(x, y, out, row, column, SIZES: tl.constexpr, STRIDES: tl.constexpr):
+    whole, part = tl.load(x + offsets_of(12, 40)), tl.load(y + offsets_of(SIZES[0], SIZES[1]))
+    tl.store(out + offsets_of(12, 40), tle.dsa.insert_slice(whole, part, (row, column), SIZES, STRIDES))
+
+
+WINDOWS = [((7, 0), (1, 40), (1, 1)), ((2, 11), (5, 17), (1, 1)), ((1, 3), (4, 8), (3, 5)), ((0, 39), (12, 1), (1, 1))]
+
+
+def window(offsets, sizes, strides):
+    return tuple(slice(at, at + (size - 1) * step + 1, step) for at, size, step in zip(offsets, sizes, strides))
+
+
+@pytest.mark.parametrize(("offsets", "sizes", "strides"), WINDOWS, ids=str)
+def test_extract_slice(device, offsets, sizes, strides):
+    x, out = random((12, 40), device=device), Output(sizes, device=device)
+    x[0], x[11] = float("nan"), float("inf")
+    extract[(1,)](x, out.tensor, *offsets, sizes, strides)
+    out.check(x[window(offsets, sizes, strides)])
+
+
+def test_a_stride_of_zero_repeats(device):
+    x, out = random((12, 40), device=device), Output((3, 8), device=device)
+    extract[(1,)](x, out.tensor, 5, 16, (3, 8), (0, 1))
+    out.check(x[5, 16:24].expand(3, 8))
+
+
+@pytest.mark.parametrize(("offsets", "sizes", "strides"), WINDOWS, ids=str)
+def test_insert_slice(device, offsets, sizes, strides):
+    x, y = random((12, 40), torch.float16, device), random(sizes, torch.float16, device)
+    out = Output((12, 40), torch.float16, device)
+    insert[(1,)](x, y, out.tensor, *offsets, sizes, strides)
+    x[window(offsets, sizes, strides)] = y
+    out.check(x)
+
+
+@triton.jit
+def join_and_rotate(value, rope, out):
+    joined = tle.dsa.insert_slice(tl.zeros([4, 576], tl.bfloat16), tl.load(value + offsets_of(4, 512)), [0, 0])
+    turned = tl.load(rope + offsets_of(4, 64))
+    low, high = tle.dsa.extract_slice(turned, [0, 0], [4, 32]), tle.dsa.extract_slice(turned, [0, 32], [4, 32])
+    joined = tle.dsa.insert_slice(tle.dsa.insert_slice(joined, high, [0, 512]), low, [0, 544])
+    tl.store(out + offsets_of(4, 576), joined)
+
+
+def test_joining_512_and_64_columns(device):
+    value, rope = random((4, 512), torch.bfloat16, device), random((4, 64), torch.bfloat16, device)
+    out = Output((4, 576), torch.bfloat16, device)
+    join_and_rotate[(1,)](value, rope, out.tensor)
+    out.check(torch.cat([value, rope.roll(32, 1)], 1))
+
+
+@triton.jit
+def move_lanes(x, order, out, count, AS_ELEMENT: tl.constexpr):
+    lanes = tl.arange(0, 24)
+    source, indices = tl.load(x + lanes), tl.load(order + lanes)
+    first, second = source, source
+    for position in range(count):
+        if AS_ELEMENT:
+            lane = tl.full(
+                [1], tle.dsa.extract_element(source, [tle.dsa.extract_element(indices, [position])]), tl.float32
+            )
+        else:
+            lane = tle.dsa.extract_slice(
+                source, [tl.sum(tle.dsa.extract_slice(indices, [position], [1], [1]))], [1], [1]
+            )
+        first = tle.dsa.insert_slice(first, lane, [position], [1], [1])
+        second = tle.dsa.insert_slice(second, -lane, [23 - position], [1], [1])
+    tl.store(out + lanes, first)
+    tl.store(out + 24 + lanes, second)
+    tl.store(out + 48 + lanes, source)
+
+
+@pytest.mark.parametrize("as_element", [False, True])
+def test_elements_and_slices_of_one_agree_and_alter_nothing(device, as_element):
+    x, order, out = random(24, device=device), torch.randperm(24, device=device), Output((3, 24), device=device)
+    move_lanes[(1,)](x, order.int(), out.tensor, 10, as_element)
+    moved = x[order[:10]]
+    out.check(torch.stack([torch.cat([moved, x[10:]]), torch.cat([x[:14], -moved.flip(0)]), x]))
+
+
+@triton.jit
+def element_of_matrix(x, out, row):
+    tl.store(out, tle.dsa.extract_element(tl.load(x + offsets_of(6, 10)) > 0, (row, 7)))
+
+
+def test_extract_element_of_booleans(device):
+    x = torch.tensor([[-1.0], [1.0]], device=device).repeat(3, 10)
+    for row in (2, 5):
+        out = Output(1, torch.bool, device)
+        element_of_matrix[(1,)](x, out.tensor, row)
+        out.check([row == 5])
