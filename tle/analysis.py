@@ -6,24 +6,14 @@ from typing import Any
 
 from tle.runtime.bound_kernel import BoundKernel
 from tle_codegen.analysis import terms
-from tle_codegen.analysis.accesses import build_access_graph
 from tle_codegen.analysis.bounds import DEFAULT_TIMEOUT, BoundsChecker, BoundsReport, Fault, Status, Verdict
 from tle_codegen.analysis.graph import Access, AccessGraph, Loop, Obligation, Refusal, Window
-from tle_codegen.analysis.ttir import read_ttir
+from tle_codegen.analysis.ttir import parse_ttir
 
 __all__ = [
     "Access", "AccessGraph", "BoundsReport", "Fault", "Loop", "Obligation", "Refusal", "Status", "Verdict", "Window",
     "check_bounds", "parse_ttir", "terms",
 ]  # fmt: skip
-
-
-def parse_ttir(text: str) -> AccessGraph:
-    """The access graph of TTIR that any stock Triton from 3.6 to 3.9 printed, such as ``compiled.asm["ttir"]``.
-
-    Raises:
-        Refusal: The text is no TTIR, or holds something that cannot be read. Its ``kind`` says which.
-    """
-    return build_access_graph(read_ttir(text))
 
 
 def check_bounds(

@@ -73,6 +73,10 @@ def _parameters_in(*roots: Term) -> set[str]:
     return {part.name for part in terms.parts(*roots) if isinstance(part, terms.Param)}
 
 
+def _tiles(graph: AccessGraph) -> set[tuple[object, tuple[int, ...]]]:
+    return {(access.location, access.shape) for access in graph.accesses}
+
+
 def _is_guarded(access: Access, axis: int) -> bool:
     """Whether a tile that hangs over the end of the axis is masked, wrapped or clamped."""
 
@@ -92,9 +96,11 @@ class _Derivation:
     def __init__(self, names: Sequence[str], bind: Callable[[Sizes], BoundKernel], grid: object, size: int) -> None:
         self._bind, self._grid, self._size = bind, grid, size
         self._probe = dict.fromkeys(names, size)
-        self._launch = bind(self._probe)
-        self._graph = self._launch.graph
-        self._doubled = {name: self._graph_with(name, 2 * size) for name in names}
+        self._read_probes()
+        # A size that shapes no tile may be what a loop steps through, and a loop of one trip or none is folded away.
+        if outer := [name for name in names if _tiles(self._doubled[name]) == _tiles(self._graph)]:
+            self._probe |= dict.fromkeys(outer, 4 * size)
+            self._read_probes()
         self._values = launch_values(self._graph, self._launch.grid_sizes(grid), self._launch.values)
         self._smallest_tile = _SMALLEST_DOT if self._launch.source.function.contains("tt.dot") else 1
         self._space = TileSpace(has_loop=bool(self._graph.loops))
@@ -114,6 +120,11 @@ class _Derivation:
             size = math.prod(access.shape) * max(4, access.element_bytes)
             space.footprints.append(Footprint(size / self._size ** len(scaling), scaling))
         return space
+
+    def _read_probes(self) -> None:
+        self._launch = self._bind(self._probe)
+        self._graph = self._launch.graph
+        self._doubled = {name: self._graph_with(name, 2 * size) for name, size in self._probe.items()}
 
     def _graph_with(self, name: str, size: int) -> AccessGraph:
         return self._bind({**self._probe, name: size}).graph
@@ -156,7 +167,7 @@ class _Derivation:
         ]
         for loop in self._loops(name):
             count = self._at_corner(self._graph.loops[loop].count, last=False)
-            extents.append(_LARGEST_TILE if count is None else count * self._size)
+            extents.append(_LARGEST_TILE if count is None else count * self._probe[name])
         extent = max(extents) if max(extents) > 1 else _LARGEST_TILE
         sizes = (
             _powers_of_two(self._smallest_tile, min(extent, _LARGEST_TILE)) if has_axes else _powers_of_two(1, extent)

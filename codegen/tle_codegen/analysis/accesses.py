@@ -38,7 +38,7 @@ _DESCRIPTIONS = {
 
 
 def build_access_graph(function: ir.Function) -> AccessGraph:
-    """Reads a function as the front end or :func:`tle_codegen.analysis.ttir.read_ttir` gives it."""
+    """Reads a function as the front end gives it."""
     return _GraphBuilder(function).build()
 
 

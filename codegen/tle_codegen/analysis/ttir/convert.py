@@ -1,6 +1,6 @@
-"""From parsed TTIR to one inlined, structured function.
+"""From parsed TTIR to one inlined, structured function of TLE IR, and so to its access graph.
 
-Only what the analyses read is carried over, so the result is not fit to be compiled.
+Only what the graph needs is carried over, so that function is not fit to be compiled.
 """
 
 from __future__ import annotations
@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tle_codegen import ir, mlir_text
-from tle_codegen.analysis.graph import Refusal
+from tle_codegen.analysis.accesses import build_access_graph
+from tle_codegen.analysis.graph import AccessGraph, Refusal
 from tle_codegen.analysis.ttir import syntax
 from tle_codegen.analysis.ttir.syntax import CustomOp
 from tle_codegen.errors import CompileError
@@ -26,6 +27,7 @@ _WITHOUT_ACCESSES = (
     "tt.grid_dependency_wait", "tt.grid_dependency_launch_dependents",
 )  # fmt: skip
 _YIELDS = ("scf.yield", "tt.return", "tt.reduce.return", "tt.scan.return", "tt.map_elementwise.return")
+_MALFORMED = (ValueError, TypeError, LookupError, AttributeError, AssertionError, RecursionError, CompileError)
 
 
 class _Descriptor(NamedTuple):
@@ -34,11 +36,15 @@ class _Descriptor(NamedTuple):
     strides: Sequence[ir.Value]
 
 
-def read_ttir(text: str) -> ir.Function:
-    """The public function of a module that Triton 3.6 to 3.9 printed. Raises a :class:`Refusal` for anything else."""
+def parse_ttir(text: str) -> AccessGraph:
+    """The access graph of TTIR that any stock Triton from 3.6 to 3.9 printed, such as ``compiled.asm["ttir"]``.
+
+    Raises:
+        Refusal: The text is no TTIR, or holds something that cannot be read. Its ``kind`` says which.
+    """
     try:
-        return ir.verify(_Converter(syntax.parse(text)).convert())
-    except (ValueError, LookupError, AttributeError, AssertionError, RecursionError, CompileError) as error:
+        return build_access_graph(ir.verify(_Converter(syntax.parse(text)).convert()))
+    except _MALFORMED as error:
         # Triton verifies what it prints, so an op that lacks an operand, a type or an attribute is not its own.
         detail = error if isinstance(error, mlir_text.ParseError | CompileError) else "an op is malformed"
         raise Refusal("unparsable", f"this is not TTIR: {detail}") from error
