@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-import triton
-
-_VERSION = tuple(int(part) for part in triton.__version__.split(".")[:2])
+from tle_codegen.compat import TRITON_VERSION
 
 _CACHE_MODIFIERS = ("none", "ca", "cg", "wb", "cs", "wt", "cv")
 _EVICTION_POLICIES = ("evict_normal", "evict_first", "evict_last")
 
 #: The name and attributes of the op that makes a program's threads wait for each other's memory accesses.
-BARRIER: tuple[str, dict[str, int]] = ("ttg.barrier", {"addrSpace": 31}) if _VERSION >= (3, 7) else ("gpu.barrier", {})
+BARRIER: tuple[str, dict[str, int]] = (
+    ("ttg.barrier", {"addrSpace": 31}) if TRITON_VERSION >= (3, 7) else ("gpu.barrier", {})
+)
+#: Whether the values that warp-specialised partitions capture are operands of their own op, or of the one around it.
+PARTITIONS_CAPTURE = TRITON_VERSION >= (3, 7)
 
 
 def cache_attributes(cache: str | None, evict: str | None) -> dict[str, str]:
     """The attributes, as text, that give a load or store its cache modifier and eviction policy."""
     modifier, policy = cache or "none", evict or "evict_normal"
-    if _VERSION < (3, 9):
+    if TRITON_VERSION < (3, 9):
         return {
             "cache": f"{_CACHE_MODIFIERS.index(modifier) + 1} : i32",
             "evict": f"{_EVICTION_POLICIES.index(policy) + 1} : i32",

@@ -53,27 +53,25 @@ class TritonFailure(Exception):
 
 class _Worker:
     def __init__(self) -> None:
-        self.log = tempfile.TemporaryFile("a+", errors="replace")  # noqa: SIM115 - it lives as long as the process
+        self.log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 - it lives as long as the process
+        program = f"import sys; sys.path[:] = {list(map(str, sys.path))}; import {__name__} as worker; worker.serve()"
         self.process = subprocess.Popen(
-            [sys.executable, "-m", __name__],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self.log,
-            env={**os.environ, "PYTHONPATH": os.pathsep.join(map(str, sys.path))},
+            [sys.executable, "-c", program], stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self.log
         )
 
     def run(self, job: Job) -> tuple[Output | str, str]:
         """The output or the reason for having none, and what was printed."""
         assert self.process.stdin and self.process.stdout
-        self.log.truncate(0)
+        self.log.seek(0)
+        self.log.truncate()
         try:
-            pickle.dump((vars(job), dict(os.environ)), self.process.stdin)
+            pickle.dump((job, dict(os.environ), os.getcwd()), self.process.stdin)
             self.process.stdin.flush()
             reply = pickle.load(self.process.stdout)
         except (EOFError, BrokenPipeError):
             reply = f"its compiler crashed with status {self.process.wait()}"
         self.log.seek(0)
-        return reply if isinstance(reply, str) else Output(*reply), self.log.read()
+        return reply, self.log.read().decode(errors="replace")
 
     def stop(self) -> None:
         self.process.kill()
@@ -133,28 +131,25 @@ class _TextSource(ASTSource):
             return parse(file.name, "ttir", context)
 
 
-def _compile(job: Job) -> tuple[str, dict[str, bytes]]:
+def _compile(job: Job) -> Output:
     kernel = triton.compile(_TextSource(job), job.target, job.options)
     paths = [Path(path) for path in kernel.metadata_group.values()]
-    return kernel.hash, {path.suffix[1:]: path.read_bytes() for path in paths}
+    return Output(kernel.hash, {path.suffix[1:]: path.read_bytes() for path in paths})
 
 
-def _serve() -> None:
+def serve() -> None:
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
-        fields, environment = pickle.load(sys.stdin.buffer)
+        job, environment, directory = pickle.load(sys.stdin.buffer)
+        os.chdir(directory)
         os.environ.clear()  # Triton's settings live there
         os.environ.update(environment)
-        reply: object
+        reply: Output | str
         try:
-            reply = _compile(Job(**fields))
+            reply = _compile(job)
         except Exception as error:
             reply = str(error) or type(error).__name__
         sys.stdout.flush()
         pickle.dump(reply, replies)
         replies.flush()
-
-
-if __name__ == "__main__":
-    _serve()

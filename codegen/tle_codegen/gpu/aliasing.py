@@ -68,8 +68,8 @@ class Aliasing:
 
     @cached_property
     def _described(self) -> dict[ir.Operation, Access]:
-        counts = Counter(access.op for access in self._graph.accesses)
-        return {access.op: access for access in self._graph.accesses if counts[access.op] == 1}
+        counts = Counter(access.pattern.op for access in self._graph.accesses)
+        return {access.pattern.op: access for access in self._graph.accesses if counts[access.pattern.op] == 1}
 
     def _are_apart(self, earlier: ir.Operation, later: ir.Operation, across: ir.Operation | None) -> bool:
         first, second = self._described.get(earlier), self._described.get(later)
@@ -92,7 +92,8 @@ class Aliasing:
 
     def _footprint(self, access: Access, fixed_loops: list[int]) -> _Footprint | None:
         """Over all lanes, and all iterations of the loops that are not fixed."""
-        ranges: dict[terms.Term, int | None] = {terms.Lane(axis): size for axis, size in enumerate(access.shape)}
+        shape = access.pattern.pointers.shape
+        ranges: dict[terms.Term, int | None] = {terms.Lane(axis): size for axis, size in enumerate(shape)}
         for loop in access.loops[len(fixed_loops) :]:
             count = self._graph.loops[loop].count
             ranges[terms.Trip(loop)] = count.value if isinstance(count, terms.Const) else None

@@ -9,7 +9,7 @@ from tle_codegen.compat.gpu_worker import TritonFailure
 from tle_codegen.errors import CompileError
 
 _DIAGNOSTIC = re.compile(r'^(?:loc\(.*?")?(?P<file>[^"\n]+?)"?:(?P<line>\d+):\d+.*?: error: (?P<message>.+)', re.M)
-_LAST_WORDS = re.compile(r"(?:LLVM ERROR: |error\s*: |fatal\s*: |Assertion )(.+)")
+_LAST_WORDS = re.compile(r"(?:LLVM ERROR: |ptxas .*(?:error|fatal)\s*: |(?=Assertion `))(.+)")
 
 
 def explain(failure: TritonFailure, function: ir.Function, target: str) -> CompileError:
@@ -19,6 +19,6 @@ def explain(failure: TritonFailure, function: ir.Function, target: str) -> Compi
         locations = (op.location for op in function.walk() if op.location)
         location = next((found for found in locations if (found.file, found.line) == place), location)
         cause = diagnostic["message"]
-    elif words := _LAST_WORDS.search(failure.log + failure.reason):
+    if words := _LAST_WORDS.search(failure.log + failure.reason):
         cause = words[1]
     return CompileError(f"Triton cannot compile this for {target}: {cause[:400]}", location)

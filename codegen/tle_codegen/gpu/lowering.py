@@ -9,7 +9,7 @@ from tle_codegen.gpu.plan import Plan
 
 
 def lower(function: ir.Function, plan: Plan) -> ir.Function:
-    function = passes.resolve_buffers(function)
+    function = passes.resolve_buffers(passes.interleave_threads(passes.form_threads(function)))
     return lower_general(function, plan)
 
 

@@ -27,6 +27,9 @@ class Plan:
     arguments_overlap: bool = False
     #: If not, the pairs of positions whose tensors it takes to be apart.
     distinct_arguments: set[tuple[int, int]] = field(default_factory=set)
+    #: Whether the tuned path may be taken, and whether it was.
+    may_tune: bool = True
+    is_tuned: bool = False
 
     @property
     def threads(self) -> int:

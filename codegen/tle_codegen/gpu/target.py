@@ -10,6 +10,7 @@ from tle_codegen.compat.gpu_worker import Job, Output, TritonFailure, compile_mo
 from tle_codegen.errors import CapacityError, CompileError, Note
 from tle_codegen.gpu.architecture import Architecture
 from tle_codegen.gpu.failures import explain
+from tle_codegen.gpu.hints import apply_hints
 from tle_codegen.gpu.launcher import GpuLauncher
 from tle_codegen.gpu.lowering import lower, without_stages
 from tle_codegen.gpu.plan import Plan
@@ -48,14 +49,17 @@ class GpuTarget(Target):
         plan = Plan(self.architecture, dict(options), arguments_overlap=arguments_overlap)
         self._stock_options(plan, source)
         function = lower(source.function, plan)
-        output = self._run_triton(function, plan, source)
-        if _shared_bytes(output) > self.architecture.shared_bytes and "num_stages" not in plan.options:
-            output = self._run_triton(without_stages(function, plan), plan, source)
-        shared = _shared_bytes(output)
-        self._check_shared_memory(shared, plan, source)
+        try:
+            output = self._run_triton(function, plan, source)
+        except CapacityError:
+            if "num_stages" in plan.options:
+                raise
+            function = without_stages(function, plan)
+            output = self._run_triton(function, plan, source)
+        output = apply_hints(function, output, plan, lambda advised: self._run_triton(advised, plan, source))
         return Artifact(
             asm={stage: output.files[stage].decode() for stage in _TEXT_STAGES if stage in output.files},
-            memory={"shared": shared},
+            memory={"shared": _shared_bytes(output)},
             buffers=plan.buffers,
             remarks=plan.remarks,
             binary=output.files["cubin" if self.backend == "cuda" else "hsaco"],
@@ -69,11 +73,21 @@ class GpuTarget(Target):
             raise CompileError(f"invalid launch option for {self.name}: {error}", source.location) from None
 
     def _run_triton(self, function: ir.Function, plan: Plan, source: KernelSource) -> Output:
-        text = print_ttir(function, plan.module_attributes)
+        options = self._stock_options(plan, source)
+        # Triton adds these later, but checks the layouts that our passes give against them at once.
+        attributes = {
+            "ttg.num-warps": options["num_warps"],
+            "ttg.num-ctas": options["num_ctas"],
+            "ttg.threads-per-warp": self.architecture.warp_size,
+            "ttg.target": self.name,
+        }
+        text = print_ttir(function, attributes | plan.module_attributes)
         try:
-            return compile_module(Job(source.name, text, self.architecture.stock, self._stock_options(plan, source)))
+            output = compile_module(Job(source.name, text, self.architecture.stock, options))
         except TritonFailure as failure:
             raise explain(failure, function, self.name) from None
+        self._check_shared_memory(_shared_bytes(output), plan, source)
+        return output
 
     def _check_shared_memory(self, required: int, plan: Plan, source: KernelSource) -> None:
         limit = self.architecture.shared_bytes

@@ -101,7 +101,8 @@ def _types(values: Iterable[ir.Value]) -> str:
 
 
 def _dictionary(attrs: Mapping[str, Any]) -> str:
-    return "{" + ", ".join(f"{key} = {attribute(value)}" for key, value in attrs.items() if value is not None) + "}"
+    entries = (f'"{key}" = {attribute(value)}' for key, value in attrs.items() if value is not None)
+    return "{" + ", ".join(entries) + "}"
 
 
 def _facts(op: ir.Operation) -> dict[str, Raw]:
@@ -235,6 +236,17 @@ def _scaled_dot(op: ir.Operation) -> _Spelt:
 @spelling("tt.scan")
 def _scan(op: ir.Operation) -> _Spelt:
     return op.name, {"axis": op.attrs["axis"], "reverse": bool(op.attrs.get("reverse"))}
+
+
+@spelling("tt.gather")
+def _gather(op: ir.Operation) -> _Spelt:
+    """Triton looks for a layout that keeps a gather within each warp, unless told that it has one already.
+
+    That search fails for some shapes, and on a long axis it leads to code that grows with the square of the length.
+    """
+    (tensor, indices), axis = op.operands, op.attrs["axis"]
+    suits_warps = tensor.shape == indices.shape and tensor.shape[axis] <= 64
+    return op.name, {"axis": axis, "efficient_layout": None if suits_warps else UNIT}
 
 
 @spelling("tt.print")
