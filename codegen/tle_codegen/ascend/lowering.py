@@ -2,93 +2,80 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from tle_codegen import ir, linalg, native
-from tle_codegen.analysis.pointers import Access, PointerAnalysis
-from tle_codegen.ascend import vendor_ops
 from tle_codegen.ascend.chips import Chip
-from tle_codegen.ascend.rewrites import floats, integers
+from tle_codegen.ascend.profile import AscendProfile
+from tle_codegen.ascend.rewrites import cores, floats, functions, integers
 from tle_codegen.ascend.rewrites.accesses import fit_boxes, orient_accesses
 from tle_codegen.ascend.rewrites.annotations import annotate
-from tle_codegen.ascend.rewrites.atomics import is_done_by_dma, lower_atomics
+from tle_codegen.ascend.rewrites.atomics import lower_atomics
 from tle_codegen.ascend.rewrites.buffers import place_buffers
 from tle_codegen.ascend.rewrites.dots import route_dots
+from tle_codegen.ascend.rewrites.events import EVENT_OPS, check_pairing
+from tle_codegen.ascend.rewrites.loops import BIND_SUB_BLOCK, bind_sub_blocks
 from tle_codegen.ascend.rewrites.ranks import flatten_short_axes
 from tle_codegen.ascend.rewrites.reductions import lower_reductions, use_vector_routines
 from tle_codegen.ascend.rewrites.rules import RuleRewriter
-from tle_codegen.errors import Note
-from tle_codegen.passes import resolve_buffers, simplify
-
-_READ, _WRITTEN, _BOTH = range(3)
+from tle_codegen.ascend.support import check_supported
+from tle_codegen.errors import Note, warn
+from tle_codegen.passes import form_threads, interleave_threads, resolve_buffers, simplify
 
 
 @dataclass
 class Lowered:
     linalg: str
-    #: The vendor options that this kernel needs, whatever its launch says.
+    #: The launch's settings, with those that the kernel needs.
     settings: dict[str, Any]
     remarks: list[Note]
+    #: What each block needs of the workspace for buffers that its cores share.
+    shared_bytes: int
 
 
 def lower(function: ir.Function, chip: Chip, settings: dict[str, Any]) -> Lowered:
-    function = place_buffers(resolve_buffers(function))
-    function = orient_accesses(linalg.carry_offsets(function))
-    profile = _Profile(function, chip)
+    check_supported(function, chip)
+    check_pairing(function)
+    profile = AscendProfile(function, chip)
+    try:
+        lowered, remarks = _on_own_cores(function, profile)
+    except cores.Unsuited as unsuited:
+        reason, location = unsuited.reason
+        warn(f"on Ascend the scopes of this kernel take turns, and do not overlap: {reason}", location)
+        lowered, remarks = _to_boxes(resolve_buffers(interleave_threads(form_threads(function))), profile)
+    text = linalg.emit(annotate(lowered, chip), profile)
+    shared_bytes = max((op.attrs["bytes"] for op in lowered.walk() if op.name == "ascend.workspace"), default=0)
+    text = native.run_passes(text, "tle-to-linalg,tle-to-hivm", locations=True)
+    return Lowered(text, settings | _required_settings(lowered), remarks, shared_bytes)
+
+
+def _on_own_cores(function: ir.Function, profile: AscendProfile) -> tuple[ir.Function, list[Note]]:
+    lowered, remarks = _to_boxes(cores.assign_cores(function), profile)
+    crossing = next(cores.crossings(lowered), None) if lowered.contains("tle.scope", *EVENT_OPS) else None
+    if crossing and lowered.contains("tle.scope"):
+        raise cores.Unsuited(crossing)
+    if crossing:
+        remarks.append(Note(f"the vendor compiler's syncs replace the kernel's: {crossing.message}", crossing.location))
+        lowered = cores.drop_events(lowered)
+    return lowered, remarks
+
+
+def _to_boxes(function: ir.Function, profile: AscendProfile) -> tuple[ir.Function, list[Note]]:
+    """The shared lowering, with our rewrites between its stages."""
+    function, remarks = bind_sub_blocks(function)
+    function = orient_accesses(linalg.carry_offsets(place_buffers(function)))
     function = route_dots(simplify(linalg.expand(use_vector_routines(function), profile)))
     function = simplify(linalg.pointers_to_offsets(linalg.lower_accesses(function, profile)))
     function = fit_boxes(lower_atomics(function))
     function = lower_reductions(simplify(flatten_short_axes(function)))
-    function = simplify(RuleRewriter(chip, integers.RULES, floats.RULES).run(function))
-    text = linalg.emit(annotate(function, chip), profile)
-    text = native.run_passes(text, "tle-to-linalg,tle-to-hivm", locations=True)
-    return Lowered(text, settings, [])
+    rules = RuleRewriter(profile.chip, functions.RULES, integers.RULES, floats.RULES)
+    return simplify(rules.run(function)), remarks
 
 
-class _Profile(linalg.Profile):
-    name = "Ascend"
-    leading_arguments = ("memref<?xi8>", "memref<?xi8>")
-    lowerings = vendor_ops.LOWERINGS
-    max_ignores_nan = False
-    checks_wraparound = False
-
-    def __init__(self, function: ir.Function, chip: Chip) -> None:
-        self.chip = chip
-        self.function = function
-        self.accesses = PointerAnalysis(function).accesses()
-
-    def module_attributes(self) -> Sequence[str]:
-        return [f'hacc.target = #hacc.target<"{self.chip.name}">']
-
-    def function_attributes(self) -> Sequence[str]:
-        mode = "mix" if self.function.contains("tt.dot") else "aiv"
-        return [
-            "SyncBlockLockArgIdx = 0 : i64",
-            "WorkspaceArgIdx = 1 : i64",
-            'global_kernel = "local"',
-            f'mix_mode = "{mode}"',
-            'parallel_mode = "simd"',
-        ]
-
-    def argument_attributes(self, position: int) -> Sequence[str]:
-        argument = self.function.args[position]
-        if not isinstance(argument.type, ir.PointerType):
-            return ()
-        users = [access.op for access in self.accesses if argument in access.sources]
-        read, written = any(map(ir.ops.pointers_read, users)), any(map(ir.ops.pointers_written, users))
-        return [f"tt.tensor_kind = {_BOTH if read and written else _WRITTEN if written else _READ} : i32"]
-
-    def loop_attributes(self, loop: ir.Operation) -> Sequence[str]:
-        role = loop.attrs.get("lanes")
-        return (
-            ["ExtractedLoadOrStore", "hivm.parallel_loop"]
-            if role == "read"
-            else ["ExtractedLoadOrStore"]
-            if role
-            else []
-        )
-
-    def updates_boxes(self, atomic: Access) -> bool:
-        return is_done_by_dma(atomic.op)
+def _required_settings(lowered: ir.Function) -> dict[str, bool]:
+    """Whatever the launch says, the vendor compiler must do just what the kernel does not do by itself."""
+    synchronises = lowered.contains("tle.scope", *EVENT_OPS)
+    divides = lowered.contains("tle.sub_vec_id") or any(BIND_SUB_BLOCK in op.attrs for op in lowered.walk())
+    settings = {"disable_auto_inject_block_sync": synchronises, "enable_auto_bind_sub_block": not divides}
+    return settings if synchronises else {**settings, "disable_auto_cv_work_space_manage": False}

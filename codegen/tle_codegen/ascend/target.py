@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache, cached_property
 from typing import Any
 
@@ -43,6 +44,7 @@ class AscendTarget(Target):
         lowered = lower(source.function, self.chip, settings)
         outcome, final = self._run_vendor(lowered, origins)
         abi = KernelAbi.read(final, source.function.name, self.chip, folded=settings.get("fold_grid", False))
+        abi = replace(abi, workspace_bytes=abi.workspace_bytes + lowered.shared_bytes)
         memory, buffers = used_memory(final), planned_buffers(final, origins)
         return Artifact(
             asm={"linalg": lowered.linalg, "hivm": self.toolchain.readable(outcome.final_ir)},

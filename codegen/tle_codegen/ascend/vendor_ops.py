@@ -6,7 +6,8 @@ Besides ops of TLE IR, these ops of our rewrites are lowered here:
 |---|---|---|
 | ``ascend.mark`` | value | Annotates the value with ``annotations`` |
 | ``ascend.lock``, ``ascend.unlock`` | none; the lock | Blocks pass between the two in turn |
-| ``ascend.block_id`` | | The block's index, which differs from the program's in a folded grid |
+| ``ascend.drain`` | | Waits until the queues of the ``core`` are empty |
+| ``ascend.workspace`` | | The address of the block's own ``bytes`` of global memory |
 | ``ascend.in_ub`` | tensor | The same tensor, as the result of a vector instruction |
 | ``ascend.freeze_whole`` | scratch | ``memory.freeze``, hiding which part was loaded |
 | ``ascend.round`` | tensor | A cast with the rounding ``mode`` |
@@ -111,11 +112,26 @@ def barrier(emitter: Emitter, op: ir.Operation) -> None:
     _generic(emitter, "hivm.hir.sync_block", [], attributes=attributes)
 
 
-@lowers("tle.sub_vec_id", "ascend.block_id")
-def core_index(emitter: Emitter, op: ir.Operation) -> Ref:
-    name = "get_sub_block_idx" if op.name == "tle.sub_vec_id" else "get_block_idx"
-    (index,) = _generic(emitter, f"hivm.hir.{name}", [], [ir.I64])
+@lowers("ascend.drain")
+def drain(emitter: Emitter, op: ir.Operation) -> None:
+    mode = f"sync_block_mode = #hivm.sync_block_mode<BARRIER_{op.attrs['core'].upper()}>"
+    _generic(emitter, "hivm.hir.sync_block", [], attributes=[mode])
+
+
+@lowers("tle.sub_vec_id")
+def sub_vec_id(emitter: Emitter, op: ir.Operation) -> Ref:
+    (index,) = _generic(emitter, "hivm.hir.get_sub_block_idx", [], [ir.I64])
     return emitter.value(f"arith.trunci {index} : i64 to i32", ir.I32)
+
+
+@lowers("ascend.workspace")
+def workspace(emitter: Emitter, op: ir.Operation) -> Ref:
+    whole = emitter.leading[1]
+    start = emitter.value(f"memref.extract_aligned_pointer_as_index {whole} : {whole.type} -> index", "index")
+    address = emitter.value(f"arith.index_cast {start} : index to i64", ir.I64)
+    (block,) = _generic(emitter, "hivm.hir.get_block_idx", [], [ir.I64])
+    offset = emitter.value(f"arith.muli {block}, {emitter.constant(op.attrs['bytes'], ir.I64)} : i64", ir.I64)
+    return emitter.value(f"arith.addi {address}, {offset} : i64", ir.I64)
 
 
 @lowers("ascend.lock")

@@ -73,7 +73,7 @@ def fit_boxes(function: ir.Function) -> ir.Function:
 class _Boxes(LaneRewriter):
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
         operands = self.mapped(op.operands)
-        if op.name == "tt.store":
+        if op.name == "memory.store":
             # The scalar unit writes back whole cache lines, and would undo what other cores stored beside it.
             base, offset, value = operands
             move_element(self, "memory.write_box", base, offset, value)
@@ -93,7 +93,7 @@ class _Boxes(LaneRewriter):
             for step, stride in zip(steps, strides):
                 address = self.binary("addi", address, self.binary("muli", self.int_cast(step, ir.I64), stride))
             if op.name == "memory.read_box":
-                self.set(local, index, self.value("tt.load", [base, address], local.element))
+                self.set(local, index, self.value("memory.load", [base, address], local.element))
             else:
                 value = self.get(local, index) if ir.is_buffer(local) else self.element(local, index)
                 move_element(self, op.name, base, address, value, **op.attrs)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from tle_codegen import ir
 from tle_codegen.ascend.rewrites.accesses import move_element
 
+_ATOMICS = {name.replace("tt.", "memory.") for name in ir.ops.ATOMICS}
 _BY_DMA = ("add", "fadd", "max", "min")
 _UPDATES = {
     "and": "andi", "or": "ori", "xor": "xori", "add": "addi", "fadd": "addf",
@@ -32,12 +33,12 @@ class _Atomics(ir.Rewriter):
     def __init__(self, function: ir.Function) -> None:
         super().__init__()
         used = function.users()
-        atomics = [op for op in function.walk() if op.name in ir.ops.ATOMICS or op.name == "memory.update_box"]
+        atomics = [op for op in function.walk() if op.name in _ATOMICS or op.name == "memory.update_box"]
         self.locked = {
             op
             for op in atomics
             if op.name != "memory.update_box"
-            and not (op.name == "tt.atomic_rmw" and op.result not in used and is_done_by_dma(op))
+            and not (op.name == "memory.atomic_rmw" and op.result not in used and is_done_by_dma(op))
         }
         self.statements = [[op, *op.ancestors()][-1] for op in atomics] if self.locked else []
         self.lock: list[ir.Value] = []
@@ -45,7 +46,7 @@ class _Atomics(ir.Rewriter):
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
         if op in self.statements[:1]:
             self.lock = self.op("ascend.lock", [], [ir.I64]).results
-        results = self._lower(op) if op.name in ir.ops.ATOMICS else super().rewrite(op)
+        results = self._lower(op) if op.name in _ATOMICS else super().rewrite(op)
         if op in self.statements[-1:]:
             self.op("ascend.unlock", self.lock)
         return results
@@ -55,13 +56,13 @@ class _Atomics(ir.Rewriter):
         if op not in self.locked:
             move_element(self, "memory.update_box", base, offset, values[0], **op.attrs)
             return [self.poison(op.result.type)]
-        old = [self.value("tt.load", [base, offset], result.type) for result in op.results]
-        if op.name != "tt.atomic_load":
-            self.op("tt.store", [base, offset, self._updated(op, old, values)])
+        old = [self.value("memory.load", [base, offset], result.type) for result in op.results]
+        if op.name != "memory.atomic_load":
+            self.op("memory.store", [base, offset, self._updated(op, old, values)])
         return old
 
     def _updated(self, op: ir.Operation, old: list[ir.Value], values: list[ir.Value]) -> ir.Value:
-        if op.name == "tt.atomic_cas":
+        if op.name == "memory.atomic_cas":
             expected, new = values
             return self.select(self.compare("eq", self._bits(old[0]), self._bits(expected)), new, old[0])
         update = _UPDATES.get(op.attrs.get("kind", "xchg"))

@@ -1,0 +1,167 @@
+"""Events between the cube and the vector cores, and pipes as such events."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+
+from tle_codegen import ir
+from tle_codegen.errors import CompileError, Note
+
+EVENT_OPS = ("tle.sync_block_set", "tle.sync_block_wait")
+#: The queue through which a core writes global memory.
+_WRITING_QUEUE = {"cube": "PIPE_FIX", "vector": "PIPE_MTE3"}
+_OTHER = {"cube": "vector", "vector": "cube"}
+_PAIRS = {"tle.pipe_acquire": "tle.pipe_commit", "tle.pipe_wait": "tle.pipe_release"}
+
+#: How often something runs: for each nest of loops with run-time bounds, how many times in each of its trips.
+_Count = Counter[tuple[tuple[ir.Value, ...], ...]]
+
+
+def check_pairing(function: ir.Function) -> None:
+    """Refuses a wait that is sure to hang the chip."""
+    for ops, surplus in _balances(function):
+        sets, waits = ([op for op in ops if op.name == name] for name in EVENT_OPS)
+        if waits and (not sets or (surplus or 0) < 0):
+            fault = f"waited for {-surplus} more times than it is set" if sets and surplus else "never set"
+            message = f"deadlock: this event from {waits[-1].attrs['sender']} is {fault}"
+            raise CompileError(message, waits[-1].location, [Note("it is set here", op.location) for op in sets])
+
+
+def unconsumed_events(function: ir.Function) -> Iterator[Note]:
+    for ops, surplus in _balances(function):
+        if surplus and surplus > 0:
+            message = f"this event is set {surplus} more times than it is waited for"
+            yield Note(f"{message}; on Ascend the next program on the core finds it set", ops[0].location)
+
+
+def _balances(function: ir.Function) -> Iterator[tuple[list[ir.Operation], int | None]]:
+    """The ops of each event, and by how many its sets outnumber its waits if that is fixed."""
+    ops = [op for op in function.walk() if op.name in EVENT_OPS]
+    computed = {op.attrs["sender"] for op in ops if ir.constant_of(op.operands[0]) is None}
+    events: dict[object, list[ir.Operation]] = defaultdict(list)
+    for op in ops:
+        sender = op.attrs["sender"]
+        events[sender, None if sender in computed else ir.constant_of(op.operands[0])].append(op)
+    for group in events.values():
+        yield group, _surplus(*([op for op in group if op.name == name] for name in EVENT_OPS))
+
+
+def _surplus(more: Sequence[ir.Operation], fewer: Sequence[ir.Operation]) -> int | None:
+    total: _Count = Counter()
+    for op in [*more, *fewer]:
+        nest, times = [], 1 if op in more else -1
+        for outer in op.ancestors():
+            if outer.name in ("scf.if", "scf.while"):
+                return None
+            if outer.name == "scf.for":
+                bounds = [ir.constant_of(bound) for bound in outer.operands[:3]]
+                if None in bounds or not bounds[2]:
+                    nest.append(
+                        tuple(bound if number is None else number for bound, number in zip(outer.operands, bounds))
+                    )
+                else:
+                    times *= len(range(*map(int, bounds)))
+        total[tuple(nest)] += times
+    return None if any(times for nest, times in total.items() if nest) else total[()]
+
+
+def core_of(op: ir.Operation) -> str | None:
+    return next((outer.attrs["core_mode"] for outer in op.ancestors() if outer.name == "tle.scope"), None)
+
+
+def pipe_obstacle(function: ir.Function) -> Note | None:
+    """Why the pipes cannot become events, which only count: each step must open and close once, on each side."""
+    users = function.users()
+    pipes = [op for op in function.walk() if op.name == "tle.pipe"]
+    for pipe in pipes:
+        ops = users.get(pipe.result, [])
+        writers, readers = ({core_of(op) for op in ops if ("reader" in op.attrs) == side} for side in (False, True))
+        if len(pipe.attrs["readers"]) > 1 or {*writers, *readers} != set(_OTHER) or writers & readers:
+            return Note("this pipe does not lead from one kind of core to the other", pipe.location)
+        counts = {name: [op for op in ops if op.name == name] for name in ir.ops.PIPE_OPS}
+        for opening, closing in _PAIRS.items():
+            if not _alternate(counts[opening], counts[closing]) and _surplus(counts[opening], counts[closing]) != 0:
+                return Note("this pipe's steps are not each opened and closed once", pipe.location)
+        if _surplus(counts["tle.pipe_commit"], counts["tle.pipe_wait"]):
+            return Note("this pipe is not read as often as it is written", pipe.location)
+    if len(_free_ids(function)) < sum(pipe.attrs["capacity"] for pipe in pipes):
+        return Note(
+            f"each slot of a pipe takes one of the {ir.ops.EVENT_IDS} events, and too few are free", pipes[-1].location
+        )
+    return None
+
+
+def _alternate(openings: list[ir.Operation], closings: list[ir.Operation]) -> bool:
+    return len(openings) == len(closings) and all(
+        first.parent is second.parent and first.operands[1] is second.operands[1]
+        for first, second in zip(openings, closings)
+    )
+
+
+def _free_ids(function: ir.Function) -> range:
+    """The ids above the kernel's own."""
+    used = [ir.constant_of(op.operands[0]) for op in function.walk() if op.name in EVENT_OPS]
+    used += [op.attrs["event_id"] for op in function.walk() if op.name == "tle.sync_block_all"]
+    return range(0) if None in used else range(int(max(filter(None, used), default=0)) + bool(used), ir.ops.EVENT_IDS)
+
+
+def pipes_to_events(function: ir.Function) -> ir.Function:
+    return _PipeEvents(function).run(function)
+
+
+class _PipeEvents(ir.Rewriter):
+    """Each slot has an id, which means "filled" in one direction and "free" in the other."""
+
+    def __init__(self, function: ir.Function) -> None:
+        super().__init__()
+        self.first_ids: dict[ir.Value, int] = {}
+        self.writers: dict[ir.Value, str | None] = {}
+        first = _free_ids(function).start
+        for op in function.walk():
+            if op.name == "tle.pipe":
+                self.first_ids[op.result], first = first, first + op.attrs["capacity"]
+            elif op.name == "tle.pipe_commit":
+                self.writers[op.operands[0]] = core_of(op)
+        #: For each pipe, whether its reader may have written the slot that it holds.
+        self.has_written = dict.fromkeys(self.first_ids, False)
+
+    def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
+        if op.name == "tle.pipe":
+            return op.results
+        if op.name in ir.ops.PIPE_OPS:
+            pipe, step = op.operands
+            assert pipe.op
+            slot = self.binary("remsi", self[step], pipe.op.attrs["capacity"])
+            if op.name == "tle.pipe_release" and self.has_written[pipe]:
+                self.op("ascend.drain", core=core_of(op))
+            self.has_written[pipe] &= op.name != "tle.pipe_wait"
+            self._event(pipe, core_of(op), op.name not in _PAIRS, self.binary("addi", slot, self.first_ids[pipe]))
+            return []
+        if ir.ops.pointers_written(op) or ir.ops.buffers_written(op):
+            self.has_written = dict.fromkeys(self.has_written, True)
+        if op.name == "tle.scope":
+            self.op("tle.scope", [], [], [self.region((), lambda: self._thread(op))], **op.attrs)
+            return []
+        return super().rewrite(op)
+
+    def _thread(self, scope: ir.Operation) -> None:
+        """A reader frees every slot first. The writer collects them last, so that the next program starts afresh."""
+        core = scope.attrs["core_mode"]
+        self._on_every_slot(core, [pipe for pipe, writer in self.writers.items() if writer != core], sets=True)
+        self.inline(scope.regions[0])
+        self._on_every_slot(core, [pipe for pipe, writer in self.writers.items() if writer == core], sets=False)
+
+    def _on_every_slot(self, core: str, pipes: list[ir.Value], sets: bool) -> None:
+        for pipe in pipes:
+            assert pipe.op
+            for slot in range(pipe.op.attrs["capacity"]):
+                self._event(pipe, core, sets, self.constant(self.first_ids[pipe] + slot))
+
+    def _event(self, pipe: ir.Value, core: str | None, sets: bool, event: ir.Value) -> None:
+        """A wait holds up the scalar queue, which issues to all others."""
+        assert core
+        sender = core if sets else _OTHER[core]
+        queue = _WRITING_QUEUE[sender] if sender == self.writers[pipe] else "PIPE_MTE2"
+        ends = {"sender": sender, "receiver": _OTHER[sender], "sender_pipe": queue, "receiver_pipe": "PIPE_S"}
+        self.op(EVENT_OPS[not sets], [event], **ends)
