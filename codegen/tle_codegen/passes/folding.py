@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 
@@ -31,6 +32,12 @@ _IDENTITIES = {
     "arith.andi": -1,
 }
 _COMMUTATIVE = {"arith.addi", "arith.muli", "arith.andi", "arith.ori", "arith.xori"}
+_TO_FLOAT = ("arith.sitofp", "arith.truncf", "arith.extf")
+
+
+def _is_exact(number: float) -> bool:
+    """Whether every float type of 16 bits or more holds the number."""
+    return math.isinf(number) or (abs(number) < 256 and number == int(number))
 
 
 def fold(builder: ir.Builder, op: ir.Operation, operands: Sequence[ir.Value]) -> ir.Value | None:
@@ -43,7 +50,7 @@ def fold(builder: ir.Builder, op: ir.Operation, operands: Sequence[ir.Value]) ->
         return None if numbers[0] is None else operands[1 if numbers[0] else 2]
     if op.name in ("tt.broadcast", "tt.expand_dims", "tt.reshape", "tt.trans") and numbers[0] is not None:
         return builder.constant(numbers[0], type)
-    if op.name == "arith.sitofp" and numbers[0] is not None and op.result.element.bits >= 16 and abs(numbers[0]) < 256:
+    if op.name in _TO_FLOAT and numbers[0] is not None and op.result.element.bits >= 16 and _is_exact(numbers[0]):
         return builder.constant(numbers[0], type)
     if op.name in _IDENTITIES:
         for kept, other in ((0, 1), (1, 0)) if op.name in _COMMUTATIVE else ((0, 1),):
