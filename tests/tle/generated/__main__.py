@@ -57,14 +57,17 @@ def main():
     parser.add_argument("--target", default="cpu", help="check, cpu, sim or cuda; or one to compile for, like cuda:90")
     parser.add_argument("--start", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=1000)
+    parser.add_argument("--seeds", type=int, nargs="+", help="these seeds, in place of --start and --count")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     parser.add_argument("--seconds", type=float, default=float("inf"), help="stop after this long")
     parser.add_argument("--shrink", type=float, default=30, help="seconds spent on shrinking each failure")
     options = parser.parse_args()
 
     deadline, tally = time.monotonic() + options.seconds, Counter()
-    with tempfile.TemporaryDirectory() as os.environ["TRITON_CACHE_DIR"]:
-        for case, finding in outcomes(range(options.start, options.start + options.count), options, options.jobs):
+    seeds = options.seeds or range(options.start, options.start + options.count)
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ.setdefault("TRITON_CACHE_DIR", cache)
+        for case, finding in outcomes(seeds, options, options.jobs):
             tally[f"{finding.target}: {finding.kind}" if finding else "agree"] += 1
             if finding:
                 print(f"=== seed {case.seed}, grid {case.grid}, on {finding.target}: {finding.kind}")

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 import tle
+from tle_codegen.errors import KernelError
 
 from .model import expected_outputs
 
@@ -36,7 +37,7 @@ def compare(case, target):
                 difference = _difference(expected, _launch(kernel, case, name))
             except Exception as error:
                 summary = re.sub(r"\d+|`[^`]*`", "_", str(error).partition("\n")[0])[:60]
-                details = str(error) if isinstance(error, tle.CompileError) else traceback.format_exc(limit=-4)
+                details = str(error) if isinstance(error, KernelError) else traceback.format_exc(limit=-4)
                 return Finding(name, f"{type(error).__name__}: {summary}", details)
             if difference:
                 return Finding(name, "wrong result", difference)
