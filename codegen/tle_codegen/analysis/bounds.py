@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tle_codegen.analysis import terms
 from tle_codegen.analysis.graph import (
@@ -20,6 +20,9 @@ from tle_codegen.analysis.graph import (
 from tle_codegen.analysis.terms import Apply, Const, Lane, Term, all_of, any_of, apply, between
 from tle_codegen.errors import CheckError, CheckKind, Note, SetupError
 from tle_codegen.location import Location
+
+if TYPE_CHECKING:
+    from tle_codegen.analysis.solver import Search
 
 #: Seconds that the solver may spend on one question.
 DEFAULT_TIMEOUT = 10.0
@@ -184,7 +187,7 @@ class BoundsChecker:
         outside = apply("not", self._inside(access, access.offset))
         return self._search(access, apply("not", access.mask), outside).point is not None
 
-    def _search(self, subject: Access | Window | Loop, *conditions: Term) -> Any:
+    def _search(self, subject: Access | Window | Loop, *conditions: Term) -> Search:
         counts: dict[Term, Term] = {terms.ProgramId(axis): terms.NumPrograms(axis) for axis in range(3)}
         counts[terms.SubVecId()] = Const(2)
         for loop in (self._graph.loops[index] for index in subject.loops):
@@ -217,15 +220,13 @@ class BoundsChecker:
         known = self._values | point
         offset, intended = (terms.evaluate(term, known) for term in (access.offset, meant))
         verb = "writes" if access.writes else "reads"
+        notes = _overflows((each for each in self._graph.obligations(access) if each.role != "loop"), known)
         if offset != intended:
-            wrapped = list(_overflows(self._graph.obligations(access), known, "offset"))[:1]
-            return self._faulty(
-                access, "overflow", known, f"{verb} offset {offset} of {tensor} instead of {intended}", offset, wrapped
-            )
+            message = f"{verb} offset {offset} of {tensor} instead of {intended}"
+            return self._faulty(access, "overflow", known, message, offset, notes)
         gap = offset is not None and 0 <= offset < extent.span and access.element_bytes == extent.element_bytes
         where = f"in a gap of {tensor} and strides {list(extent.strides)}" if gap else f"outside {tensor}"
-        wrapped = list(_overflows(self._graph.obligations(access), known, "mask"))[:1]
-        return self._faulty(access, "out-of-bounds", known, f"{verb} offset {offset}, {where}", offset, wrapped)
+        return self._faulty(access, "out-of-bounds", known, f"{verb} offset {offset}, {where}", offset, notes)
 
     def _check_window(self, window: Window) -> Verdict:
         fits = all_of(*(between(0, offset, limit) for offset, limit in zip(window.offsets, window.limits)))
@@ -245,7 +246,7 @@ class BoundsChecker:
         if point is None:
             return Verdict(loop, Status.PROVED, "")
         known = self._values | point
-        notes = list(_overflows(counter_obligations(loop), known, "loop"))
+        notes = _overflows(counter_obligations(loop), known)
         return self._faulty(loop, "overflow", known, f"steps the loop's counter too far: {notes[0].message}")
 
     def _faulty(
@@ -271,11 +272,13 @@ def _no_fault(subject: Subject, claim: str, doubt: str) -> Verdict:
     return Verdict(subject, Status.PROVED, claim)
 
 
-def _overflows(obligations: Iterable[Obligation], point: Mapping[Term, int], role: str) -> Iterator[Note]:
+def _overflows(obligations: Iterable[Obligation], point: Mapping[Term, int]) -> list[Note]:
+    """The first operation that wraps at the point, if any does."""
     for obligation in obligations:
-        if obligation.role == role and terms.evaluate(obligation.holds, point) == 0:
+        if terms.evaluate(obligation.holds, point) == 0:
             value = terms.evaluate(obligation.term, point)
-            yield Note(f"{value} does not fit {obligation.bits} bits", obligation.location)
+            return [Note(f"{value} does not fit {obligation.bits} bits", obligation.location)]
+    return []
 
 
 def _without_wrapping(offset: Term) -> Term:

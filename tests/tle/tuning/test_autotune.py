@@ -166,7 +166,7 @@ def test_a_derived_size_is_not_reused_where_it_would_be_wrong():
 
 def test_a_size_that_cannot_be_derived_is_an_error():
     x = torch.zeros(64)
-    with pytest.raises(tle.LaunchError, match="cannot derive BLOCK: .* no mask"):
+    with pytest.raises(tle.LaunchError, match=r"cannot derive BLOCK: .* no mask"):
         tle.autotune([], [])(unmasked)[(1,)](x, x)
 
 
@@ -195,7 +195,7 @@ WRONG_FIRST = [
 def test_a_faster_candidate_with_other_results_is_dropped(tmp_path):
     watch, x, out = Stopwatch(lambda meta: meta["BLOCK"] / meta.get("STEP", 1)), random(40), Output(40)
     kernel = tle.autotune(WRONG_FIRST, [], **watch.options(auto_prof_dir=tmp_path))(increment)
-    with pytest.warns(tle.KernelWarning, match="dropped 1 of 4 .*'STEP': 2.* results differ"):
+    with pytest.warns(tle.KernelWarning, match=r"dropped 1 of 4 .*'STEP': 2.* results differ"):
         kernel[blocks(40)](x, out.tensor, 40)
     out.check(x + 1)
     assert kernel.best_config is WRONG_FIRST[1]

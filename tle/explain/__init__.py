@@ -1,0 +1,5 @@
+"""The command ``tle explain``. Private."""
+
+from tle.explain.command import main
+
+__all__ = ["main"]

@@ -1,0 +1,52 @@
+"""Phrases that the text and the page share."""
+
+from __future__ import annotations
+
+from pathlib import PurePath
+
+from tle.explain.model import AccessEntry, BufferEntry, KernelEntry, Place, Usage
+
+NOT_RUN = "This launch was not run, because of its faults."
+NO_KERNELS = "The script launched no kernel that TLE compiles."
+
+
+def size(count: int) -> str:
+    for unit, name in ((1 << 20, "MiB"), (1 << 10, "KiB")):
+        if count >= unit:
+            return f"{count / unit:.1f}".removesuffix(".0") + f" {name}"
+    return f"{count} B"
+
+
+def line(place: Place | None, kernel: KernelEntry) -> str:
+    """Names the file only if it is not the kernel's."""
+    if place is None:
+        return ""
+    return f"line {place.line}" if kernel.place and place.file == kernel.place.file else file_and_line(place)
+
+
+def file_and_line(place: Place | None) -> str:
+    return f"{PurePath(place.file).name}:{place.line}" if place else ""
+
+
+def launch(kernel: KernelEntry) -> str:
+    times = "once" if kernel.launches == 1 else f"{kernel.launches} times"
+    return f"{file_and_line(kernel.place)}, grid {list(kernel.grid)}, launched {times}"
+
+
+def usage(entry: Usage) -> str:
+    if entry.capacity is None:
+        return size(entry.bytes)
+    share = "too much" if entry.overflows else f"{entry.bytes / entry.capacity:.0%}"
+    return f"{size(entry.bytes)} of {size(entry.capacity)} ({share})"
+
+
+def buffer_size(buffer: BufferEntry) -> str:
+    return size(buffer.bytes) if buffer.copies == 1 else f"{buffer.copies} x {size(buffer.bytes)}"
+
+
+def buffer_path(buffer: BufferEntry) -> str:
+    return ": ".join(filter(None, (buffer.placement, buffer.reason)))
+
+
+def access(entry: AccessEntry) -> str:
+    return f"{entry.kind} {entry.tensor}" + (f" {list(entry.shape)}" if entry.shape else "")
