@@ -36,7 +36,7 @@ def layout_text(name: str, **fields: Any) -> str:
     return f"#ttg.{name}<{{{', '.join(f'{key} = {value}' for key, value in fields.items())}}}>"
 
 
-@ttir.spelling("bridge.bitcast", "bridge.trans")
+@ttir.spelling("bridge.bitcast", "bridge.broadcast", "bridge.trans")
 def _as_triton_op(op: ir.Operation) -> tuple[str, Mapping[str, Any]]:
     """Under names of their own, our passes do not take these for ops on plain tensors."""
     return op.name.replace("bridge", "tt"), op.attrs
@@ -44,6 +44,8 @@ def _as_triton_op(op: ir.Operation) -> tuple[str, Mapping[str, Any]]:
 
 class Bridge(ir.Rewriter):
     """``threads`` is the number of threads that run the code."""
+
+    entrance = "bridge.bitcast"
 
     def __init__(self, threads: int, warp_size: int = 32) -> None:
         super().__init__()
@@ -68,7 +70,7 @@ class Bridge(ir.Rewriter):
         # The transposes cancel later. Until then they stop Triton from moving the bitcast above a broadcast.
         order, backwards = tuple(reversed(range(len(shape)))), shape[::-1]
         bridged = encoded(backwards, element, self.default_encoding(backwards))
-        tensor = self.value("bridge.bitcast", [self.trans(tensor, order)], bridged)
+        tensor = self.value(self.entrance, [self.trans(tensor, order)], bridged)
         restored = encoded(shape, element, self.default_encoding(backwards, reverse=True))
         tensor = self.value("bridge.trans", [tensor], restored, order=order)
         return self.value("ttg.convert_layout", [tensor], encoded(shape, element, encoding))

@@ -67,6 +67,8 @@ def _asked_tiles(dot: ir.Operation) -> list[Any]:
 
 class MatrixCoreAdvisor(Advisor):
     hints = (_TILES, _BYPASS)
+    #: Triton 3.6 keeps a bitcast that does nothing, and bypasses LDS only if no such op is in the way.
+    entrance = "bridge.broadcast"
 
     def __init__(self, function: ir.Function, plain: Output, plan: Plan) -> None:
         super().__init__(function, plain, plan)
