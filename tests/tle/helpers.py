@@ -2,6 +2,10 @@
 
 import inspect
 import math
+import os
+import runpy
+import subprocess
+import sys
 
 import torch
 
@@ -38,3 +42,22 @@ def line_of(kernel, marker):
     lines, first = inspect.getsourcelines(kernel.fn)
     (offset,) = (offset for offset, line in enumerate(lines) if marker in line)
     return first + offset
+
+
+IMPORTS = "import torch\nimport triton\nimport triton.language as tl\nimport tle\nimport tle.dsa.ascend as dsa\n"
+
+
+def kernel_from(source, folder, newline="\n"):
+    """Saves ``source`` after the usual imports, runs it, and returns what it calls ``kernel``."""
+    path = folder / "kernels.py"
+    path.write_text(f"{IMPORTS}{source}\n", encoding="utf-8", newline=newline)
+    return runpy.run_path(str(path))["kernel"]
+
+
+def run_python(source, folder, **environment):
+    """Runs a script in a new process, and returns what it printed."""
+    path = folder / "script.py"
+    path.write_text(source, encoding="utf-8")
+    done = subprocess.run([sys.executable, path], capture_output=True, text=True, env={**os.environ, **environment})
+    assert done.returncode == 0, done.stderr
+    return done.stdout

@@ -1,0 +1,106 @@
+"""The operators' host side. Their numbers are tested in the suite."""
+
+import pytest
+import torch
+
+import tle
+from helpers import random
+from tle.ops import _reference as reference
+
+
+def mla_arguments(device="cpu"):
+    q, kv = random((3, 16, 576), torch.bfloat16, device), random((90, 1, 576), torch.bfloat16, device)
+    return {
+        "q": q,
+        "kv": kv,
+        "indices": torch.randint(-5, 90, (3, 1, 64), dtype=torch.int32).to(device),
+        "sm_scale": 0.04,
+    }
+
+
+def flash_arguments(device="cpu"):
+    q, kv, indices, scale = mla_arguments(device).values()
+    key = kv[None, ..., :512]
+    return {
+        "query": q[None, ..., :512],
+        "key": key,
+        "value": key,
+        "sparse_indices": indices[None],
+        "scale_value": scale,
+    }
+
+
+def lengths(*values):
+    return torch.tensor(values, dtype=torch.int32)
+
+
+@pytest.mark.parametrize(
+    ("change", "error", "complaint"),
+    [
+        ({"q": torch.zeros(3, 16, 576)}, TypeError, "`q` must have dtype torch.bfloat16 or torch.float16"),
+        ({"kv": torch.zeros(90, 1, 576).half()}, TypeError, "`kv` must have dtype torch.bfloat16, not"),
+        ({"kv": torch.zeros(90, 2, 576).bfloat16()}, ValueError, r"`kv` must have shape \[s_kv, 1, 576\]"),
+        ({"kv": torch.zeros(90, 1, 576, device="meta").bfloat16()}, ValueError, "`kv` must be on cpu"),
+        ({"indices": torch.zeros(3, 1, 8, dtype=torch.int64)}, TypeError, "`indices`"),
+        ({"indices": torch.zeros(3, 8, dtype=torch.int32)}, ValueError, "`indices`"),
+        ({"d_v": 128}, ValueError, "`d_v`"),
+        ({"attn_sink": torch.zeros(15)}, ValueError, "`attn_sink`"),
+        ({"topk_length": [1, 2, 3]}, TypeError, "`topk_length` must be a tensor"),
+    ],
+)
+def test_sparse_mla_refuses_by_name(change, error, complaint):
+    with pytest.raises(error, match=complaint):
+        tle.ops.sparse_mla(**mla_arguments() | change)
+
+
+@pytest.mark.parametrize(
+    ("change", "complaint"),
+    [
+        ({"layout_kv": "TND"}, "`layout_kv` must be 'BSND' or 'PA_BSND'"),
+        ({"layout_query": "TND", "layout_kv": "TND"}, "`query` must have shape"),
+        ({"layout_kv": "PA_BSND", "actual_seq_lengths_kv": lengths(5)}, "`block_table` must be a tensor"),
+        ({"layout_kv": "PA_BSND", "block_table": lengths([0])}, "`actual_seq_lengths_kv` must be a tensor"),
+        ({"block_table": lengths([0])}, "`block_table` is for"),
+        ({"actual_seq_lengths_query": lengths(1, 2)}, "`actual_seq_lengths_query` must have shape"),
+        ({"query_rope": torch.zeros(1, 3, 16, 64).bfloat16()}, "`key_rope` must be a tensor"),
+        ({"sparse_mode": 1}, "`sparse_mode` must be 0 or 3"),
+        ({"sparse_block_size": 3}, "`sparse_block_size`"),
+        ({"pre_tokens": 10}, "`pre_tokens`"),
+    ],
+)
+def test_sparse_flash_attention_refuses_by_name(change, complaint):
+    with pytest.raises((TypeError, ValueError), match=complaint):
+        tle.ops.sparse_flash_attention(**flash_arguments() | change)
+
+
+def both(mla, flash):
+    return tle.ops.sparse_mla(**mla)[0] * 2, *tle.ops.sparse_flash_attention(**flash)
+
+
+def test_under_torch_compile(device):
+    arguments = mla_arguments(device), flash_arguments(device)
+    compiled = torch.compile(both, fullgraph=True, backend="inductor" if device == "cuda" else "aot_eager")
+    torch.testing.assert_close(compiled(*arguments), both(*arguments), rtol=0, atol=0)
+
+
+def test_a_cache_past_two_to_the_31_elements(device):
+    """Only the rows that are named get pages of memory."""
+    arguments, step = mla_arguments(device), 44_000
+    cache = torch.empty(90 * step, 1, 576, dtype=torch.bfloat16, device=device)
+    cache[::step] = arguments["kv"]
+    assert 89 * step * 576 > 2**31
+    out = tle.ops.sparse_mla(**arguments | {"kv": cache, "indices": arguments["indices"] * step})[0]
+    torch.testing.assert_close(out.double(), reference.sparse_mla(**arguments)[0], rtol=2e-2, atol=2e-2)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_in_a_cuda_graph():
+    mla, flash = mla_arguments("cuda"), flash_arguments("cuda")
+    both(mla, flash)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        replayed = both(mla, flash)
+    mla["q"].normal_()
+    flash["key"].normal_()
+    graph.replay()
+    torch.testing.assert_close(replayed, both(mla, flash), rtol=0, atol=0)

@@ -1,0 +1,7 @@
+"""``python -m tle``."""
+
+import sys
+
+from tle.cli import main
+
+sys.exit(main())

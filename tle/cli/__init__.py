@@ -1,0 +1,54 @@
+"""The ``tle`` command."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+
+import tle
+from tle import explain
+from tle.cli.demo import demo
+from tle.cli.info import info
+from tle.runtime.script import run_script
+from tle.runtime.targets import host_target
+from tle_codegen.errors import KernelError, SetupError
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="tle", description=tle.__doc__)
+    parser.add_argument("--version", action="version", version=f"tle {tle.__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+    commands.add_parser("demo", help="run sparse attention on the best device, and check it against PyTorch")
+    commands.add_parser("info", help="show what was found, and which targets work")
+    run = commands.add_parser("run", help="run a script with TLE imported")
+    run.add_argument("--target", help="how launches on CPU tensors run: cpu, check, sim or sim:<chip>")
+    run.add_argument("script")
+    run.add_argument("arguments", nargs=argparse.REMAINDER, help="passed on to the script")
+    commands.add_parser("explain", help="report on each kernel that a script launches")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else argv
+    if list(argv[:1]) == ["explain"]:
+        return explain.main(argv[1:])
+    parser = _parser()
+    options = parser.parse_args(argv)
+    try:
+        if options.command != "run":
+            return demo() if options.command == "demo" else info()
+        if not os.path.isfile(options.script):
+            parser.error(f"there is no script {options.script}")
+        if options.target:
+            os.environ["TLE_TARGET"] = options.target  # so that the script's threads and children follow
+        try:
+            host_target()
+        except ValueError as error:
+            parser.error(str(error))
+        run_script(options.script, options.arguments)
+    except (KernelError, SetupError) as error:
+        print(f"{type(error).__name__}: {error}", file=sys.stderr)
+        return 1
+    return 0
