@@ -20,8 +20,7 @@ from tle_codegen.passes.spreading import SpreadingRewriter
 def resolve_buffers(function: ir.Function) -> ir.Function:
     if not function.contains("tle.alloc"):
         return function
-    # The first round merges constants; only then can the second see which carried integers never change.
-    return simplify(simplify(_Resolver(function).run(function)))
+    return simplify(_Resolver(function).run(function))
 
 
 class _Origin(NamedTuple):

@@ -9,9 +9,17 @@ from tle_codegen import ir
 from tle_codegen.passes.dead_code import remove_dead_code
 from tle_codegen.passes.folding import fold
 
+_MAX_ROUNDS = 4
+
 
 def simplify(function: ir.Function) -> ir.Function:
-    return remove_dead_code(_Simplifier(_passed_through(function.body, {})).run(function))
+    same = _passed_through(function.body, {})
+    for _ in range(_MAX_ROUNDS):
+        function = remove_dead_code(_Simplifier(same).run(function))
+        # Folding can show that more carried values never change, which lets more fold.
+        if not (same := _passed_through(function.body, {})):
+            break
+    return function
 
 
 def _passed_through(block: ir.Block, same: dict[ir.Value, ir.Value]) -> dict[ir.Value, ir.Value]:

@@ -23,7 +23,7 @@ def interleave_threads(function: ir.Function) -> ir.Function:
     """Makes threads take turns in sequential code. A wait that can never finish fails an assertion."""
     if not function.contains("tle.concurrent", *ir.ops.SYNC_OPS):
         return function
-    return simplify(simplify(variables_to_values(schedule(resolve_buffers(function)))))
+    return simplify(variables_to_values(schedule(resolve_buffers(function))))
 
 
 def _check(op: ir.Operation) -> None:
