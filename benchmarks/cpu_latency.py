@@ -21,7 +21,7 @@ def launch_microseconds(programs: int) -> float:
     def launch() -> None:
         kernels.add[(programs,)](x, y, out, programs * 128, BLOCK=128)
 
-    seconds = min(timeit.repeat(launch, number=500, repeat=40)) / 500
+    seconds = min(timeit.repeat(launch, number=20, repeat=1000)) / 20
     assert torch.equal(out, x + y)
     return seconds * 1e6
 

@@ -8,16 +8,30 @@ namespace {
 
 constexpr int64_t kSpinsBeforeYield = 1 << 14;
 
-/// Whether `loop` may be waiting for another program: it polls global memory and stores nothing there.
+/// Whether `loop` may be waiting for another program: its condition depends on memory that it reads each time.
 bool polls(scf::WhileOp loop) {
-  bool reads = false, stores = false;
-  loop->walk([&](Operation *op) {
-    auto load = dyn_cast<memref::LoadOp>(op);
-    auto store = dyn_cast<memref::StoreOp>(op);
-    reads |= isa<memref::AtomicRMWOp, memref::GenericAtomicRMWOp>(op) || (load && !allocationOf(load.getMemRef()));
-    stores |= isa<bufferization::MaterializeInDestinationOp>(op) || (store && !allocationOf(store.getMemRef()));
-  });
-  return reads && !stores;
+  llvm::SetVector<Value> inputs;
+  inputs.insert(loop.getConditionOp().getCondition());
+  for (size_t next = 0; next < inputs.size(); ++next) {
+    Value value = inputs[next];
+    if (!loop->isAncestor(value.getParentRegion()->getParentOp()))
+      continue;
+    if (auto argument = dyn_cast<BlockArgument>(value)) {
+      if (argument.getOwner() == loop.getBeforeBody())
+        inputs.insert(loop.getYieldOp().getOperand(argument.getArgNumber()));
+      else if (argument.getOwner() == loop.getAfterBody())
+        inputs.insert(loop.getConditionOp().getArgs()[argument.getArgNumber()]);
+      continue;
+    }
+    WalkResult search = value.getDefiningOp()->walk([&](Operation *op) {
+      inputs.insert(op->operand_begin(), op->operand_end());
+      bool reads = isa<memref::LoadOp, memref::AtomicRMWOp, memref::GenericAtomicRMWOp, bufferization::ToTensorOp>(op);
+      return reads ? WalkResult::interrupt() : WalkResult::advance();
+    });
+    if (search.wasInterrupted())
+      return true;
+  }
+  return false;
 }
 
 } // namespace

@@ -47,6 +47,9 @@ private:
     auto resultLanes = [&](Reg row) { return Lanes{{row, firstColumn}, 1, static_cast<unsigned>(width)}; };
 
     auto sums = llvm::map_to_vector(rows, [&](Reg row) { return code.variable(result.load(code, resultLanes(row))); });
+    // The processor does not foresee the jump to the next block's rows.
+    for (Reg row : rows)
+      code.prefetch(result.address(code, {code.CreateAdd(row, code.index(height)), firstColumn}));
     code.repeat(lhs.sizes[1], [&](Reg depth) {
       Reg right = rhs.load(code, {{panel, depth, code.index(0)}, 2, static_cast<unsigned>(width)});
       for (auto [row, sum] : llvm::zip(rows, sums)) {

@@ -121,9 +121,10 @@ void FusionPlan::plan(Value tensor) {
   llvm::SmallPtrSet<const void *, 2> contexts;
   for (OpOperand &use : tensor.getUses()) {
     Operation *user = use.getOwner();
-    if (isPointwise(user) && !readsElements(use))
+    const Usage *fused = fusedUsage(user);
+    if ((fused && fused->readers.empty()) || (isPointwise(user) && !readsElements(use)))
       continue;
-    if (const Usage *fused = fusedUsage(user)) {
+    if (fused) {
       usage.readers.insert(fused->readers.begin(), fused->readers.end());
       usage.depth = std::max(usage.depth, fused->depth + 1);
     } else {

@@ -5,10 +5,9 @@
 
 namespace mlir::tle::cpu {
 
-/// An output of this size would not stay in the last cache anyway.
-constexpr int64_t kStreamedOutputBytes = 32 << 20;
-/// Smaller rows do not repay the fence that follows them.
-constexpr int64_t kStreamedRowBytes = 8 << 10;
+/// An output of this size, with the inputs that it comes from, would not stay in the last cache anyway.
+constexpr int64_t kStreamedOutputBytes = 16 << 20;
+constexpr int64_t kStreamedRowBytes = 1 << 10;
 
 /// The view that stands for a pointer, whose extent is unknown.
 View Emitter::globalAt(Type element, Reg address) {
@@ -141,14 +140,13 @@ Reg Emitter::isClearOf(Value tensor, Value memref) {
   return clear;
 }
 
-/// Whether the current store, of a full tile, should bypass the caches. That spares reading the old contents, which
-/// pays where the program's reads are over by now and so cannot overlap with it.
+/// Whether the current store, of a full tile, should bypass the caches, which spares reading the old contents. Such
+/// stores are not ordered with later ones, so only a program's last op qualifies; the runtime fences after it.
 Reg Emitter::shouldStream(const View &target, Value tensor) {
   ArrayRef<int64_t> shape = shapeOf(tensor);
   int64_t bytes = shape.size() == 1 && !target.element.isInteger(1) ? shape[0] * bytesOf(target.element) : 0;
-  bool readsScratch = llvm::any_of(leavesOf(tensor), [&](auto leaf) { return tiles[leaf.first].slot; });
-  if (!code.processor.favorsStreaming || !isa<func::ReturnOp>(current->getNextNode()) || !readsScratch ||
-      bytes < kStreamedRowBytes || bytes % kStreamAlignment)
+  if (!code.processor.favorsStreaming || !isa<func::ReturnOp>(current->getNextNode()) || bytes < kStreamedRowBytes ||
+      bytes % kStreamAlignment)
     return code.getFalse();
   Reg total = code.index(bytes);
   for (Reg size : gridSizes)
@@ -182,7 +180,6 @@ void Emitter::emit(bufferization::MaterializeInDestinationOp op) {
       [&] {
         forEachVector(whole, kStreamAlignment / bytesOf(target.element),
                       [&](const Lanes &lanes, Reg vector) { written.stream(code, lanes, vector); });
-        code.CreateFence(llvm::AtomicOrdering::SequentiallyConsistent);
       },
       [&] { fill(written, whole); });
   code.branch(code.CreateNot(direct), [&] {

@@ -34,6 +34,11 @@ void *scratchMemory(size_t bytes) {
   return memory.get();
 }
 
+/// Saturates at a number that no launch will ever reach.
+int64_t countPrograms(const Request &request) {
+  return std::min(__int128{request.grid[0]} * request.grid[1] * request.grid[2], __int128{1} << 62);
+}
+
 /// Stops the launch that this thread has started.
 thread_local std::atomic<bool> stopFlag;
 std::atomic<bool> *stopOnInterrupt = nullptr;
@@ -47,7 +52,7 @@ void onInterrupt(int number) {
 class Launch {
 public:
   Launch(Kernel &kernel, const Request &request)
-      : kernel(kernel), request(request), programs(int64_t{request.grid[0]} * request.grid[1] * request.grid[2]),
+      : kernel(kernel), request(request), programs(countPrograms(request)),
         threads(std::clamp<int64_t>(programs, 1, std::max(request.threads, 1))),
         piece(kernel.needs.mayWait ? 1 : std::max<int64_t>(programs / (threads * kPiecesPerThread), 1)) {}
 
@@ -94,6 +99,7 @@ private:
         }
       }
     });
+    std::atomic_thread_fence(std::memory_order_seq_cst); // for stores that bypassed the caches
     if (!survived)
       fail(Failure::Fault, *scratch, running);
   }
