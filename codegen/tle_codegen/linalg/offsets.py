@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tle_codegen import ir
-from tle_codegen.analysis.pointers.sources import is_pointer, pointer_sources, receivers
+from tle_codegen.analysis.pointers.sources import is_pointer, pointer_sources
 
 
 def pointers_to_offsets(function: ir.Function) -> ir.Function:
@@ -49,7 +49,7 @@ class _PointerErasure(ir.Rewriter):
         if op.name in ("tt.ptr_to_int", "tt.int_to_ptr") or (op.name == "tt.bitcast" and is_pointer(op.result)):
             return [self._as(op.operands[0], op.result)]
         handed_on = op.name in ir.ops.CONTROL_FLOW | ir.ops.TERMINATORS
-        destinations = receivers(op) if handed_on else [op.results[0] if op.results else None] * len(op.operands)
+        destinations = ir.ops.receivers(op) if handed_on else [op.results[0] if op.results else None] * len(op.operands)
         new = self.clone(op, [self._as(operand, to) for operand, to in zip(op.operands, destinations)])
         for result in new.results:
             result.type = _erased(result)

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tle_codegen import ir
-from tle_codegen.analysis.pointers.sources import is_pointer, receivers
+from tle_codegen.analysis.pointers.sources import is_pointer
 from tle_codegen.analysis.pointers.strides import is_defined_inside, lane_type
 
 
@@ -55,12 +55,7 @@ def _origins_of(op: ir.Operation, known: dict[ir.Value, ir.Value]) -> dict[ir.Va
             sources.setdefault(destination, set()).add(unshifted(source))
     origins = {}
     for destination in sources:
-        reached, pending = {destination}, [destination]
-        while pending:
-            found = sources.get(pending.pop(), set()) - reached
-            reached |= found
-            pending += found
-        origin, *others = reached - sources.keys()
+        origin, *others = ir.ops.reachable([destination], sources) - sources.keys()
         if not others and not is_defined_inside(origin, op):
             origins[destination] = origin
     return origins
@@ -83,7 +78,7 @@ class _OffsetCarrier(ir.Rewriter):
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
         operands = [
             self._offset(operand, self.origins[receiver]) if receiver in self.origins else self[operand]
-            for operand, receiver in zip(op.operands, receivers(op))
+            for operand, receiver in zip(op.operands, ir.ops.receivers(op))
         ]
         return self._rebuilt(op.results, self.clone(op, operands).results)
 

@@ -62,7 +62,11 @@ class LaneBuilder:
         if op and op.name in _RECOMPUTED and not any(side.element.is_float for side in (*op.operands, value)):
             operands = [self.lane(operand, index, depth - 1) for operand in op.operands]
             return builder.value(op.name, operands, value.element, **op.attrs)
-        return builder.value("tle.extract_element", [self.mapped(value), *index], value.element, in_range=True)
+        return self.opaque_lane(value, index)
+
+    def opaque_lane(self, value: ir.Value, index: Index) -> ir.Value:
+        """A lane that cannot be recomputed."""
+        return self.builder.value("tle.extract_element", [self.mapped(value), *index], value.element, in_range=True)
 
     def _operand_index(self, op: ir.Operation, index: Index) -> Index:
         builder, source, result = self.builder, op.operands[0].shape, op.result.shape

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
 
 from tle_codegen import ir
 
@@ -19,15 +18,6 @@ def stored_type(element: ir.ElementType) -> ir.ScalarType:
     if isinstance(element, ir.PointerType):
         return ir.I64
     return ir.I8 if element == ir.I1 else element
-
-
-def receivers(op: ir.Operation) -> Sequence[ir.Value | None]:
-    """For each operand, the result or region argument that it becomes, if ``op`` is a loop or ends a region."""
-    holder = op.parent.parent if op.parent and op.name in ir.ops.TERMINATORS else op
-    values: list[ir.Value] = []
-    if holder and holder.name in ir.ops.CONTROL_FLOW and op.name != "scf.if":
-        values = holder.regions[0].args if holder.name == "scf.while" and op.name != "scf.condition" else holder.results
-    return [*[None] * (len(op.operands) - len(values)), *values]
 
 
 def pointer_sources(function: ir.Function, through_casts: bool = True) -> dict[ir.Value, tuple[ir.Value, ...]]:
@@ -50,12 +40,8 @@ def pointer_sources(function: ir.Function, through_casts: bool = True) -> dict[i
     sources: dict[ir.Value, tuple[ir.Value, ...]] = dict.fromkeys(filter(is_pointer, pointers), ())
     reached = {destination for destinations in derived.values() for destination in destinations}
     for root in [pointer for pointer in sources if pointer not in reached and not pointer.defined_by("ub.poison")]:
-        pending = [root]
-        while pending:
-            value = pending.pop()
-            if root not in sources[value]:
-                sources[value] += (root,)
-                pending += derived[value]
+        for value in ir.ops.reachable([root], derived):
+            sources[value] += (root,)
     return sources
 
 

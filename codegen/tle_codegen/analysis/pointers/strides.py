@@ -47,7 +47,8 @@ def describe(stride: Stride | Irregular) -> str:
     if isinstance(stride, Irregular):
         return "irregular"
     if isinstance(stride, ir.Value):
-        return stride.name or "?"
+        step = stride.defined_by("arith.extsi", "arith.extui", "tt.splat", "tt.expand_dims", "tt.broadcast")
+        return stride.name or (describe(step.operands[0]) if step else "?")
     if isinstance(stride, int):
         return str(stride)
     if stride.operation == "cast":
