@@ -143,8 +143,8 @@ def _masked_lane_warnings(accesses: Iterable[Access], checker: BoundsChecker) ->
         cuts_the_end = all(bound and bound.rising_relation in ("lt", "le") for bound in bounds)
         if not cuts_the_end and checker.masked_lanes_outside(access):
             message = (
-                f"lanes that the mask turns off point outside `{access.base}`. TLE leaves them alone, but triton-ascend "
-                "may touch them; clamp the offsets if the kernel is to run there too"
+                f"lanes that the mask turns off point outside `{access.base}`. TLE leaves them alone, but "
+                "triton-ascend may touch them; clamp the offsets if the kernel is to run there too"
             )
             yield Remark(message, place_of(access.location))
 

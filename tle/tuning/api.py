@@ -9,6 +9,7 @@ from inspect import signature
 from pathlib import Path
 from typing import Any
 
+import triton
 from triton import Config
 
 from tle.runtime.options import LAUNCH_OPTIONS
@@ -64,26 +65,26 @@ def autotune(
         has_own_timer=any((do_bench, warmup is not None, rep is not None, use_cuda_graph)),
         record_folder=Path(auto_prof_dir) if auto_prof_dir else None,
     )
+    names = list(key.values() if isinstance(key, Mapping) else key)
+    options = {
+        "prune_configs_by": prune_configs_by,
+        "reset_to_zero": reset_to_zero,
+        "restore_value": restore_value,
+        "pre_hook": pre_hook,
+        "post_hook": post_hook,
+        "warmup": warmup,
+        "rep": rep,
+        "use_cuda_graph": use_cuda_graph,
+        "do_bench": do_bench,
+        "cache_results": cache_results,
+    }
 
-    def decorate(fn: Any) -> Autotuner:
+    def decorate(fn: Any) -> Any:
         if not hasattr(fn, "arg_names"):
             raise TypeError(f"tle.autotune goes above @triton.jit, and {fn!r} has no such decorator")
-        return Autotuner(
-            fn,
-            configs,
-            list(key.values() if isinstance(key, Mapping) else key),
-            settings,
-            reset_to_zero=reset_to_zero,
-            restore_value=restore_value,
-            pre_hook=pre_hook,
-            post_hook=post_hook,
-            prune_configs_by=prune_configs_by,
-            warmup=warmup,
-            rep=rep,
-            use_cuda_graph=use_cuda_graph,
-            do_bench=do_bench,
-            cache_results=cache_results,
-        )
+        if triton.knobs.runtime.interpret:  # Triton's interpreter has kernels of its own, which TLE never sees.
+            return triton.autotune(list(configs), names, **options)(fn)
+        return Autotuner(fn, configs, names, settings, **options)
 
     return decorate
 

@@ -50,30 +50,45 @@ class Autotuner(stock.Autotuner):
         device = launch_device(arguments.values())
         config = self.cache.get(self._key(arguments, device))
         if config is None:
-            tuning = Tuning(self, args, kwargs, device)
-            self._keyed += sorted({name.partition(".")[0] for name in tuning.space.pinned_arguments} - {*self._keyed})
-            if tuning.space.pins_grid:
-                self._grid_probe = tuning.omitted_arguments()
-            key = self._key(arguments, device)
-            config = self.cache[key] = tuning.choose(key)
+            self.nargs = dict(zip(self.arg_names, args))
+            try:
+                config = self._tune(Tuning(self, args, kwargs, device), arguments, device)
+            finally:
+                self.nargs = {}
         self.best_config = config
         if config.pre_hook:
             config.pre_hook({**arguments, **config.all_kwargs()})
         return self.fn.run(*args, **kwargs, **config.all_kwargs())
 
+    def _tune(self, tuning: Tuning, arguments: Mapping[str, Any], device: torch.device) -> Config:
+        pinned = {name.partition(".")[0] for name in tuning.space.pinned_arguments}
+        if tuning.space.is_constrained and self.computed:
+            # A heuristic may have made a limit out of any argument.
+            pinned = {name for name in self.arg_names if not isinstance(arguments.get(name), float)}
+        self._keyed += sorted(pinned - {*self._keyed})
+        if tuning.space.pins_grid:
+            self._grid_probe = tuning.omitted_arguments()
+        key = self._key(arguments, device)
+        config = self.cache[key] = tuning.choose(key)
+        return config
+
     def _key(self, arguments: Mapping[str, Any], device: torch.device) -> Hashable:
         dtypes = [str(value.dtype) for value in arguments.values() if hasattr(value, "dtype")]
         grid = () if self._grid_probe is None else arguments["grid"]
         sizes = grid({**(self._grid_probe or {}), **arguments}) if callable(grid) else grid
-        return (*(_keyed(arguments.get(name)) for name in self._keyed), *dtypes, *sizes, target_for(device))
+        folded = [_is_folded(arguments.get(name)) for name in self.arg_names if self.settings.derives]
+        return (*(_keyed(arguments.get(name)) for name in self._keyed), *dtypes, *sizes, *folded, target_for(device))
 
 
 def _keyed(value: Any) -> Hashable:
     """A tensor or a descriptor counts by its shape."""
-    return (
-        tuple(map(_keyed, value))
-        if isinstance(value, tuple)
-        else tuple(value.shape)
-        if hasattr(value, "shape")
-        else value
-    )
+    if isinstance(value, tuple):
+        return tuple(map(_keyed, value))
+    return tuple(value.shape) if hasattr(value, "shape") else value
+
+
+def _is_folded(value: Any) -> Hashable:
+    """Triton makes constants of 1 and ``None``, which hides from the derivation that a size depends on them."""
+    if isinstance(value, tuple):
+        return tuple(map(_is_folded, value))
+    return value is None or (isinstance(value, int) and value == 1)

@@ -18,6 +18,7 @@ from tle_codegen.analysis.graph import Access, AccessGraph
 from tle_codegen.analysis.recurrences import trip_count
 from tle_codegen.analysis.terms import Apply, Const, Lane, Term
 from tle_codegen.errors import CompileError, LaunchError
+from tle_codegen.location import Location
 
 Sizes = Mapping[str, int]
 
@@ -42,7 +43,8 @@ class TileSpace:
     footprints: list[Footprint] = field(default_factory=list)
     #: Pairs of a tile that a loop steps by and the tile that it steps through.
     nested: list[tuple[str, str]] = field(default_factory=list)
-    #: The arguments for whose present values alone these sizes are right, and whether the same goes for the grid.
+    #: Whether the sizes are right only while ``pinned_arguments`` and, with ``pins_grid``, the grid stay as they are.
+    is_constrained: bool = False
     pinned_arguments: set[str] = field(default_factory=set)
     pins_grid: bool = False
     has_loop: bool = False
@@ -56,12 +58,13 @@ class TileSpace:
 
 def derive_tiles(names: Sequence[str], bind: Callable[[Sizes], BoundKernel], grid: object) -> TileSpace:
     """``bind`` gives the launch with sizes for ``names``, and ``grid`` is the launch's."""
-    for size in _PROBE_SIZES[:-1]:
+    errors = []
+    for size in _PROBE_SIZES:
         try:
             return _Derivation(names, bind, grid, size).space()
-        except CompileError:
-            continue  # The tiles may be too large together, or the kernel may assert that they are small.
-    return _Derivation(names, bind, grid, _PROBE_SIZES[-1]).space()
+        except (CompileError, LaunchError) as error:
+            errors.append(error)  # The probes may be too large for the kernel, or leave one of its loops no trips.
+    raise errors[0]
 
 
 def _powers_of_two(low: int, high: int) -> tuple[int, ...]:
@@ -75,6 +78,10 @@ def _parameters_in(*roots: Term) -> set[str]:
 
 def _tiles(graph: AccessGraph) -> set[tuple[object, tuple[int, ...]]]:
     return {(access.location, access.shape) for access in graph.accesses}
+
+
+def _trip_counts(graph: AccessGraph) -> dict[Location | None, Term]:
+    return {loop.location: loop.count for loop in graph.loops}
 
 
 def _is_guarded(access: Access, axis: int) -> bool:
@@ -138,10 +145,18 @@ class _Derivation:
                 (access, twin, axis) for axis, sizes in enumerate(zip(access.shape, twin.shape)) if sizes[0] < sizes[1]
             )
 
-    def _loops(self, name: str) -> set[int]:
-        """The loops whose trip counts change with the size."""
-        pairs = zip(self._graph.loops, self._doubled[name].loops)
-        return {loop.trip.loop for loop, twin in pairs if str(loop.count) != str(twin.count)}
+    def _loops(self, name: str) -> set[Location | None]:
+        """Where the loops stand whose trip counts change with the size."""
+        probed, doubled = _trip_counts(self._graph), _trip_counts(self._doubled[name])
+        return {location for location, count in probed.items() if str(count) != str(doubled.get(location))}
+
+    def _grid_reads(self, name: str) -> bool:
+        try:
+            if callable(self._grid):
+                self._grid({other: value for other, value in self._launch.arguments.items() if other != name})
+        except KeyError:
+            return True
+        return self._grid_extent(name) > 1
 
     def _grid_extent(self, name: str) -> int:
         """Over how many elements the grid spreads the size: by how much it shrinks until one program takes them all."""
@@ -151,30 +166,26 @@ class _Derivation:
     def _sizes(self, name: str) -> tuple[int, ...]:
         has_axes = any(self._axes(name))
         unrolled = len(self._graph.accesses) > len(self._doubled[name].accesses)
-        if self._grid_extent(name) > 1 or self._loops(name) or unrolled:
-            return self._splitting_sizes(name, has_axes)
+        if self._grid_reads(name) or self._loops(name) or unrolled:
+            return self._splitting_sizes(name, has_axes, _LARGEST_TILE if unrolled else 1)
         if has_axes:
             return (self._covering_size(name),)
         if str(self._graph) == str(self._doubled[name]):
             raise self._underivable(name, "no access depends on it")
         return _GROUP_SIZES
 
-    def _splitting_sizes(self, name: str, has_axes: bool) -> tuple[int, ...]:
+    def _splitting_sizes(self, name: str, has_axes: bool, least_extent: int) -> tuple[int, ...]:
         """The grid or a loop takes as many steps as the size calls for."""
-        extents = [
-            self._grid_extent(outer)
-            for outer in (name, *(outer for inner, outer in self._space.nested if inner == name))
-        ]
+        outer = [outer for inner, outer in self._space.nested if inner == name]
+        extents = [least_extent, *map(self._grid_extent, (name, *outer))]
         for loop in self._loops(name):
-            count = self._at_corner(self._graph.loops[loop].count, last=False)
+            count = self._at_corner(_trip_counts(self._graph)[loop], last=False)
             extents.append(_LARGEST_TILE if count is None else count * self._probe[name])
-        extent = max(extents) if max(extents) > 1 else _LARGEST_TILE
-        sizes = (
-            _powers_of_two(self._smallest_tile, min(extent, _LARGEST_TILE)) if has_axes else _powers_of_two(1, extent)
-        )
         if has_axes:
+            sizes = _powers_of_two(self._smallest_tile, min(max(extents), _LARGEST_TILE))
             guarded = all(_is_guarded(access, axis) for access, _, axis in self._axes(name))
         else:
+            sizes = _powers_of_two(1, max(extents))
             guarded = all(each.mask != terms.TRUE or len(each.path) > len(each.loops) for each in self._graph.accesses)
         if guarded:
             return sizes
@@ -183,19 +194,19 @@ class _Derivation:
 
     def _exact_extent(self, name: str, has_axes: bool) -> int:
         """What a tile without a mask must divide."""
-        extents = [extent] if (extent := self._grid_extent(name)) > 1 else []
+        extents = [max(1, self._grid_extent(name))] if self._grid_reads(name) else []
         if has_axes and (loops := self._loops(name)):
-            unit = self._graph_with(name, 1)
-            counts = [unit.loops[loop].count for loop in loops]
+            counts = [count for loop, count in _trip_counts(self._graph_with(name, 1)).items() if loop in loops]
             extents += [self._at_corner(count, last) or 0 for count in counts for last in (False, True)]
             self._space.pinned_arguments |= _parameters_in(*counts)
-        self._space.pins_grid = True
+        self._space.pins_grid = self._space.is_constrained = True
         if not any(extents):
             raise self._underivable(name, "its tiles have no mask, and what they must divide is unknown")
         return math.gcd(*extents)
 
     def _covering_size(self, name: str) -> int:
         """One tile takes the whole axis, so it must reach as far as any mask lets a lane through."""
+        self._space.is_constrained = True
         needed = []
         for probed, doubled, axis in self._axes(name):
             # A limit that happens to equal the tile is taken for a copy's clamp, but in one of the two probes only.
@@ -217,7 +228,7 @@ class _Derivation:
         for limit in _limits(access, axis):
             moving, bound = limit.args
             size = Const(access.shape[axis])
-            clamps = {
+            clamps: dict[Term, Term] = {
                 part: next(arg for arg in part.args if arg != size)
                 for part in terms.parts(bound)
                 if isinstance(part, Apply) and part.op == "min" and size in part.args

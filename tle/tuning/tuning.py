@@ -65,7 +65,6 @@ class Tuning:
     def __init__(self, tuner: Autotuner, args: Sequence[Any], kwargs: dict[str, Any], device: torch.device) -> None:
         self._tuner, self._args, self._kwargs, self._device = tuner, args, kwargs, device
         self._target = get_target(target_for(device))
-        tuner.nargs = dict(zip(tuner.arg_names, args))
         self._arguments = {**tuner.nargs, **kwargs}
         self._given: list[Config] = tuner.prune_configs(kwargs) if tuner.configs else []
         if twice := sorted({name for config in self._given for name in config.kwargs} & self._arguments.keys()):

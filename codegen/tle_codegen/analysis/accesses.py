@@ -297,7 +297,7 @@ class _GraphBuilder:
         ]
         for index in range(trip.loop, self._loop_count):
             self._loops[index] = self._loops[index].rewritten(solver.resolve)
-        end = {trip: self._loops[trip.loop].count}
+        end: dict[Term, Term] = {trip: self._loops[trip.loop].count}
         for result, final in zip(results, finals):
             if _is_tracked(result):
                 self._terms[result] = terms.substitute(solver.resolve(self._terms[final]), end)

@@ -241,10 +241,12 @@ class BoundsChecker:
         return self._faulty(window, "out-of-bounds", known, message)
 
     def _check_loop(self, loop: Loop) -> Verdict:
-        # With bounds read from memory the counter could always overflow, which is not worth saying of every such loop.
-        point, _ = self._search(loop, any_of(*(apply("not", each.holds) for each in counter_obligations(loop))))
+        overflows = any_of(*(apply("not", each.holds) for each in counter_obligations(loop)))
+        point, doubt = self._search(loop, overflows)
         if point is None:
-            return Verdict(loop, Status.PROVED, "")
+            # A loaded bound is assumed to be below the largest integer by a step, or no such loop could be proved.
+            is_loaded = any(isinstance(part, terms.Data) for part in terms.parts(loop.count, *loop.path))
+            return _no_fault(loop, "the loop's counter fits its type", "" if is_loaded else doubt)
         known = self._values | point
         notes = _overflows(counter_obligations(loop), known)
         return self._faulty(loop, "overflow", known, f"steps the loop's counter too far: {notes[0].message}")

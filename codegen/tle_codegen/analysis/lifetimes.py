@@ -29,12 +29,9 @@ def allocations(function: ir.Function) -> dict[ir.Value, set[ir.Operation]]:
         for source, destination in pairs:
             aliases[source].append(destination)
     storage: dict[ir.Value, set[ir.Operation]] = defaultdict(set)
-    pending = [(op.result, op) for op in function.walk() if op.name == "tle.alloc"]
-    while pending:
-        buffer, alloc = pending.pop()
-        if alloc not in storage[buffer]:
+    for alloc in (op for op in function.walk() if op.name == "tle.alloc"):
+        for buffer in ir.ops.reachable(alloc.results, aliases):
             storage[buffer].add(alloc)
-            pending += [(alias, alloc) for alias in aliases[buffer]]
     return dict(storage)
 
 

@@ -88,7 +88,7 @@ def matmul(a, b, out, m, n, k, ROWS: tl.constexpr, COLUMNS: tl.constexpr, DEPTH:
 
 
 def space_of(kernel, grid, *args):
-    names = [parameter.name for parameter in kernel.params[len(args) :]]
+    names = [parameter.name for parameter in kernel.params[len(args) :] if not parameter.has_default]
     return derive_tiles(names, lambda sizes: BoundKernel(kernel, args, sizes), grid)
 
 
@@ -107,6 +107,20 @@ def test_sizes_follow_from_what_each_constexpr_does():
         assert (
             space_of(row_sums, (5,), x, x, n).sizes == space_of(copied_row, (1,), x, x, n).sizes == {"WIDTH": (width,)}
         )
+
+
+def test_extents_may_be_constants_or_tiny():
+    @triton.jit
+    def kernel(x, DEPTH: tl.constexpr, LENGTH: tl.constexpr, STEP: tl.constexpr, WIDTH: tl.constexpr):
+        columns = tl.arange(0, WIDTH)
+        tl.store(x + columns, 0.0, columns < LENGTH)
+        for step in range(DEPTH // STEP):
+            tl.store(x + step * STEP + tl.arange(0, STEP), 0.0)
+
+    x = torch.empty(1)
+    assert space_of(kernel, (1,), x, 24, 781).sizes == {"STEP": (1, 2, 4, 8), "WIDTH": (1024,)}
+    assert space_of(kernel, (1,), x, 64, 64).sizes == {"STEP": (1, 2, 4, 8, 16, 32, 64), "WIDTH": (64,)}
+    assert space_of(unmasked, blocks(1), x, x).sizes == space_of(increment, blocks(0), x, x, 0).sizes == {"BLOCK": (1,)}
 
 
 def searched(space, target, cost):
@@ -156,7 +170,7 @@ def test_an_inner_tile_never_exceeds_the_outer_one():
 def test_a_derived_size_is_not_reused_where_it_would_be_wrong():
     watch = Stopwatch(lambda meta: 1 / meta.get("BLOCK", 1))
     sums, plus_one = (tle.autotune([], [], **watch.options())(kernel) for kernel in (row_sums, unmasked))
-    for n in (8, 20):
+    for n in (1, 8, 20):
         x, totals, out = random((3, n), torch.int32), Output(3, torch.int32), Output((3, n), torch.int32)
         sums[(3,)](x, totals.tensor, n)
         plus_one[blocks(3 * n)](x, out.tensor)

@@ -90,8 +90,12 @@ class _Converter(ir.Builder):
                 return ir.shaped([int(size or 0) for size in shape], self._type(element))
             case mlir_text.DialectType("tt.ptr", body) if not body.startswith("tensor"):
                 return ir.PointerType(self._type(mlir_text.parse_attributes(body)[0]))
-        name = "a tensor with a layout" if isinstance(type, mlir_text.ShapedType) else getattr(type, "name", type)
-        name = "a block pointer (Triton's `ttir` stage removes them)" if name == "tt.ptr" else name
+            case mlir_text.DialectType("tt.ptr"):
+                name = "a block pointer (Triton's `ttir` stage removes them)"
+            case mlir_text.ShapedType():
+                name = "a tensor with a layout"
+            case _:
+                name = getattr(type, "name", "a function")
         raise Refusal("out-of-vocabulary", f"values of this type are not supported: {name}", self.location)
 
     def _mapped(self, values: Sequence[mlir_text.Value]) -> list[ir.Value]:
@@ -211,7 +215,9 @@ class _Converter(ir.Builder):
 
 
 def _attributes(op: mlir_text.Op) -> dict[str, Any]:
-    attributes = {key: op.attributes[key] for key in ("axis", "start", "end", "pure") if key in op.attributes}
+    attributes: dict[str, Any] = {
+        key: op.attributes[key] for key in ("axis", "start", "end", "pure") if key in op.attributes
+    }
     words = getattr(op, "words", ())
     if op.name == "tt.trans":
         attributes["order"] = tuple(op.attributes["order"])
