@@ -15,6 +15,8 @@ import numpy as np
 from . import tiles
 from .tiles import Buffer, Invalid, Pointer, Tile, common_dtype, defined, lanes_of, lanewise, require
 
+_MOST_WHILE_TRIPS = 500
+
 
 def expected_outputs(case):
     try:
@@ -31,8 +33,10 @@ def _run(case):
     }
     tl, dsa = Language(case.grid), Extension()
     names = {"triton": SimpleNamespace(jit=lambda function: function), "tl": tl, "dsa": dsa, "tle": dsa}
+    trips = itertools.count()
+    names["go_on"] = lambda: require(next(trips) < _MOST_WHILE_TRIPS, "a loop never ends") is None
     # A vector scope runs twice, which a `with` cannot do.
-    exec(case.source.replace("with tle.scope(", "for _ in tle.scope("), names)
+    exec(case.source.replace("with tle.scope(", "for _ in tle.scope(").replace("while ", "while go_on() and "), names)
     for program in itertools.product(*map(range, case.grid)):
         tl.program = program
         names["kernel"](**arguments)
