@@ -13,12 +13,14 @@ from tle_codegen.ascend.rewrites.accesses import fit_boxes, orient_accesses
 from tle_codegen.ascend.rewrites.annotations import annotate
 from tle_codegen.ascend.rewrites.atomics import lower_atomics
 from tle_codegen.ascend.rewrites.buffers import place_buffers
+from tle_codegen.ascend.rewrites.control import guard_loops
 from tle_codegen.ascend.rewrites.dots import route_dots
 from tle_codegen.ascend.rewrites.events import EVENT_OPS, check_pairing
 from tle_codegen.ascend.rewrites.loops import BIND_SUB_BLOCK, bind_sub_blocks
 from tle_codegen.ascend.rewrites.ranks import flatten_short_axes
 from tle_codegen.ascend.rewrites.reductions import lower_reductions, use_vector_routines
 from tle_codegen.ascend.rewrites.rules import RuleRewriter
+from tle_codegen.ascend.rewrites.slices import fit_slices
 from tle_codegen.ascend.support import check_supported
 from tle_codegen.errors import Note, warn
 from tle_codegen.passes import form_threads, interleave_threads, resolve_buffers, simplify
@@ -69,6 +71,7 @@ def _to_boxes(function: ir.Function, profile: AscendProfile) -> tuple[ir.Functio
     function = simplify(linalg.pointers_to_offsets(linalg.lower_accesses(function, profile)))
     function = fit_boxes(lower_atomics(function))
     function = lower_reductions(simplify(flatten_short_axes(function)))
+    function = guard_loops(simplify(fit_slices(function)))
     rules = RuleRewriter(profile.chip, functions.RULES, integers.RULES, floats.RULES)
     return simplify(rules.run(function)), remarks
 
@@ -77,5 +80,8 @@ def _required_settings(lowered: ir.Function) -> dict[str, bool]:
     """Whatever the launch says, the vendor compiler must do just what the kernel does not do by itself."""
     synchronises = lowered.contains("tle.scope", *EVENT_OPS)
     divides = lowered.contains("tle.sub_vec_id") or any(BIND_SUB_BLOCK in op.attrs for op in lowered.walk())
-    settings = {"disable_auto_inject_block_sync": synchronises, "enable_auto_bind_sub_block": not divides}
-    return settings if synchronises else {**settings, "disable_auto_cv_work_space_manage": False}
+    return {
+        "disable_auto_inject_block_sync": synchronises,
+        "disable_auto_cv_work_space_manage": False,  # It also leaves the operands of products unplaced.
+        "enable_auto_bind_sub_block": not divides,
+    }

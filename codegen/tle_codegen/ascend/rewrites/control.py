@@ -1,0 +1,85 @@
+"""Loops that the vendor compiler mishandles. Runs on lowered IR."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tle_codegen import ir
+from tle_codegen.ascend.rewrites.buffers import MULTI_BUFFER
+
+
+def guard_loops(function: ir.Function) -> ir.Function:
+    return _Loops().run(function)
+
+
+def _can_be_skewed(loop: ir.Operation) -> bool:
+    """The vendor compiler overlaps the cube's and the vector cores' work across iterations.
+
+    It follows tensors alone: it ignores what passes through global memory, and drops ops with any other effect.
+    """
+    read, written = [], []
+    for op in loop.regions[0].walk():
+        if op.name in ("memory.read_box", "memory.load"):
+            read.append(op.operands[0])
+        elif op.name in ("memory.write_box", "memory.update_box") and op.parent is loop.regions[0]:
+            written.append(op.operands[0])
+        elif not op.regions and op.name not in ("memory.scratch", "memory.fill") and ir.ops.has_effects(op):
+            if op.name not in ("memory.freeze", "ascend.in_ub", "ascend.round", "ascend.call", "ascend.relu"):
+                return False
+    is_known = not written or all(base.op is None for base in read + written)
+    return is_known and len(set(written)) == len(written) and set(written).isdisjoint(read)
+
+
+class _Loops(ir.Rewriter):
+    def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
+        holder = op.parent.parent if op.parent else None
+        if op.name == "scf.yield" and holder and holder.name == "scf.for":
+            if any(inner.name == "tt.dot" for inner in holder.walk()) and not _can_be_skewed(holder):
+                # The last mark of a loop limits how many of its iterations overlap.
+                unused = self.value("memory.scratch", [], ir.BufferType((1,), ir.I8, ir.Space.UB))
+                self.op("ascend.mark", [unused], annotations={MULTI_BUFFER: 1})
+        if op.name == "scf.while" and any(value.shape for value in op.operands + op.results):
+            return self._through_buffers(op)
+        return super().rewrite(op)
+
+    def _through_buffers(self, loop: ir.Operation) -> list[ir.Value]:
+        """The vendor compiler cannot plan the memory of tensors that a ``while`` carries."""
+        test, body = loop.regions
+        into_test = self._slots(test.args)
+        is_passed_on = test.terminator.operands[1:]
+        into_body = [
+            into_test[test.args.index(passed)] if passed in test.args else own
+            for passed, own in zip(is_passed_on, self._slots(body.args))
+        ]
+
+        def region(old: ir.Block, incoming: list[ir.Value | None], outgoing: list[ir.Value | None]) -> ir.Block:
+            with self.inside(ir.Block(arg.type for arg in old.args if not arg.shape)) as new:
+                values = self.inline(old, self._receive(incoming, new.args))
+                lead = len(values) - len(outgoing)
+                kept = [None if old is test and slot in into_test else slot for slot in outgoing]
+                self.op(old.terminator.name, values[:lead] + self._send(values[lead:], kept))
+            return new
+
+        inits = self._send(self.mapped(loop.operands), into_test)
+        regions = [region(test, into_test, into_body), region(body, into_body, into_test)]
+        new = self.op("scf.while", inits, [result.type for result in loop.results if not result.shape], regions)
+        return self._receive(into_body, new.results)
+
+    def _slots(self, values: Sequence[ir.Value]) -> list[ir.Value | None]:
+        return [
+            self.value("tle.alloc", [], ir.BufferType(value.shape, value.element, ir.Space.UB))
+            if value.shape and isinstance(value.element, ir.ScalarType)
+            else None
+            for value in values
+        ]
+
+    def _send(self, values: Sequence[ir.Value], slots: Sequence[ir.Value | None]) -> list[ir.Value]:
+        """Writes the tensors, and gives the scalars."""
+        for value, slot in zip(values, slots):
+            if slot and not value.defined_by("ub.poison"):
+                self.op("tle.write", [value, slot])
+        return [value for value in values if not value.shape]
+
+    def _receive(self, slots: Sequence[ir.Value | None], scalars: Sequence[ir.Value]) -> list[ir.Value]:
+        rest = iter(scalars)
+        return [self.to_tensor(slot) if slot else next(rest) for slot in slots]
