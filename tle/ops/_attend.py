@@ -8,7 +8,7 @@ import torch
 import triton.language as tl
 from triton import cdiv
 
-from tle.ops._kernels.addressing import Results, Selector, View
+from tle.ops._kernels.addressing import Results, Selector, View, Work
 from tle.ops._kernels.combine import combine_splits
 from tle.ops._plans import plan_on
 
@@ -46,7 +46,8 @@ def attend(
     queries = batches * tokens
     if not queries * heads:
         return
-    plan = plan_on(query.device, heads, value is not None)
+    rope_width = 0 if query_rope is None else query_rope.shape[-1]
+    plan = plan_on(query.device, heads, width, rope_width, value is not None)
     programs = queries * cdiv(heads, plan.block_h)
     slots = max(selector.entries * selector.KEYS_PER_ENTRY.value, 1)
     wanted = max(1, min(plan.busy_programs // programs, slots // _MIN_SLOTS_PER_SPLIT))
@@ -59,17 +60,14 @@ def attend(
         partials = Results(
             *(query.new_empty(shape, dtype=torch.float32) for shape in shapes), None, tl.constexpr(False)
         )
-    plan.kernel[programs, splits](
+    tiles = programs * splits
+    plan.kernel[(min(tiles, plan.busy_programs) if plan.is_persistent else tiles,)](
         *map(view, (query, query_rope, key, key_rope, value)),
-        selector,
+        Work(selector, tl.constexpr(heads), queries, slots_per_split, tiles),
         partials,
         scale * math.log2(math.e),
-        slots_per_split,
-        HEADS=heads,
         WIDTH=width,
-        ROPE_WIDTH=0 if query_rope is None else query_rope.shape[-1],
-        BLOCK_H=plan.block_h,
-        BLOCK_N=plan.block_n,
+        ROPE_WIDTH=rope_width,
         **plan.keywords,
     )
     if splits > 1:

@@ -8,6 +8,7 @@ import torch
 import triton
 
 from tle.ops._kernels.portable import sparse_attention
+from tle.ops._kernels.specialised import specialised_attention
 from tle.runtime.targets import target_for
 
 
@@ -19,13 +20,18 @@ class Plan(NamedTuple):
     keywords: dict[str, Any]
     #: How many programs keep the device busy. With fewer, the keys are split.
     busy_programs: int
+    #: Whether the kernel is started once for each of those, and takes the tiles in turn.
+    is_persistent: bool = False
 
 
-def plan_for(target: str, cores: int, heads: int, separate_values: bool) -> Plan:
+def plan_for(target: str, cores: int, heads: int, width: int, rope_width: int, separate_values: bool) -> Plan:
     def portable(block_h: int, block_n: int, stages: int, **options: int) -> Plan:
-        return Plan(sparse_attention, block_h, block_n, {"STAGES": stages, **options}, cores)
+        sizes = {"BLOCK_H": block_h, "BLOCK_N": block_n, "STAGES": stages}
+        return Plan(sparse_attention, block_h, block_n, sizes | options, cores)
 
     fitted = max(16, triton.next_power_of_2(heads))
+    if target == "cuda:90" and not (separate_values or width % 128 or rope_width % 16):
+        return Plan(specialised_attention, 64, 128, {}, cores, is_persistent=True)
     if target == "cuda:90":
         return portable(64, 32 if separate_values else 64, 2, num_warps=8)
     if target.startswith(("cuda", "hip")):
@@ -35,10 +41,10 @@ def plan_for(target: str, cores: int, heads: int, separate_values: bool) -> Plan
     return portable(min(fitted, 128), 128, 1)
 
 
-def plan_on(device: torch.device, heads: int, separate_values: bool) -> Plan:
+def plan_on(device: torch.device, heads: int, width: int, rope_width: int, separate_values: bool) -> Plan:
     cores = (
         torch.cuda.get_device_properties(device).multi_processor_count
         if device.type == "cuda"
         else torch.get_num_threads()
     )
-    return plan_for(target_for(device), cores, heads, separate_values)
+    return plan_for(target_for(device), cores, heads, width, rope_width, separate_values)

@@ -12,6 +12,7 @@ from typing import Any, cast
 
 from tle_codegen import ir
 from tle_codegen.gpu import ttir
+from tle_codegen.gpu.movement import padded
 
 
 @dataclass(frozen=True)
@@ -65,8 +66,8 @@ class Bridge(ir.Rewriter):
         return layout_text("blocked", **{name: sizes[::-1] if reverse else sizes for name, sizes in fields.items()})
 
     def enter(self, tensor: ir.Value, encoding: str) -> ir.Value:
-        """A tensor whose sizes are powers of two, in a layout."""
-        shape, element = tensor.shape, tensor.element
+        """A tensor in a layout, with the sizes that padding will give it."""
+        shape, element = tuple(map(padded, tensor.shape)), tensor.element
         # The transposes cancel later. Until then they stop Triton from moving the bitcast above a broadcast.
         order, backwards = tuple(reversed(range(len(shape)))), shape[::-1]
         bridged = encoded(backwards, element, self.default_encoding(backwards))
@@ -77,6 +78,6 @@ class Bridge(ir.Rewriter):
 
     def leave(self, tensor: ir.Value, type: ir.Type) -> ir.Value:
         """The inverse of :meth:`enter`."""
-        shape = ir.shape_of(type)
+        shape = tuple(map(padded, ir.shape_of(type)))
         plain = encoded(shape, ir.element_of(type), self.default_encoding(shape))
         return self.value("bridge.bitcast", [self.value("ttg.convert_layout", [tensor], plain)], type)

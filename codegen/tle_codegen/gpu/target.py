@@ -12,7 +12,7 @@ from tle_codegen.gpu.architecture import Architecture
 from tle_codegen.gpu.failures import explain
 from tle_codegen.gpu.hints import apply_hints
 from tle_codegen.gpu.launcher import GpuLauncher
-from tle_codegen.gpu.lowering import lower, without_stages
+from tle_codegen.gpu.lowering import lower, untuned, without_stages
 from tle_codegen.gpu.plan import Plan
 from tle_codegen.gpu.ttir import print_ttir
 from tle_codegen.target import Artifact, KernelSource, Launcher, Options, Target
@@ -32,7 +32,9 @@ class GpuTarget(Target):
         self.name = str(architecture)
         self.backend = architecture.backend
         self.capacities = {"shared": architecture.shared_bytes, "registers": architecture.register_bytes}
-        self.default_dot_precision = stock.stock_options(architecture.stock, {})["default_dot_input_precision"]
+        defaults = stock.stock_options(architecture.stock, {})
+        self.default_dot_precision = defaults["default_dot_input_precision"]
+        self.default_imprecise_depth = defaults["max_num_imprecise_acc_default"]
         self.libdevice = f"triton.language.extra.{self.backend}.libdevice"
 
     def fingerprint(self) -> str:
@@ -48,14 +50,13 @@ class GpuTarget(Target):
     def _compile(self, source: KernelSource, options: Options, arguments_overlap: bool) -> Artifact:
         plan = Plan(self.architecture, dict(options), arguments_overlap=arguments_overlap)
         self._stock_options(plan, source)
-        function = lower(source.function, plan)
         try:
-            output = self._run_triton(function, plan, source)
-        except CapacityError:
-            if "num_stages" in plan.options:
+            function, output = self._build(plan, source)
+        except CompileError as error:
+            if not plan.is_tuned:
                 raise
-            function = without_stages(function, plan)
-            output = self._run_triton(function, plan, source)
+            plan = untuned(plan, options, error)
+            function, output = self._build(plan, source)
         output = apply_hints(function, output, plan, lambda advised: self._run_triton(advised, plan, source))
         return Artifact(
             asm={stage: output.files[stage].decode() for stage in _TEXT_STAGES if stage in output.files},
@@ -65,6 +66,16 @@ class GpuTarget(Target):
             binary=output.files["cubin" if self.backend == "cuda" else "hsaco"],
             metadata={"output": output, "options": dict(options), "distinct": sorted(plan.distinct_arguments)},
         )
+
+    def _build(self, plan: Plan, source: KernelSource) -> tuple[ir.Function, Output]:
+        function = lower(source.function, plan)
+        try:
+            return function, self._run_triton(function, plan, source)
+        except CapacityError:
+            if "num_stages" in plan.options or plan.is_tuned:
+                raise
+        function = without_stages(function, plan)
+        return function, self._run_triton(function, plan, source)
 
     def _stock_options(self, plan: Plan, source: KernelSource) -> dict[str, object]:
         try:

@@ -28,6 +28,11 @@ def buffers_to_values(function: ir.Function, keep: Callable[[ir.Operation], bool
     return _BufferValues(keep).run(function)
 
 
+def expand_buffer_ops(function: ir.Function, chosen: Callable[[ir.Operation], bool]) -> ir.Function:
+    """Spells the chosen copies and buffer arithmetic with ``tle.to_tensor``, ``tle.write``, loads and stores."""
+    return _Expander(chosen).run(function)
+
+
 class _BufferValues(StateRewriter):
     def __init__(self, keep: Callable[[ir.Operation], bool]) -> None:
         super().__init__()
@@ -135,3 +140,18 @@ class _BufferValues(StateRewriter):
 
     def places_written(self, op: ir.Operation) -> Iterable[ir.Value]:
         return map(ir.root_of, ops.buffers_written(op))
+
+
+class _Expander(_BufferValues):
+    def __init__(self, chosen: Callable[[ir.Operation], bool]) -> None:
+        super().__init__(keep=lambda alloc: True)
+        self.chosen = chosen
+
+    def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
+        if op.name == "tle.copy" and self.chosen(op):
+            self._copy(op)
+        elif op.name in ops.BUFFER_ARITHMETIC and self.chosen(op):
+            self._write(op.operands[2], self._arithmetic(op))
+        else:
+            return self.clone(op).results
+        return []

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 import triton
 import triton.language as tl
 
+from tle import dsa
+
 #: Stands for "no key yet". Being finite, it keeps ``exp2(peak - peak)`` from being NaN.
 FLOOR = tl.constexpr(-1e30)
 LN2 = tl.constexpr(0.6931471805599453)
@@ -62,6 +64,33 @@ class Selection(NamedTuple):
     limit: Any  # positions from here on are invalid
 
 
+class Work(NamedTuple):
+    """A tile is some heads of one query, with one split of its keys."""
+
+    selector: Any
+    heads: Any
+    queries: Any
+    slots_per_split: Any
+    tiles: Any
+
+
+class Tile(NamedTuple):
+    selection: Any
+    heads: Any
+    live: Any  # which of those heads exist
+    rows: Any  # of the results
+    first: Any  # slot
+    end: Any
+
+
+class Block(NamedTuple):
+    """Some keys."""
+
+    page: Any
+    row: Any
+    valid: Any
+
+
 @triton.jit
 def _span(totals, sequence):
     """The start and the length of one of several packed sequences."""
@@ -70,7 +99,7 @@ def _span(totals, sequence):
 
 
 @triton.jit
-def select(selector, query):
+def _select(selector, query):
     batch, token = query // selector.tokens, query % selector.tokens
     sequence, position, query_length = batch, token, selector.tokens
     if selector.PACKED_QUERIES:
@@ -100,8 +129,23 @@ def select(selector, query):
 
 
 @triton.jit
-def find_keys(selector, selection, slots):
-    """For each slot of a selection: the key's page, its row there, and whether it is valid."""
+def turns(work):
+    """How many tiles fall to this program."""
+    return tl.cdiv(work.tiles - tl.program_id(0), tl.num_programs(0))
+
+
+@triton.jit
+def tile_of_turn(work, turn, BLOCK_H: tl.constexpr):
+    number, head_blocks = tl.program_id(0) + turn * tl.num_programs(0), tl.cdiv(work.heads, BLOCK_H)
+    heads, row = number % head_blocks * BLOCK_H + tl.arange(0, BLOCK_H), number // head_blocks
+    selection, first = _select(work.selector, row % work.queries), row // work.queries * work.slots_per_split
+    end = tl.minimum(first + work.slots_per_split, selection.slot_count)
+    return Tile(selection, heads, heads < work.heads, row.to(tl.int64) * work.heads + heads, first, end)
+
+
+@triton.jit
+def find_keys(selector, tile, start, COUNT: tl.constexpr):
+    selection, slots = tile.selection, start + tl.arange(0, COUNT)
     entry = slots // selector.KEYS_PER_ENTRY
     position = tl.load(
         selection.indices + entry * selector.indices.strides[2], mask=slots < selection.slot_count, other=-1
@@ -114,23 +158,29 @@ def find_keys(selector, selection, slots):
         table = selector.page_table
         entries = table.data + selection.sequence * table.strides[0] + position // selector.PAGE_SIZE * table.strides[1]
         page = tl.load(entries, mask=valid, other=-1)
-        return page, position % selector.PAGE_SIZE, (page >= 0) & (page < selector.pages)
+        return Block(page, position % selector.PAGE_SIZE, (page >= 0) & (page < selector.pages))
     else:
         page = tl.zeros(slots.shape, tl.int32) + (0 if selector.PACKED_KEYS else selection.sequence)
-        return page, selection.first_key + position, valid
+        return Block(page, selection.first_key + position, valid)
 
 
 @triton.jit
-def key_pointers(keys, page, row, WIDTH: tl.constexpr):
-    starts = keys.data + page.to(tl.int64) * keys.strides[0] + row.to(tl.int64) * keys.strides[1]
-    return starts[:, None] + tl.arange(0, WIDTH)[None, :].to(tl.int64) * keys.strides[2]
+def copy_keys(keys, block, buffer, FIRST: tl.constexpr = 0):
+    """Gathers a block's rows from column ``FIRST`` on, unless there are no ``keys``. Invalid rows become zero."""
+    if keys is not None:
+        starts = keys.data + block.page.to(tl.int64) * keys.strides[0] + block.row.to(tl.int64) * keys.strides[1]
+        columns = tl.arange(FIRST, FIRST + buffer.shape[1]).to(tl.int64) * keys.strides[2]
+        dsa.copy(starts[:, None] + columns[None, :], buffer, mask=block.valid[:, None], other=0.0)
 
 
 @triton.jit
-def query_pointers(queries, selection, heads, WIDTH: tl.constexpr):
-    first = queries.data + selection.batch * queries.strides[0] + selection.token * queries.strides[1]
-    starts = first + heads.to(tl.int64) * queries.strides[2]
-    return starts[:, None] + tl.arange(0, WIDTH)[None, :].to(tl.int64) * queries.strides[3]
+def copy_queries(queries, tile, buffer):
+    """They are read once, and should not push keys out of the cache."""
+    if queries is not None:
+        first = queries.data + tile.selection.batch * queries.strides[0] + tile.selection.token * queries.strides[1]
+        starts = first + tile.heads.to(tl.int64) * queries.strides[2]
+        pointers = starts[:, None] + tl.arange(0, buffer.shape[1])[None, :].to(tl.int64) * queries.strides[3]
+        dsa.copy(pointers, buffer, mask=tile.live[:, None], other=0.0, eviction_policy="evict_first")
 
 
 @triton.jit
@@ -140,6 +190,14 @@ def normalizer(results, heads, live, peak, total):
     if results.sinks is not None:
         denominator += tl.exp2(tl.load(results.sinks + heads, mask=live, other=0.0) / LN2 - peak)
     return tl.where(total == 0, 0.0, 1 / denominator)
+
+
+@triton.jit
+def store_output(results, tile, sums, peak, total, WIDTH: tl.constexpr, FIRST: tl.constexpr = 0):
+    """``sums`` are the columns from ``FIRST`` on."""
+    out = sums * normalizer(results, tile.heads, tile.live, peak, total)[:, None]
+    pointers = results.out + tile.rows[:, None] * WIDTH + tl.arange(FIRST, FIRST + sums.shape[1])[None, :]
+    tl.store(pointers, out, mask=tile.live[:, None], eviction_policy="evict_first")
 
 
 @triton.jit

@@ -4,22 +4,7 @@ import triton
 import triton.language as tl
 
 import tle.dsa.ascend as dsa
-from tle.ops._kernels.addressing import (
-    FLOOR,
-    find_keys,
-    key_pointers,
-    normalizer,
-    query_pointers,
-    select,
-    store_statistics,
-)
-
-
-@triton.jit
-def _on_chip(pointers, live):
-    buffer = dsa.alloc(pointers.shape, pointers.dtype.element_ty, dsa.L1)
-    dsa.copy(pointers, buffer, mask=live[:, None], other=0.0)
-    return buffer
+from tle.ops._kernels import addressing
 
 
 @triton.jit
@@ -29,11 +14,9 @@ def sparse_attention(
     keys,
     key_rope,
     values,
-    selector,
+    work,
     results,
     scale,
-    slots_per_split,
-    HEADS: tl.constexpr,
     WIDTH: tl.constexpr,
     ROPE_WIDTH: tl.constexpr,
     BLOCK_H: tl.constexpr,
@@ -41,39 +24,36 @@ def sparse_attention(
     STAGES: tl.constexpr,
 ):
     """One program takes ``BLOCK_H`` heads of one query, and one split of its keys. ``scale`` includes log2(e)."""
-    HEAD_BLOCKS: tl.constexpr = (HEADS + BLOCK_H - 1) // BLOCK_H
-    query, split = tl.program_id(0) // HEAD_BLOCKS, tl.program_id(1)
-    heads = tl.program_id(0) % HEAD_BLOCKS * BLOCK_H + tl.arange(0, BLOCK_H)
-    live = heads < HEADS
-    selection = select(selector, query)
-
-    q = _on_chip(query_pointers(queries, selection, heads, WIDTH), live)
+    tile = addressing.tile_of_turn(work, 0, BLOCK_H)
+    dtype: tl.constexpr = keys.data.dtype.element_ty
+    q = dsa.alloc([BLOCK_H, WIDTH], dtype, dsa.L1)
+    addressing.copy_queries(queries, tile, q)
     if ROPE_WIDTH:
-        q_rope = _on_chip(query_pointers(query_rope, selection, heads, ROPE_WIDTH), live)
+        q_rope = dsa.alloc([BLOCK_H, ROPE_WIDTH], dtype, dsa.L1)
+        addressing.copy_queries(query_rope, tile, q_rope)
 
-    peak = tl.full([BLOCK_H], FLOOR, tl.float32)
+    peak = tl.full([BLOCK_H], addressing.FLOOR, tl.float32)
     total = tl.zeros([BLOCK_H], tl.float32)
     out = tl.zeros([BLOCK_H, WIDTH], tl.float32)
-    first = split * slots_per_split
-    end = tl.minimum(first + slots_per_split, selection.slot_count)
-    for start in dsa.pipeline(first, end, BLOCK_N, num_stages=STAGES):
-        page, row, valid = find_keys(selector, selection, start + tl.arange(0, BLOCK_N))
-        k = _on_chip(key_pointers(keys, page, row, WIDTH), valid)
+    for start in dsa.pipeline(tile.first, tile.end, BLOCK_N, num_stages=STAGES):
+        block = addressing.find_keys(work.selector, tile, start, BLOCK_N)
+        k = dsa.alloc([BLOCK_N, WIDTH], dtype, dsa.L1)
+        addressing.copy_keys(keys, block, k)
         if ROPE_WIDTH:
-            k_rope = _on_chip(key_pointers(key_rope, page, row, ROPE_WIDTH), valid)
-        v = k if values is None else _on_chip(key_pointers(values, page, row, WIDTH), valid)
+            k_rope = dsa.alloc([BLOCK_N, ROPE_WIDTH], dtype, dsa.L1)
+            addressing.copy_keys(key_rope, block, k_rope)
+        v = k if values is None else dsa.alloc([BLOCK_N, WIDTH], dtype, dsa.L1)
+        addressing.copy_keys(values, block, v)
 
         scores = tl.dot(dsa.to_tensor(q), tl.trans(dsa.to_tensor(k)))
         if ROPE_WIDTH:
             scores = tl.dot(dsa.to_tensor(q_rope), tl.trans(dsa.to_tensor(k_rope)), scores)
-        scores = tl.where(valid[None, :], scores * scale, float("-inf"))
+        scores = tl.where(block.valid[None, :], scores * scale, float("-inf"))
 
         new_peak = tl.maximum(peak, tl.max(scores, 1))
         weights, decay = tl.exp2(scores - new_peak[:, None]), tl.exp2(peak - new_peak)
-        out = tl.dot(weights.to(k.dtype), dsa.to_tensor(v), out * decay[:, None])
+        out = tl.dot(weights.to(dtype), dsa.to_tensor(v), out * decay[:, None])
         peak, total = new_peak, total * decay + tl.sum(weights, 1)
 
-    rows = (split * (tl.num_programs(0) // HEAD_BLOCKS) + query).to(tl.int64) * HEADS + heads
-    out *= normalizer(results, heads, live, peak, total)[:, None]
-    tl.store(results.out + rows[:, None] * WIDTH + tl.arange(0, WIDTH)[None, :], out, mask=live[:, None])
-    store_statistics(results, rows, live, peak, total)
+    addressing.store_output(results, tile, out, peak, total, WIDTH)
+    addressing.store_statistics(results, tile.rows, tile.live, peak, total)

@@ -1,0 +1,56 @@
+"""Chooses the copies that run asynchronously. They get the attribute ``vector``, the lanes of one ``cp.async``."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from tle_codegen import ir
+from tle_codegen.analysis.alignment import alignment_of
+from tle_codegen.errors import Note
+from tle_codegen.gpu.hopper.sampling import can_sample
+from tle_codegen.gpu.hopper.storage import is_shared, widest_vector
+from tle_codegen.gpu.plan import Plan
+from tle_codegen.gpu.vectors import Vectors
+from tle_codegen.passes.buffer_values import expand_buffer_ops
+
+_FEWEST_BYTES = 4
+
+
+def is_asynchronous(op: ir.Operation) -> bool:
+    return op.name == "tle.copy" and "vector" in op.attrs
+
+
+def select_copies(function: ir.Function, plan: Plan) -> ir.Function:
+    """Whatever else touches a shared buffer becomes ``tle.to_tensor`` and ``tle.write``."""
+    function = _CopySelector(function, plan).run(function)
+    return expand_buffer_ops(function, lambda op: any(map(is_shared, op.operands)) and not is_asynchronous(op))
+
+
+class _CopySelector(ir.Rewriter):
+    def __init__(self, function: ir.Function, plan: Plan) -> None:
+        super().__init__()
+        self.plan = plan
+        self.vectors = Vectors(function)
+
+    def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
+        new = self.clone(op)
+        if op.name == "tle.copy" and not ir.is_buffer(op.operands[0]) and is_shared(op.operands[1]):
+            vector = self._vector(ir.Copy.of(op))
+            if isinstance(vector, int):
+                new.attrs["vector"] = vector
+            else:
+                self.plan.remarks.append(Note(f"this copy is synchronous, because {vector}", op.location))
+        return new.results
+
+    def _vector(self, copy: ir.Copy) -> int | str:
+        fill = ir.constant_of(copy.other) if copy.other else 0
+        if fill is None or fill != 0 or math.copysign(1, fill) < 0:
+            return "`other` is not zero"
+        limit = min([widest_vector(copy.dst), *map(alignment_of, copy.extents[-1:])])
+        lanes = self.vectors.widest(copy.src, copy.mask, limit)
+        if lanes * copy.dst.element.bytes < _FEWEST_BYTES:
+            return f"its rows are not known to come in aligned runs of {_FEWEST_BYTES} bytes"
+        if not can_sample([copy.src, copy.mask], copy.src.shape, self.plan.threads):
+            return "its addresses are rearranged after they are computed"
+        return lanes

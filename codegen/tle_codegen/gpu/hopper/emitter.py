@@ -1,0 +1,118 @@
+"""Replaces shared buffers, pipes and the ops on them with addresses and PTX."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from tle_codegen import ir
+from tle_codegen.analysis.pointers.strides import StrideAnalysis
+from tle_codegen.gpu.bridge import foreign
+from tle_codegen.gpu.hopper import pipes, transfers, wgmma
+from tle_codegen.gpu.hopper.layouts import Layout, Tiling
+from tle_codegen.gpu.hopper.placement import Arena
+from tle_codegen.gpu.hopper.preferences import find_preferences
+from tle_codegen.gpu.hopper.storage import Storage, is_shared, window_of_view
+from tle_codegen.gpu.hopper.threads import CAST, Integer, ThreadBuilder, position
+from tle_codegen.gpu.vectors import Vectors
+
+_ROW_BYTES, _ALIGNMENT = 128, 1024
+_PLAIN = "#ttg.swizzled_shared<{vec = 1, perPhase = 1, maxPhase = 1, order = [0]}>"
+_WAITS = {"copies": "cp.async.wait_group {};", "dots": "wgmma.wait_group.sync.aligned {};"}
+
+
+class Emitter(ThreadBuilder):
+    """Methods take values of the old function."""
+
+    def __init__(self, function: ir.Function, arena: Arena, threads: int) -> None:
+        super().__init__(threads)
+        self.arena = arena
+        self.users = function.users()
+        self.strides = StrideAnalysis(function)
+        self.vectors = Vectors(function)
+        self.preferences = find_preferences(function, threads)
+        dots = (op for op in function.walk() if op.name == "hopper.dot")
+        self.dot_operands = {ir.root_of(operand) for dot in dots for operand in dot.operands}
+        self._registers: dict[ir.Value, list[ir.Value]] = {}
+
+    def run(self, function: ir.Function) -> ir.Function:
+        """Triton allocates the arena as one buffer that lives throughout, and sees no access to it."""
+        with self.inside(ir.Block(arg.type for arg in function.args)) as body:
+            self.location = function.location
+            self.bind(function.args, body.args)
+            ir.inherit(function.args, body.args)
+            rows = max(-(-self.arena.bytes // _ROW_BYTES), 1)
+            type = foreign(f"!ttg.memdesc<{rows}x{_ROW_BYTES}xi8, {_PLAIN}, #ttg.shared_memory, mutable>")
+            memory = self.value("ttg.local_alloc", [], type, alignment=_ALIGNMENT)
+            struct = self.value(CAST, [memory], foreign("!llvm.struct<(ptr<3>, i32, i32)>"))
+            pointer = self.value("llvm.extractvalue", [struct], foreign("!llvm.ptr<3>"), position=position(0))
+            self._base = self.integer(self.value("llvm.ptrtoint", [pointer], ir.I32))
+            self.rewrite_ops(function.body.ops[:-1])
+            self.op("ttg.local_dealloc", [memory])
+            self.rewrite_ops(function.body.ops[-1:])
+        return ir.Function(function.name, body, function.location)
+
+    def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
+        if op.name in ("tle.alloc", "tle.subview") and is_shared(op.result):
+            return op.results
+        if op.name == "hopper.wait":
+            return self.ptx(_WAITS[op.attrs["queue"]].format(op.attrs["pending"]))
+        if op.name in _RULES and (op.name not in _BUFFER_OPS or any(map(is_shared, op.operands))):
+            return _RULES[op.name](self, op)
+        new = self.clone(op)
+        if op.name == "scf.for" and any(inner.name in _OPAQUE for inner in new.walk()):
+            # Triton's own pipeliner would move loads across code that it does not understand.
+            new.attrs.update(pipeline=None, num_stages=1, flatten=False, warp_specialize=False)
+        return new.results
+
+    def base_of(self, value: ir.Value) -> Integer:
+        """The address of a buffer's allocation, or of a pipe's barriers."""
+        return self._base + self.arena.addresses[ir.root_of(value)]
+
+    def start_of(self, buffer: ir.Value) -> list[Integer]:
+        offsets = (span.offset for span in window_of_view(buffer))
+        return [self.integer(offset if isinstance(offset, int) else self[offset]) for offset in offsets]
+
+    def address(self, buffer: ir.Value, index: Sequence[Integer]) -> Integer:
+        """That of an element of the buffer's allocation."""
+        offset: Integer = Storage.of(buffer).offset(index)
+        return self.base_of(buffer) + offset
+
+    def preferred_layout(self, tensor: ir.Value) -> Layout | None:
+        preference = self.preferences.get(tensor)
+        return preference.layout(tensor.shape) if preference else None
+
+    def accumulator_layout(self, tensor: ir.Value) -> Layout:
+        return Tiling.of(tensor.shape[0], self.threads).layout(tensor.shape)
+
+    def registers_of(self, accumulator: ir.Value) -> list[ir.Value]:
+        """Those that are no padding."""
+        if accumulator in self._registers:
+            return self._registers[accumulator]
+        layout = self.accumulator_layout(accumulator)
+        registers = self.unpack(self[accumulator], layout)
+        return [registers[index] for index in layout.real_registers(accumulator.shape)]
+
+    def accumulator(self, tensor: ir.Value, registers: list[ir.Value]) -> list[ir.Value]:
+        """The inverse of :meth:`registers_of`. Between two ops of a dot, no tensor is made."""
+        self._registers[tensor] = registers
+        layout = self.accumulator_layout(tensor)
+        if all(_takes_registers(user, tensor) for user in self.users.get(tensor, ())):
+            return [tensor]
+        return [self.pack(dict(zip(layout.real_registers(tensor.shape), registers)), layout, tensor.type)]
+
+
+def _takes_registers(op: ir.Operation, tensor: ir.Value) -> bool:
+    return op.name in ("hopper.settle", "hopper.rescale") or (op.name == "hopper.dot" and op.operands[0] is not tensor)
+
+
+_BUFFER_OPS = {"tle.to_tensor": transfers.read, "tle.write": transfers.write, "tle.copy": transfers.fetch}
+_RULES: dict[str, Callable[[Emitter, ir.Operation], Sequence[ir.Value]]] = {
+    **_BUFFER_OPS,
+    **dict.fromkeys(ir.ops.PIPE_OPS, pipes.use),
+    "tle.pipe": pipes.create,
+    "tt.store": transfers.store,
+    "hopper.dot": wgmma.dot,
+    "hopper.rescale": wgmma.rescale,
+    "hopper.settle": wgmma.settle,
+}
+_OPAQUE = ("llvm.inline_asm", "tt.elementwise_inline_asm")

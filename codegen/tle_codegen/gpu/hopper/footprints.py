@@ -1,0 +1,97 @@
+"""The part of a buffer that an access covers, precisely enough to tell the slots of a ring apart."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from tle_codegen import ir
+from tle_codegen.gpu.hopper.storage import is_shared, window_of_view
+from tle_codegen.passes.windows import Span
+
+#: A larger modulus is no ring, and following it would take as many iterations.
+_MOST_SLOTS = 16
+
+
+class Count(NamedTuple):
+    """The integer ``base + delta``."""
+
+    base: ir.Value | None
+    delta: int
+
+
+class Extent(NamedTuple):
+    """The indices from ``start`` up to ``stop``. With a ``base`` they are counted from it, modulo ``modulus``."""
+
+    start: int
+    stop: int
+    base: ir.Value | None = None
+    modulus: int = 0
+
+    @classmethod
+    def slot(cls, count: Count, modulus: int) -> Extent:
+        start = count.delta % modulus
+        return cls(start, start + 1, count.base, modulus) if count.base and modulus > 1 else cls(start, start + 1)
+
+    def overlaps(self, other: Extent) -> bool:
+        return self[2:] != other[2:] or (self.start < other.stop and other.start < self.stop)
+
+
+ANYWHERE = Extent(0, 1 << 31)
+
+
+class Footprint(NamedTuple):
+    root: ir.Value
+    extents: tuple[Extent, ...] = ()
+
+    def overlaps(self, other: Footprint) -> bool:
+        return self.root is other.root and all(map(Extent.overlaps, self.extents, other.extents))
+
+
+def shared_reads(op: ir.Operation) -> list[ir.Value]:
+    return list(filter(is_shared, op.operands if op.name == "hopper.dot" else ir.ops.buffers_read(op)))
+
+
+def shared_writes(op: ir.Operation) -> list[ir.Value]:
+    return list(filter(is_shared, ir.ops.buffers_written(op)))
+
+
+def ring_position(offset: ir.Value) -> tuple[ir.Value, int] | None:
+    """``(x, n)`` if an offset is ``x % n``. Clamping it changes only offsets that are out of range."""
+    highest = _MOST_SLOTS
+    while op := offset.defined_by("arith.minsi", "arith.maxsi", "arith.remsi", "arith.remui", "arith.andi"):
+        offset, number = op.operands[0], ir.constant_of(op.operands[1])
+        if not isinstance(number, int) or (op.name == "arith.maxsi" and number != 0):
+            return None
+        if op.name == "arith.minsi":
+            highest = min(highest, number + 1)
+        elif op.name == "arith.andi":
+            return (offset, number + 1) if 0 < number < highest and number & (number + 1) == 0 else None
+        elif op.name != "arith.maxsi":
+            return (offset, number) if 0 < number <= highest else None
+    return None
+
+
+class Counts(dict[ir.Value, Count]):
+    """What the counters of loops hold in one iteration."""
+
+    def of(self, value: ir.Value) -> Count:
+        if value in self:
+            return self[value]
+        if isinstance(number := ir.constant_of(value), int):
+            return Count(None, number)
+        if op := value.defined_by("arith.addi", "arith.subi"):
+            left, right = map(self.of, op.operands)
+            if op.name == "arith.subi" and right.base is None:
+                return Count(left.base, left.delta - right.delta)
+            if op.name == "arith.addi" and None in (left.base, right.base):
+                return Count(left.base or right.base, left.delta + right.delta)
+        return Count(value, 0)
+
+    def footprint(self, buffer: ir.Value) -> Footprint:
+        return Footprint(ir.root_of(buffer), tuple(map(self._extent, window_of_view(buffer))))
+
+    def _extent(self, span: Span) -> Extent:
+        if isinstance(span.offset, int):
+            return Extent(span.offset, span.offset + span.reach)
+        position = ring_position(span.offset) if span.size == 1 else None
+        return Extent.slot(self.of(position[0]), position[1]) if position else ANYWHERE

@@ -1,0 +1,253 @@
+"""Places the waits and barriers that keep shared buffers in program order.
+
+Copies and dots go into two queues, and a wait lets only the youngest few of one still run. After that an access is
+complete for the thread that made it, and after a barrier for all. Loops are followed one iteration at a time, with
+their counters known, until nothing new can happen, so the slots of a ring are told apart.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from tle_codegen import ir
+from tle_codegen.analysis.pointers.strides import is_defined_inside
+from tle_codegen.gpu.aliasing import Aliasing
+from tle_codegen.gpu.hopper.dots import dot_behind
+from tle_codegen.gpu.hopper.footprints import (
+    ANYWHERE,
+    Count,
+    Counts,
+    Extent,
+    Footprint,
+    ring_position,
+    shared_reads,
+    shared_writes,
+)
+from tle_codegen.gpu.hopper.snapshots import SIGNALS, Snapshots
+from tle_codegen.gpu.plan import Plan
+
+_QUEUES = {"tle.copy": "copies", "hopper.dot": "dots"}
+#: The assembler takes no larger count for dots.
+_MOST_PENDING = {"copies": 63, "dots": 7}
+
+
+def synchronise(function: ir.Function, plan: Plan) -> ir.Function:
+    return _Synchroniser(function, plan).run(function)
+
+
+class _Access(NamedTuple):
+    """``queue`` is empty once it is complete. ``handed_to`` is the pipe through which its slot was then given away."""
+
+    op: ir.Operation
+    footprint: Footprint
+    writes: bool
+    queue: str = ""
+    handed_to: ir.Value | None = None
+
+
+@dataclass
+class _State:
+    #: For each access that some thread may not have seen, how many groups have joined its queue since.
+    pending: dict[_Access, int] = field(default_factory=dict)
+    #: The slots that this role has acquired or waited for, and not yet given away.
+    held: set[tuple[ir.Value, Extent]] = field(default_factory=set)
+
+    @classmethod
+    def of(cls, accesses: Iterable[tuple[_Access, int]], held: set[tuple[ir.Value, Extent]]) -> _State:
+        pending: dict[_Access, int] = {}
+        for access, age in accesses:
+            pending[access] = min(age, pending.get(access, age)) if access.queue else 0
+        return cls(pending, held)
+
+    @classmethod
+    def join(cls, states: Sequence[_State]) -> _State:
+        accesses = (entry for state in states for entry in state.pending.items())
+        return cls.of(accesses, set.intersection(*(state.held for state in states)))
+
+    def covers(self, other: _State) -> bool:
+        """Whether whatever is safe in this state is safe in the other."""
+        return self.held <= other.held and all(
+            self.pending.get(key, math.inf) <= age for key, age in other.pending.items()
+        )
+
+    def after_wait(self, queue: str, left: int) -> _State:
+        accesses = (
+            (access._replace(queue="") if access.queue == queue and age >= left else access, age)
+            for access, age in self.pending.items()
+        )
+        return self.of(accesses, self.held)
+
+    def after_barrier(self) -> _State:
+        return _State({access: age for access, age in self.pending.items() if access.queue}, self.held)
+
+    def leaving(self, op: ir.Operation) -> _State:
+        """Forgets what depends on the values inside ``op``, which are different each time it runs them."""
+
+        def is_stale(extent: Extent) -> bool:
+            return extent.base is not None and is_defined_inside(extent.base, op)
+
+        def widened(access: _Access) -> _Access:
+            extents = tuple(ANYWHERE if is_stale(extent) else extent for extent in access.footprint.extents)
+            return access._replace(footprint=access.footprint._replace(extents=extents))
+
+        held = {(pipe, slot) for pipe, slot in self.held if not is_stale(slot)}
+        return self.of(((widened(access), age) for access, age in self.pending.items()), held)
+
+
+class _Synchroniser(ir.Rewriter):
+    def __init__(self, function: ir.Function, plan: Plan) -> None:
+        super().__init__()
+        self.snapshots = Snapshots(function)
+        self.aliasing = Aliasing(function, plan)
+        self.counts = Counts()
+        self.waits: dict[ir.Operation, dict[str, int]] = defaultdict(dict)
+        self.barriers: set[ir.Operation] = set()
+        self._follow(function.body, _State())
+
+    def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
+        for queue, pending in self.waits[op].items():
+            self.op("hopper.wait", queue=queue, pending=pending)
+        if op in self.barriers:
+            self.op("tt.barrier")
+        return super().rewrite(op)
+
+    def _follow(self, block: ir.Block, state: _State) -> _State:
+        for op in block.ops:
+            state = self._prepare(op, state)
+            if op.name == "tle.concurrent":
+                for region in op.regions:
+                    self._follow(region, _State())
+                state = _State()
+            elif op.name == "scf.if":
+                state = _State.join([self._follow(region, state) for region in op.regions]).leaving(op)
+            elif op.name in ("scf.for", "scf.while"):
+                state = self._follow_loop(op, state)
+            else:
+                state = self._perform(op, state)
+        return state
+
+    def _follow_loop(self, op: ir.Operation, state: _State) -> _State:
+        counters, period = list(self._counters(op)), _period(op)
+        seen: dict[int, list[_State]] = defaultdict(list)
+        exits = []
+        for iteration in itertools.count():
+            if any(earlier.covers(state) for earlier in seen[iteration % period]):
+                break
+            seen[iteration % period].append(state)
+            self.counts.update(
+                {value: Count(base, start + iteration * step) for value, (base, start), step in counters}
+            )
+            for region in op.regions:
+                exits.append(state)
+                state = self._follow(region, state)
+            state = state.leaving(op)
+        return _State.join(exits).leaving(op)
+
+    def _counters(self, op: ir.Operation) -> Iterator[tuple[ir.Value, Count, int]]:
+        """The integers that a loop advances by a constant, with where they start."""
+        if op.name == "scf.for":
+            loop = ir.Loop.of(op)
+            if isinstance(step := ir.constant_of(loop.step), int):
+                yield loop.index, self.counts.of(loop.lower), step
+            for init, carried, yielded in zip(loop.inits, loop.carried, loop.yielded):
+                if carried.type == ir.I32 and (after := Counts().of(yielded)).base is carried:
+                    yield carried, self.counts.of(init), after.delta
+
+    def _accesses(self, op: ir.Operation) -> list[_Access]:
+        queue = _QUEUES.get(op.name, "")
+        if op.name == "tle.pipe":
+            return [_Access(op, Footprint(op.result), True)]
+        if op.name in ir.ops.PIPE_OPS:
+            return [_Access(op, Footprint(op.operands[0]), False)]
+        sides = ((shared_reads(op), False), (shared_writes(op), True))
+        return [_Access(op, self.counts.footprint(view), writes, queue) for views, writes in sides for view in views]
+
+    def _prepare(self, op: ir.Operation, state: _State) -> _State:
+        """Adds what ``op`` needs to what other paths have put before it, and returns the state after all that."""
+        state = self._apply(op, state)
+        for earlier, needs_barrier in self._obstacles(op, state):
+            if queue := earlier.queue:
+                self.waits[op][queue] = min(state.pending[earlier], self.waits[op].get(queue, _MOST_PENDING[queue]))
+            if needs_barrier:
+                self.barriers.add(op)
+        return self._apply(op, state)
+
+    def _apply(self, op: ir.Operation, state: _State) -> _State:
+        for queue, pending in self.waits[op].items():
+            state = state.after_wait(queue, pending)
+        return state.after_barrier() if op in self.barriers or op.name == "tt.barrier" else state
+
+    def _obstacles(self, op: ir.Operation, state: _State) -> Iterator[tuple[_Access, bool]]:
+        """The accesses that must be complete before ``op``, and whether those of other threads must be too."""
+        accesses = self._accesses(op) if op.name not in ("scf.for", "scf.while") else _steady_reads(op)
+        owner = next(op.ancestors(), None)
+        is_boundary = op.name in ("tle.concurrent", "tt.return") or (
+            op.name == "scf.yield" and owner is not None and owner.name == "tle.concurrent"
+        )
+        for earlier in state.pending:
+            if any(self._conflict(earlier, later, state) for later in accesses):
+                yield earlier, True
+            elif earlier.queue == "copies" and ir.ops.pointers_written(op):
+                if self.aliasing.may_share_tensor(earlier.op, op):
+                    yield earlier, True
+            elif is_boundary or (earlier.queue == "dots" and self._needs_dot(op, earlier)):
+                yield earlier, False
+
+    def _needs_dot(self, op: ir.Operation, dot: _Access) -> bool:
+        if op.name == "hopper.settle":
+            return dot.op is dot_behind(op.operands[0])
+        return op.name in SIGNALS and self.snapshots.others_write(dot.footprint.root, op)
+
+    def _conflict(self, earlier: _Access, later: _Access, state: _State) -> bool:
+        """A slot comes back only once every access that was made before it was given away is complete."""
+        if not ((earlier.writes or later.writes) and earlier.footprint.overlaps(later.footprint)):
+            return False
+        return earlier.handed_to is None or (earlier.handed_to, later.footprint.extents[0]) not in state.held
+
+    def _perform(self, op: ir.Operation, state: _State) -> _State:
+        if op.name in ir.ops.PIPE_OPS:
+            state = self._use_pipe(op, state)
+        if not (accesses := self._accesses(op)):
+            return state
+        queue, ends_group = accesses[0].queue, not op.attrs.get("joins_next")
+        pending = [*state.pending.items(), *((access, -1) for access in accesses)]
+        return _State.of(
+            ((access, age + (ends_group and access.queue == queue)) for access, age in pending), state.held
+        )
+
+    def _use_pipe(self, op: ir.Operation, state: _State) -> _State:
+        pipe, step = op.operands
+        assert pipe.op
+        slot = Extent.slot(self.counts.of(step), pipe.op.attrs["capacity"])
+        if op.name not in SIGNALS:
+            return _State(state.pending, state.held | {(pipe, slot)})
+
+        def handed(access: _Access) -> _Access:
+            root, extents = access.footprint
+            is_in_slot = pipe.op and root in pipe.op.operands and extents[0] == slot and access.queue != "dots"
+            return access._replace(handed_to=pipe) if is_in_slot else access
+
+        held = {(other, kept) for other, kept in state.held if other is not pipe or not kept.overlaps(slot)}
+        return _State.of(((handed(access), age) for access, age in state.pending.items()), held)
+
+
+def _steady_reads(loop: ir.Operation) -> list[_Access]:
+    """What a loop reads and never writes is waited for once, ahead of it."""
+    written = {ir.root_of(view) for op in loop.walk() for view in shared_writes(op)}
+    read = {ir.root_of(view) for op in loop.walk() for view in shared_reads(op)}
+    return [_Access(loop, Footprint(root, (ANYWHERE,)), False) for root in read - written]
+
+
+def _period(loop: ir.Operation) -> int:
+    """The iterations after which every ring in a loop is back at the same slot."""
+    views = (view.op for op in loop.walk() for view in op.operands if view.defined_by("tle.subview"))
+    positions = (ring_position(offset) for view in views if view for offset in view.operands[1:])
+    pipes = (op.operands[0].op for op in loop.walk() if op.name in ir.ops.PIPE_OPS)
+    return math.lcm(
+        *(position[1] for position in positions if position), *(pipe.attrs["capacity"] for pipe in pipes if pipe)
+    )

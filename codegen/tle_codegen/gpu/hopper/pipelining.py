@@ -1,0 +1,272 @@
+"""``dsa.pipeline``: a buffer that each iteration fills anew becomes a ring, and is filled some iterations ahead."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from tle_codegen import ir
+from tle_codegen.analysis.pointers.strides import is_defined_inside
+from tle_codegen.errors import Note
+from tle_codegen.gpu.hopper.copies import is_asynchronous
+from tle_codegen.gpu.hopper.footprints import Counts
+from tle_codegen.gpu.hopper.placement import Arena
+from tle_codegen.gpu.hopper.storage import Storage, window_of_view
+from tle_codegen.gpu.plan import Plan
+
+#: Left for Triton's reductions.
+_SCRATCH_BYTES = 1024
+_MOST_STAGES = 16
+
+
+class _Slice(NamedTuple):
+    """The ops of a loop's body, and the values that it carries, on which some values depend."""
+
+    ops: list[ir.Operation]
+    carried: list[ir.Value]
+
+
+def multi_buffer(function: ir.Function, plan: Plan) -> ir.Function:
+    fills = _choose_fills(function, plan)
+    stages = _fit_stages(fills, plan, plan.architecture.shared_bytes - _SCRATCH_BYTES - Arena.of(function).bytes)
+    return _Pipeliner({loop: copies for loop, copies in fills.items() if stages[loop] > 1}, stages).run(function)
+
+
+def _root(copy: ir.Operation) -> ir.Value:
+    return ir.root_of(copy.operands[1])
+
+
+def _touches(op: ir.Operation, root: ir.Value) -> bool:
+    return op.name != "tle.subview" and any(ir.root_of(operand) is root for operand in op.operands)
+
+
+def _choose_fills(function: ir.Function, plan: Plan) -> dict[ir.Operation, list[ir.Operation]]:
+    """For each loop, the copies that can be made ahead."""
+    candidates: dict[ir.Value, dict[ir.Operation, list[ir.Operation]]] = defaultdict(dict)
+    for loop in function.walk():
+        if loop.name == "scf.for" and (loop.attrs.get("pipeline") or 0) > 1:
+            body = loop.regions[0]
+            for root in dict.fromkeys(_root(op) for op in body.ops if is_asynchronous(op)):
+                accesses = (op for op in body.walk() if _touches(op, root))
+                candidates[root][loop] = list(
+                    itertools.takewhile(lambda op: is_asynchronous(op) and op in body.ops, accesses)
+                )
+    fills: dict[ir.Operation, list[ir.Operation]] = defaultdict(list)
+    for root, loops in candidates.items():
+        accesses = [op for op in function.walk() if _touches(op, root)]
+        obstacles = (_obstacle(root, loop, copies, accesses) for loop, copies in loops.items())
+        if any(sum(outer in loops for outer in op.ancestors()) != 1 for op in accesses):
+            obstacle = "it is also used outside the loop"
+        else:
+            obstacle = next(filter(None, obstacles), None)
+        if obstacle:
+            plan.remarks.append(
+                Note(f"`{root.name}` is not multi-buffered, because {obstacle}", next(iter(loops)).location)
+            )
+        for loop, copies in loops.items() if not obstacle else ():
+            fills[loop] += copies
+    return {loop: [op for op in loop.regions[0].ops if op in copies] for loop, copies in fills.items()}
+
+
+def _obstacle(
+    root: ir.Value, loop: ir.Operation, copies: list[ir.Operation], accesses: list[ir.Operation]
+) -> str | None:
+    if not copies:
+        return "an iteration uses it before filling it"
+    if any(op.name in ir.ops.SYNC_OPS for op in loop.walk()):
+        return "the loop waits for another role"
+    if not all(map(_can_run_early, _slice_of(loop, _inputs(copies)).ops)):
+        return "the copy's addresses or mask depend on the loop's results"
+    only_writers = all(op in copies for op in accesses if ir.ops.buffers_written(op) and _root(op) is root)
+    if not (_fill_whole(root, copies) or (only_writers and all(_writes_fixed_lanes(copy, root) for copy in copies))):
+        return "an iteration may see what an earlier one left in it"
+    return None
+
+
+def _can_run_early(op: ir.Operation) -> bool:
+    """A division by zero in an iteration that does not exist is harmless on a GPU."""
+    return (op.name == "tt.load" and not op.attrs.get("volatile")) or (ir.ops.is_pure(op) and op.name != "tt.dot")
+
+
+def _inputs(copies: Iterable[ir.Operation]) -> list[ir.Value]:
+    return [value for copy in copies for value in copy.operands if value is not _root(copy)]
+
+
+def _slice_of(op: ir.Operation, values: Iterable[ir.Value]) -> _Slice:
+    loop, pending = ir.Loop.of(op), list(values)
+    needed: set[ir.Value] = set()
+    while pending:
+        value = pending.pop()
+        if value in needed or not is_defined_inside(value, op) or value.defined_by("tle.alloc"):
+            continue
+        needed.add(value)
+        if value.op:
+            pending += ir.ops.captured_values(value.op)
+        elif value is not loop.index:
+            pending.append(loop.yielded[loop.carried.index(value)])
+    ops = [inner for inner in loop.body.ops if not needed.isdisjoint(inner.results)]
+    return _Slice(ops, [value for value in loop.carried if value in needed])
+
+
+def _fill_whole(root: ir.Value, copies: Sequence[ir.Operation]) -> bool:
+    views = [copy.operands[1] for copy in copies if ir.Copy.of(copy).writes_every_lane]
+    are_fixed = all(isinstance(span.offset, int) for view in views for span in window_of_view(view))
+    are_apart = not any(one.overlaps(other) for one, other in itertools.combinations(map(Counts().footprint, views), 2))
+    return are_fixed and are_apart and sum(math.prod(view.shape) for view in views) == math.prod(root.shape)
+
+
+def _writes_fixed_lanes(op: ir.Operation, root: ir.Value) -> bool:
+    """If so, the other lanes are undefined for as long as the buffer lives."""
+    copy = ir.Copy.of(op)
+    assert root.op
+    loops = {outer for outer in op.ancestors() if outer.name in ("scf.for", "scf.while")} - set(root.op.ancestors())
+    pending = [copy.dst, *copy.extents, *([copy.mask] if copy.mask and not copy.other else [])]
+    seen = {root}
+    while pending:
+        value = pending.pop()
+        if value not in seen and any(is_defined_inside(value, loop) for loop in loops):
+            if not (value.op and ir.ops.is_pure(value.op)):
+                return False
+            pending += value.op.operands
+        seen.add(value)
+    return True
+
+
+def _fit_stages(fills: dict[ir.Operation, list[ir.Operation]], plan: Plan, spare: int) -> dict[ir.Operation, int]:
+    """Loops that share a buffer must all be pipelined or none, so one limit holds for all."""
+    for limit in range(_MOST_STAGES, 0, -1):
+        stages = {loop: min(loop.attrs["pipeline"], limit) for loop in fills}
+        if sum(Storage.of(root).bytes * (slots - 1) for root, slots in _ring_sizes(fills, stages).items()) <= spare:
+            break
+    for loop, count in stages.items():
+        if count < loop.attrs["pipeline"]:
+            message = f"shared memory holds only {count} of the loop's {loop.attrs['pipeline']} stages"
+            plan.remarks.append(Note(message, loop.location))
+    return stages
+
+
+def _ring_sizes(fills: dict[ir.Operation, list[ir.Operation]], stages: dict[ir.Operation, int]) -> dict[ir.Value, int]:
+    in_order = sorted(fills, key=stages.__getitem__)
+    return {_root(copy): stages[loop] for loop in in_order for copy in fills[loop]}
+
+
+class _Pipeliner(ir.Rewriter):
+    def __init__(self, fills: dict[ir.Operation, list[ir.Operation]], stages: dict[ir.Operation, int]) -> None:
+        super().__init__()
+        self.fills = fills
+        self.stages = stages
+        self.sizes = _ring_sizes(fills, stages)
+        self.rings: dict[ir.Value, ir.Value] = {}
+        #: For each buffer, the slot of its ring that stands for it here.
+        self.slots: dict[ir.Value, ir.Value] = {}
+
+    def rewrite_ops(self, ops: Iterable[ir.Operation]) -> None:
+        for root in [root for root in self.sizes if root not in self.rings]:
+            assert root.op and isinstance(root.type, ir.BufferType)
+            self.location, size = root.op.location, self.sizes[root]
+            type = ir.BufferType((size, *root.shape), root.type.element, root.type.space)
+            self.rings[root] = self.value("tle.alloc", [], type, **root.op.attrs, stages=size)
+            self.rings[root].name = root.name
+        super().rewrite_ops(ops)
+
+    def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
+        if op.name in ("tle.alloc", "tle.subview") and ir.root_of(op.result) in self.rings:
+            return op.results
+        if op in self.fills:
+            return self._pipeline(op)
+        return self.clone(op, [self._operand(value) for value in op.operands]).results
+
+    def _operand(self, value: ir.Value) -> ir.Value:
+        if (root := ir.root_of(value)) not in self.rings:
+            return self[value]
+        window = window_of_view(value)
+        offsets = [self.constant(span.offset) if isinstance(span.offset, int) else self[span.offset] for span in window]
+        strides = [span.stride for span in window[-len(value.shape) :]]
+        return self.subview(self.rings[root], [self.slots[root], *offsets], value.shape, strides)
+
+    def _pipeline(self, op: ir.Operation) -> Sequence[ir.Value]:
+        """Beside its own values the loop carries a count, and the state of the iteration that is being fetched."""
+        loop, copies, stages = ir.Loop.of(op), self.fills[op], self.stages[op]
+        early = _slice_of(op, _inputs(copies))
+        lower, upper, step = self.mapped(op.operands[:3])
+        ahead = [self.compare("slt", lower, upper), lower]
+        ahead += [self[loop.inits[loop.carried.index(value)]] for value in early.carried]
+        for slot in range(stages - 1):
+            fetches, ahead = self._run_ahead(op, early, ahead, self.constant(slot))
+            self._issue(fetches)
+
+        def body(index: ir.Value, *carried: ir.Value) -> list[ir.Value]:
+            own, (count, *state) = carried[: len(loop.carried)], carried[len(loop.carried) :]
+            slot = self.binary("remui", self.binary("addi", count, stages - 1), stages)
+            fetches, state = self._run_ahead(op, early, state, slot)
+            self.slots.update(dict.fromkeys(map(_root, copies), self.binary("remui", count, stages)))
+            self.bind(loop.body.args, [index, *own])
+            ir.inherit(loop.body.args, [index, *own])
+            ops = [inner for inner in loop.body.ops[:-1] if inner not in copies]
+            # Once the first user has started, the slot before is free, and issuing the copies costs no time.
+            users = (
+                at
+                for at, outer in enumerate(ops, 1)
+                for inner in outer.walk()
+                for copy in copies
+                if _touches(inner, _root(copy))
+            )
+            split = next(users, 0)
+            for at, inner in enumerate(ops, 1):
+                if split and inner.name == "hopper.dot" and inner.operands[2:] == ops[split - 1].results:
+                    split = at
+            self.rewrite_ops(ops[:split])
+            self._issue(fetches)
+            self.rewrite_ops(ops[split:])
+            return [*self.mapped(loop.yielded), self.binary("addi", count, 1), *state]
+
+        self.location = op.location
+        new = self.for_(lower, upper, step, [*self.mapped(loop.inits), self.constant(0), *ahead], body)
+        new.attrs, new.hints = {**op.attrs, "pipeline": None}, dict(op.hints)
+        return new.results[: len(op.results)]
+
+    def _run_ahead(
+        self, op: ir.Operation, early: _Slice, state: Sequence[ir.Value], slot: ir.Value
+    ) -> tuple[list[tuple[ir.Operation, ir.Copy]], list[ir.Value]]:
+        """The copies of one iteration, and the next state. Past the loop's end, every access is masked off."""
+        loop, (exists, index, *carried) = ir.Loop.of(op), state
+
+        def masked(mask: ir.Value | None, shape: tuple[int, ...]) -> ir.Value:
+            return self.binary("andi", self[mask], self.splat(exists, shape)) if mask else self.splat(exists, shape)
+
+        self.bind([loop.index, *early.carried], [index, *carried])
+        for inner in early.ops:
+            if inner.name == "tt.load":
+                self.location = inner.location
+                pointers, mask, *other = (*inner.operands, None)[: max(len(inner.operands), 2)]
+                assert pointers
+                operands = [self[pointers], masked(mask, pointers.shape), *self.mapped(filter(None, other))]
+                self.bind(inner.results, self.clone(inner, operands).results)
+            else:
+                self.rewrite_ops([inner])
+        fetches = []
+        for inner in self.fills[op]:
+            copy = ir.Copy.of(inner)
+            self.slots[_root(inner)] = slot
+            sides = self[copy.src], self._operand(copy.dst), tuple(self.mapped(copy.extents))
+            # The slot is free, and filling it with zeros takes less code than skipping each lane.
+            fill = (
+                self.constant(0, ir.TensorType(copy.dst.shape, copy.dst.element))
+                if copy.other or not copy.mask
+                else None
+            )
+            fetches.append((inner, ir.Copy(*sides, masked(copy.mask, copy.src.shape), fill)))
+        has_next = self.compare("ugt", self.binary("subi", self[loop.upper], index), self[loop.step])
+        following = [self[loop.yielded[loop.carried.index(value)]] for value in early.carried]
+        return fetches, [self.binary("andi", exists, has_next), self.binary("addi", index, self[loop.step]), *following]
+
+    def _issue(self, fetches: Sequence[tuple[ir.Operation, ir.Copy]]) -> None:
+        """One group for all takes one wait and one barrier, but a copy cannot wait for another of its group."""
+        footprints = [Counts().footprint(original.operands[1]) for original, _ in fetches]
+        are_apart = not any(one.overlaps(other) for one, other in itertools.combinations(footprints, 2))
+        for original, copy in fetches:
+            self.location = original.location
+            self.copy(copy).attrs.update(original.attrs, joins_next=are_apart and copy is not fetches[-1][1])

@@ -1,0 +1,70 @@
+"""The PTX of pipes. Each slot has two ``mbarrier``s, at which every thread of a role arrives for itself."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from tle_codegen import ir
+from tle_codegen.gpu.hopper.copies import is_asynchronous
+from tle_codegen.gpu.hopper.snapshots import role_of
+
+if TYPE_CHECKING:
+    from tle_codegen.gpu.hopper.emitter import Emitter
+
+BARRIER_BYTES = 8
+#: A wait that has failed this often, which takes many seconds, is a deadlock. It ends the kernel with an error.
+_MOST_TRIES = 1 << 26
+_WAIT = f"""{{
+.reg .pred done;
+.reg .b32 tries;
+mbarrier.try_wait.parity.shared::cta.b64 done, [$0], $1;
+@done bra.uni over;
+mov.b32 tries, 0;
+again:
+mbarrier.try_wait.parity.shared::cta.b64 done, [$0], $1;
+@done bra.uni over;
+add.s32 tries, tries, 1;
+setp.lt.u32 done, tries, {_MOST_TRIES};
+@done bra.uni again;
+trap;
+over:
+}}"""
+_ARRIVE = "mbarrier.arrive.shared::cta.b64 _, [$0];"
+
+
+def pipe_bytes(pipe: ir.Operation) -> int:
+    return 2 * BARRIER_BYTES * int(pipe.attrs["capacity"])
+
+
+def create(self: Emitter, op: ir.Operation) -> Sequence[ir.Value]:
+    """The barriers that say "filled" come first, and then those that say "free"."""
+    counts = [self.threads * roles for roles in (1, len(op.attrs["readers"])) for _ in range(op.attrs["capacity"])]
+    is_first = self.compare("eq", self.thread().value, 0)
+    for index, count in enumerate(counts):
+        code = f"mbarrier.init.shared::cta.b64 [$0+{index * BARRIER_BYTES}], {count};"
+        self.ptx(code, [self.base_of(op.result).value], when=is_first)
+    return op.results
+
+
+def use(self: Emitter, op: ir.Operation) -> Sequence[ir.Value]:
+    pipe, step = op.operands[0], self.integer(self[op.operands[1]])
+    assert pipe.op
+    capacity, is_about_freeing = pipe.op.attrs["capacity"], op.name in ("tle.pipe_acquire", "tle.pipe_release")
+    barrier = (self.base_of(pipe) + (step % capacity + capacity * is_about_freeing) * BARRIER_BYTES).value
+    if op.name in ("tle.pipe_acquire", "tle.pipe_wait"):
+        # A new barrier counts as having just completed an odd phase, so every slot starts free.
+        self.ptx(_WAIT, [barrier, ((step // capacity + int(is_about_freeing)) % 2).value])
+    else:
+        self.ptx(_arrival(op), [barrier])
+    return []
+
+
+def _arrival(signal: ir.Operation) -> str:
+    """A thread that has started copies arrives when they have landed, without waiting for them."""
+    role = role_of(signal)
+    if role is None or not any(map(is_asynchronous, role.walk())):
+        return _ARRIVE
+    if any(op.name == "tle.write" or ir.ops.pointers_written(op) for op in role.walk()):
+        return f"cp.async.mbarrier.arrive.shared::cta.b64 [$0]; {_ARRIVE}"
+    return "cp.async.mbarrier.arrive.noinc.shared::cta.b64 [$0];"

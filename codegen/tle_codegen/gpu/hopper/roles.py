@@ -1,0 +1,154 @@
+"""Gives each role of ``tle.concurrent`` warps of its own."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from tle_codegen import ir
+from tle_codegen.compat import gpu_syntax
+from tle_codegen.errors import Note
+from tle_codegen.gpu.hopper.layouts import WARP, WARPGROUP
+from tle_codegen.gpu.hopper.placement import buffers_between_roles
+from tle_codegen.gpu.hopper.snapshots import role_of
+from tle_codegen.gpu.hopper.storage import Storage
+from tle_codegen.gpu.plan import Plan
+
+_MOST_THREADS = 1024
+#: Registers are handed out in eights. A role that only starts copies makes do with a few.
+_GRAIN, _LIGHT_REGISTERS, _MOST_REGISTERS = 8, 56, 240
+_LIGHT_TENSOR_REGISTERS = 8
+
+
+def obstacles(function: ir.Function, plan: Plan) -> Iterator[Note]:
+    """Why the roles of a function, whose buffers are resolved, cannot run side by side."""
+    if plan.threads % WARPGROUP:
+        yield Note("`num_warps` is no multiple of 4", function.location)
+    for op in function.walk():
+        if op.name in ir.ops.SYNC_OPS - ir.ops.PIPE_OPS:
+            yield Note("only pipes are mapped to barriers, and not events", op.location)
+        elif op.name in ir.ops.PIPE_OPS and not (role_of(op) and op.operands[0].defined_by("tle.pipe")):
+            yield Note("this pipe is used outside the roles, or chosen at run time", op.location)
+        elif op.name == "tle.concurrent":
+            if len(op.regions) * plan.threads > _MOST_THREADS:
+                yield Note(f"{len(op.regions)} roles of {plan.threads} threads are too many", op.location)
+            if any(outer.name != "scf.if" for outer in op.ancestors()):
+                yield Note("they are started in a loop", op.location)
+            if sum(map(_shares_registers, op.regions)) > 1:
+                yield Note("several exchange tensors with the code around them, and not through buffers", op.location)
+    yield from _misused_pipes(function)
+    required = sum(Storage.of(buffer).bytes for buffer in buffers_between_roles(function))
+    if required > plan.architecture.shared_bytes:
+        yield Note(f"their buffers need {required:,} bytes of shared memory", function.location)
+
+
+def _misused_pipes(function: ir.Function) -> Iterator[Note]:
+    """A barrier tells only odd phases from even ones. That is enough if each end takes its turns in order."""
+    ends: dict[tuple[ir.Value, str | None], list[ir.Operation]] = defaultdict(list)
+    for op in function.walk():
+        if op.name in ir.ops.PIPE_OPS:
+            ends[op.operands[0], op.attrs.get("reader")].append(op)
+    for first, *others in ends.values():
+        if any(role_of(op) is not role_of(first) and _same_start(op, first) for op in others):
+            yield Note("several roles use one end of this pipe", first.location)
+        repeats = others or any(outer.name in ("scf.for", "scf.while") for outer in first.ancestors())
+        if repeats and not any(op.name in ("tle.pipe_acquire", "tle.pipe_wait") for op in (first, *others)):
+            yield Note("this end of a pipe gives slots away without waiting for them", first.location)
+
+
+def _same_start(one: ir.Operation, other: ir.Operation) -> bool:
+    return any(outer.name == "tle.concurrent" and outer in other.ancestors() for outer in one.ancestors())
+
+
+def _outside_values(region: ir.Block) -> tuple[list[ir.Operation], list[ir.Value]]:
+    """The ops from outside that a role repeats for itself, in order, and the values that it must be given."""
+    inside = {
+        value for op in region.walk() for value in (*op.results, *(arg for block in op.regions for arg in block.args))
+    }
+    pending = [operand for op in region.walk() for operand in op.operands]
+    needed: dict[ir.Value, None] = {}
+    while pending:
+        value = pending.pop()
+        if value not in inside and value not in needed:
+            needed[value] = None
+            pending += ir.ops.captured_values(value.op) if value.op and _is_repeatable(value.op) else []
+    assert region.parent
+    blocks = [outer.parent for outer in (region.parent, *region.parent.ancestors()) if outer.parent]
+    ops = [
+        op
+        for block in reversed(blocks)
+        for op in block.ops
+        if _is_repeatable(op) and any(result in needed for result in op.results)
+    ]
+    return ops, [value for value in needed if value.op not in ops]
+
+
+def _is_repeatable(op: ir.Operation) -> bool:
+    return ir.ops.is_pure(op) and op.name not in ("tt.dot", "tt.dot_scaled", "tt.reduce", "tt.scan")
+
+
+def _shares_registers(region: ir.Block) -> bool:
+    """Only one role can, since it runs on the same threads as the code around."""
+    given = _outside_values(region)[1]
+    return bool(region.terminator.operands) or any(isinstance(value.type, ir.TensorType) for value in given)
+
+
+def partition(function: ir.Function, plan: Plan) -> ir.Function:
+    """Runs last, as no other pass knows that a partition must not use values from outside."""
+    if not function.contains("tle.concurrent"):
+        return function
+    return _Partitioner(function, plan).run(function)
+
+
+class _Partitioner(ir.Rewriter):
+    def __init__(self, function: ir.Function, plan: Plan) -> None:
+        super().__init__()
+        self.plan = plan
+        self.most_roles = max(len(op.regions) for op in function.walk() if op.name == "tle.concurrent")
+
+    def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
+        if op.name != "tle.concurrent":
+            return super().rewrite(op)
+        main = max(op.regions, key=lambda region: (_shares_registers(region), not self._is_light(region)))
+        workers = [region for region in op.regions if region is not main]
+        if not workers:
+            return self.inline(main)
+        given = list(dict.fromkeys(value for region in workers for value in _outside_values(region)[1]))
+        with self.inside(ir.Block()) as default:
+            self.op("ttg.warp_yield", self.inline(main))
+        captures = self.mapped(given)
+        inner, outer = (captures, []) if gpu_syntax.PARTITIONS_CAPTURE else ([], captures)
+        with self.inside(ir.Block()) as holder:
+            self.op("ttg.warp_specialize.partitions", inner, [], [self._isolated(region, given) for region in workers])
+        attrs = {
+            "partitionNumWarps": [self.plan.threads // WARP] * len(workers),
+            "requestedRegisters": self._registers(op, workers),
+        }
+        return self.op(
+            "ttg.warp_specialize", outer, [result.type for result in op.results], [default, holder], **attrs
+        ).results
+
+    def _isolated(self, region: ir.Block, given: list[ir.Value]) -> ir.Block:
+        outer = dict(self.mapping)
+        with self.inside(ir.Block(value.type for value in given)) as block:
+            self.bind(given, block.args)
+            self.rewrite_ops(_outside_values(region)[0])
+            self.inline(region)
+            self.op("ttg.warp_return")
+        self.mapping = outer
+        return block
+
+    def _is_light(self, region: ir.Block) -> bool:
+        tensors = (value for op in region.walk() for value in op.results)
+        return all(math.prod(tensor.shape) <= _LIGHT_TENSOR_REGISTERS * self.plan.threads for tensor in tensors)
+
+    def _registers(self, op: ir.Operation, workers: Sequence[ir.Block]) -> list[int] | None:
+        """Light roles give registers up to the others. The role that is no worker gets what is left."""
+        roles, light = len(op.regions), sum(map(self._is_light, op.regions))
+        average = self.plan.architecture.register_bytes // 4 // (roles * self.plan.threads) // _GRAIN * _GRAIN
+        if light in (0, roles) or roles < self.most_roles or not _LIGHT_REGISTERS < average < _MOST_REGISTERS:
+            return None
+        self.plan.options["maxnreg"] = average
+        heavy = (average * roles - _LIGHT_REGISTERS * light) // (roles - light) // _GRAIN * _GRAIN
+        return [_LIGHT_REGISTERS if self._is_light(region) else min(heavy, _MOST_REGISTERS) for region in workers]

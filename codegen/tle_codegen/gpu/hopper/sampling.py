@@ -1,0 +1,63 @@
+"""The pointers and masks of an access, recomputed by each thread for the few lanes that it needs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from tle_codegen import ir
+from tle_codegen.analysis.pointers.lanes import Index, LaneBuilder
+from tle_codegen.gpu.hopper.layouts import Layout, Position
+from tle_codegen.gpu.hopper.threads import ThreadBuilder
+
+
+class Sampler(LaneBuilder):
+    """What cannot be recomputed, such as loaded indices, is unpacked along the same axes as the access."""
+
+    builder: ThreadBuilder
+
+    def __init__(self, builder: ThreadBuilder, layout: Layout) -> None:
+        super().__init__(builder, builder.__getitem__)
+        self.layout = layout
+        self.origin = builder.origin(layout)
+        #: Whether every lane that was asked for could be had.
+        self.is_complete = True
+        self._coordinates: dict[tuple[int, int], ir.Value] = {}
+        self._meanings: dict[ir.Value, tuple[int, int]] = {}
+        self._unpacked: dict[tuple[ir.Value, Layout], list[ir.Value]] = {}
+
+    def index(self, offset: Position) -> list[ir.Value]:
+        """The index of the register at this offset."""
+        for axis, distance in enumerate(offset):
+            if (axis, distance) not in self._coordinates:
+                coordinate = self._coordinates[axis, distance] = self.builder.binary(
+                    "addi", self.origin[axis].value, distance
+                )
+                self._meanings[coordinate] = axis, distance
+        return [self._coordinates[place] for place in enumerate(offset)]
+
+    def at(self, tensor: ir.Value, offset: Position) -> ir.Value:
+        return self.lane(tensor, self.index(offset))
+
+    def opaque_lane(self, value: ir.Value, index: Index) -> ir.Value:
+        meanings = [self._meanings.get(entry) if size > 1 else None for entry, size in zip(index, value.shape)]
+        layout = self.layout.along([meaning and meaning[0] for meaning in meanings])
+        if any(not size <= wide < 2 * size for size, wide in zip(value.shape, layout.shape)):
+            self.is_complete = False
+            return self.builder.poison(value.element)
+        if (value, layout) not in self._unpacked:
+            self._unpacked[value, layout] = self.builder.unpack(self.mapped(value), layout)
+        register = self._unpacked[value, layout][
+            layout.offsets.index(tuple(meaning[1] if meaning else 0 for meaning in meanings))
+        ]
+        return (
+            register
+            if register.type == value.element
+            else self.builder.value("tt.int_to_ptr", [register], value.element)
+        )
+
+
+def can_sample(tensors: Iterable[ir.Value | None], shape: Sequence[int], threads: int) -> bool:
+    sampler = Sampler(ThreadBuilder(threads), Layout.rows(shape, threads, 1, 1))
+    for tensor in filter(None, tensors):
+        sampler.at(tensor, (0,) * len(shape))
+    return sampler.is_complete

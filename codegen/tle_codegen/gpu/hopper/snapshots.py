@@ -1,0 +1,89 @@
+"""Where a buffer still holds what ``to_tensor`` saw, so that it can be read later or in part."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from tle_codegen import ir
+from tle_codegen.gpu.hopper.footprints import Counts
+from tle_codegen.gpu.hopper.storage import is_shared
+from tle_codegen.passes import resolve_buffers
+
+SIGNALS = ("tle.pipe_commit", "tle.pipe_release")
+
+
+def role_of(op: ir.Operation) -> ir.Block | None:
+    """The region of ``tle.concurrent`` that an op is in."""
+    regions = (inner.parent for inner in (op, *op.ancestors()))
+    return next((block for block in regions if block and block.parent and block.parent.name == "tle.concurrent"), None)
+
+
+class Snapshots:
+    def __init__(self, function: ir.Function) -> None:
+        self._writers: dict[ir.Value, set[ir.Block | None]] = defaultdict(set)
+        for op in function.walk():
+            for buffer in ir.ops.buffers_written(op):
+                self._writers[ir.root_of(buffer)].add(role_of(op))
+
+    def others_write(self, root: ir.Value, op: ir.Operation) -> bool:
+        """Whether a role that runs beside ``op`` writes the buffer."""
+        role = role_of(op)
+        return role is not None and bool(self._writers[root] - {role, None})
+
+    def buffer_behind(self, tensor: ir.Value, user: ir.Operation) -> ir.Value | None:
+        """The shared buffer that a tensor was read from, if it is unchanged whenever ``user`` runs."""
+        read = tensor.defined_by("tle.to_tensor")
+        if read is None or not is_shared(buffer := read.operands[0]):
+            return None
+        footprint = Counts().footprint(buffer)
+        for op in _between(read, user):
+            if op.name in SIGNALS and self.others_write(footprint.root, op):
+                return None
+            if any(footprint.overlaps(Counts().footprint(written)) for written in ir.ops.buffers_written(op)):
+                return None
+        return buffer
+
+
+def _between(first: ir.Operation, last: ir.Operation) -> Iterator[ir.Operation]:
+    """The ops that may run after ``first`` and before ``last``, which uses its result."""
+    for inner in (last, *last.ancestors()):
+        block = inner.parent
+        assert block
+        if inner is not last and inner.name != "scf.if":
+            yield from inner.walk()
+        start = block.ops.index(first) + 1 if block is first.parent else 0
+        for op in block.ops[start : block.ops.index(inner)]:
+            yield from op.walk()
+        if block is first.parent:
+            return
+
+
+def read_in_part(function: ir.Function) -> ir.Function:
+    """A slice of a buffer's value becomes the value of a view, and writing back its own lanes becomes a mask."""
+    return resolve_buffers(_Narrower(function).run(function))
+
+
+class _Narrower(ir.Rewriter):
+    def __init__(self, function: ir.Function) -> None:
+        super().__init__()
+        self.snapshots = Snapshots(function)
+
+    def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
+        if op.name == "tle.write" and (choice := op.operands[0].defined_by("arith.select")):
+            mask, chosen, kept = choice.operands
+            if len(op.operands) == 2 and mask.shape and self.snapshots.buffer_behind(kept, op) is op.operands[1]:
+                return self.clone(op, self.mapped([chosen, op.operands[1], mask])).results
+        if op.name not in ("tle.extract_slice", "tle.extract_element", "tt.reshape"):
+            return super().rewrite(op)
+        buffer, shape = self.snapshots.buffer_behind(op.operands[0], op), op.result.shape
+        if buffer and op.name == "tle.extract_element":
+            lane = self.to_tensor(self.subview(self[buffer], self.mapped(op.operands[1:]), [1]))
+            return [self.value("tt.unsplat", [lane], op.result.type)]
+        if buffer and op.name == "tle.extract_slice" and all(op.attrs["strides"]):
+            return [
+                self.to_tensor(self.subview(self[buffer], self.mapped(op.operands[1:]), shape, op.attrs["strides"]))
+            ]
+        if buffer and op.name == "tt.reshape" and buffer.shape[-len(shape) :] == shape:
+            return [self.to_tensor(self.subview(self[buffer], [self.constant(0)] * len(buffer.shape), shape))]
+        return super().rewrite(op)

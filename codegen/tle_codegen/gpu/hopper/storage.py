@@ -1,0 +1,97 @@
+"""How a buffer lies in shared memory."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from tle_codegen import ir
+from tle_codegen.analysis.alignment import alignment_of, power_of_two_in
+from tle_codegen.gpu.hopper.layouts import Position
+from tle_codegen.passes.windows import Span, Window
+
+#: The bytes of the widest access, which swizzling keeps together.
+CHUNK = 16
+#: The rows after which a swizzle repeats.
+PERIOD = 8
+_BANK_BYTES = 128
+
+
+def is_shared(buffer: ir.Value) -> bool:
+    """Whether a value is a buffer that has been given a place in shared memory, or a view of one."""
+    alloc = ir.root_of(buffer).defined_by("tle.alloc")
+    return alloc is not None and "shared" in alloc.attrs
+
+
+class Storage(NamedTuple):
+    """The last two dimensions are cut into panels of whole columns, one after the other.
+
+    Within a panel the chunks of each row are shuffled, in the way that ``wgmma`` expects, so that a column of chunks
+    is spread over all banks. A buffer whose sizes do not allow that is plain row-major.
+    """
+
+    shape: tuple[int, ...]
+    element_bytes: int
+
+    @classmethod
+    def of(cls, buffer: ir.Value) -> Storage:
+        root = ir.root_of(buffer)
+        return cls(root.shape, root.element.bytes)
+
+    @property
+    def bytes(self) -> int:
+        return math.prod(self.shape) * self.element_bytes
+
+    @property
+    def swizzle(self) -> int:
+        """The bytes in a row of a panel: 32, 64 or 128, or 0 without panels."""
+        width = min(power_of_two_in(self.shape[-1] * self.element_bytes), _BANK_BYTES)
+        return width if len(self.shape) > 1 and self.shape[-2] % PERIOD == 0 and width > CHUNK else 0
+
+    @property
+    def panel_columns(self) -> int:
+        return self.swizzle // self.element_bytes
+
+    @property
+    def panel_bytes(self) -> int:
+        return self.shape[-2] * self.swizzle
+
+    @property
+    def alignment(self) -> int:
+        return max(self.swizzle * PERIOD, CHUNK)
+
+    def offset(self, index: Sequence[Any]) -> Any:
+        """The byte at which an element starts. The index holds ``int`` or ``Integer``."""
+        plain = len(self.shape) - 2 * bool(self.swizzle)
+        offset = sum(index[axis] * math.prod(self.shape[axis + 1 :]) for axis in range(plain)) * self.element_bytes
+        if not self.swizzle:
+            return offset
+        row, byte = index[-2], index[-1] * self.element_bytes
+        phase = row % PERIOD // (_BANK_BYTES // self.swizzle)
+        within_panel = row * self.swizzle + (byte % self.swizzle ^ phase * CHUNK)
+        return offset + byte // self.swizzle * self.panel_bytes + within_panel
+
+    def split(self, step: Position) -> tuple[Position, int]:
+        """A step as a short one, plus a number of bytes that is the same wherever it starts."""
+        short = [0] * len(step)
+        if self.swizzle:
+            short[-2:] = step[-2] % PERIOD, step[-1] % self.panel_columns
+        return tuple(short), self.offset([whole - part for whole, part in zip(step, short)])
+
+
+def window_of_view(buffer: ir.Value) -> Window:
+    """The part of its allocation that a buffer is. A dimension that it drops has size 1."""
+    view = buffer.defined_by("tle.subview")
+    if view is None:
+        return tuple(Span(0, size) for size in buffer.shape)
+    dropped = (1,) * (len(view.operands[0].shape) - len(buffer.shape))
+    offsets = [value if (number := ir.constant_of(value)) is None else int(number) for value in view.operands[1:]]
+    return tuple(map(Span, offsets, dropped + buffer.shape, dropped + tuple(view.attrs["strides"])))
+
+
+def widest_vector(buffer: ir.Value) -> int:
+    """The elements of a row that one aligned access can reach."""
+    columns, storage = window_of_view(buffer)[-1], Storage.of(buffer)
+    sizes = (columns.offset, columns.size, storage.shape[-1], CHUNK // storage.element_bytes)
+    return min(map(alignment_of, sizes)) if columns.stride == 1 else 1

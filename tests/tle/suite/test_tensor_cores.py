@@ -1,0 +1,67 @@
+import pytest
+import torch
+
+import tensor_cores as kernels
+from helpers import Output
+from tensor_cores import small
+
+
+@pytest.mark.parametrize(
+    ("m", "n", "k", "keywords"),
+    [
+        (64, 64, 32, {}),
+        (128, 96, 48, {"B_TRANSPOSED": True, "stages": 2, "out": torch.float16}),
+        (64, 128, 64, {"A_TRANSPOSED": True, "dtype": torch.bfloat16, "num_warps": 8}),
+    ],
+    ids=str,
+)
+def test_a_pipelined_matmul_is_right_for_any_trip_count(device, m, n, k, keywords):
+    kernels.check_matmul(device, m, n, k, **keywords)
+
+
+def test_rows_are_gathered_ahead_by_indices_that_the_loop_loads(device):
+    kernels.check_gathered(device, width=192, values=128)
+
+
+def test_a_ring_written_by_hand(device):
+    a, b = small((64, 64), torch.float16, device), small((6, 64, 64), torch.float16, device)
+    c = Output((64, 64), device=device)
+    kernels.ring_by_hand[(1,)](a, b, c.tensor, 5)
+    c.check(a.float() @ b[:5].float().sum(0))
+
+
+def test_operands_are_views(device):
+    a, b = small((192, 192), torch.float16, device), small((192, 192), torch.float16, device)
+    c = Output((64, 64), device=device)
+    kernels.views[(1,)](a, b, c.tensor, 5, 2)
+    a, b = a.float(), b.float()
+    c.check(a[8:72, 48:144] @ b[24:120, 64:128] + a[40:104, 128:] @ b[80:144, 128:].T)
+
+
+def test_a_dot_sees_the_buffer_as_it_was_at_to_tensor(device):
+    a, b = small((64, 64), torch.float16, device), small((64, 64), torch.float16, device)
+    c = Output((64, 64), device=device)
+    kernels.overwritten[(1,)](a, b, c.tensor)
+    a, b = a.float(), b.float()
+    c.check(a @ b + b @ (b @ b).clamp(-4, 4))
+
+
+@pytest.mark.parametrize("masked", [False, True])
+def test_lanes_that_a_pipelined_copy_leaves_out_keep_their_contents(device, masked):
+    a, b = small((64, 64), torch.float16, device), small((5, 64, 64), torch.float16, device)
+    lengths, c = [40, 3, 64, 0, 17], Output((64, 64), device=device)
+    kernels.leftovers[(1,)](a, b, c.tensor, torch.tensor(lengths, dtype=torch.int32, device=device), 5, masked)
+    held, expected = a.float(), 0
+    for block, length in zip(b, lengths):
+        held[:length] = block[:length]
+        expected += a.float() @ held
+    c.check(expected)
+
+
+@pytest.mark.parametrize("capacity", [1, 3])
+def test_a_producer_feeds_two_roles_that_multiply(device, capacity):
+    a, b = small((8, 128, 64), torch.float16, device), small((8, 64, 128), torch.float16, device)
+    for steps in (0, 2, 8):
+        c = Output((128, 128), device=device)
+        kernels.roles[(1,)](a, b, c.tensor, steps, capacity)
+        c.check((a[:steps].float() @ b[:steps].float()).sum(0))

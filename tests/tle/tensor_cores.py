@@ -1,0 +1,180 @@
+"""Kernels that keep operands in L1 buffers, each with a function that checks it against PyTorch."""
+
+import torch
+import triton
+import triton.language as tl
+
+import tle
+import tle.dsa.ascend as dsa
+from helpers import Output
+
+
+def small(shape, dtype, device):
+    """Small integers, whose products and sums every type holds exactly."""
+    return torch.randint(-3, 4, shape).to(dtype).to(device)
+
+
+@triton.jit
+def tile(pointer, rows, columns, row_stride):
+    return pointer + rows[:, None] * row_stride + columns[None, :]
+
+
+@triton.jit
+def operand(buffer, TRANSPOSED: tl.constexpr):
+    return tl.trans(dsa.to_tensor(buffer)) if TRANSPOSED else dsa.to_tensor(buffer)
+
+
+@triton.jit(do_not_specialize=["steps"])
+def matmul(
+    a, b, c, steps, M: tl.constexpr, N: tl.constexpr, K: tl.constexpr, STAGES: tl.constexpr,
+    A_TRANSPOSED: tl.constexpr = False, B_TRANSPOSED: tl.constexpr = False, A_IN_L1: tl.constexpr = True,
+):  # fmt: skip
+    """The operands come as one contiguous tile for each step."""
+    m, n, k = tl.arange(0, M), tl.arange(0, N), tl.arange(0, K)
+    a_tile = tile(a, k, m, M) if A_TRANSPOSED else tile(a, m, k, K)
+    b_tile = tile(b, n, k, K) if B_TRANSPOSED else tile(b, k, n, N)
+    left = dsa.alloc(a_tile.shape, a.dtype.element_ty, dsa.L1)
+    right = dsa.alloc(b_tile.shape, b.dtype.element_ty, dsa.L1)
+    total = tl.zeros([M, N], tl.int32 if a.dtype.element_ty == tl.int8 else tl.float32)
+    for _ in dsa.pipeline(0, steps, num_stages=STAGES):
+        dsa.copy(b_tile, right)
+        if A_IN_L1:
+            dsa.copy(a_tile, left)
+            total += tl.dot(operand(left, A_TRANSPOSED), operand(right, B_TRANSPOSED))
+        else:
+            total += tl.dot(tl.load(a_tile), operand(right, B_TRANSPOSED))
+        a_tile += M * K
+        b_tile += N * K
+    tl.store(tile(c, m, n, N), total)
+
+
+def check_matmul(device, m, n, k, dtype=torch.float16, stages=3, out=torch.float32, counts=(0, 1, 2, 7), **keywords):
+    for steps in counts:
+        a, b = small((max(steps, 1), m, k), dtype, "cpu"), small((max(steps, 1), k, n), dtype, "cpu")
+        left = a.transpose(1, 2) if keywords.get("A_TRANSPOSED") else a
+        right = b.transpose(1, 2) if keywords.get("B_TRANSPOSED") else b
+        c = Output((m, n), out, device)
+        matmul[(1,)](
+            left.contiguous().to(device), right.contiguous().to(device), c.tensor, steps, m, n, k, stages, **keywords
+        )
+        c.check((a[:steps].float() @ b[:steps].float()).sum(0))
+
+
+@triton.jit(do_not_specialize=["count"])
+def gathered(q, table, indices, out, count, WIDTH: tl.constexpr, VALUES: tl.constexpr, STAGES: tl.constexpr):
+    """Attention without a softmax, from one buffer whose first columns are also the values."""
+    rows, columns = tl.arange(0, 64), tl.arange(0, WIDTH)
+    queries, keys = dsa.alloc([64, WIDTH], tl.float16, dsa.L1), dsa.alloc([64, WIDTH], tl.float16, dsa.L1)
+    dsa.copy(tile(q, rows, columns, WIDTH), queries)
+    total = tl.zeros([64, VALUES], tl.float32)
+    for start in dsa.pipeline(0, count, 64, num_stages=STAGES):
+        index = tl.load(indices + start + rows, mask=start + rows < count, other=-1)
+        dsa.copy(tile(table, index, columns, WIDTH), keys, mask=index[:, None] >= 0, other=0.0)
+        block = dsa.to_tensor(keys)
+        scores = tl.dot(dsa.to_tensor(queries), tl.trans(block))
+        decay = tl.where(rows + start < 100, 1.0, 0.5)
+        weights = tl.clamp(scores, -2.0, 2.0).to(tl.float16)
+        total = tl.dot(weights, dsa.extract_slice(block, (0, 0), (64, VALUES), (1, 1)), total * decay[:, None])
+    tl.store(tile(out, rows, tl.arange(0, VALUES), VALUES), total)
+
+
+def check_gathered(device, width, values, stages=2, counts=(0, 50, 200), **options):
+    q, table = small((64, width), torch.float16, "cpu"), small((90, width), torch.float16, "cpu")
+    for count in counts:
+        indices, out = torch.randint(-10, 90, (max(count, 1),), dtype=torch.int32), Output((64, values), device=device)
+        gathered[(1,)](
+            q.to(device), table.to(device), indices.to(device), out.tensor, count, width, values, stages, **options
+        )
+        expected = torch.zeros(64, values)
+        for start in range(0, count, 64):
+            chosen = indices[start : start + 64]
+            keys = table[chosen[chosen >= 0].long()].float()
+            expected *= torch.where(torch.arange(64) + start < 100, 1.0, 0.5)[:, None]
+            expected += (q.float() @ keys.T).clamp(-2, 2) @ keys[:, :values]
+        out.check(expected)
+
+
+@triton.jit(do_not_specialize=["steps"])
+def ring_by_hand(a, b, c, steps):
+    lanes = tl.arange(0, 64)
+    left, ring = dsa.alloc([64, 64], tl.float16, dsa.L1), dsa.alloc([2, 64, 64], tl.float16, dsa.L1)
+    dsa.copy(tile(a, lanes, lanes, 64), left)
+    dsa.copy(tile(b, lanes, lanes, 64), dsa.subview(ring, (0, 0, 0), (64, 64)))
+    total = tl.zeros([64, 64], tl.float32)
+    for step in range(steps):
+        dsa.copy(tile(b, (step + 1) * 64 + lanes, lanes, 64), dsa.subview(ring, ((step + 1) % 2, 0, 0), (64, 64)))
+        total = tl.dot(dsa.to_tensor(left), dsa.to_tensor(dsa.subview(ring, (step % 2, 0, 0), (64, 64))), total)
+    tl.store(tile(c, lanes, lanes, 64), total)
+
+
+@triton.jit
+def views(a, b, c, row, column):
+    """Operands that are windows on larger buffers, at fixed and at run-time offsets."""
+    lanes, wide = tl.arange(0, 64), tl.arange(0, 192)
+    left, right = dsa.alloc([192, 192], tl.float16, dsa.L1), dsa.alloc([192, 192], tl.float16, dsa.L1)
+    dsa.copy(tile(a, wide, wide, 192), left)
+    dsa.copy(tile(b, wide, wide, 192), right)
+    first = dsa.subview(left, (8, 48), (64, 96)), dsa.subview(right, (24, 64), (96, 64))
+    second = dsa.subview(left, (row * 8, column * 64), (64, 64)), dsa.subview(right, (row * 16, column * 64), (64, 64))
+    total = tl.dot(dsa.to_tensor(first[0]), dsa.to_tensor(first[1]))
+    tl.store(tile(c, lanes, lanes, 64), tl.dot(dsa.to_tensor(second[0]), tl.trans(dsa.to_tensor(second[1])), total))
+
+
+@triton.jit
+def overwritten(a, b, c):
+    """The first dot must see what the buffer held at `to_tensor`, and the last what the second left in it."""
+    lanes = tl.arange(0, 64)
+    left, right = dsa.alloc([64, 64], tl.float16, dsa.L1), dsa.alloc([64, 64], tl.float16, dsa.L1)
+    dsa.copy(tile(a, lanes, lanes, 64), left)
+    dsa.copy(tile(b, lanes, lanes, 64), right)
+    earlier = dsa.to_tensor(left)
+    dsa.copy(tile(b, lanes, lanes, 64), left)
+    first = tl.dot(earlier, dsa.to_tensor(right))
+    second = tl.dot(dsa.to_tensor(left), dsa.to_tensor(right))
+    dsa.to_buffer(tl.clamp(second, -4.0, 4.0).to(tl.float16), bind_buffer=right)
+    tl.store(tile(c, lanes, lanes, 64), tl.dot(dsa.to_tensor(left), dsa.to_tensor(right), first))
+
+
+@triton.jit
+def leftovers(a, b, c, lengths, steps, MASKED: tl.constexpr):
+    """Each iteration replaces only some rows, and multiplies by what earlier ones left in the rest."""
+    lanes = tl.arange(0, 64)
+    left, right = dsa.alloc([64, 64], tl.float16, dsa.L1), dsa.alloc([64, 64], tl.float16, dsa.L1)
+    dsa.copy(tile(a, lanes, lanes, 64), left)
+    dsa.copy(tile(a, lanes, lanes, 64), right)
+    total = tl.zeros([64, 64], tl.float32)
+    for step in dsa.pipeline(0, steps, num_stages=3):
+        source, length = tile(b, step * 64 + lanes, lanes, 64), tl.load(lengths + step)
+        if MASKED:
+            dsa.copy(source, right, mask=lanes[:, None] < length)
+        else:
+            dsa.copy(source, right, [length, 64])
+        total = tl.dot(dsa.to_tensor(left), dsa.to_tensor(right), total)
+    tl.store(tile(c, lanes, lanes, 64), total)
+
+
+@triton.jit
+def multiply_rows(ring, name: tl.constexpr, c, steps, FIRST: tl.constexpr):
+    reader, total = ring.reader(name), tl.zeros([64, 128], tl.float32)
+    for step in range(steps):
+        slot = reader.wait(step).slot
+        total = tl.dot(dsa.to_tensor(dsa.subview(slot.a, (FIRST, 0), (64, 64))), dsa.to_tensor(slot.b), total)
+        reader.release(step)
+    tl.store(tile(c, FIRST + tl.arange(0, 64), tl.arange(0, 128), 128), total)
+
+
+@triton.jit(do_not_specialize=["steps"])
+def roles(a, b, c, steps, CAPACITY: tl.constexpr):
+    long, short = tl.arange(0, 128), tl.arange(0, 64)
+    left, right = dsa.alloc([CAPACITY, 128, 64], tl.float16, dsa.L1), dsa.alloc([CAPACITY, 64, 128], tl.float16, dsa.L1)
+    ring = tle.pipe(capacity=CAPACITY, readers=("top", "bottom"), a=left, b=right)
+    with tle.scope(role="producer"):
+        for step in range(steps):
+            slot = ring.writer().acquire(step)
+            dsa.copy(tile(a, step * 128 + long, short, 64), slot.a)
+            dsa.copy(tile(b, step * 64 + short, long, 128), slot.b)
+            ring.writer().commit(step)
+    with tle.scope(role="top"):
+        multiply_rows(ring, "top", c, steps, 0)
+    with tle.scope(role="bottom"):
+        multiply_rows(ring, "bottom", c, steps, 64)
