@@ -91,27 +91,36 @@ def layout(context, shape):
     return " + ".join(terms[axis] for axis in sorted(terms)), stride
 
 
+def rows(base, shape, padding=0):
+    return f"{base} + {indices(shape, 0)} * {shape[1] + padding} + {indices(shape, 1)}"
+
+
 def input_pointers(context, shape, dtype):
     carried = context.find("pointers", shape=shape, dtype=dtype)
     if carried and context.chance(0.7):
         return carried.name
     base = f"in_{dtype} + {integer(context)} * {context.random.choice([1, 8, shape[-1]])}"
     offsets, _ = layout(context, shape)
-    choices = [offsets, f"({offsets}) % m", f"({math.prod(shape) * 3 + 300} - ({offsets}))", _rows(context, shape)[0]]
+    choices = [
+        offsets,
+        f"({offsets}) % m",
+        f"({math.prod(shape) * 3 + 300} - ({offsets}))",
+        _gathered(context, shape)[0],
+    ]
     return f"{base} + {context.random.choices(choices, [12, 1, 1, 2])[0]}"
 
 
 def gathered_pointers(context, shape, dtype):
     """Rows chosen by indices from memory, and the mask of those whose index is not -1."""
-    offsets, rows = _rows(context, shape, shift="")
-    return f"in_{dtype} + {offsets}", f"{rows} >= 0"
+    offsets, chosen = _gathered(context, shape, shift="")
+    return f"in_{dtype} + {offsets}", f"{chosen} >= 0"
 
 
-def _rows(context, shape, shift=" + 1"):
+def _gathered(context, shape, shift=" + 1"):
     start = f"{integer(context)} % {INDEX_LIMIT}"
-    rows = along(f"(tl.load(index + {start} + tl.arange(0, {shape[0]})){shift})", 0, len(shape))
+    chosen = along(f"(tl.load(index + {start} + tl.arange(0, {shape[0]})){shift})", 0, len(shape))
     terms = [f"{indices(shape, axis)} * {math.prod(shape[axis + 1 :])}" for axis in range(1, len(shape))]
-    return " + ".join([f"{rows} * {math.prod(shape[1:]) + context.random.choice([0, 3])}", *terms]), rows
+    return " + ".join([f"{chosen} * {math.prod(shape[1:]) + context.random.choice([0, 3])}", *terms]), chosen
 
 
 def output_pointers(context, shape, dtype, shared=False):

@@ -8,6 +8,7 @@ import itertools
 import operator
 from collections import defaultdict
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from types import SimpleNamespace
 
 import numpy as np
@@ -18,6 +19,7 @@ from .tiles import Buffer, Invalid, Pointer, Tile, common_dtype, defined, lanes_
 _MOST_WHILE_TRIPS = 500
 
 
+@lru_cache(maxsize=1)
 def expected_outputs(case):
     try:
         with np.errstate(all="ignore"):
@@ -40,6 +42,7 @@ def _run(case):
     for program in itertools.product(*map(range, case.grid)):
         tl.program = program
         names["kernel"](**arguments)
+    require(all(pipe.is_drained() for pipe in dsa.pipes), "a pipe's ends take different steps")
     return {name: pointer.memory for name, pointer in arguments.items() if name.startswith("out_")}
 
 
@@ -149,6 +152,9 @@ class Language:
     def permute(self, tile, order):
         return tile.moved(lambda lanes: lanes.transpose(order))
 
+    def trans(self, tile):
+        return self.permute(tile, (1, 0))
+
     def join(self, left, right):
         return Tile(np.stack([left.lanes, right.lanes], -1), common_dtype(left, right))
 
@@ -183,46 +189,59 @@ def _buffer_arithmetic(function):
 class Pipe:
     """With a slot for every step, the writer's scope can run to its end before the reader's begins."""
 
-    def __init__(self, capacity, **fields):
+    def __init__(self, capacity, readers=None, **fields):
         def new_slot():
             buffers = {name: Buffer(np.full(ring.shape[1:], np.nan), ring.dtype) for name, ring in fields.items()}
             return SimpleNamespace(**buffers)
 
         self._slots = defaultdict(new_slot)
-        self._counts = dict.fromkeys(["acquire", "commit", "wait", "release"], 0)
-        self._capacity = capacity
+        self._writer = End(self._slots)
+        self._readers = {name: End(self._slots, self._writer) for name in readers or [None]}
 
-    def _count(self, action, step, after=None):
-        require(int(step) == self._counts[action], "steps are out of order")
-        require(after is None or int(step) < self._counts[after], f"{action} comes before {after}")
-        self._counts[action] += 1
+    def writer(self):
+        return self._writer
+
+    def reader(self, name=None):
+        return self._readers[name]
+
+    def is_drained(self):
+        """Then no thread can have waited forever on a real ring."""
+        return len({count for end in (self._writer, *self._readers.values()) for count in (end.taken, end.given)}) == 1
+
+
+class End:
+    def __init__(self, slots, writer=None):
+        self._slots, self._writer = slots, writer
+        self.taken = self.given = 0
 
     def acquire(self, step):
-        self._count("acquire", step)
+        require(int(step) == self.taken == self.given, "steps are out of order")
+        self.taken += 1
         return self._slots[int(step)]
 
     def commit(self, step):
-        self._count("commit", step, after="acquire")
+        require(int(step) == self.given == self.taken - 1, "steps are out of order")
+        self.given += 1
 
     def wait(self, step):
-        self._count("wait", step, after="commit")
-        return SimpleNamespace(slot=self._slots[int(step)])
+        require(int(step) < self._writer.given, "a step is never committed")
+        return SimpleNamespace(slot=self.acquire(step))
 
-    def release(self, step):
-        self._count("release", step, after="wait")
-
-    def writer(self):
-        return self
-
-    reader = writer
+    release = commit
 
 
 class Extension:
     """Stands in for ``tle`` and ``tle.dsa.ascend``."""
 
     UB, L1 = "UB", "L1"
-    pipe = Pipe
     pipeline = parallel = staticmethod(_loop)
+
+    def __init__(self):
+        self.pipes = []
+
+    def pipe(self, **arguments):
+        self.pipes.append(Pipe(**arguments))
+        return self.pipes[-1]
 
     def alloc(self, shape, dtype, space):
         return Buffer(np.full(shape, np.nan), dtype)
