@@ -27,8 +27,6 @@ LIMITS = {
     "inline assembly": Limit(
         ("inline_asm_elementwise",), ("cpu", "check", "hip", "Ascend"), "inline", "PTX runs on NVIDIA GPUs alone."
     ),
-    "the result of an atomic": Limit((), (), "atomic", ""),
-    "device_print": Limit((), (), "print", ""),
 }
 
 

@@ -23,7 +23,7 @@ def tile_at(pointer, SHAPE: tl.constexpr):
 
 
 @triton.jit
-def apply(FUNCTION: tl.constexpr, inputs, outputs, SHAPES: tl.constexpr, OPTIONS: tl.constexpr):
+def apply(FUNCTION: tl.constexpr, inputs, outputs, SHAPES, OPTIONS):
     tiles = ()
     for position in tl.static_range(len(inputs)):
         tiles += (tl.load(tile_at(inputs[position], SHAPES[position])),)
@@ -32,13 +32,18 @@ def apply(FUNCTION: tl.constexpr, inputs, outputs, SHAPES: tl.constexpr, OPTIONS
         tl.store(tile_at(outputs[position], results[position].shape), results[position])
 
 
+def constants(value):
+    """Triton 3.6 can index and unpack a tuple of constants, but not a constant tuple."""
+    return tuple(map(constants, value)) if isinstance(value, tuple) else tl.constexpr(value)
+
+
 def check(device, function, inputs, expected, *options, **tolerances):
     """``function(*tiles, *options)`` gives a tuple of tiles, which must equal ``expected`` once they are stored."""
     expected = [torch.as_tensor(tensor) for tensor in expected]
     outputs = [Output(tensor.shape, tensor.dtype, device) for tensor in expected]
     shapes = tuple(tuple(tensor.shape) for tensor in inputs)
     inputs = tuple(tensor.contiguous().to(device) for tensor in inputs)
-    apply[(1,)](function, inputs, tuple(output.tensor for output in outputs), shapes, options)
+    apply[(1,)](function, inputs, tuple(output.tensor for output in outputs), constants(shapes), constants(options))
     for position, (output, tensor) in enumerate(zip(outputs, expected)):
         try:
             output.check(tensor, **tolerances)

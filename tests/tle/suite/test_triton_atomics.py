@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 
 from helpers import Output, random
-from support import limit, needs
+from support import needs
 
 PROGRAMS, LANES = 6, 16
 INTEGER_UPDATES = [
@@ -70,7 +70,6 @@ def take_tickets(counter, holders):
     tl.store(holders + tl.atomic_add(counter, 1), tl.program_id(0))
 
 
-@limit("the result of an atomic")
 def test_each_program_gets_another_old_value(device):
     counter, holders = holding(torch.zeros(1, dtype=torch.int32), device), Output(40, torch.int32, device)
     take_tickets[(40,)](counter.tensor, holders.tensor)
@@ -86,7 +85,6 @@ def exchange(cells, guesses, olds, LANES: tl.constexpr):
     tl.store(olds + LANES + lanes, tl.atomic_xchg(cells + LANES + lanes, guess))
 
 
-@limit("the result of an atomic")
 @pytest.mark.parametrize("dtype", [torch.int32, torch.int64], ids=str)
 def test_exchanges_return_the_old_value(device, dtype):
     before, guesses = torch.randint(0, 2, (2, LANES)).to(dtype), torch.randint(0, 2, (LANES,)).to(dtype)
@@ -106,7 +104,6 @@ def add_under_lock(lock, totals, LANES: tl.constexpr):
     tl.atomic_xchg(lock, 0)
 
 
-@limit("the result of an atomic")
 def test_a_spin_lock_excludes(device):
     totals = holding(torch.zeros(LANES), device)
     add_under_lock[(50,)](torch.zeros(1, dtype=torch.int32, device=device), totals.tensor, LANES)
@@ -122,7 +119,6 @@ def publish(source, destination, flag, seen, n, LANES: tl.constexpr):
 
 
 @needs("atomic_load")
-@limit("the result of an atomic")
 def test_atomic_load_store_and_poll(device):
     source, destination = random(13, torch.int32, device), Output(13, torch.int32, device)
     flag, seen = Output(1, torch.int32, device), Output(1, torch.int32, device)

@@ -6,7 +6,7 @@ import triton
 import triton.language as tl
 
 from helpers import SENTINEL, Output, random
-from support import limit, needs
+from support import needs
 from tiles import check
 
 
@@ -101,7 +101,22 @@ def chatty(x):
     return (x,)
 
 
-@limit("device_print")
 def test_printing_changes_nothing(device):
     x = random(4, torch.int32)
     check(device, chatty, [x], [x])
+
+
+@triton.jit
+def described_types(x, out, SIZE: tl.constexpr):
+    WHOLE: tl.constexpr = tl.slice(None, None, None)
+    tl.static_assert(isinstance(SIZE.type, tl.constexpr_type) and SIZE <= tl.TRITON_MAX_TENSOR_NUMEL)
+    tl.static_assert(x.dtype == tl.pi32_t and isinstance(WHOLE, tl.slice))
+    column = tl.load(x + tl.arange(0, SIZE))[:, None]
+    stored = tl.store(out + tl.arange(0, SIZE)[:, None], column)
+    tl.static_assert(stored.dtype == tl.void)
+
+
+def test_the_classes_that_describe_values(device):
+    x, out = random(8, torch.int32, device), Output(8, torch.int32, device)
+    described_types[(1,)](x, out.tensor, 8)
+    out.check(x)
