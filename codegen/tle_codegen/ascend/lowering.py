@@ -13,10 +13,11 @@ from tle_codegen.ascend.rewrites.accesses import fit_boxes, orient_accesses
 from tle_codegen.ascend.rewrites.annotations import annotate
 from tle_codegen.ascend.rewrites.atomics import lower_atomics
 from tle_codegen.ascend.rewrites.buffers import place_buffers
-from tle_codegen.ascend.rewrites.control import guard_loops
+from tle_codegen.ascend.rewrites.control import confine_buffers, guard_loops
 from tle_codegen.ascend.rewrites.dots import route_dots
 from tle_codegen.ascend.rewrites.events import EVENT_OPS, check_pairing
 from tle_codegen.ascend.rewrites.loops import BIND_SUB_BLOCK, bind_sub_blocks
+from tle_codegen.ascend.rewrites.mixed import can_be_halved, load_on_vector_core
 from tle_codegen.ascend.rewrites.ranks import flatten_short_axes
 from tle_codegen.ascend.rewrites.reductions import lower_reductions, use_vector_routines
 from tle_codegen.ascend.rewrites.rules import RuleRewriter
@@ -46,7 +47,7 @@ def lower(function: ir.Function, chip: Chip, settings: dict[str, Any]) -> Lowere
         reason, location = unsuited.reason
         warn(f"on Ascend the scopes of this kernel take turns, and do not overlap: {reason}", location)
         lowered, remarks = _to_boxes(resolve_buffers(interleave_threads(form_threads(function))), profile)
-    text = linalg.emit(annotate(lowered, chip), profile)
+    text = linalg.emit(annotate(confine_buffers(guard_loops(lowered)), chip), profile)
     shared_bytes = max((op.attrs["bytes"] for op in lowered.walk() if op.name == "ascend.workspace"), default=0)
     text = native.run_passes(text, "tle-to-linalg,tle-to-hivm", locations=True)
     return Lowered(text, settings | _required_settings(lowered), remarks, shared_bytes)
@@ -69,9 +70,9 @@ def _to_boxes(function: ir.Function, profile: AscendProfile) -> tuple[ir.Functio
     function = orient_accesses(linalg.carry_offsets(place_buffers(function)))
     function = route_dots(simplify(linalg.expand(use_vector_routines(function), profile)))
     function = simplify(linalg.pointers_to_offsets(linalg.lower_accesses(function, profile)))
-    function = fit_boxes(lower_atomics(function))
+    function = fit_boxes(load_on_vector_core(lower_atomics(function)))
     function = lower_reductions(simplify(flatten_short_axes(function)))
-    function = guard_loops(simplify(fit_slices(function)))
+    function = simplify(fit_slices(function))
     rules = RuleRewriter(profile.chip, functions.RULES, integers.RULES, floats.RULES)
     return simplify(rules.run(function)), remarks
 
@@ -83,5 +84,5 @@ def _required_settings(lowered: ir.Function) -> dict[str, bool]:
     return {
         "disable_auto_inject_block_sync": synchronises,
         "disable_auto_cv_work_space_manage": False,  # It also leaves the operands of products unplaced.
-        "enable_auto_bind_sub_block": not divides,
+        "enable_auto_bind_sub_block": not divides and can_be_halved(lowered),
     }

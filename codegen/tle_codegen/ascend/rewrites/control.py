@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from tle_codegen import ir
 from tle_codegen.ascend.rewrites.buffers import MULTI_BUFFER
+from tle_codegen.ascend.rewrites.events import core_of
 
 
 def guard_loops(function: ir.Function) -> ir.Function:
@@ -26,6 +27,9 @@ def _can_be_skewed(loop: ir.Operation) -> bool:
         elif not op.regions and op.name not in ("memory.scratch", "memory.fill") and ir.ops.has_effects(op):
             if op.name not in ("memory.freeze", "ascend.in_ub", "ascend.round", "ascend.call", "ascend.relu"):
                 return False
+    addresses = [tuple(op.operands[:2]) for op in loop.regions[0].walk() if op.name == "memory.read_box"]
+    if len(set(addresses)) < len(addresses):  # Of two loads of one tile, only one would be kept.
+        return False
     is_known = not written or all(base.op is None for base in read + written)
     return is_known and len(set(written)) == len(written) and set(written).isdisjoint(read)
 
@@ -34,7 +38,11 @@ class _Loops(ir.Rewriter):
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
         holder = op.parent.parent if op.parent else None
         if op.name == "scf.yield" and holder and holder.name == "scf.for":
-            if any(inner.name == "tt.dot" for inner in holder.walk()) and not _can_be_skewed(holder):
+            if (
+                not core_of(holder)
+                and any(inner.name == "tt.dot" for inner in holder.walk())
+                and not _can_be_skewed(holder)
+            ):
                 # The last mark of a loop limits how many of its iterations overlap.
                 unused = self.value("memory.scratch", [], ir.BufferType((1,), ir.I8, ir.Space.UB))
                 self.op("ascend.mark", [unused], annotations={MULTI_BUFFER: 1})
@@ -83,3 +91,17 @@ class _Loops(ir.Rewriter):
     def _receive(self, slots: Sequence[ir.Value | None], scalars: Sequence[ir.Value]) -> list[ir.Value]:
         rest = iter(scalars)
         return [self.to_tensor(slot) if slot else next(rest) for slot in slots]
+
+
+def confine_buffers(function: ir.Function) -> ir.Function:
+    """The vendor compiler would give the cube core its own copy of each UB buffer, and of the copies in and out."""
+    return _VectorBuffers().run(function) if function.contains("tt.dot") else function
+
+
+class _VectorBuffers(ir.Rewriter):
+    def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
+        if op.name == "tle.write":
+            self.op("tle.scope", [], [], [self.region((), lambda: self.clone(op).results)], core_mode="vector")
+            return []
+        results = super().rewrite(op)
+        return [self.value("ascend.in_ub", results, op.result.type)] if op.name == "tle.to_tensor" else results
