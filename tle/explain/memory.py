@@ -74,7 +74,7 @@ class MemoryReporter:
             copies=buffer.copies,
             placement=buffer.placement,
             reason=buffer.reason,
-            address=buffer.address,
+            addresses=() if buffer.address is None else (buffer.address,),
             lifetime=self._lifetime(buffer.location),
         )
 

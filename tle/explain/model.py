@@ -54,7 +54,7 @@ class BufferEntry:
     copies: int
     placement: str
     reason: str
-    address: int | None
+    addresses: tuple[int, ...]
     lifetime: tuple[int, int] | None
 
 

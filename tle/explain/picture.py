@@ -16,26 +16,32 @@ _COLOURS, _MOST_TICKS = 6, 16
 
 
 class _Box(NamedTuple):
+    """One copy of a buffer."""
+
     buffer: BufferEntry
+    colour: int
     address: int
     first: int
     last: int
 
     @property
     def top(self) -> int:
-        return self.address + self.buffer.bytes * self.buffer.copies
+        return self.address + self.buffer.bytes
 
 
 def _boxes(buffers: Sequence[BufferEntry], steps: int) -> list[_Box]:
-    """A buffer without an address goes to the lowest one that is free while it lives."""
+    """A copy without an address goes to the lowest one that is free while it lives."""
     boxes: list[_Box] = []
-    for buffer in sorted(buffers, key=lambda buffer: buffer.address is None):
-        box = _Box(buffer, buffer.address or 0, *(buffer.lifetime or (0, steps - 1)))
-        if buffer.address is None:
-            for other in sorted(boxes, key=lambda other: other.address):
-                together = other.first <= box.last and box.first <= other.last
-                if together and other.address < box.top and box.address < other.top:
-                    box = box._replace(address=other.top)
+    unplaced: list[_Box] = []
+    for index, buffer in enumerate(buffers):
+        box = _Box(buffer, index % _COLOURS, 0, *(buffer.lifetime or (0, steps - 1)))
+        boxes += [box._replace(address=address) for address in buffer.addresses]
+        unplaced += [box] * (buffer.copies - len(buffer.addresses))
+    for box in unplaced:
+        for other in sorted(boxes, key=lambda other: other.address):
+            together = other.first <= box.last and box.first <= other.last
+            if together and other.address < box.top and box.address < other.top:
+                box = box._replace(address=other.top)
         boxes.append(box)
     return boxes
 
@@ -52,15 +58,14 @@ class _Plot(NamedTuple):
     def y(self, address: float) -> float:
         return round(_TOP + _HEIGHT * (1 - address / self.top), 1)
 
-    def box(self, box: _Box, colour: int) -> Iterator[Markup]:
+    def box(self, box: _Box) -> Iterator[Markup]:
         buffer, left = box.buffer, self.x(box.first)
         width, height = round(self.x(box.last + 1) - left, 1), max(2.0, round(_HEIGHT * buffer.bytes / self.top, 1))
-        label = f"{buffer.name}, {wording.buffer_size(buffer)}"
-        style = f"rect.colour{colour % _COLOURS}" + ("" if buffer.lifetime else ".untimed")
-        for start in range(box.address, box.top, buffer.bytes):
-            yield tag(
-                style, tag("title", label), x=left, y=round(self.y(start) - height, 1), width=width, height=height
-            )
+        label = f"{buffer.name}, {wording.size(buffer.bytes)}"
+        style = f"rect.colour{box.colour}" + ("" if buffer.lifetime else ".untimed")
+        yield tag(
+            style, tag("title", label), x=left, y=round(self.y(box.address) - height, 1), width=width, height=height
+        )
         fitting = [text for text in (label, buffer.name) if len(text) * _LETTER_WIDTH < width]
         if fitting and height >= _TEXT_HEIGHT:
             yield tag("text.label", fitting[0], x=left + 4, y=self.y(box.address + buffer.bytes / 2) + 4)
@@ -75,7 +80,7 @@ def draw_memory(space: str, buffers: Sequence[BufferEntry], capacity: int | None
     ticks = list(enumerate(steps))[:: math.ceil(len(steps) / _MOST_TICKS)]
     parts: list[Content] = [
         tag("rect.plot", x=_LEFT, y=_TOP, width=_WIDTH, height=_HEIGHT),
-        [plot.box(box, index) for index, box in enumerate(boxes)],
+        map(plot.box, boxes),
         [tag("text.address", wording.size(at), x=_LEFT - 6, y=plot.y(at) + 4) for at in (0, plot.top // 2, plot.top)],
         [tag("text.step", str(line), x=plot.x(index + 0.5), y=plot.y(0) + 15) for index, line in ticks],
         tag("text.step", "kernel line, in program order", x=_LEFT + _WIDTH / 2, y=plot.y(0) + 31),
@@ -88,7 +93,6 @@ def draw_memory(space: str, buffers: Sequence[BufferEntry], capacity: int | None
 
 
 def _caption(buffers: Sequence[BufferEntry]) -> str:
-    if any(buffer.address is None for buffer in buffers):
-        return "packed for this picture, as the compiler gives no addresses"
-    several = any(buffer.copies > 1 for buffer in buffers)
-    return "at the compiler's addresses" + (", with further copies drawn above the first" if several else "")
+    if all(len(buffer.addresses) == buffer.copies for buffer in buffers):
+        return "at the compiler's addresses"
+    return "packed for this picture where the compiler gives no address"
