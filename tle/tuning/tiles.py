@@ -84,6 +84,13 @@ def _trip_counts(graph: AccessGraph) -> dict[Location | None, Term]:
     return {loop.location: loop.count for loop in graph.loops}
 
 
+def _program_orders(graph: AccessGraph) -> set[str]:
+    """The quotients and remainders of program ids."""
+    parts = terms.parts(*(access.offset for access in graph.accesses))
+    divisions = [part for part in parts if isinstance(part, Apply) and part.op in ("div", "rem")]
+    return {str(part) for part in divisions if any(isinstance(leaf, terms.ProgramId) for leaf in terms.parts(part))}
+
+
 def _is_guarded(access: Access, axis: int) -> bool:
     """Whether a tile that hangs over the end of the axis is masked, wrapped or clamped."""
 
@@ -115,10 +122,7 @@ class _Derivation:
     def space(self) -> TileSpace:
         space, names = self._space, list(self._probe)
         space.nested = [
-            (inner, outer)
-            for inner in names
-            for outer in names
-            if any(self._axes(inner)) and not any(self._axes(outer)) and self._loops(inner) & self._loops(outer)
+            (inner, outer) for inner in names for outer in names if self._loops(inner) & self._lengthened_loops(outer)
         ]
         space.sizes = {name: self._sizes(name) for name in names}
         for access in self._graph.accesses:
@@ -146,9 +150,18 @@ class _Derivation:
             )
 
     def _loops(self, name: str) -> set[Location | None]:
-        """Where the loops stand whose trip counts change with the size."""
+        """Where the loops stand that step by the size."""
         probed, doubled = _trip_counts(self._graph), _trip_counts(self._doubled[name])
-        return {location for location, count in probed.items() if str(count) != str(doubled.get(location))}
+        changed = {location for location, count in probed.items() if str(count) != str(doubled.get(location))}
+        return changed - self._lengthened_loops(name)
+
+    def _lengthened_loops(self, name: str) -> set[Location | None]:
+        """Where the loops stand that step through the size."""
+        probed, doubled = (
+            {location: self._at_corner(count, last=False) or 0 for location, count in _trip_counts(graph).items()}
+            for graph in (self._graph, self._doubled[name])
+        )
+        return {location for location, count in doubled.items() if count > probed.get(location, 1)}
 
     def _grid_reads(self, name: str) -> bool:
         try:
@@ -170,8 +183,8 @@ class _Derivation:
             return self._splitting_sizes(name, has_axes, _LARGEST_TILE if unrolled else 1)
         if has_axes:
             return (self._covering_size(name),)
-        if str(self._graph) == str(self._doubled[name]):
-            raise self._underivable(name, "no access depends on it")
+        if self._lengthened_loops(name) or _program_orders(self._graph) == _program_orders(self._doubled[name]):
+            raise self._underivable(name, "it sizes no tile and orders no programs")
         return _GROUP_SIZES
 
     def _splitting_sizes(self, name: str, has_axes: bool, least_extent: int) -> tuple[int, ...]:

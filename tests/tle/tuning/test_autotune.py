@@ -123,6 +123,17 @@ def test_extents_may_be_constants_or_tiny():
     assert space_of(unmasked, blocks(1), x, x).sizes == space_of(increment, blocks(0), x, x, 0).sizes == {"BLOCK": (1,)}
 
 
+def test_a_causal_loop_steps_through_the_rows_of_its_program():
+    @triton.jit
+    def kernel(x, ROWS: tl.constexpr, KEYS: tl.constexpr):
+        for start in range(0, (tl.program_id(0) + 1) * ROWS, KEYS):
+            keys = tl.load(x + start + tl.arange(0, KEYS))
+            tl.store(x + tl.program_id(0) * ROWS + tl.arange(0, ROWS), tl.sum(keys))
+
+    space = space_of(kernel, blocks(384, "ROWS"), torch.empty(1))
+    assert (space.sizes["ROWS"][-1], space.nested) == (128, [("KEYS", "ROWS")])
+
+
 def searched(space, target, cost):
     search = Search(space, get_target(target), given={})
     tried = search.starts()
@@ -182,6 +193,17 @@ def test_a_size_that_cannot_be_derived_is_an_error():
     x = torch.zeros(64)
     with pytest.raises(tle.LaunchError, match=r"cannot derive BLOCK: .* no mask"):
         tle.autotune([], [])(unmasked)[(1,)](x, x)
+
+
+@pytest.mark.parametrize("given", [{"STRIDE": 8}, {"TRIPS": 2}])
+def test_a_forgotten_constant_is_not_tuned(given):
+    @triton.jit
+    def kernel(out, STRIDE: tl.constexpr, TRIPS: tl.constexpr):
+        for trip in range(TRIPS):
+            tl.store(out + tl.program_id(0) * STRIDE + trip, 1.0)
+
+    with pytest.raises(tle.LaunchError, match="sizes no tile and orders no programs"):
+        tle.autotune([], [])(kernel)[(2,)](torch.zeros(16), **given)
 
 
 def test_named_tiles_and_heuristics():
