@@ -60,7 +60,7 @@ def wrap(integers: Array, element: ir.ElementType) -> Array:
     dtype = dtype_of(element)
     if integers.dtype == dtype:
         return integers
-    return (integers & 1 if dtype.kind == "b" else integers).astype(dtype)
+    return (integers & integers.dtype.type(1) if dtype.kind == "b" else integers).astype(dtype)
 
 
 def decode(array: Array, element: ir.ElementType) -> Array:
