@@ -80,12 +80,18 @@ class Target(ABC):
     backend = "cpu"
     #: Bytes of each on-chip memory that is limited.
     capacities: Mapping[str, int] = {}
+    #: How many programs run at once, where the name says so.
+    cores: int | None = None
     #: Whether a kernel is compiled apart for pointers and integers that are multiples of 16.
     specializes_alignment = False
     #: Whether ``tl.device_assert`` is on even without ``debug=True``.
     checks_assertions = False
+    #: Whether a custom op is a call of the vendor's routine, rather than its portable body.
+    calls_vendor_routines = False
     #: What ``tl.dot`` does with float32 operands unless it is told.
     default_dot_precision = "ieee"
+    #: The default ``max_num_imprecise_acc`` of a dot of 8-bit floats.
+    default_imprecise_depth = 0
     #: The module that stands in for ``triton.language.extra.libdevice``.
     libdevice = "triton.language.extra.cuda.libdevice"
 

@@ -28,10 +28,11 @@ class _BuilderOptions:
     debug: bool
     num_warps: int
     default_dot_input_precision: str
+    calls_vendor_routines: bool
+    max_num_imprecise_acc_default: int
     arch: str = "sm90"
     instrumentation_mode: str = ""
     sanitize_overflow: bool = False
-    max_num_imprecise_acc_default: int = 0
     supported_fp8_dtypes: tuple[str, ...] = FP8_TYPES
     deprecated_fp8_dot_operand_dtypes: tuple[str, ...] = ()
     allowed_dot_input_precisions: tuple[str, ...] = ("ieee", "tf32", "tf32x3", "bf16x3", "bf16x6")
@@ -41,7 +42,13 @@ def kernel_source(
     kernel: JITFunction, specialization: Specialization, target: Target, options: Options
 ) -> KernelSource:
     debug = bool(options.get("debug")) or target.checks_assertions
-    builder_options = _BuilderOptions(debug, options.get("num_warps") or 4, target.default_dot_precision)
+    builder_options = _BuilderOptions(
+        debug,
+        options.get("num_warps") or 4,
+        target.default_dot_precision,
+        target.calls_vendor_routines,
+        target.default_imprecise_depth,
+    )
     build = partial(_build, kernel, specialization, target, builder_options)
     return KernelSource(kernel.__name__, definition_of(kernel), list(parameters_of(specialization)), build)
 

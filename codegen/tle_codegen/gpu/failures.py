@@ -10,6 +10,7 @@ from tle_codegen.errors import CompileError
 
 _DIAGNOSTIC = re.compile(r'^(?:loc\(.*?")?(?P<file>[^"\n]+?)"?:(?P<line>\d+):\d+.*?: error: (?P<message>.+)', re.M)
 _LAST_WORDS = re.compile(r"(?:LLVM ERROR: |ptxas .*(?:error|fatal)\s*: |(?=Assertion `))(.+)")
+_ASSEMBLY = re.compile(r"(?:error|fatal)\s*: (.+)")
 
 
 def explain(failure: TritonFailure, function: ir.Function, target: str) -> CompileError:
@@ -21,4 +22,7 @@ def explain(failure: TritonFailure, function: ir.Function, target: str) -> Compi
         cause = diagnostic["message"]
     if words := _LAST_WORDS.search(failure.log + failure.reason):
         cause = words[1]
+    assembly = next((op for op in function.walk() if op.name == "tt.elementwise_inline_asm"), None)
+    if assembly and location is function.location and (complaint := _ASSEMBLY.search(failure.log + failure.reason)):
+        return CompileError(f"the inline assembly is not valid for {target}: {complaint[1][:400]}", assembly.location)
     return CompileError(f"Triton cannot compile this for {target}: {cause[:400]}", location)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -36,14 +37,33 @@ class _Orderer(ir.Rewriter):
 
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
         if op in self.barriers:
-            self.op("tt.barrier")
+            self._barrier(op)
         new = self.clone(op)
+        if op.attrs.get("warp_specialize") and self.barriers.intersection(op.regions[0].walk()):
+            new.attrs["warp_specialize"] = False
         if op.name == "scf.for" and (load := self._dependent_load(op)):
             if max(op.attrs.get("pipeline") or 0, op.attrs.get("num_stages") or 0) > 1:
                 message = "the loop is not pipelined, because this may read what the loop has written"
                 self.plan.remarks.append(Note(message, load.location))
             new.attrs.update(pipeline=None, num_stages=1, flatten=False, warp_specialize=False)
         return new.results
+
+    def _barrier(self, before: ir.Operation) -> None:
+        """Triton pipelines no loop that has a barrier, so one that only orders stores is hidden from it."""
+        loops = [outer for outer in before.ancestors() if outer.name in LOOPS]
+        can_hide = self.plan.architecture.backend == "cuda" and not any(map(_is_thread, before.ancestors()))
+        if loops and can_hide and not self._reads_what_it_writes(loops[-1]):
+            self.op("tt.barrier", hidden_for=self.plan.threads)
+        else:
+            self.op("tt.barrier")
+        if (self.plan.options.get("num_ctas") or 1) > 1:
+            self.plan.options["num_ctas"] = 1
+            self.plan.remarks.append(Note("num_ctas is 1, because this has to wait for all threads", before.location))
+
+    def _reads_what_it_writes(self, loop: ir.Operation) -> bool:
+        accesses = accesses_in(loop)
+        reads, writes = filter(ops.pointers_read, accesses), filter(ops.pointers_written, accesses)
+        return any(self.aliasing.may_share_tensor(*pair) for pair in itertools.product(reads, writes))
 
     def _scan(self, block: ir.Block, pending: set[_Pending]) -> set[_Pending]:
         for op in block.ops:
@@ -116,6 +136,10 @@ class _Orderer(ir.Rewriter):
                 ):
                     return read
         return None
+
+
+def _is_thread(op: ir.Operation) -> bool:
+    return op.name not in (*LOOPS, "scf.if")
 
 
 def _is_code(op: ir.Operation) -> bool:

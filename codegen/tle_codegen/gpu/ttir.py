@@ -266,6 +266,9 @@ def _assume(op: ir.Operation) -> _Spelt:
 
 @spelling("tt.barrier")
 def _barrier(op: ir.Operation) -> _Spelt:
+    if threads := op.attrs.get("hidden_for"):
+        code = f"barrier.sync 0, {threads};"
+        return "llvm.inline_asm", {"asm_string": code, "constraints": "~{memory}", "has_side_effects": UNIT}
     return gpu_syntax.BARRIER
 
 

@@ -30,7 +30,7 @@ def product(
             total = tl.dot(left, right.T, total)
         else:
             with tle.dsa.hint(tiles_per_warp=TILES):
-                total = tl.dot(left, right.T, total)
+                total = tl.dot(left, right.T, total)  # tiled
     tl.store(tile(out, N, M, N), total)
 
 

@@ -1,0 +1,122 @@
+"""What a GPU target reports, and how it fails."""
+
+import pytest
+import torch
+import triton
+import triton.language as tl
+
+import tle
+import tle.dsa.ascend as dsa
+from helpers import line_of
+from tle_codegen import ir
+from tle_codegen.compat import gpu_worker
+from tle_codegen.location import Location
+from tle_codegen.target import KernelSource, get_target
+
+FLOATS, HALVES = torch.float32, torch.float16
+
+
+@triton.jit
+def doubled(x, out, SIZE: tl.constexpr):
+    tile = dsa.alloc([SIZE], tl.float32, dsa.UB)
+    dsa.copy(x + tl.arange(0, SIZE), tile)
+    dsa.add(tile, tile, tile)
+    dsa.copy(tile, out + tl.arange(0, SIZE))
+
+
+@pytest.mark.parametrize(("target", "code"), [("cuda:80", "ptx"), ("cuda:100", "ptx"), ("hip:gfx950", "amdgcn")])
+def test_stages_and_buffers(target, code):
+    compiled = tle.compile(doubled, FLOATS, FLOATS, 576, target=target)
+    assert list(compiled.asm) == ["tle", "ttir", "ttgir", "llir", code]
+    assert f'test_target.py":{line_of(doubled, "dsa.add")}:' in compiled.asm["ttir"]
+    assert compiled.memory == {"shared": 0}
+    (tile,) = compiled.buffers
+    assert (tile.name, tile.space, tile.bytes, tile.placement) == ("tile", "UB", 2304, "registers")
+    assert "padded to [1024]" in tile.reason
+
+
+def test_large_tiles_get_more_warps_unless_told():
+    for options, warps in (({}, 8), ({"num_warps": 16}, 16)):
+        compiled = tle.compile(doubled, FLOATS, FLOATS, 20000, target="cuda:80", **options)
+        assert f'"ttg.num-warps" = {warps} ' in compiled.asm["ttgir"]
+
+
+def test_a_buffer_that_fits_nowhere():
+    with pytest.raises(tle.CapacityError, match="tile holds 400,000 bytes") as raised:
+        tle.compile(doubled, FLOATS, FLOATS, 100_000, target="cuda:80")
+    assert raised.value.line == line_of(doubled, "dsa.alloc")
+
+
+@triton.jit
+def staged(a, out, n):
+    lanes = tl.arange(0, 64)
+    pointers = a + lanes[:, None] * 64 + lanes[None, :]
+    total = tl.zeros([64, 64], tl.float32)
+    for step in dsa.pipeline(n, num_stages=16):
+        total = tl.dot(tl.load(pointers + step * 4096), tl.load(pointers - step * 4096), total)
+    tl.store(out + lanes[:, None] * 64 + lanes[None, :], total)
+
+
+def test_stages_that_do_not_fit_are_dropped():
+    compiled = tle.compile(staged, HALVES, FLOATS, 100, target="cuda:80")
+    assert compiled.memory["shared"] <= 16384
+    assert "do not fit" in compiled.remarks[0].message
+    with pytest.raises(tle.CapacityError, match="shared memory") as raised:
+        tle.compile(staged, HALVES, FLOATS, 100, target="cuda:80", num_stages=3)
+    assert raised.value.required > raised.value.limit == 163 * 1024
+
+
+@triton.jit
+def narrowed(x):
+    tl.store(x, tl.load(x).to(tl.float8e4nv).to(tl.float32))
+
+
+@triton.jit
+def mistyped(x):
+    tl.store(x, tl.inline_asm_elementwise("nonsense $0, $1;", "=r,r", [tl.load(x)], tl.float32, True, 1))
+
+
+@pytest.mark.parametrize(
+    ("kernel", "target", "complaint"),
+    [(narrowed, "cuda:80", "fp8e4nv"), (mistyped, "cuda:80", "inline assembly"), (mistyped, "hip:gfx950", "inline")],
+)
+def test_what_a_gpu_lacks_is_refused_at_its_line(capfd, kernel, target, complaint):
+    with pytest.raises(tle.CompileError, match=complaint) as raised:
+        tle.compile(kernel, FLOATS, target=target)
+    assert raised.value.line == line_of(kernel, "tl.store")
+    assert capfd.readouterr() == ("", "")
+
+
+def test_an_invalid_option():
+    with pytest.raises(tle.CompileError, match="num_warps must be a power of 2"):
+        tle.compile(doubled, FLOATS, FLOATS, 64, target="cuda:80", num_warps=3)
+
+
+def test_an_unknown_gpu():
+    with pytest.raises(ValueError, match="cuda:90"):
+        tle.compile(doubled, FLOATS, FLOATS, 64, target="cuda:hopper")
+
+
+def test_a_diagnostic_of_triton_finds_its_line(capfd):
+    builder = ir.Builder(ir.Block(), Location(__file__, 7))
+    builder.op("tt.unheard_of")
+    builder.op("tt.return")
+    function = ir.Function("unheard_of", builder.block, Location(__file__, 1))
+    with pytest.raises(tle.CompileError, match="Triton cannot compile this for cuda:80") as raised:
+        get_target("cuda:80").compile(KernelSource(function.name, function.location, [], lambda: function), {})
+    assert raised.value.line in (1, 7)
+    assert capfd.readouterr() == ("", "")
+
+
+class Crash:
+    """Ends the process that unpickles it."""
+
+    def __reduce__(self):
+        return exec, ("import os; os._exit(134)",)
+
+
+def test_a_crash_of_the_compiler_is_an_exception():
+    with pytest.raises(gpu_worker.TritonFailure, match="crashed with status 134"):
+        gpu_worker.compile_module(Crash())
+    source = tle.compile(doubled, FLOATS, FLOATS, 32, target="check")._source
+    assert "st.global" in get_target("cuda:80").compile(source, {}).asm["ptx"]
