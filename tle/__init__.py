@@ -1,6 +1,7 @@
 """TLE, the Triton Language Extension: explicit on-chip buffers, pipelines and concurrent scopes."""
 
 from tle import analysis, dsa, ops, testing
+from tle import spellings as _spellings
 from tle.dsa._pipes import pipe
 from tle.dsa._scopes import scope
 from tle.runtime import driver as _driver
@@ -22,3 +23,4 @@ __all__ = [
 
 _launch.install()
 _driver.install()
+_spellings.install()

@@ -47,6 +47,19 @@ def block_tensor(name: str, value: Any) -> tl.tensor:
     return value
 
 
+def scalar_pointer(name: str, value: Any) -> tl.tensor:
+    if not (isinstance(value, tl.tensor) and value.type.is_ptr()):
+        raise TypeError(f"`{name}` must be a scalar pointer, not {describe(value)}")
+    return value
+
+
+def axis(name: str, value: Any, rank: int) -> int:
+    """A compile-time dimension, which may count from the end."""
+    if not isinstance(value, int) or not -rank <= value < rank:
+        raise ValueError(f"`{name}` must be a compile-time dimension of a rank-{rank} tensor, not {describe(value)}")
+    return value % rank
+
+
 def entries(name: str, values: Any, rank: int | None) -> tuple[Any, ...]:
     values = values if isinstance(values, tuple) else (values,)
     if not values or rank not in (None, len(values)):

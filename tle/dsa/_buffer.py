@@ -52,6 +52,12 @@ class Buffer(Composite):
         return tl.tuple([tl.constexpr(stride) for stride in self._strides])
 
     @property
+    def type(self) -> Any:
+        type = super().type
+        type.shape, type.element_ty, type.space = self.shape, self.dtype, self.space
+        return type
+
+    @property
     def space(self) -> AddressSpace:
         assert isinstance(self.handle.type, ir.BufferType)
         return AddressSpace(self.handle.type.space.name)

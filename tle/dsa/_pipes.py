@@ -43,8 +43,7 @@ def workspace(
 
     On an Ascend 910B, this is how the cube and the vector cores pass data.
     """
-    if not (isinstance(ptr, tl.tensor) and ptr.type.is_ptr()):
-        raise TypeError(f"`ptr` must be a scalar pointer, not {describe(ptr)}")
+    check.scalar_pointer("ptr", ptr)
     base = ptr if dtype is None else _semantic.cast(ptr, tl.pointer_type(dtype))
     return Workspace(base, check.constants("capacity", capacity, 1)[0], check.constants("shape", shape))
 
@@ -67,6 +66,8 @@ class Arrival(Composite):
     """What a reader's ``wait`` returns: it has the attribute ``slot``."""
 
     slot: Slot
+    #: A pipe is never closed. Kernels written for FlagTree ask.
+    is_closed = tl.constexpr(False)
 
 
 @dataclass(frozen=True, eq=False)

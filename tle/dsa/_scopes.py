@@ -41,8 +41,10 @@ class scope(BlockStatement):
         self.hints = {name: unwrap(value) for name, value in hints.items()}
 
     def emit(self, generator: Generator, body: Sequence[ast.stmt]) -> None:
-        with generator.advised(self.hints):
-            generator.emit_region("tle.scope", body, **self.attrs)
+        if any(isinstance(node, ast.Return) for statement in body for node in ast.walk(statement)):
+            raise TypeError("`return` cannot stand inside a scope; guard the scope's body with `if`")
+        with generator.advised(self.hints), generator.region_of("tle.scope", **self.attrs):
+            generator.visit_compound_statement(list(body))
 
 
 class PIPE(Symbol, enum.Enum):
@@ -64,13 +66,17 @@ def _event_id(semantic: Semantic, event_id: Any) -> ir.Value:
     return check.index(semantic, "event_id", event_id)
 
 
-def _signal(
-    semantic: Semantic, name: str, sender: str, receiver: str, event_id: Any, sender_pipe: Any, receiver_pipe: Any
-) -> None:
+def check_direction(sender: object, receiver: object) -> None:
     if (sender, receiver) not in (_CORES, _CORES[::-1]):
         raise ValueError(
             f"an event goes between 'cube' and 'vector', not from {describe(sender)} to {describe(receiver)}"
         )
+
+
+def _signal(
+    semantic: Semantic, name: str, sender: str, receiver: str, event_id: Any, sender_pipe: Any, receiver_pipe: Any
+) -> None:
+    check_direction(sender, receiver)
     queues = {
         "sender_pipe": sender_pipe or (PIPE.PIPE_FIX if sender == "cube" else PIPE.PIPE_MTE3),
         "receiver_pipe": receiver_pipe or PIPE.PIPE_MTE2,

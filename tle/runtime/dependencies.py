@@ -48,6 +48,8 @@ def references(function: JITCallable, seen: set[int] | None = None) -> Iterator[
 def _parts(value: Any) -> list[Any]:
     if getattr(value, "__triton_aggregate__", False):
         return list(getattr(value, "hash_attrs", ()))
+    if getattr(value, "__triton_builtin__", False) and hasattr(value, "registered_parts"):
+        return [value, *value.registered_parts()]  # what a builtin looks up by a string
     inner = unwrap(value) if isinstance(value, tl.constexpr) else value
     return [value, *inner] if isinstance(inner, tuple) else [value, inner] if inner is not value else [value]
 
@@ -73,7 +75,7 @@ def source_key(function: JITCallable) -> str:
     """Triton's key for the source, and what that leaves out: file names, and constants reached through modules."""
     constants = Symbol | tl.constexpr | tl.dtype | int | float | str
     parts = [
-        value.fn.__code__.co_filename if isinstance(value, JITCallable) else repr(value)
+        (value.fn.__code__.co_filename, value.cache_key) if isinstance(value, JITCallable) else repr(value)
         for value in references(function)
         if isinstance(value, JITCallable | constants)
     ]

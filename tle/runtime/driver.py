@@ -18,6 +18,8 @@ from triton.backends.compiler import BaseBackend, GPUTarget
 from triton.backends.driver import DriverBase
 
 from tle.runtime.targets import default_device_type, target_for
+from tle_codegen.compat.drivers import extend_device_properties
+from tle_codegen.ir.ops import VECTOR_UNITS
 from tle_codegen.target import get_target
 
 _NAME = "tle"
@@ -36,10 +38,16 @@ class _HostEvent:
         return (end.seconds - self.seconds) * 1e3
 
 
+def _with_core_counts(properties: dict[str, int]) -> dict[str, int]:
+    """Adds what host code written for Ascend sizes its grids by."""
+    cores = properties["multiprocessor_count"]
+    return {"num_aicore": cores, "num_vectorcore": VECTOR_UNITS * cores, **properties}
+
+
 def _device_properties(device: object = None) -> dict[str, int]:
-    cores = torch.get_num_threads()
+    target = get_target(target_for(_Driver().get_active_torch_device()))
     generous = {"max_shared_mem": 2**30, "max_num_regs": 2**16, "warpSize": 32}
-    return {"multiprocessor_count": cores, "num_aicore": cores, "num_vectorcore": 2 * cores, **generous}
+    return _with_core_counts({"multiprocessor_count": target.cores or torch.get_num_threads(), **generous})
 
 
 class _Driver(DriverBase):
@@ -99,4 +107,5 @@ class _Backend(BaseBackend):
 
 
 def install() -> None:
+    extend_device_properties(_with_core_counts)
     backends[_NAME] = Backend(_Backend, _Driver)

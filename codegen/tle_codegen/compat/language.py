@@ -30,6 +30,13 @@ def is_kernel_value(value: object) -> bool:
     return isinstance(value, core.base_value)
 
 
+def as_kernel_value(value: Any) -> Any:
+    """Undoes :func:`unwrap`, for passing a value on to a jit function."""
+    if isinstance(value, tuple):
+        return tl.tuple([as_kernel_value(item) for item in value])
+    return value if is_kernel_value(value) else tl.constexpr(value)
+
+
 def flatten(values: Iterable[Any]) -> list[ir.Value]:
     """The IR values inside tensors, buffers and tuples."""
     handles: list[ir.Value] = flatten_values_to_ir(values)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -205,15 +205,14 @@ class Generator(StockGenerator):
         else:
             statement.emit(self, body)
 
-    def emit_region(self, name: str, body: Sequence[ast.stmt], **attrs: Any) -> None:
-        """Visits statements inside a new op, which yields the variables that they assign."""
-        if any(isinstance(node, ast.Return) for statement in body for node in ast.walk(statement)):
-            raise TypeError("`return` cannot stand inside a scope; guard the scope's body with `if`")
+    @contextmanager
+    def region_of(self, name: str, **attrs: Any) -> Iterator[None]:
+        """Puts what is emitted meanwhile inside a new op, which yields the variables that were assigned."""
         builder = self.builder
         outer = builder.block
         block = builder.new_block()
         builder.set_insertion_point_to_end(block)
-        self.visit_compound_statement(list(body))
+        yield
         inside = {result for op in block.ops for result in op.results}
         assigned = {
             variable: value

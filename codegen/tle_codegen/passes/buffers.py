@@ -90,7 +90,7 @@ class _Resolver(SpreadingRewriter):
 
     def _earlier_holders(self, alloc: ir.Operation) -> list[ir.Value]:
         """The loop-carried buffers that may still hold what this alloc made in an earlier iteration."""
-        carried = [arg for loop in alloc.ancestors() for arg in loop.regions[0].args]
+        carried = [arg for op in (alloc, *alloc.ancestors()) if op.parent for arg in op.parent.args]
         return [arg for arg in carried if any(origin.alloc is alloc for origin in self.origins.get(arg, ()))]
 
     def _allocate(self, alloc: ir.Operation, count: int) -> None:

@@ -1,0 +1,102 @@
+import pytest
+import torch
+import triton
+import triton.language as tl
+
+import tle
+import tle.dsa.ascend as dsa
+from helpers import kernel_from, line_of, run_python
+from tle.runtime.dependencies import uses_tle
+
+# An import, and an expression in its terms for the middle four of `lanes`.
+SLICE = "extract_slice(lanes, [2], [4], [1])"
+SPELLINGS = {
+    "import triton.experimental.tle as t": f"t.dsa.{SLICE}",
+    "import triton.experimental.tle.language as t": f"t.dsa.to_tensor(t.dsa.to_buffer(t.dsa.{SLICE}, t.dsa.ascend.UB))",
+    "from triton.experimental import tle as t": f"t.language.dsa.ascend.{SLICE}",
+    "from triton.experimental.tle.language.dsa.ascend import extract_slice, PIPE": SLICE,
+    "import triton.language.extra.cann.extension as al": "al.get_element(lanes, (2,)) + tl.arange(0, 4)",
+    "from triton.language.extra.cann import extension, libdevice": f"libdevice.relu(extension.{SLICE})",
+    "import triton.extension.buffer.language as bl": "bl.to_buffer(lanes, bind_buffer=bl.alloc(tl.int32, [8])).subview([2], [4], [1]).to_tensor()",
+    "import triton.language.extra.deeplink as dl": "dl.alloc([4], 2, tl.int32, layout=dl.ND, scope=dl.UB) + tl.arange(0, 4)",
+    "from triton.backends.ascend.testing import do_bench_npu": f"tl.{SLICE}",
+    "import triton.language.extra.cann.libdevice": "tl.extra.cann.libdevice.trunc(tl.arange(2, 6) + 0.5)",
+}
+
+
+@pytest.mark.parametrize(("statement", "expression"), SPELLINGS.items(), ids=list(SPELLINGS))
+def test_spelling(tmp_path, statement, expression):
+    body = f"    lanes = tl.arange(0, 8)\n    tl.store(out + tl.arange(0, 4), {expression})"
+    kernel, out = kernel_from(f"{statement}\n@triton.jit\ndef kernel(out):\n{body}", tmp_path), torch.zeros(4)
+    kernel[(1,)](out)
+    assert out.tolist() == [2, 3, 4, 5] and uses_tle(kernel)
+
+
+def test_deeplink_flags(tmp_path):
+    source = """import triton.language.extra.deeplink as dl
+@triton.jit
+def kernel(out):
+    with dl.scope("vector"):
+        dl.wait_cross_flag(dl.SyncFlag.C2V, 3)
+        tl.store(out, tl.load(out) * 2)
+    with dl.scope("cube"):
+        tl.store(out, 21.0)
+        dl.set_cross_flag(dl.SyncFlag.C2V, 3)
+"""
+    out = torch.zeros(1)
+    kernel_from(source, tmp_path)[(1,)](out)
+    assert out.item() == 42
+
+
+def test_a_real_module_is_never_shadowed(tmp_path):
+    (tmp_path / "cann").mkdir()
+    (tmp_path / "cann" / "__init__.py").write_text("ORIGIN = 'vendor'")
+    script = f"""
+import triton.language.extra as extra
+extra.__path__.append({str(tmp_path)!r})
+import tle
+import triton.language.extra.cann as cann
+print(cann.ORIGIN, hasattr(cann, "extension"), extra.deeplink.copy is tle.dsa.copy)
+"""
+    assert run_python(script, tmp_path) == "vendor False True\n"
+
+
+def test_core_counts_are_the_simulated_chips():
+    with tle.target("sim:Ascend910B1"):
+        properties = triton.runtime.driver.active.utils.get_device_properties(0)
+    assert (properties["num_aicore"], properties["num_vectorcore"]) == (24, 48)
+
+
+@dsa.register_custom_op
+class routine_only:
+    core, pipe, mode = dsa.CORE.VECTOR, dsa.PIPE.PIPE_V, dsa.MODE.SIMD
+    symbol, bitcode = "shift_routine", __file__
+
+    def __init__(self, values, distance, out=None):
+        assert values.dtype == tl.float32, "values must be float32"
+
+
+@triton.jit
+def calls_routine(x):
+    values = tl.load(x + tl.arange(0, 32))
+    tl.store(x + tl.arange(0, 32), dsa.custom("routine_only", values, dsa.int64(3), out=values))
+
+
+def test_a_custom_op_is_the_vendors_call_on_ascend():
+    assert "shift_routine" in tle.compile(calls_routine, torch.float32, target="Ascend910B4").asm["hivm"]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "complaint"), [(torch.float32, "needs a `portable` body"), (torch.int8, "must be float32")]
+)
+def test_a_custom_op_is_refused_with_its_line(dtype, complaint):
+    with pytest.raises(tle.CompileError, match=complaint) as raised:
+        tle.compile(calls_routine, dtype, target="cpu")
+    assert raised.value.line == line_of(calls_routine, "custom")
+
+
+def test_registration_is_checked():
+    with pytest.raises(ValueError, match="already"):
+        dsa.register_custom_op(routine_only)
+    with pytest.raises(TypeError, match="needs `core`"):
+        dsa.register_custom_op(type("coreless", (), {}))

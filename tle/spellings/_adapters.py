@@ -1,0 +1,59 @@
+"""The few vendor names whose arguments differ from ours."""
+
+from __future__ import annotations
+
+import enum
+from typing import Any
+
+import triton.language as tl
+
+from tle import dsa
+from tle.dsa._arguments import builtin, constants
+from tle_codegen.compat.language import Symbol
+
+
+@builtin
+def alloc_dtype_first(
+    etype: tl.dtype,
+    shape: Any,
+    address_space: Any = None,
+    is_mem_unique: bool = False,
+    _address_space: Any = None,
+    _semantic: Any = None,
+) -> dsa.Buffer:
+    return dsa.alloc(shape, etype, address_space or _address_space or dsa.ascend.UB, _semantic=_semantic)
+
+
+@builtin
+def alloc_filled_tensor(
+    shape: Any, value: Any, dtype: tl.dtype, layout: Any = None, scope: Any = None, _semantic: Any = None
+) -> tl.tensor:
+    return _semantic.full(list(constants("shape", shape)), value, dtype)
+
+
+@builtin
+def debug_barrier(sync_mode: Any = None, _semantic: Any = None) -> None:
+    _semantic.debug_barrier()
+
+
+class Layout(Symbol, enum.Enum):
+    ND = enum.auto()
+    NZ = enum.auto()
+    fragment = enum.auto()
+
+
+class SyncFlag(Symbol, enum.Enum):
+    C2V = ("cube", "vector")
+    V2C = ("vector", "cube")
+
+
+@builtin
+def set_cross_flag(sync_flag_type: SyncFlag, event_id: Any, _semantic: Any = None) -> None:
+    sender, receiver = SyncFlag(sync_flag_type).value
+    dsa.ascend.sync_block_set(sender, receiver, event_id, _semantic=_semantic)
+
+
+@builtin
+def wait_cross_flag(sync_flag_type: SyncFlag, event_id: Any, _semantic: Any = None) -> None:
+    sender, receiver = SyncFlag(sync_flag_type).value
+    dsa.ascend.sync_block_wait(sender, receiver, event_id, _semantic=_semantic)
