@@ -20,6 +20,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tle_codegen import ir
+from tle_codegen.ascend.rewrites.mixed import FIRST_CORE_ONLY
 from tle_codegen.linalg import Emitter, Lowering, Ref, type_text
 from tle_codegen.linalg.ops import memory
 from tle_codegen.linalg.text import dictionary, join, quoted
@@ -137,13 +138,24 @@ def workspace(emitter: Emitter, op: ir.Operation) -> Ref:
 @lowers("ascend.lock")
 def lock(emitter: Emitter, op: ir.Operation) -> list[Ref]:
     variable = _generic(emitter, "hivm.hir.create_sync_block_lock", [], ["memref<1xi64>"])
-    _generic(emitter, "hivm.hir.sync_block_lock", variable)
+    _use_lock(emitter, op, "hivm.hir.sync_block_lock", variable)
     return variable
 
 
 @lowers("ascend.unlock")
 def unlock(emitter: Emitter, op: ir.Operation) -> None:
-    _generic(emitter, "hivm.hir.sync_block_unlock", emitter.refs(op.operands))
+    _use_lock(emitter, op, "hivm.hir.sync_block_unlock", emitter.refs(op.operands))
+
+
+def _use_lock(emitter: Emitter, op: ir.Operation, name: str, variable: list[Ref]) -> None:
+    """A block's turn admits one core. So either one vector core stays away, or each has a turn of its own."""
+    if FIRST_CORE_ONLY not in op.attrs:
+        _generic(emitter, name, variable, attributes=["hivm.sync_block_lock_with_subblock"])
+        return
+    is_first = emitter.value(f"arith.cmpi eq, {sub_vec_id(emitter, op)}, {emitter.constant(0, ir.I32)} : i32", ir.I1)
+    with emitter.region(f"scf.if {is_first}"):
+        _generic(emitter, name, variable)
+    emitter.line("} {limit_sub_block_id0}")
 
 
 @lowers("memory.update_box")

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tle_codegen import ir
-from tle_codegen.analysis.pointers import Access, PointerAnalysis
+from tle_codegen.analysis.pointers import Access, Formula, Irregular, PointerAnalysis, Stride
 from tle_codegen.passes import simplify
 
 #: The attribute of a load that goes straight to L1.
@@ -34,6 +34,16 @@ def untransposed(operand: ir.Value) -> ir.Value:
     return transpose.operands[0] if transpose else operand
 
 
+def _may_descend(stride: Stride | Irregular) -> bool:
+    """A stride that the kernel is given is taken to be a tensor's, and so never negative."""
+    if isinstance(stride, Formula):
+        return stride.operation == "subi" or any(map(_may_descend, stride.operands))
+    if isinstance(stride, ir.Value) and stride.op and stride.op.name in ir.ops.ELEMENTWISE | ir.ops.SHAPING:
+        return stride.op.name == "arith.subi" or any(map(_may_descend, stride.op.operands))
+    number = ir.constant_of(stride) if isinstance(stride, ir.Value) else stride
+    return isinstance(number, int) and number < 0
+
+
 def _starts_at_origin(access: Access) -> bool:
     """Whether the lanes that are on form a box of contiguous rows, from the first lane on."""
     bounds = [bound for condition in access.conditions for bound in condition.bounds.values()]
@@ -41,7 +51,7 @@ def _starts_at_origin(access: Access) -> bool:
     return (
         not access.looped
         and (column_stride == 1 or access.pointers.shape[1] == 1)
-        and not (isinstance(row_stride, int) and row_stride <= 0 and access.pointers.shape[0] > 1)
+        and (access.pointers.shape[0] == 1 or not (row_stride == 0 or _may_descend(row_stride)))
         and all(bound and bound.rising_relation in ("lt", "le") for bound in bounds)
     )
 
@@ -215,6 +225,15 @@ def _can_run_empty(loop: ir.Operation) -> bool:
     )
 
 
+def _is_carried_sum(value: ir.Value) -> bool:
+    """Whether a value is what a loop carried into this trip, with products added to it."""
+    if dot := value.defined_by("tt.dot"):
+        return _is_carried_sum(dot.operands[2])
+    if loop := value.defined_by("scf.for"):
+        return _is_carried_sum(ir.Loop.of(loop).inits[loop.results.index(value)])
+    return value.op is None
+
+
 class _Results(_DotRewriter):
     """The vendor compiler folds slices, casts, biases and stores into the move out of L0C, whether it can do them or not."""
 
@@ -242,8 +261,7 @@ class _Results(_DotRewriter):
             access = self.analysis.access(user)
             return access is not None and _starts_at_origin(access) and not any(map(self.users.get, user.results))
         if user.name == "scf.yield":
-            dot = value.defined_by("tt.dot")
-            return not (dot and is_zero(dot.operands[2])) and not value.defined_by("arith.truncf")
+            return _is_carried_sum(value)
         if user.name in ("arith.addf", "arith.addi"):
             return not value.defined_by("scf.for")
         if user.name == "arith.truncf":

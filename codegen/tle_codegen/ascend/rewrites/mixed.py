@@ -1,0 +1,81 @@
+"""Keeps a kernel's accesses to global memory in order when three cores run it. Runs on lowered IR.
+
+The vendor compiler repeats scalar code on every core of a block, and never makes one vector core wait for the other.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tle_codegen import ir
+from tle_codegen.linalg import LaneRewriter
+
+_READS = ("memory.read_box", "memory.load")
+_WRITES = ("memory.write_box", "memory.update_box", "memory.store")
+#: The attribute of a lock that only the vector core that stores has to take.
+FIRST_CORE_ONLY = "first_core_only"
+#: Seeing this mark, the vendor compiler leaves all stores to the first vector core. Its flag for not halving them
+#: would have both cores make every store.
+_PREVENTS_HALVING = "MayImplicitTransposeWithLastAxis"
+#: The one that the vendor compiler keeps for barriers between vector cores.
+_BARRIER_FLAG = 14
+
+
+def _bases(function: ir.Function, names: Sequence[str]) -> list[ir.Value]:
+    return [op.operands[0] for op in function.walk() if op.name in names]
+
+
+def _may_be_among(base: ir.Value, others: Sequence[ir.Value]) -> bool:
+    """Different arguments are taken to be different tensors."""
+    return any(base is other or not (_is_argument(base) and _is_argument(other)) for other in others)
+
+
+def _is_argument(base: ir.Value) -> bool:
+    return base.op is None and isinstance(base.owner, ir.Block) and base.owner.parent is None
+
+
+def order_cores(function: ir.Function) -> ir.Function:
+    """For a kernel that leaves it to the vendor compiler to divide its work between the vector cores."""
+    return _Ordering(function).run(function) if function.contains("tt.dot") else function
+
+
+class _Ordering(LaneRewriter):
+    def __init__(self, function: ir.Function) -> None:
+        super().__init__()
+        self.written, read = _bases(function, _WRITES), _bases(function, _READS)
+        self.can_be_halved = not any(
+            _may_be_among(base, read + self.written[:position]) for position, base in enumerate(self.written)
+        )
+
+    def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
+        if not self.can_be_halved and op.name in _WRITES and _is_vector(op.operands[2]):
+            self.op("ascend.mark", [self[op.operands[2]]], annotations={_PREVENTS_HALVING: True})
+        if op.name in ("ascend.lock", "ascend.unlock"):
+            locking = self.clone(op)
+            locking.attrs[FIRST_CORE_ONLY] = True
+            return locking.results
+        if op.name == "memory.load" and _runs_on_every_core(op) and _may_be_among(op.operands[0], self.written):
+            return [self._load_in_step(op)]
+        return super().rewrite(op)
+
+    def _load_in_step(self, op: ir.Operation) -> ir.Value:
+        """All cores must get one value, for it may steer them. What DMA fetched, the cube is sent."""
+        zero, scratch = self.constant(0), self.scratch(op.result, (1,))
+        box = [zero, self.constant(1), self.constant(1, ir.I64)]
+        self.op("tle.sync_block_all", mode="all_sub_vector", event_id=_BARRIER_FLAG)
+        self.op("memory.read_box", [*self.mapped(op.operands), scratch, *box])
+        self.op("tle.sync_block_all", mode="all_sub_vector", event_id=_BARRIER_FLAG)
+        return self.element(self.freeze(scratch, op.result.element), [zero])
+
+
+def _is_vector(stored: ir.Value) -> bool:
+    """Whether it is a tensor that a vector core holds, and not the cube."""
+    if cast := stored.defined_by("arith.truncf"):
+        return _is_vector(cast.operands[0])
+    if loop := stored.defined_by("scf.for"):
+        return not ir.Loop.of(loop).yielded[loop.results.index(stored)].defined_by("tt.dot")
+    return bool(stored.shape) and not stored.defined_by("tt.dot")
+
+
+def _runs_on_every_core(op: ir.Operation) -> bool:
+    return not any(outer.name == "tle.scope" or "lanes" in outer.attrs for outer in op.ancestors())
