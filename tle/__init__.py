@@ -1,6 +1,6 @@
 """TLE, the Triton Language Extension: explicit on-chip buffers, pipelines and concurrent scopes."""
 
-from tle import analysis, dsa, ops, testing
+from tle import amd, analysis, dsa, ops, testing
 from tle import spellings as _spellings
 from tle.dsa._pipes import pipe
 from tle.dsa._scopes import scope
@@ -17,7 +17,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "BaseHintHandler", "CapacityError", "CheckError", "CompileError", "CompiledKernel", "HintManager", "KernelWarning",
-    "LaunchError", "SetupError", "analysis", "autotune", "compile", "dsa", "jit", "max_autotune", "ops", "pipe",
+    "LaunchError", "SetupError", "amd", "analysis", "autotune", "compile", "dsa", "jit", "max_autotune", "ops", "pipe",
     "scope", "target", "testing",
 ]  # fmt: skip
 
