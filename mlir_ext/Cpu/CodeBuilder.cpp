@@ -28,6 +28,10 @@ Regs CodeBuilder::indices(ArrayRef<int64_t> values) {
   return llvm::map_to_vector<4>(values, [&](int64_t value) { return index(value); });
 }
 
+Reg CodeBuilder::indexVector(ArrayRef<int64_t> values) {
+  return llvm::ConstantDataVector::get(getContext(), SmallVector<uint64_t>(values));
+}
+
 Reg CodeBuilder::addProduct(Reg base, Reg factor, Reg count) {
   if (constantOf(factor) == 0 || constantOf(count) == 0)
     return base;

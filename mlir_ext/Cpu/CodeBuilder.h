@@ -44,6 +44,7 @@ public:
 
   Reg index(int64_t value) { return getInt64(value); }
   Regs indices(ArrayRef<int64_t> values);
+  Reg indexVector(ArrayRef<int64_t> values);
   /// `base + factor * count` on indices, with no instruction for a 0 or a 1.
   Reg addProduct(Reg base, Reg factor, Reg count);
   /// The conjunction of two conditions, which is a constant whenever one of them settles it.

@@ -44,14 +44,14 @@ private:
     Regs rows = llvm::map_to_vector<4>(llvm::seq(height),
                                        [&](int64_t row) { return code.CreateAdd(firstRow, code.index(row)); });
     Reg firstColumn = code.CreateMul(panel, rhs.sizes[2]);
-    auto resultLanes = [&](Reg row) { return Lanes{{row, firstColumn}, 1, static_cast<unsigned>(width)}; };
+    auto resultLanes = [&](Reg row) { return Lanes::along({row, firstColumn}, 1, width); };
 
     auto sums = llvm::map_to_vector(rows, [&](Reg row) { return code.variable(result.load(code, resultLanes(row))); });
     // The processor does not foresee the jump to the next block's rows.
     for (Reg row : rows)
       code.prefetch(result.address(code, {code.CreateAdd(row, code.index(height)), firstColumn}));
     code.repeat(lhs.sizes[1], [&](Reg depth) {
-      Reg right = rhs.load(code, {{panel, depth, code.index(0)}, 2, static_cast<unsigned>(width)});
+      Reg right = rhs.load(code, Lanes::along({panel, depth, code.index(0)}, 2, width));
       for (auto [row, sum] : llvm::zip(rows, sums)) {
         Reg left = code.spread(lhs.load(code, {{row, depth}}), width);
         code.CreateStore(multiplyAdd(left, right, code.read(sum)), sum);
@@ -111,10 +111,11 @@ void Emitter::emitDot(linalg::LinalgOp op) {
   SmallVector<int64_t> packedShape(batch);
   packedShape.append({llvm::divideCeilSigned(columns, panelWidth), depth, std::min(panelWidth, columns)});
   View panels = newTile(sumType, packedShape).view;
-  forEachVector(rhs, columns > 1 ? panelWidth : 1, [&](Lanes at, Reg vector) {
+  forEachVector(rhs, panelWidth, [&](Lanes at, Reg vector) {
     Reg column = at.position.pop_back_val(), row = at.position.pop_back_val(), width = code.index(panelWidth);
     at.position.append({code.CreateUDiv(column, width), row, code.CreateURem(column, width)});
-    at.dim = at.position.size() - 1;
+    for (Lanes::Axis &axis : at.axes)
+      *axis.dim += *axis.dim >= batch.size();
     panels.store(code, at, convert(code, vector, getElementTypeOrSelf(rhs), sumType));
   });
 

@@ -48,7 +48,7 @@ private:
   /// The tiles that an expression reads, and whether it reads each only at the position it computes.
   using Leaves = llvm::SmallMapVector<Value, bool, 4>;
   /// The fused tensors that one loop body has already computed.
-  using Memo = std::map<std::tuple<void *, Regs, unsigned, unsigned, int64_t>, Reg>;
+  using Memo = std::map<std::pair<void *, Lanes>, Reg>;
 
   // Emitter.cpp
   void bindArguments(func::FuncOp function);
@@ -126,10 +126,12 @@ private:
   // Structured.cpp
   Regs runBody(linalg::LinalgOp op, ArrayRef<Reg> arguments, const Lanes &iteration);
   SmallVector<View> bindOutputs(linalg::LinalgOp op);
-  Reg reduceRow(linalg::ReduceOp op, Lanes lanes, int64_t length);
+  void emit(linalg::LinalgOp op);
+
+  // Reduce.cpp
+  Reg reduceRow(linalg::ReduceOp op, Regs position, unsigned dim);
   Regs reduceInOrder(linalg::ReduceOp op, const Lanes &lanes);
   void emit(linalg::ReduceOp op);
-  void emit(linalg::LinalgOp op);
 
   // Dot.cpp
   void emitDot(linalg::LinalgOp op);

@@ -6,8 +6,6 @@
 namespace mlir::tle::cpu {
 namespace {
 
-using Dims = SmallVector<std::optional<unsigned>>;
-
 /// The loop that indexes each dimension under a projected permutation.
 Dims dimsOf(AffineMap map) {
   return llvm::map_to_vector(map.getResults(), [](AffineExpr result) {
@@ -41,7 +39,7 @@ void transpose(CodeBuilder &code, MutableArrayRef<Reg> rows) {
 Reg Emitter::evaluate(Value tensor, const Lanes &lanes, Memo &memo) {
   if (!isa<TensorType>(tensor.getType()))
     return scalars.lookup(tensor);
-  Reg &known = memo[{tensor.getAsOpaquePointer(), lanes.position, lanes.dim, lanes.width, lanes.step}];
+  Reg &known = memo[{tensor.getAsOpaquePointer(), lanes}];
   if (!known) {
     auto tile = tiles.find(tensor);
     known = tile != tiles.end() ? load(tile->second, lanes) : evaluateDefinition(cast<OpResult>(tensor), lanes, memo);
@@ -52,14 +50,14 @@ Reg Emitter::evaluate(Value tensor, const Lanes &lanes, Memo &memo) {
 /// The result has the width of `lanes`.
 Reg Emitter::evaluate(Value tensor, const Lanes &lanes) {
   Memo memo;
-  return code.spread(evaluate(tensor, lanes, memo), lanes.width);
+  return code.spread(evaluate(tensor, lanes, memo), lanes.width());
 }
 
 /// A second pass over a row of global memory finds it in the cache and leaves the memory bus idle. It therefore
 /// prefetches the next row, which is probably the next program's.
 Reg Emitter::load(Tile &tile, const Lanes &lanes) {
   const View &view = tile.view;
-  if (tile.shared && !allocationOf(tile.shared) && view.sizes.size() == 1 && lanes.width > 1) {
+  if (tile.shared && !allocationOf(tile.shared) && view.sizes.size() == 1 && lanes.width() > 1) {
     if (!tile.firstReader)
       tile.firstReader = current;
     if (tile.firstReader != current)
@@ -129,8 +127,9 @@ Reg Emitter::evaluateSlice(tensor::ExtractSliceOp op, const Lanes &lanes, Memo &
   Regs offsets = clampedOffsets(op, op.getSource()), strides = scalarsOf(op.getMixedStrides());
   for (auto [index, offset, stride] : llvm::zip(source.position, offsets, strides))
     index = code.addProduct(offset, index, stride);
-  if (source.width > 1)
-    source.step *= *constantOf(strides[source.dim]);
+  for (Lanes::Axis &axis : source.axes)
+    if (axis.dim)
+      axis.step *= *constantOf(strides[*axis.dim]);
   return evaluate(op.getSource(), source, memo);
 }
 
@@ -185,8 +184,8 @@ bool Emitter::prefersColumns(Value tensor) {
   return isElementwise(op) && op->getNumOperands() == 1 && prefersColumns(op->getOperand(0));
 }
 
-/// Hands every element of `tensor` to `consume` once, in vectors along its inner dimension of at most `width` lanes,
-/// which is a power of two. No vector crosses a multiple of `width`.
+/// Hands every element of `tensor` to `consume` once, at most `width` at a time, which is a power of two. No vector
+/// crosses a multiple of `width` within a row.
 void Emitter::forEachVector(Value tensor, unsigned width, function_ref<void(const Lanes &, Reg)> consume) {
   SmallVector<int64_t> shape(shapeOf(tensor));
   unsigned side = std::min({width, code.processor.lanes, 8u}), last = shape.size() - 1;
@@ -207,10 +206,10 @@ void Emitter::forEachVector(Value tensor, unsigned width, function_ref<void(cons
     };
     Regs vectors;
     for (unsigned column = 0; column < side; ++column)
-      vectors.push_back(evaluate(tensor, {at(0, column), last - 1, side}));
+      vectors.push_back(evaluate(tensor, Lanes::along(at(0, column), last - 1, side)));
     transpose(code, vectors);
     for (unsigned row = 0; row < side; ++row)
-      consume({at(row, 0), last, side}, vectors[row]);
+      consume(Lanes::along(at(row, 0), last, side), vectors[row]);
   });
 }
 

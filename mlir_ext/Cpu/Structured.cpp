@@ -1,25 +1,8 @@
-// Reductions, and the general loops for any other linalg op that cannot be fused.
+// Loops for any linalg op that is not fused and has no faster form.
 #include "Cpu/Emitter.h"
 
 namespace mlir::tle::cpu {
 namespace {
-
-/// Whether the elements may be combined in any order.
-bool isCommutative(linalg::ReduceOp op) {
-  Block &body = *op.getBlock();
-  Operation &combiner = body.front();
-  return body.getNumArguments() == 2 && body.getOperations().size() == 2 &&
-         combiner.hasTrait<OpTrait::IsCommutative>() && combiner.getNumResults() == 1 &&
-         body.back().getOperand(0) == combiner.getResult(0) &&
-         llvm::all_of(body.getArguments(), [&](Value argument) { return argument.hasOneUse(); });
-}
-
-/// Whether partial results can stand in for elements. As in Triton, a combiner is taken to be associative.
-bool canRegroup(linalg::ReduceOp op) {
-  auto types = op.getBlock()->getArgumentTypes();
-  return hasElementwiseBody(op) && !op.hasIndexSemantics() &&
-         std::equal(types.begin() + op.getNumDpsInputs(), types.end(), types.begin());
-}
 
 /// Null for an expression other than sums of products of loop indices and constants.
 Reg evaluateAffine(CodeBuilder &code, AffineExpr expr, ArrayRef<Reg> position) {
@@ -63,94 +46,6 @@ SmallVector<View> Emitter::bindOutputs(linalg::LinalgOp op) {
     outputs.push_back(tile.view);
   }
   return outputs;
-}
-
-/// Combines the `length` elements from `lanes` on, with a commutative combiner.
-Reg Emitter::reduceRow(linalg::ReduceOp op, Lanes lanes, int64_t length) {
-  auto combine = [&](Reg lhs, Reg rhs) { return applyBody(*op.getBlock(), {lhs, rhs}, {}).front(); };
-  auto chunkAt = [&](Reg start) {
-    lanes.position[lanes.dim] = start;
-    return evaluate(op.getInputs().front(), lanes);
-  };
-  // Four registers of partial results hide the latency of the combiner.
-  lanes.width = std::min<int64_t>(4 * code.processor.lanes, llvm::bit_floor<uint64_t>(length));
-  Reg width = code.index(lanes.width);
-  llvm::AllocaInst *running = code.variable(chunkAt(code.index(0)));
-  code.repeat(code.index(length / lanes.width - 1), [&](Reg chunk) {
-    code.CreateStore(combine(chunkAt(code.addProduct(width, chunk, width)), code.read(running)), running);
-  });
-
-  // Halve the partial results down to one, taking in what is left of the row on the way.
-  Reg partial = code.read(running);
-  for (int64_t left = length % lanes.width; (lanes.width /= 2);) {
-    partial = combine(code.takeLanes(partial, 0, lanes.width), code.takeLanes(partial, lanes.width, lanes.width));
-    if (left >= lanes.width) {
-      partial = combine(chunkAt(code.index(length - left)), partial);
-      left -= lanes.width;
-    }
-  }
-  return partial;
-}
-
-/// Combines the elements of `lanes`, a power of two, in a tree of neighbours. That needs only associativity.
-Regs Emitter::reduceInOrder(linalg::ReduceOp op, const Lanes &lanes) {
-  Regs partial = llvm::map_to_vector<4>(op.getInputs(), [&](Value input) { return evaluate(input, lanes); });
-  for (unsigned width = lanes.width / 2; width > 0; width /= 2) {
-    Regs arguments;
-    // The body takes the later elements first.
-    for (unsigned first : {1, 0})
-      for (Reg vector : partial)
-        arguments.push_back(code.takeLanes(vector, first, width, /*step=*/2));
-    partial = applyBody(*op.getBlock(), arguments, {});
-    for (Reg &result : partial)
-      result = code.spread(result, width);
-  }
-  return partial;
-}
-
-void Emitter::emit(linalg::ReduceOp op) {
-  if (!op.hasPureTensorSemantics() || shapeOf(op.getInputs().front()).empty())
-    return emit(cast<linalg::LinalgOp>(*op));
-  SmallVector<View> outputs = bindOutputs(op);
-  SmallVector<int64_t> shape(shapeOf(op.getInputs().front()));
-  SmallVector<std::optional<unsigned>> kept;
-  for (unsigned dim = 0; dim < shape.size(); ++dim)
-    if (!llvm::is_contained(op.getDimensions(), dim))
-      kept.push_back(dim);
-
-  auto accumulate = [&](const Lanes &lanes, Regs arguments) {
-    Lanes target = lanes.project(code, kept);
-    for (const View &output : outputs)
-      arguments.push_back(output.load(code, target));
-    for (auto [output, result] : llvm::zip(outputs, runBody(op, arguments, lanes)))
-      output.store(code, target, result);
-  };
-
-  unsigned inner = innerDim(shape);
-  bool reducesRows = !llvm::is_contained(kept, inner);
-  if (reducesRows && isCommutative(op)) {
-    int64_t length = std::exchange(shape[inner], 1);
-    return code.forEachPosition(code.indices(shape), [&](Regs position) {
-      accumulate({position}, {reduceRow(op, {position, inner}, length)});
-    });
-  }
-  if (int64_t chunk = 4 * code.processor.lanes; reducesRows && canRegroup(op) && shape[inner] >= 2 * chunk) {
-    int64_t length = std::exchange(shape[inner], 1);
-    return code.forEachPosition(code.indices(shape), [&](Regs position) {
-      auto take = [&](int64_t first, int64_t count, unsigned width) {
-        code.repeat(code.index(count), [&](Reg step) {
-          position[inner] = code.addProduct(code.index(first), step, code.index(width));
-          accumulate({position}, reduceInOrder(op, {position, inner, width}));
-        });
-      };
-      take(0, length / chunk, chunk);
-      take(length - length % chunk, length % chunk, 1);
-    });
-  }
-  unsigned width = !reducesRows && hasElementwiseBody(op) ? 2 * code.processor.lanes : 1;
-  forEachLanes(code, shape, width, [&](const Lanes &lanes) {
-    accumulate(lanes, llvm::map_to_vector<4>(op.getInputs(), [&](Value input) { return evaluate(input, lanes); }));
-  });
 }
 
 void Emitter::emit(linalg::LinalgOp op) {

@@ -7,18 +7,28 @@
 namespace mlir::tle::cpu {
 namespace {
 
-/// 0, `step`, 2 * `step` and so on.
-Reg steps(CodeBuilder &code, unsigned width, int64_t step) {
-  auto lanes = llvm::map_to_vector(llvm::seq<int64_t>(width), [&](int64_t lane) -> uint64_t { return lane * step; });
-  return llvm::ConstantDataVector::get(code.getContext(), lanes);
-}
+/// Lanes that lie within this many times their own number of elements are loaded as one span, and then shuffled.
+constexpr int64_t kMaxSpread = 4;
 
-bool isContiguous(const View &view, const Lanes &lanes) {
-  return lanes.width == 1 || (lanes.step == 1 && constantOf(view.strides[lanes.dim]) == 1);
+/// How many elements each lane lies beyond the first, if the strides involved are constant.
+std::optional<SmallVector<int64_t>> constantOffsets(const View &view, const Lanes &lanes) {
+  SmallVector<int64_t> total(lanes.width());
+  for (auto [dim, stride] : llvm::enumerate(view.strides)) {
+    for (auto [sum, offset] : llvm::zip(total, lanes.offsets(dim))) {
+      if (offset && !constantOf(stride))
+        return std::nullopt;
+      sum += offset * constantOf(stride).value_or(0);
+    }
+  }
+  return total;
 }
 
 Reg laneAddresses(CodeBuilder &code, const View &view, const Lanes &lanes) {
-  Reg offsets = code.CreateMul(steps(code, lanes.width, lanes.step), code.spread(view.strides[lanes.dim], lanes.width));
+  Reg offsets = code.spread(code.index(0), lanes.width());
+  for (auto [dim, stride] : llvm::enumerate(view.strides))
+    if (lanes.varyIn(dim))
+      offsets = code.CreateAdd(
+          offsets, code.CreateMul(code.indexVector(lanes.offsets(dim)), code.spread(stride, lanes.width())));
   return code.CreateGEP(memoryType(code, view.element), view.address(code, lanes.position), offsets);
 }
 
@@ -34,47 +44,6 @@ std::pair<Reg, Reg> bounds(CodeBuilder &code, const View &view) {
 }
 
 } // namespace
-
-Lanes Lanes::project(CodeBuilder &code, ArrayRef<std::optional<unsigned>> dims) const {
-  Lanes result;
-  for (auto [theirs, ours] : llvm::enumerate(dims)) {
-    result.position.push_back(ours ? position[*ours] : code.index(0));
-    if (ours == dim) {
-      result.dim = theirs;
-      result.width = width;
-      result.step = step;
-    }
-  }
-  return result;
-}
-
-Reg Lanes::indices(CodeBuilder &code, unsigned along) const {
-  if (along != dim || width == 1)
-    return position[along];
-  return code.CreateAdd(code.spread(position[along], width), steps(code, width, step));
-}
-
-unsigned innerDim(ArrayRef<int64_t> shape) {
-  while (shape.size() > 1 && shape.back() == 1)
-    shape = shape.drop_back();
-  return shape.empty() ? 0 : shape.size() - 1;
-}
-
-void forEachLanes(CodeBuilder &code, ArrayRef<int64_t> shape, unsigned width, function_ref<void(const Lanes &)> body) {
-  if (shape.empty())
-    return body({});
-  unsigned dim = innerDim(shape), rest = shape[dim] % width;
-  code.forEachPosition(code.indices(shape.take_front(dim)), [&](Regs position) {
-    position.resize(shape.size(), code.index(0));
-    code.repeat(code.index(shape[dim] / width), [&](Reg chunk) {
-      position[dim] = code.addProduct(code.index(0), chunk, code.index(width));
-      body({position, dim, width});
-    });
-    position[dim] = code.index(shape[dim] - rest);
-    if (rest)
-      body({position, dim, rest});
-  });
-}
 
 View View::dense(CodeBuilder &code, Type element, Reg data, ArrayRef<int64_t> shape) {
   return {element, data, data, code.indices(shape), code.indices(computeStrides(shape))};
@@ -94,20 +63,27 @@ Reg View::address(CodeBuilder &code, ArrayRef<Reg> position) const {
 }
 
 Reg View::load(CodeBuilder &code, const Lanes &lanes) const {
-  llvm::Type *type = withWidth(memoryType(code, element), lanes.width);
+  llvm::Type *type = memoryType(code, element);
+  std::optional<SmallVector<int64_t>> offsets = constantOffsets(*this, lanes);
   Reg value;
-  if (isContiguous(*this, lanes))
-    value = code.CreateAlignedLoad(type, address(code, lanes.position), llvm::Align(1));
-  else
-    value = code.CreateMaskedGather(type, laneAddresses(code, *this, lanes), llvm::Align(1));
+  if (offsets && *llvm::min_element(*offsets) == 0 && *llvm::max_element(*offsets) < kMaxSpread * lanes.width()) {
+    llvm::Type *span = withWidth(type, *llvm::max_element(*offsets) + 1);
+    value = code.CreateAlignedLoad(span, address(code, lanes.position), llvm::Align(1));
+    if (span->isVectorTy() && !llvm::equal(*offsets, llvm::seq<int64_t>(lanes.width())))
+      value = code.CreateShuffleVector(value, SmallVector<int>(offsets->begin(), offsets->end()));
+    value = code.spread(value, lanes.width());
+  } else {
+    value = code.CreateMaskedGather(withWidth(type, lanes.width()), laneAddresses(code, *this, lanes), llvm::Align(1));
+  }
   return element.isInteger(1) ? code.CreateIsNotNull(value) : value;
 }
 
 void View::store(CodeBuilder &code, const Lanes &lanes, Reg value) const {
-  value = code.spread(value, lanes.width);
+  value = code.spread(value, lanes.width());
   if (element.isInteger(1))
-    value = code.CreateZExt(value, withWidth(code.getInt8Ty(), lanes.width));
-  if (isContiguous(*this, lanes))
+    value = code.CreateZExt(value, withWidth(code.getInt8Ty(), lanes.width()));
+  std::optional<SmallVector<int64_t>> offsets = constantOffsets(*this, lanes);
+  if (offsets && llvm::equal(*offsets, llvm::seq<int64_t>(lanes.width())))
     code.CreateAlignedStore(value, address(code, lanes.position), llvm::Align(1));
   else
     code.CreateMaskedScatter(value, laneAddresses(code, *this, lanes), llvm::Align(1));

@@ -1,30 +1,10 @@
-// Strided memory in the generated code, and loops over it a vector at a time.
+// Strided memory in the generated code.
 #ifndef TLE_CPU_VIEW_H
 #define TLE_CPU_VIEW_H
 
-#include "Cpu/CodeBuilder.h"
+#include "Cpu/Lanes.h"
 
 namespace mlir::tle::cpu {
-
-/// `width` elements of a tensor: the one at `position`, and its successors along `dim`, `step` apart.
-struct Lanes {
-  Regs position;
-  unsigned dim = 0;
-  unsigned width = 1;
-  int64_t step = 1;
-
-  /// The corresponding lanes of a tensor whose dimension i is our dimension `dims[i]`, or is indexed by 0 where that
-  /// is absent. They are a single element if `dim` is not among `dims`.
-  Lanes project(CodeBuilder &code, ArrayRef<std::optional<unsigned>> dims) const;
-  /// The index of each lane in dimension `along`.
-  Reg indices(CodeBuilder &code, unsigned along) const;
-};
-
-/// The last dimension whose size is not 1, along which dense storage is contiguous; 0 if there is none.
-unsigned innerDim(ArrayRef<int64_t> shape);
-
-/// Covers `shape` in row-major order with lanes along `innerDim`, at most `width` at a time.
-void forEachLanes(CodeBuilder &code, ArrayRef<int64_t> shape, unsigned width, function_ref<void(const Lanes &)> body);
 
 inline constexpr int64_t kStreamAlignment = 64;
 

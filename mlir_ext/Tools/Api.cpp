@@ -100,9 +100,10 @@ void process(StringRef text, StringRef pipeline, TleSink sink, function_ref<void
     context.allowUnregisteredDialects();
     context.printOpOnDiagnostic(false);
     bool reported = false;
+    std::string preface = "TLE generated invalid MLIR for this kernel, which is a fault of TLE: ";
     ScopedDiagnosticHandler handler(&context, [&](Diagnostic &diagnostic) {
       if (diagnostic.getSeverity() == DiagnosticSeverity::Error && !std::exchange(reported, true))
-        giveError(sink, diagnostic.str(), framesOf(diagnostic.getLocation()));
+        giveError(sink, preface + diagnostic.str(), framesOf(diagnostic.getLocation()));
     });
 
     PassManager passes(&context, ModuleOp::getOperationName(), PassManager::Nesting::Implicit);
@@ -110,6 +111,7 @@ void process(StringRef text, StringRef pipeline, TleSink sink, function_ref<void
     if (llvm::raw_string_ostream stream(complaint); failed(parsePassPipeline(pipeline, passes, stream)))
       return giveError(sink, complaint);
     OwningOpRef<ModuleOp> module = parseSourceString<ModuleOp>(text, &context, kInputName);
+    preface.clear();
     if (module && succeeded(passes.run(*module)))
       finish(*module);
     else if (!reported)

@@ -68,9 +68,9 @@ func.func @blocked(%data: memref<?xf32>, %gx: i32, %gy: i32, %gz: i32, %x: i32, 
   %view = memref.reinterpret_cast %data to offset: [0], sizes: [48, 48], strides: [48, 1] : memref<?xf32> to !view
   %a = bufferization.to_tensor %view restrict : !view
   %product = linalg.matmul ins(%a, %a : !square, !square) outs(%a : !square) -> !square
-  %zero = arith.constant dense<0.0> : tensor<f32>
-  %total = linalg.reduce { arith.addf } ins(%product : !square) outs(%zero : tensor<f32>) dimensions = [0, 1]
-  %scalar = tensor.extract %total[] : tensor<f32>
+  %zeros = arith.constant dense<0.0> : tensor<48xf32>
+  %sums = linalg.reduce { arith.addf } ins(%product : !square) outs(%zeros : tensor<48xf32>) dimensions = [1]
+  %scalar = tensor.extract %sums[%c0] : tensor<48xf32>
   memref.store %scalar, %data[%c0] : memref<?xf32>
   return
 }

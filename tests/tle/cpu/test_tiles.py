@@ -153,3 +153,18 @@ def test_a_long_chain_reuses_its_scratch_memory():
     compiled = many_steps[(1,)](x, 300)
     assert torch.equal(x, expected)
     assert compiled.memory["scratch"] <= tle.compile(many_steps, x, 50, target="cpu").memory["scratch"]
+
+
+@triton.jit
+def short_rows(x_ptr, out_ptr, stride, A: tl.constexpr, B: tl.constexpr, C: tl.constexpr):
+    a, b, c = tl.arange(0, A)[:, None, None], tl.arange(0, B)[None, :, None], tl.arange(0, C)[None, None, :]
+    x = tl.load(x_ptr + a * stride + b * C + c)
+    mixed = x * c + tl.sum(x, 0, keep_dims=True) - tl.max(x, 1, keep_dims=True) + tl.min(x, 2, keep_dims=True)
+    tl.store(out_ptr + a * stride + b * C + c, mixed)
+
+
+@pytest.mark.parametrize("shape", [(19, 2, 2), (5, 7, 3), (9, 1, 2), (11, 3, 1)])
+def test_a_vector_may_span_several_short_rows(shape):
+    x, out = random(shape, torch.int32), Output(shape, torch.int32)
+    short_rows[(1,)](x, out.tensor, x.stride(0), *shape)
+    out.check(x * torch.arange(shape[2]) + x.sum(0, True) - x.amax(1, True) + x.amin(2, True))

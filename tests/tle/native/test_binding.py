@@ -1,6 +1,7 @@
 """The Python side of the native library: what goes wrong there arrives as a typed error."""
 
 import importlib
+import struct
 
 import pytest
 
@@ -39,6 +40,16 @@ def test_an_unknown_pass_is_named():
 def test_damaged_object_code_is_refused():
     with pytest.raises(CompileError, match="cannot load"):
         native.LoadedKernel(b"not an object")
+
+
+def test_more_scratch_memory_than_there_is():
+    code = native.compile_for_cpu("""
+        func.func @f(%gx: i32, %gy: i32, %gz: i32, %x: i32, %y: i32, %z: i32) {
+          %0 = memref.alloc() : memref<1125899906842624xf32>
+          return
+        }""")
+    failure = native.LoadedKernel(code.binary).run(struct.pack("4i", 1, 1, 1, 1))
+    assert failure == (native.Cause.OUT_OF_MEMORY, None, (0, 0, 0))
 
 
 def test_a_missing_library_comes_with_the_fix(monkeypatch, tmp_path):
