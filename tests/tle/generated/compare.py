@@ -4,6 +4,7 @@ import re
 import runpy
 import tempfile
 import traceback
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,13 +29,10 @@ class Finding(NamedTuple):
 def compare(case, target):
     """The first way in which the checker, and then the target, departs from the model; ``None`` if all three agree."""
     expected = expected_outputs(case)
-    with tempfile.TemporaryDirectory() as directory:
-        path = Path(directory, f"generated_{case.seed}.py")
-        path.write_text(IMPORTS + case.source)
-        kernel = runpy.run_path(str(path))["kernel"]
+    with defined(case) as kernel:
         for name in dict.fromkeys(["check", target]):
             try:
-                difference = _difference(expected, _launch(kernel, case, name))
+                difference = _difference(expected, launch(kernel, case, name))
             except Exception as error:
                 summary = re.sub(r"\d+|`[^`]*`", "_", str(error).partition("\n")[0])[:60]
                 details = str(error) if isinstance(error, KernelError) else traceback.format_exc(limit=-4)
@@ -44,7 +42,17 @@ def compare(case, target):
     return None
 
 
-def _launch(kernel, case, target):
+@contextmanager
+def defined(case):
+    """The kernel, in a file of its own, which is where Triton reads its text."""
+    with tempfile.TemporaryDirectory() as directory:
+        path = Path(directory, f"generated_{case.seed}.py")
+        path.write_text(IMPORTS + case.source)
+        yield runpy.run_path(str(path))["kernel"]
+
+
+def launch(kernel, case, target):
+    """The outputs by name; none from a target that is only compiled for."""
     device = "cuda" if target == "cuda" else "cpu"
     arguments = {
         name: torch.from_numpy(value[1]).to(device, getattr(torch, value[0])) if isinstance(value, tuple) else value

@@ -1,9 +1,11 @@
+import re
 from dataclasses import replace
 
 import pytest
 
+import tle
 from generated import model
-from generated.compare import compare
+from generated.compare import compare, defined, launch
 from generated.kernels import generate
 from generated.shrink import shrink
 from generated.tiles import Invalid
@@ -22,11 +24,21 @@ def test_a_seed_names_one_kernel():
     assert generate(3) == generate(3) != replace(generate(4), seed=3)
 
 
-def test_the_model_refuses_what_has_no_meaning():
-    source = "def kernel(in_int32, out_int32):\n    tl.store(out_int32, tl.load(in_int32, mask=tl.load(in_int32) > {}))"
-    model.expected_outputs(replace(generate(0), source=source.format(-9)))
-    with pytest.raises(Invalid, match="undefined"):
-        model.expected_outputs(replace(generate(0), source=source.format(9)))
+def test_the_checker_and_the_model_agree_on_kernels_with_a_copy_left_out():
+    verdicts = []
+    for seed in range(12):
+        case = generate(seed)
+        case = replace(case, source=re.sub(r"dsa\.copy\(in_.*", "pass", case.source, count=1))
+        try:
+            model.expected_outputs(case)
+        except Invalid:
+            with defined(case) as kernel, pytest.raises(tle.CheckError, match="undefined-value"):
+                launch(kernel, case, "check")
+            verdicts.append("caught")
+        else:
+            assert compare(case, "check") is None
+            verdicts.append("harmless")
+    assert set(verdicts) == {"caught", "harmless"}
 
 
 def test_a_planted_disagreement_is_found_and_shrunk(monkeypatch):
