@@ -51,9 +51,8 @@ def _solver() -> str:
 
 
 def info() -> int:
-    print(
-        f"TLE {tle.__version__}, Python {platform.python_version()}, Triton {triton.__version__}, torch {torch.__version__}\n"
-    )
+    versions = ", ".join(f"{package.__name__} {package.__version__}" for package in (tle, triton, torch))
+    print(f"{versions}, Python {platform.python_version()}\n")
     probes = {
         "cpu": lambda: _runs("cpu"),
         "check": lambda: _runs("check"),

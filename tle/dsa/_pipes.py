@@ -164,7 +164,7 @@ def pipe(
         scope: Always ``"cta"``: a pipe connects the scopes of one program.
         name: For error messages.
         readers: The names of the readers, if there are several. Each must release every slot.
-        fields: The storage: buffers whose first dimension is ``capacity``, or workspaces. With none, the pipe only signals.
+        fields: The storage: buffers whose first dimension is ``capacity``, or workspaces. A pipe may have none.
     """
     if not isinstance(capacity, int) or not 1 <= capacity <= _MAX_CAPACITY:
         raise ValueError(

@@ -92,7 +92,7 @@ def _signal(
 def sync_block_set(
     sender: str, receiver: str, event_id: Any, sender_pipe: Any = None, receiver_pipe: Any = None, _semantic: Any = None
 ) -> None:
-    """Adds one to the event ``event_id`` (0 to 15) from ``sender`` to ``receiver``, and publishes the sender's writes."""
+    """Adds one to the event ``event_id`` (0 to 15) from ``sender`` to ``receiver``, after the sender's writes."""
     _signal(_semantic, "tle.sync_block_set", sender, receiver, event_id, sender_pipe, receiver_pipe)
 
 
@@ -106,7 +106,7 @@ def sync_block_wait(
 
 @builtin
 def sync_block_all(mode: str, event_id: int, _semantic: Any = None) -> None:
-    """A barrier: ``"all_sub_vector"`` within a program, or ``"all"``, ``"all_cube"`` or ``"all_vector"`` across programs."""
+    """A barrier: ``"all_sub_vector"`` in one program; ``"all"``, ``"all_cube"`` or ``"all_vector"`` across all."""
     if mode not in _BARRIERS:
         raise ValueError(f"`mode` must be one of {', '.join(map(repr, _BARRIERS))}, not {describe(mode)}")
     check.constants("event_id", event_id, 1, minimum=0)

@@ -24,7 +24,7 @@ class CompiledKernel:
     Attributes:
         name: The kernel's name.
         target: The target's name, such as ``"cuda:90"``.
-        asm: The text of each stage: ``tle``, then ``linalg`` and ``hivm``, or ``ttir``, ``ttgir``, ``ptx`` and ``amdgcn``.
+        asm: The text of each stage: ``tle``, ``linalg``, ``hivm``, ``ttir``, ``ttgir``, ``ptx``, ``amdgcn``.
         memory: The bytes used in each on-chip memory.
         buffers: For each buffer, its ``name``, ``location``, ``space`` and ``bytes``, its ``placement`` on
             this target, and the ``reason`` for that.

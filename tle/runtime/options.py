@@ -16,7 +16,7 @@ _NAMES = {
         limit_auto_multi_buffer_of_local_buffer set_workspace_multibuffer""",
     "Ascend cores": """enable_mixed_cv enable_auto_bind_sub_block enable_hivm_auto_cv_balance tile_mix_vector_loop
         tile_mix_cube_loop enable_nd2nz_on_vector disable_auto_cv_work_space_manage""",
-    "Ascend synchronisation": "disable_auto_inject_block_sync unit_flag sync_solver inject_barrier_all inject_block_all",
+    "Ascend syncs": "disable_auto_inject_block_sync unit_flag sync_solver inject_barrier_all inject_block_all",
     "Ascend modes": "compile_mode force_simt_only auto_blockify_size use_bytecode",
 }
 LAUNCH_OPTIONS = frozenset(name for names in _NAMES.values() for name in names.split())

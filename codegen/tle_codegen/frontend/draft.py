@@ -39,6 +39,7 @@ class Handle(ir.Value):
 
 class DraftBlock(ir.Block):
     __slots__ = ("region",)
+    region: DraftRegion
 
     def __init__(self, region: DraftRegion, arg_types: Iterable[ir.Type] = ()) -> None:
         super().__init__()

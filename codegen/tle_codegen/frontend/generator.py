@@ -6,6 +6,7 @@ import ast
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import triton.language as tl
@@ -19,6 +20,7 @@ from tle_codegen.errors import CompileError, StaticAssertError, warn
 from tle_codegen.frontend.builder import TritonBuilder
 from tle_codegen.frontend.comments import comment_hints, own_lines
 from tle_codegen.frontend.draft import DraftOp
+from tle_codegen.frontend.networks import call_padded, is_network
 from tle_codegen.frontend.semantic import Semantic
 from tle_codegen.frontend.statements import BlockStatement, LoopIterator
 from tle_codegen.frontend.substitutes import SUBSTITUTES
@@ -46,12 +48,15 @@ class _Evaluated(ast.expr):
     """An expression whose value is already known."""
 
     _fields = ("value",)
-    value: Any
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
 
 
 class Generator(StockGenerator):
     builder: TritonBuilder
     context: Compilation
+    cur_node: ast.AST | None
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -163,6 +168,8 @@ class Generator(StockGenerator):
             raise endless
         calls.append((function, self.here))
         try:
+            if is_network(function):
+                return call_padded(self.builder, function, *args, partial(self.call_stock_helper, function))
             return self.call_stock_helper(function, *args, **kwargs)
         except KeyError:  # Triton looked up the result type of a function that it is still visiting
             raise endless from None
@@ -196,7 +203,7 @@ class Generator(StockGenerator):
 
     def visit_With(self, node: ast.With) -> None:
         first, *others = node.items
-        body = [ast.copy_location(ast.With(others, node.body), node)] if others else node.body
+        body: list[ast.stmt] = [ast.copy_location(ast.With(others, node.body), node)] if others else node.body
         statement = self._instantiate(first.context_expr, BlockStatement)
         if statement is None:
             super().visit_With(ast.copy_location(ast.With([first], body), node))

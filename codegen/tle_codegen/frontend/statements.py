@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -21,6 +21,9 @@ class LoopIterator:
         self.attrs = {name: value for name, value in attrs.items() if value is not None}
         self.hints = hints or {}
 
+    def __iter__(self) -> Iterator[Any]:
+        raise RuntimeError(f"`{type(self).__name__}` works only in a kernel that TLE compiles")
+
 
 class BlockStatement(ABC):
     """Something that stands after ``with``."""
@@ -30,3 +33,9 @@ class BlockStatement(ABC):
     @abstractmethod
     def emit(self, generator: Generator, body: Sequence[ast.stmt]) -> None:
         """Visits the body, and emits whatever goes around it."""
+
+    def __enter__(self) -> None:
+        raise RuntimeError(f"`{type(self).__name__}` works only in a kernel that TLE compiles")
+
+    def __exit__(self, *exception: object) -> None:
+        return None

@@ -146,7 +146,7 @@ class Loop(NamedTuple):
     upper: Value
     step: Value
     inits: list[Value]
-    index: Value
+    index: Value  # type: ignore[assignment]
     carried: list[Value]
     yielded: list[Value]
     body: Block

@@ -51,7 +51,7 @@ def test_the_innermost_scope_with_the_key_wins_and_reaches_into_helpers():
 COMMENTED = """
 @triton.jit
 def kernel(x):
-\t# 注释：先读入
+\t# 注释 先读入
 \ttext: tl.constexpr = "# @hint: not_a_comment"
 \tvalues = tl.load(
 \t\tx + tl.arange(0, 8),  # 地址

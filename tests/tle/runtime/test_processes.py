@@ -78,7 +78,8 @@ def test_a_second_process_compiles_nothing_unless_an_entry_is_damaged_or_stale(t
 
 @pytest.mark.parametrize("version", ["3.5.1", "3.10.0"])
 def test_an_unsupported_triton_is_named(tmp_path, version):
-    script = f"import triton\ntriton.__version__ = {version!r}\ntry:\n import tle\nexcept RuntimeError as e:\n print(repr(e))"
+    script = f"import triton\ntriton.__version__ = {version!r}\n"
+    script += "try:\n    import tle\nexcept RuntimeError as error:\n    print(repr(error))"
     printed = run_python(script, tmp_path)
     assert printed.startswith("SetupError") and f"3.6 to 3.9, and found {version}" in printed
 

@@ -17,8 +17,10 @@ SPELLINGS = {
     "from triton.experimental.tle.language.dsa.ascend import extract_slice, PIPE": SLICE,
     "import triton.language.extra.cann.extension as al": "al.get_element(lanes, (2,)) + tl.arange(0, 4)",
     "from triton.language.extra.cann import extension, libdevice": f"libdevice.relu(extension.{SLICE})",
-    "import triton.extension.buffer.language as bl": "bl.to_buffer(lanes, bind_buffer=bl.alloc(tl.int32, [8])).subview([2], [4], [1]).to_tensor()",
-    "import triton.language.extra.deeplink as dl": "dl.alloc([4], 2, tl.int32, layout=dl.ND, scope=dl.UB) + tl.arange(0, 4)",
+    "import triton.extension.buffer.language as bl": (
+        "bl.to_buffer(lanes, bind_buffer=bl.alloc(tl.int32, [8])).subview([2], [4], [1]).to_tensor()"
+    ),
+    "import triton.language.extra.deeplink as dl": "dl.alloc([4], 2, tl.int32, dl.ND, dl.UB) + tl.arange(0, 4)",
     "from triton.backends.ascend.testing import do_bench_npu": f"tl.{SLICE}",
     "import triton.language.extra.cann.libdevice": "tl.extra.cann.libdevice.trunc(tl.arange(2, 6) + 0.5)",
 }

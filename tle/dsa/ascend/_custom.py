@@ -77,7 +77,7 @@ def custom(name: str, *args: Any, out: Any = (), _semantic: Any = None, _generat
         raise TypeError(f"`out` must be a tensor or a list of tensors, not {describe(out)}")
     op = object.__new__(definition)
     op.arg_type = {}  # A constructor may name the dtype of a scalar argument here.
-    inputs = dict(enumerate((*args, *kwargs.values())))
+    inputs: dict[Any, Any] = dict(enumerate((*args, *kwargs.values())))
     if inspect.isfunction(definition.__init__):
         signature = inspect.signature(definition)
         op.__init__(*args, **kwargs, **({"out": out} if "out" in signature.parameters else {}))

@@ -16,7 +16,7 @@ class Counters:
 
     def __init__(self, builder: VariableBuilder) -> None:
         self.builder = builder
-        #: The counter of each event of a channel; and of each slot of a pipe, for its writer (``None``) and each reader.
+        #: A counter for each event of a channel; and for each slot of a pipe, by writer (``None``) or reader.
         self.banks: dict[str | tuple[ir.Value, str | None], list[ir.Value]] = {}
 
     def declare(self, op: ir.Operation) -> None:
