@@ -53,7 +53,7 @@ class Runtime:
 
     def load_function(self, binary: bytes, name: str, vector_only: bool) -> int:
         magic = _MAGIC_FOR_VECTOR_CORES if vector_only else _MAGIC_FOR_CUBE_CORES
-        options = (_LoadOption * 2)((_OPTION_LAZY_LOAD, (0,)), (_OPTION_MAGIC, (magic,)))
+        options = (_LoadOption * 2)(_LoadOption(_OPTION_LAZY_LOAD, (0,)), _LoadOption(_OPTION_MAGIC, (magic,)))
         module = self._query("aclrtBinaryLoadFromData", binary, len(binary), _LoadOptions(options, len(options)))
         return self._query("aclrtBinaryGetFunction", module, name.encode())
 

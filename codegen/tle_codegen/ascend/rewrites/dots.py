@@ -235,7 +235,7 @@ def _is_carried_sum(value: ir.Value) -> bool:
 
 
 class _Results(_DotRewriter):
-    """The vendor compiler folds slices, casts, biases and stores into the move out of L0C, whether it can do them or not."""
+    """The vendor compiler folds slices, casts, biases and stores into the move out of L0C, even those it cannot."""
 
     def __init__(self, function: ir.Function) -> None:
         super().__init__(function)

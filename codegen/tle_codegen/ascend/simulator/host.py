@@ -26,7 +26,7 @@ class GlobalMemory:
         """Tensors that share storage share a memory, so that races between them show."""
         storage = (tensor if isinstance(tensor, torch.Tensor) else tensor.base).untyped_storage()
         start, size = storage.data_ptr(), storage.nbytes()
-        memory = np.frombuffer((ctypes.c_uint8 * size).from_address(start), np.uint8)
+        memory = np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(start))
         whole = self._storages.setdefault(start, Buffer.in_global_memory(name, memory))
         return whole._replace(name=name, base=tensor.data_ptr() - start)
 

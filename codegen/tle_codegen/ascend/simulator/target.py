@@ -27,9 +27,17 @@ def create_target(name: str) -> Target:
 
 
 class SimulatorTarget(AscendTarget):
+    #: A custom op's routine is machine code, so its portable body runs instead.
+    calls_vendor_routines = False
+
+    calls_vendor_routines = False
+
     def __init__(self, chip_name: str) -> None:
         super().__init__(chip_name)
         self.name = f"sim:{chip_name}"
+
+    def fingerprint(self) -> str:
+        return f"sim:{super().fingerprint()}"
 
     def load_kernel(self, artifact: Artifact, source: KernelSource) -> Launcher:
         with _reported_in(source):
@@ -52,7 +60,7 @@ def _reported_in(source: KernelSource) -> Iterator[None]:
 
 def _kernel_error(stop: Stop, origins: Origins) -> KernelError:
     location = origins.location(stop.op.location if stop.op else None)
-    notes = [Note(message, op and origins.location(op.location)) for message, op in stop.notes]
+    notes = [Note(message, origins.location(op.location) if op else None) for message, op in stop.notes]
     if isinstance(stop, Fault):
         return CheckError(stop.kind, str(stop), location, notes)
     if isinstance(stop, Unknown):
