@@ -6,12 +6,15 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from triton.compiler.errors import CompilationError, CompileTimeAssertionFailure
 from triton.runtime.errors import OutOfResources
 
 from tle_codegen.location import Location
+
+if TYPE_CHECKING:
+    from tle_codegen.target import BufferReport
 
 CheckKind = Literal["out-of-bounds", "undefined-value", "race", "deadlock", "overflow"]
 
@@ -70,11 +73,13 @@ class CapacityError(CompileError, OutOfResources):
         space: str,
         required: int,
         limit: int,
+        buffers: Sequence[BufferReport] = (),
     ) -> None:
         super().__init__(message, location, notes)
         self.space = self.name = space
         self.required = required
         self.limit = limit
+        self.buffers = tuple(buffers)
 
 
 class CheckError(KernelError):

@@ -32,6 +32,11 @@ def overflow_of(outcome: Outcome, origins: Origins) -> CapacityError | None:
     return overflow_error(space, -(-int(required) // 8), int(limit) // 8, _last_dump(outcome.log), origins)
 
 
+def dropped_multi_buffering(outcome: Outcome) -> bool:
+    """Whether the compiler ran out of memory, and tried again without the multi-buffering that it had added."""
+    return "enable-auto-multi-buffer to false" in outcome.log
+
+
 def _last_dump(log: str) -> mlir_text.Op | None:
     _, *dumps = _DUMP_HEADER.split(log)
     if not dumps:

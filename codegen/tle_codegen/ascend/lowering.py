@@ -17,14 +17,15 @@ from tle_codegen.ascend.rewrites.control import confine_buffers, guard_loops
 from tle_codegen.ascend.rewrites.dots import route_dots
 from tle_codegen.ascend.rewrites.events import EVENT_OPS, check_pairing
 from tle_codegen.ascend.rewrites.loops import BIND_SUB_BLOCK, bind_sub_blocks
-from tle_codegen.ascend.rewrites.mixed import can_be_halved, load_on_vector_core
+from tle_codegen.ascend.rewrites.mixed import order_cores
 from tle_codegen.ascend.rewrites.ranks import flatten_short_axes
 from tle_codegen.ascend.rewrites.reductions import lower_reductions, use_vector_routines
 from tle_codegen.ascend.rewrites.rules import RuleRewriter
 from tle_codegen.ascend.rewrites.slices import fit_slices
+from tle_codegen.ascend.rewrites.turns import in_turns
 from tle_codegen.ascend.support import check_supported
-from tle_codegen.errors import Note, warn
-from tle_codegen.passes import form_threads, interleave_threads, resolve_buffers, simplify
+from tle_codegen.errors import Note
+from tle_codegen.passes import resolve_buffers, simplify
 
 
 @dataclass
@@ -44,9 +45,7 @@ def lower(function: ir.Function, chip: Chip, settings: dict[str, Any]) -> Lowere
     try:
         lowered, remarks = _on_own_cores(function, profile)
     except cores.Unsuited as unsuited:
-        reason, location = unsuited.reason
-        warn(f"on Ascend the scopes of this kernel take turns, and do not overlap: {reason}", location)
-        lowered, remarks = _to_boxes(resolve_buffers(interleave_threads(form_threads(function))), profile)
+        lowered, remarks = _to_boxes(resolve_buffers(in_turns(function, unsuited.reason)), profile)
     text = linalg.emit(annotate(confine_buffers(guard_loops(lowered)), chip), profile)
     shared_bytes = max((op.attrs["bytes"] for op in lowered.walk() if op.name == "ascend.workspace"), default=0)
     text = native.run_passes(text, "tle-to-linalg,tle-to-hivm", locations=True)
@@ -68,21 +67,25 @@ def _to_boxes(function: ir.Function, profile: AscendProfile) -> tuple[ir.Functio
     """The shared lowering, with our rewrites between its stages."""
     function, remarks = bind_sub_blocks(function)
     function = orient_accesses(linalg.carry_offsets(place_buffers(function)))
-    function = route_dots(simplify(linalg.expand(use_vector_routines(function), profile)))
+    function = route_dots(simplify(functions.expand_in_single_precision(use_vector_routines(function), profile)))
     function = simplify(linalg.pointers_to_offsets(linalg.lower_accesses(function, profile)))
-    function = fit_boxes(load_on_vector_core(lower_atomics(function)))
+    function = lower_atomics(function)
+    function = fit_boxes(function if _divides_itself(function) else order_cores(function))
     function = lower_reductions(simplify(flatten_short_axes(function)))
     function = simplify(fit_slices(function))
-    rules = RuleRewriter(profile.chip, functions.RULES, integers.RULES, floats.RULES)
+    rules = RuleRewriter(profile, floats.UNITS, functions.RULES, integers.RULES, floats.RULES)
     return simplify(rules.run(function)), remarks
+
+
+def _divides_itself(function: ir.Function) -> bool:
+    return function.contains("tle.sub_vec_id") or any(BIND_SUB_BLOCK in op.attrs for op in function.walk())
 
 
 def _required_settings(lowered: ir.Function) -> dict[str, bool]:
     """Whatever the launch says, the vendor compiler must do just what the kernel does not do by itself."""
     synchronises = lowered.contains("tle.scope", *EVENT_OPS)
-    divides = lowered.contains("tle.sub_vec_id") or any(BIND_SUB_BLOCK in op.attrs for op in lowered.walk())
     return {
         "disable_auto_inject_block_sync": synchronises,
         "disable_auto_cv_work_space_manage": False,  # It also leaves the operands of products unplaced.
-        "enable_auto_bind_sub_block": not divides and can_be_halved(lowered),
+        "enable_auto_bind_sub_block": not _divides_itself(lowered),
     }

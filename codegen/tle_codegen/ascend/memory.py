@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from tle_codegen import ir, mlir_text
+from tle_codegen.analysis.lifetimes import buffer_lifetimes
 from tle_codegen.ascend.final_ir import FinalIR, space_of
 from tle_codegen.ascend.origins import Origins
-from tle_codegen.errors import CapacityError
+from tle_codegen.errors import CapacityError, warn
 from tle_codegen.location import Location
 from tle_codegen.target import BufferReport
 
 _SPACES = {"ub": "UB", "cbuf": "L1", "ca": "L0A", "cb": "L0B", "cc": "L0C"}
+_OPERAND_SPACES = ("L0A", "L0B")
 _TEMPORARY = "temporary"
 
 
@@ -123,33 +125,57 @@ def overflow_error(
     space = _SPACES[vendor_space]
     storages = _requested(unplanned) if unplanned else ()
     reports = [_report(storage, origins) for storage in storages if storage.space == space and storage.bytes]
-    return capacity_error(space, required, limit, reports, origins.function.location)
+    return _capacity_error(space, required, limit, reports, origins.function.location)
 
 
-def capacity_error(
+def check_declared(function: ir.Function, capacities: Mapping[str, int]) -> None:
+    """The vendor compiler fills L0A and L0B by itself, so only we can hold a kernel's buffers to their sizes."""
+    lifetimes = [lifetime for lifetime in buffer_lifetimes(function) if _space(lifetime.alloc) in _OPERAND_SPACES]
+    for lifetime in lifetimes:
+        space = _space(lifetime.alloc)
+        live = [other.alloc for other in lifetimes if other.start <= lifetime.start <= other.end]
+        reports = [_declared(alloc) for alloc in live if _space(alloc) == space]
+        if (required := sum(report.bytes for report in reports)) > capacities[space]:
+            raise _capacity_error(space, required, capacities[space], reports, function.location)
+
+
+def _space(alloc: ir.Operation) -> str:
+    assert isinstance(alloc.result.type, ir.BufferType)
+    return alloc.result.type.space.name
+
+
+def _declared(alloc: ir.Operation) -> BufferReport:
+    buffer = alloc.result
+    shape = "x".join(map(str, (*buffer.shape, buffer.element)))
+    return BufferReport(buffer.name or "buffer", alloc.location, _space(alloc), _bytes(buffer), "buffer", shape)
+
+
+def warn_of_single_buffering(reports: list[BufferReport], function: ir.Function) -> None:
+    largest = max(reports, key=lambda report: report.bytes, default=None)
+    message = (
+        "the tiles do not fit on the chip twice, so Huawei's compiler dropped multi-buffering, and transfers will not "
+        "overlap with computing; shrink the tiles, or launch with `multibuffer=False`"
+    )
+    warn(message, largest.location if largest else function.location)
+
+
+def _capacity_error(
     space: str, required: int, limit: int, reports: list[BufferReport], kernel: Location | None
 ) -> CapacityError:
     reports = sorted(reports, key=lambda report: -report.bytes * report.copies)
     lines = [f"the kernel needs {required} bytes of {space}, but the chip has {limit}: {required - limit} too many"]
+    advice = f"Shrink the tiles to at most {100 * limit // required}% of their size"
     if reports:
-        lines.append("What lies there, largest first (entries that are never live together share memory):")
-        lines += [f"  {line}" for line in _table(reports)]
-    lines.append(
-        f"Shrink the tiles to at most {100 * limit // required}% of their size{_largest_tile(reports, required, limit)}."
-    )
+        lines += [
+            "What lies there, largest first (entries that are never live together share memory):",
+            *_table(reports),
+        ]
+        advice += f": {reports[0].bytes * limit // required} bytes for the first entry, where it has {reports[0].bytes}"
+    lines.append(f"{advice}.")
     if spare := sum(report.bytes * (report.copies - 1) for report in reports):
-        lines.append(f"Multi-buffering takes up to {spare} of the bytes: lower `num_stages`.")
-    largest = reports[0].location if reports else kernel
-    error = CapacityError("\n".join(lines), largest, space=space, required=required, limit=limit)
-    error.buffers = reports
-    return error
-
-
-def _largest_tile(reports: list[BufferReport], required: int, limit: int) -> str:
-    if not reports:
-        return ""
-    largest = reports[0]
-    return f", which leaves {largest.bytes * limit // required} of the {largest.bytes} bytes of the first entry"
+        lines.append(f"Or lower `num_stages`: the extra copies of multi-buffering take {spare} bytes.")
+    location = reports[0].location if reports else kernel
+    return CapacityError("\n".join(lines), location, space=space, required=required, limit=limit, buffers=reports)
 
 
 def _table(reports: list[BufferReport]) -> list[str]:
@@ -160,5 +186,5 @@ def _table(reports: list[BufferReport]) -> list[str]:
             name += f" ({count} of them)"
         copies = f", multi-buffered as {report.copies} x {report.bytes}" if report.copies > 1 else ""
         where = f"{report.location}: {report.location.source.strip()}" if report.location else ""
-        rows += [f"{report.bytes * report.copies:>8} bytes  {name}, {report.reason}{copies}", f"{'':16}{where}"]
+        rows += [f"{report.bytes * report.copies:>10} bytes  {name}, {report.reason}{copies}", f"{'':18}{where}"]
     return rows

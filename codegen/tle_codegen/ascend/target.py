@@ -4,20 +4,22 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
-from tle_codegen.ascend import audit, failures
+from tle_codegen import ir, native
+from tle_codegen.ascend import audit, failures, memory
 from tle_codegen.ascend.abi import KernelAbi
 from tle_codegen.ascend.chips import MAX_BLOCKS, find_chip
 from tle_codegen.ascend.final_ir import FinalIR
-from tle_codegen.ascend.lowering import Lowered, lower
-from tle_codegen.ascend.memory import planned_buffers, used_memory
+from tle_codegen.ascend.lowering import lower
 from tle_codegen.ascend.options import flags_of, settings_of
 from tle_codegen.ascend.origins import Origins
-from tle_codegen.ascend.toolchain import Outcome, Toolchain
+from tle_codegen.ascend.toolchain import Toolchain
 from tle_codegen.errors import LaunchError
+from tle_codegen.location import Location
 from tle_codegen.target import Artifact, Grid, KernelSource, Launcher, Options, Target
 
 _MAX_PROGRAMS = 2**31 - 1
@@ -25,60 +27,69 @@ _MAX_PROGRAMS = 2**31 - 1
 
 class AscendTarget(Target):
     backend = "npu"
+    calls_vendor_routines = True
 
     def __init__(self, chip_name: str) -> None:
         self.chip = find_chip(chip_name)
         self.name = self.chip.name
         self.capacities = self.chip.capacities
+        self.cores = self.chip.cube_cores
 
     @cached_property
     def toolchain(self) -> Toolchain:
         return Toolchain.find(self.chip)
 
     def fingerprint(self) -> str:
-        return f"{self.chip.name}:{self.toolchain.fingerprint()}"
+        return f"{self.chip.name}:{self.toolchain.fingerprint()}:{native.identity()}"
 
     def compile(self, source: KernelSource, options: Options) -> Artifact:
-        origins = Origins(source.function)
+        function, origins = source.function, Origins(source.function)
         settings = settings_of(options, self.chip, source.location)
-        lowered = lower(source.function, self.chip, settings)
-        outcome, final = self._run_vendor(lowered, origins)
-        abi = KernelAbi.read(final, source.function.name, self.chip, folded=settings.get("fold_grid", False))
+        lowered = lower(function, self.chip, settings)
+        flags = flags_of(lowered.settings) + _link_flags(function)
+        outcome = self.toolchain.compile(lowered.linalg, [*flags, *failures.DUMP_FLAGS])
+        reproducer = partial(self.toolchain.save_reproducer, lowered.linalg, flags, outcome.log)
+        if outcome.status != 0 or not outcome.final_ir:
+            raise failures.overflow_of(outcome, origins) or failures.rejection_of(outcome, origins, reproducer())
+        with ThreadPoolExecutor(1) as pool:
+            readable = pool.submit(self.toolchain.readable, outcome.final_ir)
+            final = FinalIR(outcome.final_ir)
+        for fault in audit.faults_in(final, self.chip.register_based):
+            raise failures.vendor_error(*fault, origins, reproducer(), [])
+        memory.check_declared(function, self.capacities)
+        buffers = memory.planned_buffers(final, origins)
+        if failures.dropped_multi_buffering(outcome):
+            memory.warn_of_single_buffering(buffers, function)
+        abi = KernelAbi.read(final, function.name, self.chip, folded=settings.get("fold_grid", False))
         abi = replace(abi, workspace_bytes=abi.workspace_bytes + lowered.shared_bytes)
-        memory, buffers = used_memory(final), planned_buffers(final, origins)
         return Artifact(
-            asm={"linalg": lowered.linalg, "hivm": self.toolchain.readable(outcome.final_ir)},
-            memory=memory | ({"workspace": abi.workspace_bytes} if abi.workspace_bytes else {}),
+            asm={"linalg": lowered.linalg, "hivm": readable.result()},
+            memory=memory.used_memory(final) | ({"workspace": abi.workspace_bytes} if abi.workspace_bytes else {}),
             buffers=buffers,
             remarks=lowered.remarks,
             binary=outcome.binary,
-            metadata={"generic": outcome.final_ir, "abi": abi, "settings": settings},
+            metadata={"generic": outcome.final_ir, "abi": abi, "settings": settings, "barrier": _barrier(function)},
         )
 
-    def _run_vendor(self, lowered: Lowered, origins: Origins) -> tuple[Outcome, FinalIR]:
-        flags = flags_of(lowered.settings)
-        outcome = self.toolchain.compile(lowered.linalg, [*flags, *failures.DUMP_FLAGS])
-        if not outcome.final_ir or (self.toolchain.makes_binaries and not outcome.binary):
-            raise failures.overflow_of(outcome, origins) or failures.rejection_of(
-                outcome, origins, self.toolchain.save_reproducer(lowered.linalg, flags, outcome.log)
-            )
-        final = FinalIR(outcome.final_ir)
-        for fault in audit.faults_in(final, self.chip.register_based):
-            reproducer = self.toolchain.save_reproducer(lowered.linalg, flags, outcome.log)
-            raise failures.vendor_error(*fault, origins, reproducer, [])
-        return outcome, final
-
     def load(self, artifact: Artifact, source: KernelSource) -> Launcher:
-        direct = self.load_kernel(artifact, source)
+        direct, abi, barrier = (
+            self.load_kernel(artifact, source),
+            artifact.metadata["abi"],
+            artifact.metadata["barrier"],
+        )
 
         @cache
         def folded() -> Launcher:
             return self.load_kernel(self.compile(source, {**artifact.metadata["settings"], "fold_grid": True}), source)
 
         def launch(grid: Grid, arguments: Sequence[Any]) -> None:
-            if math.prod(grid) > _MAX_PROGRAMS:
+            programs = math.prod(grid)
+            if programs > _MAX_PROGRAMS:
                 raise LaunchError(f"the grid {grid} has over {_MAX_PROGRAMS} programs", source.location)
-            (direct if artifact.metadata["abi"].block_count(grid) <= MAX_BLOCKS else folded())(grid, arguments)
+            if barrier and programs > abi.resident_blocks:
+                message = f"this barrier waits for all {programs} programs, but {self.chip.name} runs only"
+                raise LaunchError(f"{message} {abi.resident_blocks} at once", barrier)
+            (direct if abi.block_count(grid) <= MAX_BLOCKS else folded())(grid, arguments)
 
         return launch
 
@@ -87,3 +98,14 @@ class AscendTarget(Target):
         from tle_codegen.ascend import device  # It needs torch_npu, which compiling does not.
 
         return device.load(artifact, source)
+
+
+def _link_flags(function: ir.Function) -> list[str]:
+    libraries = {op.attrs["bitcode"] for op in function.walk() if op.name == "tle.custom"} - {None}
+    return [f"--link-aicore-bitcode={','.join(sorted(libraries))}"] if libraries else []
+
+
+def _barrier(function: ir.Function) -> Location | None:
+    """Where the kernel waits for all its programs."""
+    barriers = (op for op in function.walk() if op.name == "tle.sync_block_all")
+    return next((op.location for op in barriers if op.attrs["mode"] != "all_sub_vector"), None)

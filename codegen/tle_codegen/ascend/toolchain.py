@@ -70,13 +70,10 @@ class Toolchain:
 
     @property
     def makes_binaries(self) -> bool:
-        return shutil.which(self._program("hivmc").name, path=self._environment["PATH"]) is not None
+        return shutil.which(self._program("hivmc").name, path=self._search_path()) is not None
 
-    @property
-    def _environment(self) -> dict[str, str]:
-        # A crash would otherwise spend seconds on naming the frames of its stack.
-        path = os.pathsep.join([str(self.directory), os.environ.get("PATH", os.defpath)])
-        return {**os.environ, "PATH": path, "LLVM_DISABLE_SYMBOLIZATION": "1"}
+    def _search_path(self, *last: Path) -> str:
+        return os.pathsep.join([str(self.directory), os.environ.get("PATH", os.defpath), *map(str, last)])
 
     def fingerprint(self) -> str:
         compiler = self._program("bishengir-compile")
@@ -90,11 +87,12 @@ class Toolchain:
         with tempfile.TemporaryDirectory(prefix="tle-ascend-") as name:
             directory = Path(name)
             (directory / _INPUT).write_text(linalg, encoding="utf-8")
+            if not self.makes_binaries:
+                self._skip_last_stage(directory)
             try:
                 process = self._run(self._command(flags), cwd=directory)
             except subprocess.TimeoutExpired:
                 return Outcome("", None)
-            # Without CANN the status is 1 even for a good kernel, so the files tell success from failure.
             final_ir, binary = directory / _FINAL_IR, directory / "kernel.o"
             return Outcome(
                 process.stderr,
@@ -102,6 +100,10 @@ class Toolchain:
                 final_ir.read_text(encoding="utf-8") if final_ir.exists() else "",
                 binary.read_bytes() if binary.exists() else b"",
             )
+
+    def _skip_last_stage(self, directory: Path) -> None:
+        """Without it, the compiler for 950 would start over four times, each time with fewer optimisations."""
+        (directory / self._program("hivmc").name).symlink_to(shutil.which("true") or "/bin/true")
 
     def readable(self, generic_ir: str) -> str:
         """The IR in its dialects' own syntax, without locations."""
@@ -111,7 +113,8 @@ class Toolchain:
         return subprocess.run(
             command,
             cwd=cwd,
-            env=self._environment,
+            # A crash would otherwise spend seconds on naming the frames of its stack.
+            env={**os.environ, "PATH": self._search_path(*filter(None, [cwd])), "LLVM_DISABLE_SYMBOLIZATION": "1"},
             input=text,
             capture_output=True,
             encoding="utf-8",

@@ -220,3 +220,16 @@ def print_(emitter: Emitter, op: ir.Operation) -> None:
 @lowers("tt.assert")
 def assert_(emitter: Emitter, op: ir.Operation) -> None:
     _generic(emitter, "hfusion.assert", emitter.refs(op.operands), attributes=[f"msg = {quoted(op.attrs['message'])}"])
+
+
+@lowers("tle.custom")
+def custom(emitter: Emitter, op: ir.Operation) -> list[Ref]:
+    attributes = [
+        f"name = {quoted(op.attrs['name'])}",
+        f"symbol = {quoted(op.attrs['symbol'])}",
+        f"hivm.tcore_type = {_core(op.attrs['core'])}",
+        f"hivm.pipe = #hivm.pipe<{op.attrs['pipe']}>",
+        f"hivm.vf_mode = #hivm.vf_mode<{op.attrs['mode']}>",
+        _segments(len(op.operands) - len(op.results), len(op.results), 0),
+    ]
+    return _generic(emitter, "hivm.hir.custom", emitter.refs(op.operands), [out.type for out in op.results], attributes)

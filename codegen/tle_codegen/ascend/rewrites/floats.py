@@ -6,10 +6,12 @@ from tle_codegen import ir
 from tle_codegen.ascend.rewrites.rules import Call, RuleRewriter, Rules
 
 RULES = Rules()
+#: Which unit runs an op. They come before all other rules.
+UNITS = Rules()
 #: What the scalar unit computes, in ``f32`` and with integers of 32 bits. All else goes to the vector unit.
 _SCALAR_OPS = {f"arith.{name}" for name in ["addf", "subf", "mulf", "divf", "negf", "cmpf", "sitofp", "fptosi"]}
 _OPPOSITES = {"ult": "oge", "ule": "ogt", "ugt": "ole", "uge": "olt", "ueq": "one", "uno": "ord"}
-_HALVES = (ir.F16, ir.BF16)
+_VENDOR_MATH = "acos acosh asin atanh log10 powf tan tanh"
 
 
 @RULES.of("maxnumf", "minnumf")
@@ -17,14 +19,24 @@ def _propagate_nan(builder: RuleRewriter, call: Call) -> ir.Value:
     return builder.binary(call.short_name.replace("num", "imum"), *call.operands)
 
 
-@RULES.of(*ir.ops.ELEMENTWISE - {"arith.select", "tt.bitcast"})
-def _scalar(builder: RuleRewriter, call: Call) -> ir.Value | None:
-    elements = {ir.element_of(call.type), *(operand.element for operand in call.operands)}
-    if ir.shape_of(call.type) or not any(element.is_float for element in elements):
+@UNITS.of(*ir.ops.ELEMENTWISE, *(f"math.{name}" for name in _VENDOR_MATH.split()))
+def _choose_unit(builder: RuleRewriter, call: Call) -> ir.Value | None:
+    """Also computes on scalars what is alike in all lanes. The vendor compiler would, and loses types and signs."""
+    shape = ir.shape_of(call.type)
+    if not _suits_scalar_unit(call):
+        return None if shape else builder.on_vector_unit(call)
+    splats = [operand.defined_by("tt.splat") for operand in call.operands]
+    if not all(splats):
         return None
-    if call.name in _SCALAR_OPS and elements - {ir.I32} <= {ir.F32, ir.I1 if call.name == "arith.cmpf" else ir.F32}:
-        return None
-    return builder.on_vector_unit(call)
+    scalars = [splat.operands[0] for splat in filter(None, splats)]
+    return builder.splat(builder.value(call.name, scalars, call.result, **call.attrs), shape)
+
+
+def _suits_scalar_unit(call: Call) -> bool:
+    elements = {call.result, *(operand.element for operand in call.operands)}
+    if call.name in ("arith.select", "tt.bitcast") or not any(element.is_float for element in elements):
+        return True
+    return call.name in _SCALAR_OPS and elements <= {ir.F32, ir.I1 if call.name == "arith.cmpf" else ir.I32}
 
 
 @RULES.of("cmpf")
@@ -40,14 +52,6 @@ def _compare(builder: RuleRewriter, call: Call) -> ir.Value | None:
     return None
 
 
-@RULES.of("remf")
-def _remainder(builder: RuleRewriter, call: Call) -> ir.Value | None:
-    if call.source not in _HALVES:
-        return None
-    wide = [builder.cast("extf", operand, ir.F32) for operand in call.operands]
-    return builder.cast("truncf", builder.binary("remf", *wide), call.result)
-
-
 @RULES.of("truncf")
 def _round_toward_zero(builder: RuleRewriter, call: Call) -> ir.Value | None:
     if call.attrs.get("rounding") != "rtz":
@@ -59,18 +63,18 @@ def _round_toward_zero(builder: RuleRewriter, call: Call) -> ir.Value | None:
 def _to_signed(builder: RuleRewriter, call: Call) -> ir.Value | None:
     (value,) = call.operands
     if call.source != ir.F32:
-        return builder.cast("fptosi", builder.cast("extf", value, ir.F32), call.result)
-    return builder.int_cast(builder.cast("fptosi", value, ir.I32), call.result) if call.result.bits < 32 else None
+        return builder.convert("fptosi", builder.convert("extf", value, ir.F32), call.result)
+    return builder.int_cast(builder.convert("fptosi", value, ir.I32), call.result) if call.result.bits < 32 else None
 
 
 @RULES.of("fptoui")
 def _to_unsigned(builder: RuleRewriter, call: Call) -> ir.Value:
-    value = builder.cast("extf", call.operands[0], ir.F32)
+    value = builder.convert("extf", call.operands[0], ir.F32)
     if call.result.bits < 32:
-        return builder.cast("fptosi", value, call.result)
+        return builder.convert("fptosi", value, call.result)
     half = 2.0 ** (call.result.bits - 1)
     wrapped = builder.select(builder.compare("oge", value, half), builder.binary("subf", value, 2 * half), value)
-    return builder.cast("fptosi", wrapped, call.result)
+    return builder.convert("fptosi", wrapped, call.result)
 
 
 @RULES.of("sitofp")
@@ -85,9 +89,9 @@ def _from_unsigned(builder: RuleRewriter, call: Call) -> ir.Value | None:
         return None
     if call.source != ir.I64:
         wide = builder.int_cast(value, ir.I32 if call.source == ir.I16 else ir.I64, signed=False)
-        return builder.cast("sitofp", wide, call.result)
+        return builder.convert("sitofp", wide, call.result)
     # Halving keeps the lowest bit, on which the rounding may depend.
     halved = builder.binary("ori", builder.binary("shrui", value, 1), builder.binary("andi", value, 1))
-    large = builder.binary("mulf", builder.cast("sitofp", halved, ir.F32), 2)
-    result = builder.select(builder.compare("slt", value, 0), large, builder.cast("sitofp", value, ir.F32))
-    return builder.cast("truncf", result, call.result)
+    large = builder.binary("mulf", builder.convert("sitofp", halved, ir.F32), 2)
+    result = builder.select(builder.compare("slt", value, 0), large, builder.convert("sitofp", value, ir.F32))
+    return builder.convert("truncf", result, call.result)

@@ -19,13 +19,6 @@ def flip_sign(builder: ir.Builder, value: ir.Value) -> ir.Value:
     return builder.binary("xori", value, 1 << (value.element.bits - 1))
 
 
-@RULES.of("extsi", "extui", "trunci")
-def _cast_before_splat(builder: RuleRewriter, call: Call) -> ir.Value | None:
-    """The vendor compiler would move the cast itself, and lose its signedness."""
-    splat = call.operands[0].defined_by("tt.splat")
-    return splat and builder.splat(builder.cast(call.name, splat.operands[0], call.result), splat.result.shape)
-
-
 @RULES.of(*_ON_BOOLEANS)
 def _boolean_arithmetic(builder: RuleRewriter, call: Call) -> ir.Value | None:
     return builder.binary(_ON_BOOLEANS[call.short_name], *call.operands) if call.source == ir.I1 else None

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from tle_codegen import ir
-from tle_codegen.ascend.chips import Chip
-from tle_codegen.linalg.lanewise import Index, LaneRewriter
+from tle_codegen.linalg import Expander, Profile
+from tle_codegen.linalg.lanewise import Index
 
 
 class Call(NamedTuple):
@@ -53,10 +53,10 @@ class Rules:
         return register
 
 
-class RuleRewriter(LaneRewriter):
-    def __init__(self, chip: Chip, *tables: Rules) -> None:
-        super().__init__()
-        self.chip = chip
+class RuleRewriter(Expander):
+    def __init__(self, profile: Profile, *tables: Rules) -> None:
+        super().__init__(profile)
+        self.expansions = {}
         self.tables = tables
 
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
@@ -65,10 +65,10 @@ class RuleRewriter(LaneRewriter):
             results = super().rewrite(op)
             self.tables = tables
             return results
-        if len(op.results) == 1 and not op.regions:
-            if replacement := self._replace(Call(op.name, self.mapped(op.operands), op.result.type, op.attrs)):
-                return [replacement]
-        return super().rewrite(op)
+        if len(op.results) != 1 or op.regions:
+            return super().rewrite(op)
+        replacement = self._replace(Call(op.name, self.mapped(op.operands), op.result.type, op.attrs))
+        return [replacement] if replacement else super().rewrite(op)
 
     def value(self, name: str, operands: Iterable[ir.Value], type: ir.Type, /, **attrs: Any) -> ir.Value:
         call = Call(name, list(operands), type, attrs)
@@ -78,13 +78,10 @@ class RuleRewriter(LaneRewriter):
         rules = (rule for table in self.tables for rule in table.by_name.get(call.name, ()))
         return next(filter(None, (rule(self, call) for rule in rules)), None)
 
-    def cast(self, name: str, value: ir.Value, element: ir.ElementType) -> ir.Value:
+    def convert(self, name: str, value: ir.Value, element: ir.ElementType) -> ir.Value:
         if value.element == element:
             return value
         return self.value(name if "." in name else f"arith.{name}", [value], ir.shaped(value.shape, element))
-
-    def math(self, name: str, *operands: ir.Value) -> ir.Value:
-        return self.value(f"math.{name}", operands, operands[0].type)
 
     def choose(self, condition: ir.Value, if_true: float, if_false: float, type: ir.Type) -> ir.Value:
         return self.select(condition, self.constant(if_true, type), self.constant(if_false, type))

@@ -8,13 +8,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tle_codegen import ir
+from tle_codegen.analysis.alignment import alignment_of
+from tle_codegen.ascend.chips import BLOCK_BYTES
 from tle_codegen.linalg import LaneRewriter
 
 _HANDING_ON = ir.ops.CONTROL_FLOW | ir.ops.TERMINATORS
 
 
 def fit_slices(function: ir.Function) -> ir.Function:
-    return _Slices().run(_Masks().run(function))
+    return _Slices().run(_Masks().run(_Undefined(function).run(function)))
 
 
 def _is_mask(value: ir.Value) -> bool:
@@ -23,6 +25,22 @@ def _is_mask(value: ir.Value) -> bool:
 
 def _unpacked(value: ir.Value) -> ir.Type:
     return ir.TensorType(value.shape, ir.I8) if _is_mask(value) else value.type
+
+
+class _Undefined(ir.Rewriter):
+    """The vendor compiler gives no address to a tensor that nothing writes, so an undefined one is zeros."""
+
+    def __init__(self, function: ir.Function) -> None:
+        super().__init__()
+        self.users = function.users()
+
+    def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
+        if op.name == "ub.poison" and not all(self._fills(user, op.result) for user in self.users.get(op.result, ())):
+            return [self.constant(0, op.result.type)]
+        return super().rewrite(op)
+
+    def _fills(self, user: ir.Operation, tensor: ir.Value) -> bool:
+        return user.name in ("scf.for", "scf.while") or (user.name == "tle.insert_slice" and user.operands[0] is tensor)
 
 
 class _Masks(LaneRewriter):
@@ -58,27 +76,45 @@ class _Masks(LaneRewriter):
 
 
 class _Slices(ir.Rewriter):
-    """An insertion that skips columns is taken for half of an interleaving, and the other half is lost."""
-
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
         if op.name not in ("tle.extract_slice", "tle.insert_slice"):
             return super().rewrite(op)
         sizes = (op.operands[1] if op.name == "tle.insert_slice" else op.result).shape
         steps = tuple(step if size > 1 else 1 for step, size in zip(op.attrs["strides"], sizes))
-        if op.name == "tle.insert_slice" and steps[-1] > 1:
-            return self._by_columns(self.mapped(op.operands), steps)
-        new = self.clone(op)
-        new.attrs["strides"] = steps
-        return new.results
+        whole, *rest = self.mapped(op.operands)
+        if op.name == "tle.extract_slice":
+            result = self.extract_slice(whole, rest, sizes, steps)
+        else:
+            result = (self._by_columns if steps[-1] > 1 else self._insert)(whole, rest[0], rest[1:], steps)
+        result.name = op.result.name
+        assert result.op
+        result.op.hints = dict(op.hints)
+        return [result]
 
-    def _by_columns(self, operands: list[ir.Value], steps: tuple[int, ...]) -> list[ir.Value]:
-        whole, part, *offsets = operands
+    def _insert(self, whole: ir.Value, part: ir.Value, offsets: list[ir.Value], steps: tuple[int, ...]) -> ir.Value:
+        has_whole_blocks = all(
+            lanes * part.element.bytes % BLOCK_BYTES == 0
+            for lanes in (part.shape[-1], whole.shape[-1], alignment_of(offsets[-1]))
+        )
+        is_interleaving = part.shape == (*whole.shape[:-1], 1) and whole.shape[-1] == 2
+        if (has_whole_blocks or is_interleaving) and ir.constant_of(offsets[-1]) is not None:
+            return self.value("tle.insert_slice", [whole, part, *offsets], whole.type, strides=steps)
+        # A load would go straight into its place, and overwrite the rest of its first and last blocks.
+        if not has_whole_blocks and part.defined_by("memory.freeze", "tle.to_tensor", *ir.ops.SHAPING - {"tt.splat"}):
+            part = self.value("ascend.in_ub", [part], part.type)
+        # With unit steps this would become a concatenation, which fails for padded rows and for empty pieces.
+        operands = [self.expand_dims(whole, 0), self.expand_dims(part, 0), self.constant(0), *offsets]
+        return self.reshape(
+            self.value("tle.insert_slice", operands, operands[0].type, strides=(2, *steps)), whole.shape
+        )
+
+    def _by_columns(self, whole: ir.Value, part: ir.Value, offsets: list[ir.Value], steps: tuple[int, ...]) -> ir.Value:
+        """An insertion that skips columns is taken for half of an interleaving, and the other half is lost."""
         zero, rows = self.constant(0), part.shape[:-1]
 
         def insert(column: ir.Value, tensor: ir.Value) -> list[ir.Value]:
             lanes = self.extract_slice(part, [*(zero for _ in rows), column], (*rows, 1))
             place = self.binary("addi", offsets[-1], self.binary("muli", column, steps[-1]))
-            inputs = [tensor, lanes, *offsets[:-1], place]
-            return [self.value("tle.insert_slice", inputs, tensor.type, strides=(*steps[:-1], 1))]
+            return [self._insert(tensor, lanes, [*offsets[:-1], place], (*steps[:-1], 1))]
 
-        return self.for_(zero, self.constant(part.shape[-1]), self.constant(1), [whole], insert).results
+        return self.for_(zero, self.constant(part.shape[-1]), self.constant(1), [whole], insert).result
