@@ -207,6 +207,9 @@ class _AccessLowering(LaneRewriter):
 
     def _uniform(self, tensor: ir.Value) -> ir.Value | None:
         """The scalar in every lane of a tensor, as memory holds it."""
-        if self.analysis.strides.uniform(tensor) is None:
-            return None
-        return self.to_stored(self._lanes().lane(tensor, [self.constant(0)] * len(tensor.shape)))
+        return None if self.analysis.strides.uniform(tensor) is None else self.to_stored(self._first_lane(tensor))
+
+    def _first_lane(self, tensor: ir.Value) -> ir.Value:
+        if cast := tensor.defined_by("arith.extf", "arith.truncf", "arith.sitofp"):
+            return self.value(cast.name, [self._first_lane(cast.operands[0])], tensor.element, **cast.attrs)
+        return self._lanes().lane(tensor, [self.constant(0)] * len(tensor.shape))

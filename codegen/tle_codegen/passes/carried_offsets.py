@@ -16,7 +16,7 @@ def carry_offsets(function: ir.Function) -> ir.Function:
     origins: dict[ir.Value, ir.Value] = {}
     for op in _innermost_first(function.body):
         origins |= _origins_of(op, origins)
-    return _OffsetCarrier(origins).run(function) if origins else function
+    return _OffsetCarrier(origins).run(function)
 
 
 def _innermost_first(block: ir.Block) -> list[ir.Operation]:
@@ -76,11 +76,24 @@ class _OffsetCarrier(ir.Rewriter):
         return new
 
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
+        if merged := self._merged_advance(op):
+            return [merged]
         operands = [
             self._offset(operand, self.origins[receiver]) if receiver in self.origins else self[operand]
             for operand, receiver in zip(op.operands, ir.ops.receivers(op))
         ]
         return self._rebuilt(op.results, self.clone(op, operands).results)
+
+    def _merged_advance(self, op: ir.Operation) -> ir.Value | None:
+        """Two advances in a row as one, so that unrolled code leaves no long chain."""
+        second = _shift(op.result) if op.name == "tt.addptr" and op.result.shape else None
+        first = second and _shift(self[second[0]])
+        if not (first and second):
+            return None
+        total = self.binary("addi", self.int_cast(first[1], ir.I64), self.int_cast(self[second[1]], ir.I64))
+        merged = self.value(op.name, [first[0], self.splat(total, op.result.shape)], op.result.type)
+        ir.inherit(op.results, [merged])
+        return merged
 
     def _rebuilt(self, old: Sequence[ir.Value], new: Sequence[ir.Value]) -> list[ir.Value]:
         """Makes an offset of each new value that has an origin, and gives the tensor in its place."""

@@ -27,6 +27,23 @@ def test_strided_tiles_with_tails(device, layout):
 
 
 @triton.jit
+def repeated(x, out, n):
+    row, column = tl.arange(0, 8)[:, None], tl.arange(0, 16)[None, :]
+    down = tl.load(x + row * 0 + column, row < n, other=0)
+    across = tl.load(tl.broadcast_to(x + row, [8, 16]), column < n, other=0)
+    tl.store(out + row * 16 + column, down + across + tl.load(x + (n + column) // 32))
+    tl.store(out + 128 + 0 * column, 3.0, column < n)
+
+
+def test_lanes_that_share_an_address(device):
+    x, out = random(16), Output(129, device=device)
+    repeated[(1,)](x.to(device), out.tensor, 5)
+    row, column = torch.arange(8)[:, None], torch.arange(16)
+    tile = x * (row < 5) + x[:8, None] * (column < 5) + x[0]
+    out.check(torch.cat([tile.flatten(), torch.tensor([3.0])]))
+
+
+@triton.jit
 def window(x, out, start, low, high, STEP: tl.constexpr):
     lanes = tl.arange(0, 16)
     index = start + STEP * lanes

@@ -29,8 +29,8 @@ def test_sum_max_and_min(device, shape, axis):
     ids=str,
 )
 def test_reductions_of_other_types(device, dtype):
-    x = random((8, 16), torch.int32).to(dtype)  # whole numbers, whose sums are exact
-    wide = x.double() if dtype.is_floating_point else x.long()
+    x = random((8, 16), torch.int32).to(dtype)  # small whole numbers, whose sums are exact
+    wide = x if dtype.is_floating_point else x.long()
     check(device, plain, [x], [wide.sum(1), x.amax(1), x.amin(1, True), wide.sum()], 1)
 
 
@@ -145,3 +145,15 @@ def normalised(x):
 def test_softmax(device):
     x = 5 * random(64)
     check(device, normalised, [x], [x.softmax(0)], rtol=1e-5)
+
+
+@triton.jit
+def ordered_and_flipped(x):
+    return tl.sort(x), tl.sort(x, descending=True), tl.topk(x, 3), x.flip(0), tl.flip(x, 1)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int32], ids=str)
+def test_sort_topk_and_flip_take_any_sizes(device, dtype):
+    x = random((3, 6), dtype)
+    rising = x.sort().values
+    check(device, ordered_and_flipped, [x], [rising, rising.flip(1), x.topk(3).values, x.flip(0), x.flip(1)])

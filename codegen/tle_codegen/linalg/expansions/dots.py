@@ -26,18 +26,18 @@ def _dot_scaled(builder: Expander, op: ir.Operation, operands: list[ir.Value]) -
     rank = len(left.shape)
     swapped = [*range(rank - 2), rank - 1, rank - 2]
     sides = []
-    # With the right side transposed, both have K last, as their scales do.
-    for side, matrix in (("left", left), ("right", builder.trans(right, swapped))):
+    # With the left side transposed, K is the axis of rows in both, and so it is whole rows that get repeated.
+    for side, matrix in (("left", builder.trans(left, swapped)), ("right", right)):
         if (format := op.attrs[f"{side}_format"]) == "e2m1":
-            matrix = _unpacked(builder, matrix, axis=rank - 1 if op.attrs[f"{side}_k_pack"] else rank - 2)
+            matrix = _unpacked(builder, matrix, axis=rank - 2 if op.attrs[f"{side}_k_pack"] else rank - 1)
         else:
             matrix = matrix if matrix.element.is_float else builder.cast("tt.bitcast", matrix, _FORMATS[format])
             matrix = builder.float_cast(matrix, ir.F32)
         if op.attrs[f"{side}_scaled"]:
-            factors = _repeated(builder, _factors(builder, scales.pop(0)), rank - 1, matrix.shape[-1])
-            matrix = builder.binary("mulf", matrix, factors)
+            scale = builder.trans(_factors(builder, scales.pop(0)), swapped)
+            matrix = builder.binary("mulf", matrix, _repeated(builder, scale, rank - 2, matrix.shape[-2]))
         sides.append(matrix)
-    factors = [sides[0], builder.trans(sides[1], swapped)]
+    factors = [builder.trans(sides[0], swapped), sides[1]]
     return builder.value("tt.dot", [*factors, accumulator], accumulator.type, precision="ieee", max_imprecise=0)
 
 

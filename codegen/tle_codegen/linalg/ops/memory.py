@@ -56,6 +56,7 @@ class Box(NamedTuple):
 
 
 def global_view(emitter: Emitter, base: Ref, offset: Ref, sizes: Sequence[Mixed], strides: Sequence[Mixed]) -> Ref:
+    strides = [emitter.index(0) if stride == 0 else stride for stride in strides]  # a type cannot hold a stride of 0
     type = MemRef(tuple(map(static, sizes)), base.memref.element, tuple(map(static, strides)), None)
     layout = f"offset: [{offset}], sizes: [{join(sizes)}], strides: [{join(strides)}]"
     return emitter.value(f"memref.reinterpret_cast {base} to {layout} : {base.type} to {type}", type)
