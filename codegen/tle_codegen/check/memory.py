@@ -37,7 +37,7 @@ class Storage:
     def __init__(self, storage: torch.UntypedStorage) -> None:
         self._keep_alive = storage
         self.address, self.size = storage.data_ptr(), storage.nbytes()
-        self.bytes = np.frombuffer((ctypes.c_char * self.size).from_address(self.address), np.uint8)
+        self.bytes = np.ctypeslib.as_array((ctypes.c_uint8 * self.size).from_address(self.address))
         self.may_race = False
         self._shadow: Shadow | None = None
         self.cell_size = 0

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -124,7 +125,7 @@ def copy(thread: Thread, op: ir.Operation, source: Any, destination: Any, *rest:
         loaded = global_memory.read(thread, op, source, active, element)
         value[lanes] = loaded.reshape(value.shape) if active is None else loaded
     if active is not None and other is not None:
-        value = move(lambda copied, fill: np.where(active, copied, fill), value, other)
+        value = move(partial(np.where, active), value, other)
         active, lanes = None, ...
 
     if isinstance(destination, Buffer):

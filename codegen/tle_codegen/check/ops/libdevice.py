@@ -136,6 +136,10 @@ def _recur(zeroth: Any, first: Any, order: float, x: float) -> float:
     return float(current) if order >= 0 else math.nan
 
 
+def _aliases(names: list[str], function: Function) -> dict[str, Function]:
+    return dict.fromkeys(names, function)
+
+
 _ndtri = through_torch(torch.special.ndtri)
 _C_TYPES = {"int": "i4", "uint": "u4", "ll": "i8", "ull": "u8", "float": "f4", "double": "f8"}
 _TO_WHOLE = {"rn": np.rint, "rz": np.trunc, "ru": np.ceil, "rd": np.floor}
@@ -200,19 +204,17 @@ _REAL: dict[str, Function] = {
 
 #: These get their operands as they are.
 _BITS: dict[str, Function] = {
-    **dict.fromkeys(["abs", "llabs"], np.abs),
-    **dict.fromkeys(["brev", "brevll"], _of_bits(lambda digits: int(digits[::-1], 2))),
-    **dict.fromkeys(["clz", "clzll"], _of_bits(lambda digits: len(digits) - len(digits.lstrip("0")))),
-    **dict.fromkeys(["ffs", "ffsll"], _of_bits(lambda digits: digits[::-1].find("1") + 1)),
-    **dict.fromkeys(["popc", "popcll"], _of_bits(lambda digits: digits.count("1"))),
-    **dict.fromkeys(["mulhi", "mul64hi"], multiply_high),
-    **dict.fromkeys(["umulhi", "umul64hi"], lambda x, y: multiply_high(unsigned(x), unsigned(y))),
-    **dict.fromkeys(["float_as_int", "float_as_uint", "double_as_longlong"], unsigned),
-    **dict.fromkeys(["int_as_float", "uint_as_float", "longlong_as_double"], lambda x: x.view(f"f{x.itemsize}")),
-    **dict.fromkeys(["nextafter", "nextafterf"], np.nextafter),
-    **dict.fromkeys(
-        ["fma", "fmaf"], lambda *operands: exact.rounded(_ROUNDED["fma"], "rn", operands[0].dtype, *operands)
-    ),
+    **_aliases(["abs", "llabs"], np.abs),
+    **_aliases(["brev", "brevll"], _of_bits(lambda digits: int(digits[::-1], 2))),
+    **_aliases(["clz", "clzll"], _of_bits(lambda digits: len(digits) - len(digits.lstrip("0")))),
+    **_aliases(["ffs", "ffsll"], _of_bits(lambda digits: digits[::-1].find("1") + 1)),
+    **_aliases(["popc", "popcll"], _of_bits(lambda digits: digits.count("1"))),
+    **_aliases(["mulhi", "mul64hi"], multiply_high),
+    **_aliases(["umulhi", "umul64hi"], lambda x, y: multiply_high(unsigned(x), unsigned(y))),
+    **_aliases(["float_as_int", "float_as_uint", "double_as_longlong"], unsigned),
+    **_aliases(["int_as_float", "uint_as_float", "longlong_as_double"], lambda x: x.view(f"f{x.itemsize}")),
+    **_aliases(["nextafter", "nextafterf"], np.nextafter),
+    **_aliases(["fma", "fmaf"], lambda *operands: exact.rounded(_ROUNDED["fma"], "rn", operands[0].dtype, *operands)),
     "byte_perm": _wide(_byte_permute, unsigned),
     "double2hiint": lambda x: x.view(np.int64) >> 32,
     "double2loint": unsigned,
