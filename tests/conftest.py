@@ -42,7 +42,7 @@ def refusal(item, target):
 
 
 @pytest.fixture
-def device(request):
+def device(request, monkeypatch):
     """The torch device for the test's tensors. Meanwhile, launches run on the chosen target."""
     target, refused_by = request.param, set()
     others = request.config.getoption("--compile-for")
@@ -62,7 +62,9 @@ def device(request):
         stack.enter_context(observe_launches(compile_for_others))
         if target == "npu":
             __import__("torch_npu")
-        elif target != "cuda":
+        elif target == "cuda":
+            monkeypatch.setattr("tle.runtime.launch.uses_tle", lambda kernel: True)  # or Triton would keep plain ones
+        else:
             stack.enter_context(tle.target(target))
         yield target if target in ("cuda", "npu") else "cpu"
     if not refusal(request.node, target):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from triton import knobs
@@ -43,13 +43,18 @@ def load_kernel(name: str, output: Output, types: Sequence[str]) -> CompiledKern
     return kernel
 
 
-def launch(kernel: CompiledKernel, grid: tuple[int, int, int], args: Sequence[Any]) -> None:
-    """Launches a loaded kernel on the current stream."""
-    gpu, runtime = driver.active, knobs.runtime
-    stream = gpu.get_current_stream(gpu.get_current_device())
-    enter, leave = _active(runtime.launch_enter_hook), _active(runtime.launch_exit_hook)
-    metadata = kernel.launch_metadata(grid, stream) if enter or leave else None
-    kernel.run(*grid, stream, kernel.function, kernel.packed_metadata, metadata, enter, leave, *args)
+def launcher_of(kernel: CompiledKernel) -> Callable[[tuple[int, int, int], Sequence[Any]], None]:
+    """Launches a kernel that was just loaded, on its device's current stream."""
+    device, current_stream = driver.active.get_current_device(), driver.active.get_current_stream
+    run, function, packed, runtime = kernel.run, kernel.function, kernel.packed_metadata, knobs.runtime
+
+    def launch(grid: tuple[int, int, int], args: Sequence[Any]) -> None:
+        stream = current_stream(device)
+        enter, leave = _active(runtime.launch_enter_hook), _active(runtime.launch_exit_hook)
+        metadata = kernel.launch_metadata(grid, stream) if enter or leave else None
+        run(*grid, stream, function, packed, metadata, enter, leave, *args)
+
+    return launch
 
 
 def _active(hook: Any) -> Any:

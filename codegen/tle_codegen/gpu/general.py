@@ -12,10 +12,11 @@ from tle_codegen.gpu.movement import padded
 from tle_codegen.gpu.ordering import order_accesses
 from tle_codegen.gpu.padding import pad
 from tle_codegen.gpu.plan import Plan
+from tle_codegen.gpu.stores import StoreSplitter
 from tle_codegen.ir import ops
 from tle_codegen.passes import simplify
 from tle_codegen.passes.buffer_values import buffers_to_values
-from tle_codegen.passes.slices import Repeatable, push_slices
+from tle_codegen.passes.slices import Repeatable
 from tle_codegen.target import BufferReport
 
 _LANES_PER_THREAD = 128
@@ -27,7 +28,7 @@ def lower_general(function: ir.Function, plan: Plan) -> ir.Function:
         if op.name == "tle.alloc":
             plan.buffers.append(_place_in_registers(op, plan))
     function = simplify(split_dots(buffers_to_values(function)))
-    function = simplify(push_slices(function, _repeatable_loads(function, plan)))
+    function = simplify(StoreSplitter(_repeatable_loads(function, plan)).run(function))
     if not plan.options.get("num_warps"):
         plan.options["num_warps"] = _warps_for(function, plan)
     return simplify(pad(order_accesses(function, plan)))

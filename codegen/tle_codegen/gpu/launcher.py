@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from tle_codegen.compat import gpu as stock
-from tle_codegen.target import Artifact, Grid, KernelSource
+from tle_codegen.target import Artifact, Grid, KernelSource, Launcher
 
 
 class GpuLauncher:
@@ -24,13 +24,14 @@ class GpuLauncher:
         self._distinct: list[tuple[int, int]] = artifact.metadata["distinct"]
         self._watched = sorted({position for pair in self._distinct for position in pair})
         self.kernel = self._load(artifact)
+        self._launch = stock.launcher_of(self.kernel)
 
     def __call__(self, grid: Grid, args: Sequence[Any]) -> None:
-        stock.launch(self._careful_kernel if self._overlap(args) else self.kernel, grid, args)
+        (self._launch_carefully if self._overlap(args) else self._launch)(grid, args)
 
     @cached_property
-    def _careful_kernel(self) -> Any:
-        return self._load(self._compile_careful())
+    def _launch_carefully(self) -> Launcher:
+        return stock.launcher_of(self._load(self._compile_careful()))
 
     def _load(self, artifact: Artifact) -> Any:
         types = [parameter.type for parameter in self._source.parameters]
@@ -45,11 +46,10 @@ class GpuLauncher:
         return False
 
 
-def extent_of(argument: Any) -> tuple[int, int]:
+def extent_of(tensor: Any) -> tuple[int, int]:
     """The addresses from a tensor's first byte to past its last. A bare address may lead anywhere."""
-    tensor = argument if isinstance(argument, torch.Tensor) else getattr(argument, "base", None)
     if not isinstance(tensor, torch.Tensor):
-        return 0, 1 << 64
+        return extent_of(tensor.base) if hasattr(tensor, "base") else (0, 1 << 64)
     start = tensor.data_ptr()
     if tensor.is_contiguous():
         return start, start + tensor.nbytes

@@ -11,6 +11,7 @@ from tle_codegen import ir
 from tle_codegen.errors import Note
 from tle_codegen.gpu.aliasing import LOOPS, Aliasing, accesses_in
 from tle_codegen.gpu.plan import Plan
+from tle_codegen.gpu.stores import are_pieces_of_one_store
 from tle_codegen.ir import ops
 
 
@@ -103,7 +104,7 @@ class _Orderer(ir.Rewriter):
             return True  # One thread publishes for them all.
         if not (ops.pointers_written(earlier) or ops.pointers_written(later)) or self._commute(earlier, later):
             return False
-        if across is None and self._updates_in_place(earlier, later):
+        if across is None and (are_pieces_of_one_store(earlier, later) or self._updates_in_place(earlier, later)):
             return False
         return self.aliasing.may_overlap(earlier, later, across)
 

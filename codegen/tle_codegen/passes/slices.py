@@ -26,7 +26,7 @@ def push_slices(function: ir.Function, repeatable: Repeatable | None = None) -> 
     With ``repeatable``, a slice of a load becomes a smaller load too: next to the old one if its offsets are constant,
     and otherwise in the slice's place, if the load is repeatable.
     """
-    return _SlicePusher(repeatable).run(function)
+    return SlicePusher(repeatable).run(function)
 
 
 def _is_constant(window: Window) -> bool:
@@ -37,14 +37,14 @@ def _is_whole(value: ir.Value, window: Window) -> bool:
     return all(span.covers(size) for span, size in zip(window, value.shape))
 
 
-class _SlicePusher(ir.Rewriter):
+class SlicePusher(ir.Rewriter):
     """Apart from :meth:`rewrite`, its methods look at the new function."""
 
     def __init__(self, repeatable: Repeatable | None) -> None:
         super().__init__()
         self.repeatable = repeatable
         self.repeatable_loads: set[ir.Operation] = set()
-        self.moved: dict[_Part, frozenset[_Part]] = {}
+        self.known_moves: dict[_Part, frozenset[_Part]] = {}
         self.constant_parts: dict[_Part, ir.Value] = {}
         #: Parts at run-time offsets stand where the slice stood, and serve no other slice.
         self.local_parts: dict[_Part, ir.Value] = {}
@@ -58,25 +58,25 @@ class _SlicePusher(ir.Rewriter):
         if op.name not in ("tle.extract_slice", "tle.extract_element"):
             return new.results
         source, window = new.operands[0], window_of(new)
-        if self._moved(source, window) == {(source, window)}:
+        if self.moved(source, window) == {(source, window)}:
             return new.results
         self.local_parts = {}
-        part = self._part(source, window)
+        part = self.part(source, window)
         return [part if op.result.shape else self.value("tt.unsplat", [self.reshape(part, [1])], part.element)]
 
-    def _moved(self, value: ir.Value, window: Window, depth: int = 0) -> frozenset[_Part]:
+    def moved(self, value: ir.Value, window: Window, depth: int = 0) -> frozenset[_Part]:
         """The slices that remain if this one is pushed as far as pays."""
         if _is_whole(value, window):
             return frozenset()
-        if (value, window) not in self.moved:
+        if (value, window) not in self.known_moves:
             moved = frozenset([(value, window)])
             if value.op and depth < _DEPTH and (sources := self._sources(value.op, window)) is not None:
-                pushed = frozenset().union(*(self._moved(*source, depth + 1) for source in sources))
+                pushed = frozenset().union(*(self.moved(*source, depth + 1) for source in sources))
                 saving = math.prod(value.shape) - sum(math.prod(source.shape) for source, _ in pushed)
                 if saving > 0 or value.op.name in ops.SHAPING | ops.SLICES:
                     moved = pushed
-            self.moved[value, window] = moved
-        return self.moved[value, window]
+            self.known_moves[value, window] = moved
+        return self.known_moves[value, window]
 
     def _sources(self, op: ir.Operation, window: Window) -> list[_Part] | None:
         """The parts of the operands that a window of the result comes from; ``None`` if there are no such parts."""
@@ -93,17 +93,17 @@ class _SlicePusher(ir.Rewriter):
         in_order = _is_constant(window) or load in self.repeatable_loads
         return self.repeatable is not None and in_order and not load.attrs.get("volatile")
 
-    def _part(self, value: ir.Value, window: Window, depth: int = 0) -> ir.Value:
+    def part(self, value: ir.Value, window: Window, depth: int = 0) -> ir.Value:
         if _is_whole(value, window):
             return value
-        if depth > _DEPTH or self._moved(value, window) == {(value, window)}:
+        if depth > _DEPTH or self.moved(value, window) == {(value, window)}:
             offsets = [offset_value(self, span) for span in window]
             return self.extract_slice(value, offsets, sizes_of(window), [span.stride for span in window])
         parts = self.constant_parts if _is_constant(window) else self.local_parts
         if (value, window) not in parts:
             assert value.op
             with self._placed(value.op, _is_constant(window)):
-                sources = [self._part(*source, depth + 1) for source in self._sources(value.op, window) or ()]
+                sources = [self.part(*source, depth + 1) for source in self._sources(value.op, window) or ()]
                 parts[value, window] = self._rebuild(value.op, window, sources)
         return parts[value, window]
 

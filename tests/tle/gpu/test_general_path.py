@@ -26,6 +26,7 @@ def op_names(kernel, *args, **kwargs):
 def gpu(monkeypatch):
     """A GPU if there is one, and otherwise the general path in the interpreter."""
     interpret_on_cpu(monkeypatch)
+    monkeypatch.setattr("tle.runtime.launch.uses_tle", lambda kernel: True)
     return "cuda" if torch.cuda.is_available() else "cpu"
 
 
@@ -91,6 +92,24 @@ def test_a_load_is_not_repeated_after_a_store(gpu):
     x = random((8, 64), device=gpu)
     expected = x.flip(0)
     reversed_in_place[(1,)](x)
+    assert torch.equal(x, expected)
+
+
+@triton.jit
+def swapped_halves(x, out):
+    rows = tl.load(tile_at(x, 8, 96))
+    swapped = dsa.insert_slice(rows, -dsa.extract_slice(rows, [0, 48], [8, 40], [1, 1]), [0, 0])
+    swapped = dsa.insert_slice(swapped, dsa.extract_slice(rows, [0, 0], [8, 48], [1, 1]), [0, 48])
+    tl.store(tile_at(out, 8, 96), swapped + rows, tl.arange(0, 96)[None, :] < 90)
+
+
+def test_an_assembled_tile_is_stored_in_pieces(gpu):
+    names = op_names(swapped_halves, FLOATS, FLOATS)
+    assert names.count("tt.store") == 3
+    assert not {*MOVES, "tt.barrier"}.intersection(names)
+    x = random((8, 96), device=gpu)
+    expected = x + torch.cat([-x[:, 48:88], x[:, 40:48], x[:, :42], torch.zeros_like(x[:, :6])], 1)
+    swapped_halves[(1,)](x, x)
     assert torch.equal(x, expected)
 
 

@@ -126,7 +126,7 @@ def test_booleans(device):
 
 @triton.jit
 def promotions(small, unsigned, half, single):
-    mixed = (small + unsigned, small * half, half + single, small / small, unsigned + 1, half * 0.1)
+    mixed = (small + unsigned, small * half, half + single, small / 1, unsigned + 1, half * 0.1)
     tl.static_assert((mixed[0].dtype == tl.uint32) & (mixed[1].dtype == tl.float16) & (mixed[3].dtype == tl.float32))
     return mixed + (tl.cdiv(unsigned, 7),)
 
@@ -136,7 +136,7 @@ def test_mixed_types_follow_tritons_promotion(device):
     half, single = random(16, torch.float16), random(16)
     unsigned = [(small + large).to(torch.uint32), (large + 1).to(torch.uint32), ((large + 6) // 7).to(torch.uint32)]
     tenth = torch.tensor(0.1, dtype=torch.float16)
-    expected = [unsigned[0], small * half, half + single, torch.ones(16), unsigned[1], half * tenth, unsigned[2]]
+    expected = [unsigned[0], small * half, half + single, small.float(), unsigned[1], half * tenth, unsigned[2]]
     check(device, promotions, [small, large.to(torch.uint32), half, single], expected)
 
 
