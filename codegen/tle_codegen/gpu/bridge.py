@@ -18,6 +18,8 @@ from tle_codegen.gpu.movement import padded
 @dataclass(frozen=True)
 class _ForeignType:
     text: str
+    #: As with floats, analyses have nothing to say about such values.
+    is_float = True
 
     def __str__(self) -> str:
         return self.text

@@ -222,5 +222,7 @@ class _Settler(ir.Rewriter):
             return False
         if not (value.defined_by("hopper.dot") and self._is_only_use(value, op)):
             return False
+        if any(inner.name == "hopper.dot" and not ir.is_buffer(inner.operands[0]) for inner in loop.walk()):
+            return False  # the next iteration would overwrite registers that are still being read
         carried = ir.Loop.of(loop).carried[op.operands.index(value)]
         return any(self._is_accumulated(carried, user) for user in self.users.get(carried, ()))

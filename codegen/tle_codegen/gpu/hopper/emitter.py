@@ -17,7 +17,9 @@ from tle_codegen.gpu.vectors import Vectors
 
 _ROW_BYTES, _ALIGNMENT = 128, 1024
 _PLAIN = "#ttg.swizzled_shared<{vec = 1, perPhase = 1, maxPhase = 1, order = [0]}>"
-_WAITS = {"copies": "cp.async.wait_group {};", "dots": "wgmma.wait_group.sync.aligned {};"}
+#: A branch that is never taken. Without it ptxas moves a wait above the arithmetic that was meant to overlap the dot.
+_PIN = "{ .reg .pred p; .reg .b32 n; stay: mov.u32 n, %nctaid.x; setp.eq.u32 p, n, 0; @p bra.uni stay; }"
+_WAITS = {"copies": "cp.async.wait_group", "dots": f"{_PIN} wgmma.wait_group.sync.aligned"}
 
 
 class Emitter(ThreadBuilder):
@@ -55,7 +57,7 @@ class Emitter(ThreadBuilder):
         if op.name in ("tle.alloc", "tle.subview") and is_shared(op.result):
             return op.results
         if op.name == "hopper.wait":
-            return self.ptx(_WAITS[op.attrs["queue"]].format(op.attrs["pending"]))
+            return self.ptx(f"{_WAITS[op.attrs['queue']]} {op.attrs['pending']};")
         if op.name in _RULES and (op.name not in _BUFFER_OPS or any(map(is_shared, op.operands))):
             return _RULES[op.name](self, op)
         new = self.clone(op)

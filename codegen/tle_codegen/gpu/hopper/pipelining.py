@@ -49,11 +49,10 @@ def _choose_fills(function: ir.Function, plan: Plan) -> dict[ir.Operation, list[
     for loop in function.walk():
         if loop.name == "scf.for" and (loop.attrs.get("pipeline") or 0) > 1:
             body = loop.regions[0]
-            for root in dict.fromkeys(_root(op) for op in body.ops if is_asynchronous(op)):
+            copies = list(filter(is_asynchronous, body.ops))
+            for root in dict.fromkeys(map(_root, copies)):
                 accesses = (op for op in body.walk() if _touches(op, root))
-                candidates[root][loop] = list(
-                    itertools.takewhile(lambda op: is_asynchronous(op) and op in body.ops, accesses)
-                )
+                candidates[root][loop] = list(itertools.takewhile(copies.__contains__, accesses))
     fills: dict[ir.Operation, list[ir.Operation]] = defaultdict(list)
     for root, loops in candidates.items():
         accesses = [op for op in function.walk() if _touches(op, root)]

@@ -110,10 +110,7 @@ class ThreadBuilder(Bridge):
         if element != tensor.element:
             name = "tt.ptr_to_int" if isinstance(tensor.element, ir.PointerType) else "tt.bitcast"
             tensor = self.value(name, [tensor], ir.TensorType(tensor.shape, element))
-        tensor = self.enter(tensor, layout.alias or layout.encoding)
-        tensor = self._pin(tensor, layout, element) if layout.alias else tensor
-        tensor = self.value("ttg.convert_layout", [tensor], encoded(layout.shape, element, layout.encoding))
-        struct = self.value(CAST, [tensor], _struct(element, layout))
+        struct = self.value(CAST, [self.enter(tensor, layout.encoding)], _struct(element, layout))
         count = len(layout.offsets)
         return [self.value("llvm.extractvalue", [struct], element, position=position(index)) for index in range(count)]
 
@@ -123,15 +120,13 @@ class ThreadBuilder(Bridge):
         struct = self.value("llvm.mlir.undef", [], _struct(element, layout))
         for index, register in registers.items():
             struct = self.value("llvm.insertvalue", [struct, register], struct.type, position=position(index))
-        tensor = self._pin(self.value(CAST, [struct], encoded(layout.shape, element, layout.encoding)), layout, element)
-        tensor = self.leave(tensor, ir.shaped(shape, element))
+        tensor = self.value(CAST, [struct], encoded(layout.shape, element, layout.encoding))
+        if layout.alias:
+            # Triton's verifier accepts this only if its layout of that name is just what we take it to be.
+            named = encoded(layout.shape, element, layout.alias)
+            tensor = self.value("bridge.trans", [tensor], named, order=tuple(range(len(shape))))
+        tensor = self.leave(self.value("hopper.anchor", [tensor], tensor.type), ir.shaped(shape, element))
         return tensor if tensor.type == type else self.value("tt.bitcast", [tensor], type)
-
-    def _pin(self, tensor: ir.Value, layout: Layout, element: ir.ScalarType) -> ir.Value:
-        """Triton spreads the layout of such a reshape to its neighbours, and never changes it."""
-        type = encoded(layout.shape, element, layout.alias or layout.encoding)
-        tensor = self.value("ttg.convert_layout", [tensor], type)
-        return self.value("hopper.pin", [tensor], type)
 
     def words(self, elements: Sequence[ir.Value]) -> list[ir.Value]:
         """Adjacent elements as the integers that one memory or matrix instruction takes."""
@@ -154,8 +149,9 @@ class ThreadBuilder(Bridge):
         return [self.value("llvm.extractelement", [vector, index], element) for vector in vectors for index in indices]
 
 
-@ttir.spelling("hopper.pin")
-def _pin(op: ir.Operation) -> tuple[str, Mapping[str, Any]]:
+@ttir.spelling("hopper.anchor")
+def _anchor(op: ir.Operation) -> tuple[str, Mapping[str, Any]]:
+    """Triton spreads the layout of such a reshape to its users. It would swallow a real conversion before it."""
     return "tt.reshape", {"allow_reorder": ttir.UNIT, "efficient_layout": ttir.UNIT}
 
 

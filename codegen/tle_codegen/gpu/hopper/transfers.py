@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from tle_codegen.gpu.hopper.emitter import Emitter
 
 _LINE_BYTES = 128
+_ADDRESS_BITS = 0xFFFFFF
 #: Where the lanes of a warp point when ``ldmatrix`` or ``stmatrix`` moves 16 x 16 elements.
 _MATRIX_LANES = ((1, 0), (2, 0), (4, 0), (8, 0), (0, 8))
 _MATRIX_REGISTERS = 8
@@ -114,9 +115,19 @@ def _global_address(self: Emitter, sampler: Sampler, pointers: ir.Value, offset:
     return self.value("tt.ptr_to_int", [pointer], ir.I64), further * ir.pointee_of(pointers.type).bytes
 
 
-def _cache_policy(self: Emitter, op: ir.Operation) -> list[ir.Value]:
-    code = f"createpolicy.fractional.L2::{op.attrs.get('evict')}.b64 $0, 1.0;"
-    return self.ptx(code, outputs=[ir.I64], pure=True) if op.attrs.get("evict") else []
+class _CachePolicy(NamedTuple):
+    """What a policy adds to an instruction that has three other operands."""
+
+    modifier: str = ""
+    operand: str = ""
+    values: Sequence[ir.Value] = ()
+
+
+def _cache_policy(self: Emitter, op: ir.Operation) -> _CachePolicy:
+    if not op.attrs.get("evict"):
+        return _CachePolicy()
+    code = f"createpolicy.fractional.L2::{op.attrs['evict']}.b64 $0, 1.0;"
+    return _CachePolicy(".L2::cache_hint", ", $3", self.ptx(code, outputs=[ir.I64], pure=True))
 
 
 def fetch(self: Emitter, op: ir.Operation) -> Sequence[ir.Value]:
@@ -125,7 +136,7 @@ def fetch(self: Emitter, op: ir.Operation) -> Sequence[ir.Value]:
     size = lanes * copy.dst.element.bytes
     layout = Layout.rows(copy.dst.shape, self.threads, lanes, _LINE_BYTES // copy.dst.element.bytes)
     sampler, policy = Sampler(self, layout), _cache_policy(self, op)
-    name = f"cp.async.{'cg' if size == CHUNK else 'ca'}.shared.global{'.L2::cache_hint' if policy else ''}"
+    name = f"cp.async.{'cg' if size == CHUNK else 'ca'}.shared.global{policy.modifier}"
     for first, address, distance, guard in _places(self, copy.dst, layout, lanes):
         offset = layout.offsets[first]
         inside = [self.compare("slt", at, self[extent]) for at, extent in zip(sampler.index(offset), copy.extents)]
@@ -134,8 +145,15 @@ def fetch(self: Emitter, op: ir.Operation) -> Sequence[ir.Value]:
             self.select(is_on, self.constant(size), self.constant(0)) if is_on and copy.other else self.constant(size)
         )
         source, further = _global_address(self, sampler, copy.src, offset)
-        code = f"{name} [$0+{distance}], [$1+{further}], {size}, $2{', $3' if policy else ''};"
-        self.ptx(code, [address, source, taken, *policy], when=self.both(guard, *inside, None if copy.other else is_on))
+        if policy.values:
+            # With a cache policy, ptxas 12.8 writes an illegal instruction if it can see this address as a sum.
+            address = self.binary("andi", address, _ADDRESS_BITS)
+        code = f"{name} [$0+{distance}], [$1+{further}], {size}, $2{policy.operand};"
+        self.ptx(
+            code,
+            [address, source, taken, *policy.values],
+            when=self.both(guard, *inside, None if copy.other else is_on),
+        )
     if not op.attrs.get("joins_next"):
         self.ptx("cp.async.commit_group;")
     return []
@@ -162,6 +180,6 @@ def store(self: Emitter, op: ir.Operation) -> Sequence[ir.Value]:
         offset = layout.offsets[first]
         address, distance = _global_address(self, sampler, pointers, offset)
         guard = self.both(self.within(layout, sampler.origin, offset, tensor.shape), mask and sampler.at(mask, offset))
-        code = f"st.global{'.L2::cache_hint' if policy else ''}.v2.b32 [$0+{distance}], {{$1, $2}}{', $3' if policy else ''};"
-        self.ptx(code, [address, *self.words(values[first : first + lanes]), *policy], when=guard)
+        code = f"st.global{policy.modifier}.v2.b32 [$0+{distance}], {{$1, $2}}{policy.operand};"
+        self.ptx(code, [address, *self.words(values[first : first + lanes]), *policy.values], when=guard)
     return []
