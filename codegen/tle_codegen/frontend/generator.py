@@ -176,6 +176,31 @@ class Generator(StockGenerator):
         finally:
             calls.pop()
 
+    def visit_IfExp(self, node: ast.IfExp) -> Any:
+        """Triton's can choose only between tensors."""
+        condition = self.visit(node.test)
+        if not isinstance(condition, tl.tensor):
+            return super().visit_IfExp(ast.IfExp(_Evaluated(condition), node.body, node.orelse))
+        builder = self.builder
+        choice = self.semantic.cast(condition, tl.int1).handle
+        outer, blocks, values = builder.get_insertion_point(), [], []
+        for side in (node.body, node.orelse):
+            blocks.append(builder.new_block())
+            builder.set_insertion_point_to_end(blocks[-1])
+            value = self.visit(side)
+            value = self.semantic.to_tensor(value) if isinstance(unwrap(value), int | float) else value
+            is_void = unwrap(value) is None or value.type == tl.void
+            values.append([] if is_void else [value])
+            builder.create_yield_op(flatten(values[-1]))
+        builder.restore_insertion_point(outer)
+        first, second = ([value.type for value in side] for side in values)
+        if first != second:
+            types = " and ".join(str(next(iter(side), None)) for side in (first, second))
+            raise TypeError(f"Ternary expression with dynamic condition has inconsistent types {types}")
+        op = builder.create_if_op([handle.type for handle in flatten(values[0])], choice, True)
+        op.drafts = [block.region for block in blocks]
+        return next(iter(unflatten(op.results, first)), None)
+
     # Statements
 
     def _instantiate(self, call: ast.expr, kind: type) -> Any:

@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import triton.language as tl
 from triton.language.semantic import TritonSemantic
 
-from tle_codegen.compat.language import unwrap
+from tle_codegen.compat.language import Composite, unwrap
 from tle_codegen.frontend.builder import TritonBuilder
 from tle_codegen.frontend.emulated import narrow_to_e4b15, widen_e4b15
 
 
 class Semantic(TritonSemantic):
     builder: TritonBuilder
+
+    def to_tensor(self, value: Any, *args: Any, **kwargs: Any) -> tl.tensor:
+        if isinstance(value, Composite):
+            raise TypeError(f"expected a tensor, not {value}; a buffer is read with to_tensor and sliced with subview")
+        return super().to_tensor(value, *args, **kwargs)
 
     def arange(self, start: int, end: int, *, ret_ty: tl.block_type | None = None) -> tl.tensor:
         if not (isinstance(start, int) and isinstance(end, int)):

@@ -63,6 +63,8 @@ MISTAKES = {
     "dsa.extract_element(values, [24])": "index 24 of dimension 0",
     "dsa.extract_element(values, [lanes])": "integer scalars",
     "at = 30\ndsa.extract_element(values, [at])  #!": "index 30",
+    "tl.store(x + lanes, buffer)": "a buffer is read with to_tensor",
+    "buffer if n > 0 else values": "inconsistent types",
     "buffer + 1": "Buffer|__add__",
     "dsa.hint(inter_no_alias=True)": "only stand in a `with`",
     "steps = dsa.pipeline(4)": "only stand in a `for`",

@@ -70,6 +70,21 @@ def test_a_branch_chooses_a_buffer_or_a_view(device, choice):
 
 
 @triton.jit
+def ping_pong(x, out, rows):
+    even, odd = filled(0.0), filled(0.0)
+    for row in range(rows):
+        dsa.copy(x + row * 16 + tl.arange(0, 16), even if row % 2 == 0 else odd)
+        previous, sign = odd if row % 2 == 0 else even, 1.0 if row > 2 else -1.0
+        tl.store(out + row * 16 + tl.arange(0, 16), dsa.to_tensor(previous) * sign)
+
+
+def test_a_conditional_expression_chooses_a_buffer(device):
+    x, out = random((5, 16), device=device), Output((5, 16), device=device)
+    ping_pong[(1,)](x, out.tensor, 5)
+    out.check(torch.cat([torch.zeros_like(x[:1]), -x[:2], x[2:4]]))
+
+
+@triton.jit
 def halve_until_small(x, out, steps):
     buffer, halves = dsa.to_buffer(tl.load(x + tl.arange(0, 16))), filled(0.5)
     count = 0
