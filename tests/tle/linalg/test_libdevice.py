@@ -7,11 +7,10 @@ import pytest
 import torch
 from triton.language.extra.cuda import libdevice
 
+from raw_ir import run_on_cpu_and_checker
 from tle_codegen import ir
-from tle_codegen.check import run_function
 from tle_codegen.linalg.expansions.libdevice import function_named
 from tle_codegen.location import Location
-from tle_codegen.target import KernelSource, Parameter, get_target
 
 LANES = 64
 TYPES = {"fp32": (ir.F32, torch.float32), "fp64": (ir.F64, torch.float64), "int1": (ir.I32, torch.int32)}
@@ -70,14 +69,8 @@ def test_only_directed_fma_of_doubles_is_missing():
 @pytest.mark.parametrize("part", range(8))
 def test_values(part):
     symbols = sorted(SIGNATURES.keys() - REFUSED)[part::8]
-    function, cpu = calls(symbols), get_target("cpu")
     slots = [(symbol, position, type) for symbol in symbols for position, type in enumerate(SIGNATURES[symbol])]
-    actual = [operand(symbol, type) for symbol, _, type in slots]
-    expected = [tensor.clone() for tensor in actual]
-    parameters = [Parameter("x", f"*{'fp' if x.is_floating_point() else 'i'}{8 * x.itemsize}") for x in actual]
-    source = KernelSource("calls", function.location, parameters, lambda: function)
-    cpu.load(cpu.compile(source, {}), source)((1, 1, 1), actual)
-    run_function(function, (1, 1, 1), expected, diagnose=False)
+    actual, expected = run_on_cpu_and_checker(calls(symbols), [operand(symbol, type) for symbol, _, type in slots])
     wrong = {}
     for (symbol, position, _), ours, theirs in zip(slots, actual, expected):
         is_exact = not ours.is_floating_point() or symbol[-3:] in ("_rn", "_rz", "_ru", "_rd")

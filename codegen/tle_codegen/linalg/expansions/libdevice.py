@@ -91,7 +91,8 @@ def _reverse_bits(x: Term) -> Term:
 
 def _permute_bytes(low: Term, high: Term, selector: Term) -> Term:
     both = low | high << 32
-    return reduce(Term.__or__, [(both >> (selector >> 4 * byte & 7) * 8 & 0xFF) << 8 * byte for byte in range(4)])
+    chosen = [both >> (selector >> 4 * byte & 7) * 8 & 0xFF for byte in range(4)]
+    return chosen[0] | chosen[1] << 8 | chosen[2] << 16 | chosen[3] << 24
 
 
 def _low_24_bits(x: Term) -> Term:

@@ -37,6 +37,8 @@ def subview(emitter: Emitter, op: ir.Operation) -> Ref:
 def copy(emitter: Emitter, op: ir.Operation) -> None:
     """Between buffers, and without a mask."""
     parts = ir.Copy.of(op)
+    if 0 in map(ir.constant_of, parts.extents):
+        return
     copy_box(emitter, emitter[parts.src], emitter[parts.dst], [emitter.index(extent) for extent in parts.extents])
 
 

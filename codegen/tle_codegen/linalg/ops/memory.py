@@ -81,8 +81,9 @@ def scratch(emitter: Emitter, op: ir.Operation) -> Ref:
 def fill(emitter: Emitter, op: ir.Operation) -> None:
     buffer, scalar, *numbers = op.operands
     entries, rank = [emitter.mixed(number) for number in numbers], len(buffer.shape)
-    part = buffer_window(emitter, buffer, entries[rank:] or [0] * rank, entries[:rank])
-    emitter.line(f"linalg.fill ins({typed([emitter[scalar]])}) outs({typed([part])})")
+    if 0 not in entries[:rank]:
+        part = buffer_window(emitter, buffer, entries[rank:] or [0] * rank, entries[:rank])
+        emitter.line(f"linalg.fill ins({typed([emitter[scalar]])}) outs({typed([part])})")
 
 
 @lowers("memory.get")
@@ -106,6 +107,8 @@ def freeze(emitter: Emitter, op: ir.Operation) -> Ref:
 @lowers("memory.read_box", "memory.write_box")
 def move_box(emitter: Emitter, op: ir.Operation) -> None:
     box = Box.of(emitter, op)
+    if 0 in box.sizes:
+        return
     direction = 1 if op.name == "memory.read_box" else -1
     local, whole = emitter[box.local], tuple(box.sizes) == box.local.shape
     if ir.is_buffer(box.local) and local.memref.space and all(start == 0 for start in box.starts):
