@@ -13,6 +13,7 @@ from tle_codegen.ascend.final_ir import FinalIR, space_of
 
 _UNLOWERED_DIALECTS = ("linalg", "tensor", "bufferization", "hfusion", "scope", "tle", "ub")
 _UNLOWERED_OPS = ("scf.parallel", "scf.forall", "memref.alloc", "memref.copy")
+_ACCESSES = ("func.call", "memref.load", "memref.store")
 _FOREIGN_SPACES = {"AIC": ("ub",), "AIV": ("cbuf", "cc")}
 _MATMUL_SIZES = slice(3, 6)
 
@@ -31,9 +32,8 @@ def faults_in(final: FinalIR, register_based: bool) -> Iterator[Fault]:
         for op in function.walk():
             if op.name in _UNLOWERED_OPS or op.name.partition(".")[0] in _UNLOWERED_DIALECTS:
                 yield Fault(f"left this operation unlowered, as {op.name}", op.location)
-            if op.name in ("func.call", "memref.load", "memref.store"):
-                if any(space_of(operand.type) in foreign for operand in op.operands):
-                    yield Fault("made one core use the memory of another here", op.location)
+            if op.name in _ACCESSES and any(space_of(operand.type) in foreign for operand in op.operands):
+                yield Fault("made one core use the memory of another here", op.location)
             if op.name == "func.call":
                 yield from _call_faults(op, final)
 

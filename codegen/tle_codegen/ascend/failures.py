@@ -29,16 +29,12 @@ def overflow_of(outcome: Outcome, origins: Origins) -> CapacityError | None:
         return None
     # The compiler tries again with fewer optimisations, and the author needs to hear of its best try.
     space, required, limit = min(found, key=lambda numbers: int(numbers[1]) - int(numbers[2]))
-    return overflow_error(space, -(-int(required) // 8), int(limit) // 8, _last_dump(outcome.log), origins)
+    return overflow_error(space, -(-int(required) // 8), int(limit) // 8, failed_ir(outcome), origins)
 
 
-def dropped_multi_buffering(outcome: Outcome) -> bool:
-    """Whether the compiler ran out of memory, and tried again without the multi-buffering that it had added."""
-    return "enable-auto-multi-buffer to false" in outcome.log
-
-
-def _last_dump(log: str) -> mlir_text.Op | None:
-    _, *dumps = _DUMP_HEADER.split(log)
+def failed_ir(outcome: Outcome) -> mlir_text.Op | None:
+    """What the last pass to fail was working on. The compiler may have tried again since, with success."""
+    _, *dumps = _DUMP_HEADER.split(outcome.log)
     if not dumps:
         return None
     lines = dumps[-1].splitlines()

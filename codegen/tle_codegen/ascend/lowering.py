@@ -72,7 +72,7 @@ def _to_boxes(function: ir.Function, profile: AscendProfile) -> tuple[ir.Functio
     function = lower_atomics(function)
     function = fit_boxes(function if _divides_itself(function) else order_cores(function))
     function = lower_reductions(simplify(flatten_short_axes(function)))
-    function = simplify(fit_slices(function))
+    function = simplify(fit_slices(function, profile.chip))
     rules = RuleRewriter(profile, floats.UNITS, functions.RULES, integers.RULES, floats.RULES)
     return simplify(rules.run(function)), remarks
 

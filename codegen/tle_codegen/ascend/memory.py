@@ -150,13 +150,17 @@ def _declared(alloc: ir.Operation) -> BufferReport:
     return BufferReport(buffer.name or "buffer", alloc.location, _space(alloc), _bytes(buffer), "buffer", shape)
 
 
-def warn_of_single_buffering(reports: list[BufferReport], function: ir.Function) -> None:
-    largest = max(reports, key=lambda report: report.bytes, default=None)
-    message = (
-        "the tiles do not fit on the chip twice, so Huawei's compiler dropped multi-buffering, and transfers will not "
-        "overlap with computing; shrink the tiles, or launch with `multibuffer=False`"
-    )
-    warn(message, largest.location if largest else function.location)
+def warn_of_lost_copies(unplanned: mlir_text.Op, planned: list[BufferReport], origins: Origins) -> None:
+    """Out of memory, the vendor compiler tries again without the multi-buffering that it had added by itself."""
+    kept = {report.location for report in planned if report.copies > 1}
+    wanted = [_report(storage, origins) for storage in _requested(unplanned) if storage.copies > 1]
+    if lost := [report for report in wanted if report.location not in kept]:
+        largest = max(lost, key=lambda report: report.bytes)
+        warn(
+            f"{largest.copies} copies of these {largest.bytes} bytes do not fit in {largest.space} beside the rest, so "
+            "Huawei's compiler dropped multi-buffering; shrink the tiles, or launch with `multibuffer=False`",
+            largest.location,
+        )
 
 
 def _capacity_error(

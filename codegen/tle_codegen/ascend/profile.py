@@ -18,7 +18,6 @@ class AscendProfile(linalg.Profile):
     name = "Ascend"
     #: The lock and the workspace.
     leading_arguments = ("memref<?xi8>", "memref<?xi8>")
-    lowerings = vendor_ops.LOWERINGS
     max_ignores_nan = False
     checks_wraparound = False
     pads_by_row = False
@@ -26,6 +25,7 @@ class AscendProfile(linalg.Profile):
     def __init__(self, function: ir.Function, chip: Chip) -> None:
         self.chip = chip
         self.function = function
+        self.lowerings = vendor_ops.REGISTER_BASED_LOWERINGS if chip.register_based else vendor_ops.LOWERINGS
         sources = pointer_sources(function)
         self.read, self.written = (
             {source for pointers in filter(None, map(touched, function.walk())) for source in sources[pointers]}

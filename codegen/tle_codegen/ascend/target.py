@@ -58,8 +58,8 @@ class AscendTarget(Target):
             raise failures.vendor_error(*fault, origins, reproducer(), [])
         memory.check_declared(function, self.capacities)
         buffers = memory.planned_buffers(final, origins)
-        if failures.dropped_multi_buffering(outcome):
-            memory.warn_of_single_buffering(buffers, function)
+        if unplanned := failures.failed_ir(outcome):
+            memory.warn_of_lost_copies(unplanned, buffers, origins)
         abi = KernelAbi.read(final, function.name, self.chip, folded=settings.get("fold_grid", False))
         abi = replace(abi, workspace_bytes=abi.workspace_bytes + lowered.shared_bytes)
         return Artifact(

@@ -10,6 +10,7 @@ Besides ops of TLE IR, these ops of our rewrites are lowered here:
 | ``ascend.workspace`` | | The address of the block's own ``bytes`` of global memory |
 | ``ascend.in_ub`` | tensor | The same tensor, as the result of a vector instruction |
 | ``ascend.freeze_whole`` | scratch | ``memory.freeze``, hiding which part was loaded |
+| ``ascend.relu`` | tensor | The maximum with zero, which the cube can take as it stores a product |
 | ``ascend.round`` | tensor | A cast with the rounding ``mode`` |
 | ``ascend.call`` | tensors and scalars | The vendor's own lowering of ``callee``, such as ``triton_gather`` |
 """
@@ -22,8 +23,8 @@ from typing import Any
 from tle_codegen import ir
 from tle_codegen.ascend.rewrites.mixed import FIRST_CORE_ONLY
 from tle_codegen.linalg import Emitter, Lowering, Ref, type_text
-from tle_codegen.linalg.ops import memory
-from tle_codegen.linalg.text import dictionary, join, quoted
+from tle_codegen.linalg.ops import memory, scalars
+from tle_codegen.linalg.text import dictionary, join, quoted, typed
 
 LOWERINGS: dict[str, Lowering] = {}
 _ATOMIC_KINDS = {"add": "add", "fadd": "add", "max": "max", "min": "min"}
@@ -180,6 +181,13 @@ def in_ub(emitter: Emitter, op: ir.Operation) -> list[Ref]:
     return _generic(emitter, "hivm.hir.vor", operands, [op.result.type], [_segments(2, 1, 0)])
 
 
+@lowers("ascend.relu")
+def relu(emitter: Emitter, op: ir.Operation) -> Ref:
+    """The vendor compiler knows this call by its name."""
+    call = ir.Operation("libm.call", op.operands, [op.result.type], {"symbol": f"__hmf_relu_{op.result.element}"})
+    return scalars.libm_call(emitter, call)
+
+
 @lowers("ascend.freeze_whole")
 def freeze_whole(emitter: Emitter, op: ir.Operation) -> Ref:
     """The vendor compiler does not look through a select, and drops this one once both sides are the same buffer."""
@@ -233,3 +241,13 @@ def custom(emitter: Emitter, op: ir.Operation) -> list[Ref]:
         _segments(len(op.operands) - len(op.results), len(op.results), 0),
     ]
     return _generic(emitter, "hivm.hir.custom", emitter.refs(op.operands), [out.type for out in op.results], attributes)
+
+
+def _in_ub_from_registers(emitter: Emitter, op: ir.Operation) -> Ref:
+    """The compiler for 950 reshapes tensors before it knows the ops of ``hivm``."""
+    tensor, type = emitter[op.operands[0]], op.result.type
+    operands = f"ins({typed([tensor, tensor])}) outs({typed([emitter.empty(type)])})"
+    return emitter.value(f"linalg.elemwise_binary {{fun = #linalg.binary_fn<max_signed>}} {operands} -> {type}", type)
+
+
+REGISTER_BASED_LOWERINGS: dict[str, Lowering] = {**LOWERINGS, "ascend.in_ub": _in_ub_from_registers}

@@ -8,9 +8,18 @@ from tle_codegen import ir
 from tle_codegen.ascend.rewrites.buffers import MULTI_BUFFER
 from tle_codegen.ascend.rewrites.events import core_of
 
+_TENSOR_MAKING = {f"memory.{name}" for name in ("scratch", "fill", "freeze")} | {
+    f"ascend.{name}" for name in ("in_ub", "round", "call", "relu")
+}
+
 
 def guard_loops(function: ir.Function) -> ir.Function:
     return _Loops().run(function)
+
+
+def _must_stay_in_step(op: ir.Operation) -> bool:
+    is_mixed = op.name == "scf.for" and not core_of(op) and any(inner.name == "tt.dot" for inner in op.walk())
+    return is_mixed and not _can_be_skewed(op)
 
 
 def _can_be_skewed(loop: ir.Operation) -> bool:
@@ -24,28 +33,18 @@ def _can_be_skewed(loop: ir.Operation) -> bool:
             read.append(op.operands[0])
         elif op.name in ("memory.write_box", "memory.update_box") and op.parent is loop.regions[0]:
             written.append(op.operands[0])
-        elif not op.regions and op.name not in ("memory.scratch", "memory.fill") and ir.ops.has_effects(op):
-            if op.name not in ("memory.freeze", "ascend.in_ub", "ascend.round", "ascend.call", "ascend.relu"):
-                return False
-    addresses = [tuple(op.operands[:2]) for op in loop.regions[0].walk() if op.name == "memory.read_box"]
-    if len(set(addresses)) < len(addresses):  # Of two loads of one tile, only one would be kept.
-        return False
+        elif not op.regions and op.name not in _TENSOR_MAKING and ir.ops.has_effects(op):
+            return False
     is_known = not written or all(base.op is None for base in read + written)
     return is_known and len(set(written)) == len(written) and set(written).isdisjoint(read)
 
 
 class _Loops(ir.Rewriter):
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
-        holder = op.parent.parent if op.parent else None
-        if op.name == "scf.yield" and holder and holder.name == "scf.for":
-            if (
-                not core_of(holder)
-                and any(inner.name == "tt.dot" for inner in holder.walk())
-                and not _can_be_skewed(holder)
-            ):
-                # The last mark of a loop limits how many of its iterations overlap.
-                unused = self.value("memory.scratch", [], ir.BufferType((1,), ir.I8, ir.Space.UB))
-                self.op("ascend.mark", [unused], annotations={MULTI_BUFFER: 1})
+        if op.name == "scf.yield" and _must_stay_in_step(next(op.ancestors())):
+            # The last mark of a loop limits how many of its iterations overlap.
+            unused = self.value("memory.scratch", [], ir.BufferType((1,), ir.I8, ir.Space.UB))
+            self.op("ascend.mark", [unused], annotations={MULTI_BUFFER: 1})
         if op.name == "scf.while" and any(value.shape for value in op.operands + op.results):
             return self._through_buffers(op)
         return super().rewrite(op)

@@ -160,7 +160,8 @@ class _Accumulators(_DotRewriter):
 
     def _chain(self, op: ir.Operation, position: int) -> list[ir.Operation]:
         """The dots that a carried value passes through, if it is used for nothing else."""
-        loop, dots = ir.Loop.of(op), []
+        loop = ir.Loop.of(op)
+        dots: list[ir.Operation] = []
         value = loop.carried[position]
         while (user := self.sole_user(value)) and user.parent is loop.body:
             if user is loop.body.terminator:
@@ -234,6 +235,16 @@ def _is_carried_sum(value: ir.Value) -> bool:
     return value.op is None
 
 
+def _relu_operand(op: ir.Operation) -> ir.Value | None:
+    """The ``x`` of ``maximum(x, 0)`` or of ``where(x < 0, 0, x)``."""
+    if op.name in ("arith.maxnumf", "arith.maximumf") and is_zero(op.operands[1]):
+        return op.operands[0]
+    test = op.operands[0].defined_by("arith.cmpf") if op.name == "arith.select" else None
+    if test and test.attrs["predicate"] == "olt" and is_zero(test.operands[1]) and is_zero(op.operands[1]):
+        return op.operands[2] if op.operands[2] is test.operands[0] else None
+    return None
+
+
 class _Results(_DotRewriter):
     """The vendor compiler folds slices, casts, biases and stores into the move out of L0C, even those it cannot."""
 
@@ -243,7 +254,11 @@ class _Results(_DotRewriter):
         self.in_l0c: set[ir.Value] = set()
 
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
-        results = list(super().rewrite(op))
+        if (rectified := _relu_operand(op)) and rectified in self.in_l0c and self._is_only_stored(op.result):
+            results = [self.value("ascend.relu", [self[rectified]], op.result.type)]
+            self.in_l0c.add(op.result)
+        else:
+            results = list(super().rewrite(op))
         if op.name == "tt.dot" or (op.name == "arith.truncf" and op.operands[0] in self.in_l0c):
             self.in_l0c.add(op.result)
         elif op.name == "scf.for":
@@ -255,6 +270,12 @@ class _Results(_DotRewriter):
                 self.in_l0c.remove(result)
                 results[position] = self.in_ub(results[position])
         return results
+
+    def _is_only_stored(self, value: ir.Value) -> bool:
+        user = self.sole_user(value)
+        if user and user.name == "arith.truncf":
+            return self._is_only_stored(user.result)
+        return user is not None and user.name == "tt.store"
 
     def _takes(self, user: ir.Operation, value: ir.Value) -> bool:
         if user.name in ("tt.store", "tt.atomic_rmw"):

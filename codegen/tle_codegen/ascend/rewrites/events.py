@@ -14,9 +14,6 @@ _WRITING_QUEUE = {"cube": "PIPE_FIX", "vector": "PIPE_MTE3"}
 _OTHER = {"cube": "vector", "vector": "cube"}
 _PAIRS = {"tle.pipe_acquire": "tle.pipe_commit", "tle.pipe_wait": "tle.pipe_release"}
 
-#: How often something runs: for each nest of loops with run-time bounds, how many times in each of its trips.
-_Count = Counter[tuple[tuple[ir.Value, ...], ...]]
-
 
 def check_pairing(function: ir.Function) -> None:
     """Refuses a wait that is sure to hang the chip."""
@@ -48,7 +45,8 @@ def _balances(function: ir.Function) -> Iterator[tuple[list[ir.Operation], int |
 
 
 def _surplus(more: Sequence[ir.Operation], fewer: Sequence[ir.Operation]) -> int | None:
-    total: _Count = Counter()
+    """How many more times some ops run than others, if their loops with run-time bounds cancel out."""
+    times_by_nest: Counter[tuple[object, ...]] = Counter()
     for op in [*more, *fewer]:
         nest, times = [], 1 if op in more else -1
         for outer in op.ancestors():
@@ -56,14 +54,13 @@ def _surplus(more: Sequence[ir.Operation], fewer: Sequence[ir.Operation]) -> int
                 return None
             if outer.name == "scf.for":
                 bounds = [ir.constant_of(bound) for bound in outer.operands[:3]]
-                if None in bounds or not bounds[2]:
-                    nest.append(
-                        tuple(bound if number is None else number for bound, number in zip(outer.operands, bounds))
-                    )
+                numbers = [int(bound) for bound in bounds if bound is not None]
+                if len(numbers) == 3 and numbers[2]:
+                    times *= len(range(*numbers))
                 else:
-                    times *= len(range(*map(int, bounds)))
-        total[tuple(nest)] += times
-    return None if any(times for nest, times in total.items() if nest) else total[()]
+                    nest += [value if bound is None else bound for value, bound in zip(outer.operands, bounds)]
+        times_by_nest[tuple(nest)] += times
+    return None if any(times for nest, times in times_by_nest.items() if nest) else times_by_nest[()]
 
 
 def core_of(op: ir.Operation) -> str | None:

@@ -33,7 +33,7 @@ def _choose_unit(builder: RuleRewriter, call: Call) -> ir.Value | None:
 
 
 def _suits_scalar_unit(call: Call) -> bool:
-    elements = {call.result, *(operand.element for operand in call.operands)}
+    elements = {ir.element_of(call.type), *(operand.element for operand in call.operands)}
     if call.name in ("arith.select", "tt.bitcast") or not any(element.is_float for element in elements):
         return True
     return call.name in _SCALAR_OPS and elements <= {ir.F32, ir.I1 if call.name == "arith.cmpf" else ir.I32}

@@ -70,7 +70,7 @@ class _Ordering(LaneRewriter):
 
 def _is_vector(stored: ir.Value) -> bool:
     """Whether it is a tensor that a vector core holds, and not the cube."""
-    if cast := stored.defined_by("arith.truncf"):
+    if cast := stored.defined_by("arith.truncf", "ascend.relu"):
         return _is_vector(cast.operands[0])
     if loop := stored.defined_by("scf.for"):
         return not ir.Loop.of(loop).yielded[loop.results.index(stored)].defined_by("tt.dot")

@@ -52,10 +52,10 @@ class _Routines(ir.Rewriter):
         if op.name == "tt.gather" and is_last and source.shape[:-1] == rest[0].shape[:-1]:
             indices = self.int_cast(rest[0], ir.I32, signed=False)
             return [gather(self, source, self.clamp(indices, 0, source.shape[-1] - 1))]
-        if op.name == "tt.scan" and not is_last and not op.attrs["reverse"] and source.element != ir.F16:
-            if callee := _CUMULATIVE.get(combiner_name(op)):
-                operands = [source, self.constant(axis), self.constant(False, ir.I1)]
-                return [self.value("ascend.call", operands, source.type, callee=callee)]
+        callee = _CUMULATIVE.get(combiner_name(op)) if op.name == "tt.scan" else None
+        if callee and not is_last and not op.attrs["reverse"] and source.element != ir.F16:
+            operands = [source, self.constant(axis), self.constant(False, ir.I1)]
+            return [self.value("ascend.call", operands, source.type, callee=callee)]
         return super().rewrite(op)
 
 
@@ -73,7 +73,7 @@ class _Reductions(LaneRewriter):
             result.name = op.result.name
             return [result]
         if relation := _selection_order(op.regions[0]):
-            return self._with_index(relation, *operands, axis)
+            return self._with_index(relation, operands[0], operands[1], axis)
         return self._by_lanes(op, operands, axis)
 
     def _reduce(self, name: str, tensor: ir.Value, axis: int) -> ir.Value:

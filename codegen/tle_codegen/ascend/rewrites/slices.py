@@ -9,14 +9,14 @@ from collections.abc import Sequence
 
 from tle_codegen import ir
 from tle_codegen.analysis.alignment import alignment_of
-from tle_codegen.ascend.chips import BLOCK_BYTES
+from tle_codegen.ascend.chips import BLOCK_BYTES, Chip
 from tle_codegen.linalg import LaneRewriter
 
 _HANDING_ON = ir.ops.CONTROL_FLOW | ir.ops.TERMINATORS
 
 
-def fit_slices(function: ir.Function) -> ir.Function:
-    return _Slices().run(_Masks().run(_Undefined(function).run(function)))
+def fit_slices(function: ir.Function, chip: Chip) -> ir.Function:
+    return _Slices(chip).run(_Masks().run(_Undefined(function).run(function)))
 
 
 def _is_mask(value: ir.Value) -> bool:
@@ -76,6 +76,10 @@ class _Masks(LaneRewriter):
 
 
 class _Slices(ir.Rewriter):
+    def __init__(self, chip: Chip) -> None:
+        super().__init__()
+        self.chip = chip
+
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
         if op.name not in ("tle.extract_slice", "tle.insert_slice"):
             return super().rewrite(op)
@@ -102,6 +106,8 @@ class _Slices(ir.Rewriter):
         # A load would go straight into its place, and overwrite the rest of its first and last blocks.
         if not has_whole_blocks and part.defined_by("memory.freeze", "tle.to_tensor", *ir.ops.SHAPING - {"tt.splat"}):
             part = self.value("ascend.in_ub", [part], part.type)
+        if self.chip.register_based:
+            return self.value("tle.insert_slice", [whole, part, *offsets], whole.type, strides=steps)
         # With unit steps this would become a concatenation, which fails for padded rows and for empty pieces.
         operands = [self.expand_dims(whole, 0), self.expand_dims(part, 0), self.constant(0), *offsets]
         return self.reshape(

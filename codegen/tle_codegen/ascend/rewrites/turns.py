@@ -17,15 +17,14 @@ _ADVICE = (
 
 def in_turns(function: ir.Function, reason: Note) -> ir.Function:
     """``reason`` says why the scopes cannot be given to the cores."""
-    threads = form_threads(function)
-    if function.contains("tle.scope"):
-        warn(f"on Ascend the scopes of this kernel take turns, and do not overlap: {reason.message}", reason.location)
-    threads = simplify(_OneAfterAnother().run(threads))
+    threads = simplify(_OneAfterAnother().run(form_threads(function)))
     # The vendor compiler cannot divide the loop that schedules threads between the cube and the vector cores.
     if threads.contains("tle.concurrent") and threads.contains("tt.dot", "tt.dot_scaled"):
         raise CompileError(
             f"Ascend cannot run these scopes side by side: {reason.message}", reason.location, [Note(_ADVICE)]
         )
+    if function.contains("tle.scope"):
+        warn(f"on Ascend the scopes of this kernel take turns, and do not overlap: {reason.message}", reason.location)
     return interleave_threads(threads)
 
 

@@ -19,8 +19,8 @@ def host_address(buffer: Buffer) -> int:
 class GlobalMemory:
     """For one launch. A pointer may reach all of its tensor's storage."""
 
-    def __init__(self) -> None:
-        self._storages: dict[int, Buffer] = {}
+    def __init__(self, workspace: Buffer) -> None:
+        self._storages = {host_address(workspace): workspace} if workspace.end else {}
 
     def bind(self, name: str, tensor: Any) -> Buffer:
         """Tensors that share storage share a memory, so that races between them show."""

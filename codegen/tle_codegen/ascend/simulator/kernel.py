@@ -70,9 +70,9 @@ class Kernel:
     def run(self, grid: Grid, arguments: Mapping[str, Any]) -> None:
         """``arguments`` are the kernel's tensors and numbers, in order and by name."""
         abi, block_count = self._abi, self._abi.block_count(grid)
-        launch = Launch(block_count, self._core_kinds, self._capacities, GlobalMemory())
         lock = Buffer.in_global_memory("the lock", np.full(abi.lock_count, abi.lock_init, np.int64).view(np.uint8))
         workspace = Buffer.in_global_memory("the workspace", poisoned(abi.workspace_bytes * block_count))
+        launch = Launch(block_count, self._core_kinds, self._capacities, GlobalMemory(workspace))
         bound = [
             launch.global_memory.bind(f"`{name}`", argument) if hasattr(argument, "data_ptr") else argument
             for name, argument in arguments.items()

@@ -1,0 +1,90 @@
+"""Arithmetic that the vendor compiler lacks or gets wrong, in the simulator against the checker."""
+
+import pytest
+import torch
+import triton
+import triton.language as tl
+from triton.language.extra import libdevice
+
+import tle
+from helpers import line_of
+
+_SPECIAL = [0.0, -0.0, 1e-6, -1e-6, 0.5, 2.5, -2.5, 30.0, float("inf"), float("-inf"), float("nan")]
+
+
+@triton.jit
+def apply(FUNCTION: tl.constexpr, x, y, out):
+    lanes = tl.arange(0, 32)
+    results = FUNCTION(tl.load(x + lanes), tl.load(y + lanes), tl.load(y))
+    for position in tl.static_range(len(results)):
+        tl.store(out + position * 32 + lanes, results[position])
+
+
+def compare(function, x, y, dtype, **tolerances):
+    outs = {target: torch.zeros(16, 32, dtype=dtype) for target in ("sim", "check")}
+    for target, out in outs.items():
+        with tle.target(target):
+            apply[(1,)](function, x, y, out)
+    torch.testing.assert_close(outs["sim"], outs["check"], equal_nan=True, **{"rtol": 0, "atol": 0, **tolerances})
+
+
+@triton.jit
+def integers(x, y, scalar):
+    divided = (x // y, x % y, x // 8, x % 8, x // scalar, x >> 3, x >> (y & 7))
+    return divided + (
+        x < y,
+        scalar >= x,
+        tl.maximum(x, y),
+        (x > y) != (scalar > 0),
+        x.to(tl.float32).to(tl.int32, bitcast=True),
+    )
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.uint16, torch.int32, torch.uint32, torch.uint64], ids=str)
+def test_integers_over_their_whole_range(dtype):
+    x, y = torch.randint(-(2**63), 2**63 - 1, (2, 32))
+    y[1::2] &= 63
+    compare(integers, x.to(dtype), (y | 1).to(dtype), torch.int64)
+
+
+@triton.jit
+def functions(x, y, scalar):
+    near_zero = (libdevice.log1p(x), libdevice.expm1(x), libdevice.sinh(x), libdevice.asinh(x), libdevice.atan(x))
+    others = (libdevice.cosh(x), libdevice.erfc(x / 8), libdevice.lgamma(x + 3), libdevice.tgamma(x), libdevice.cbrt(x))
+    return near_zero + others + (libdevice.atan2(x, y), libdevice.hypot(x, y), tl.exp(scalar) + x)
+
+
+@triton.jit
+def exact_functions(x, y, scalar):
+    stepped = (libdevice.nextafter(x, y), libdevice.ldexp(x, (y * 9).to(tl.int32)), libdevice.logb(x), x % y)
+    return stepped + (libdevice.div_rz(x, y), libdevice.popc(x.to(tl.int32, bitcast=True)))
+
+
+@pytest.mark.parametrize(("function", "rtol"), [(functions, 3e-5), (exact_functions, 0)], ids=["close", "exact"])
+def test_formulas_for_libdevice(function, rtol):
+    x = torch.cat([torch.tensor(_SPECIAL), 2 * torch.randn(32 - len(_SPECIAL))])
+    compare(function, x, torch.randn(32), torch.float32, rtol=rtol)
+
+
+@triton.jit
+def bessel(x):
+    tl.store(x, libdevice.j0(tl.load(x)))
+
+
+def test_a_function_without_a_formula_is_refused_by_name():
+    with pytest.raises(tle.CompileError, match="no routine for libdevice's j0") as raised:
+        tle.compile(bessel, torch.float32, target="Ascend910B4")
+    assert raised.value.line == line_of(bessel, "j0")
+
+
+@triton.jit
+def mirror(x, out):
+    places = tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64)[None, :]
+    tl.store(out + places, tl.flip(tl.load(x + places), 1))
+
+
+def test_flip_does_not_overflow_through_its_short_axes():
+    x, out = torch.randn(64, 64), torch.empty(64, 64)
+    with tle.target("sim"):
+        mirror[(1,)](x, out)
+    assert torch.equal(out, x.flip(1))
