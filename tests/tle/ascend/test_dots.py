@@ -170,7 +170,9 @@ def operand_carried_by_the_loop(a, b, c, out, n, one):
 def sum_of_products_feeds_the_next_trip(a, b, c, out, n, one):
     total = zeros(out)
     for step in range(3 * one):
-        total = tl.dot((total % 3).to(a.dtype.element_ty), tl.load(b + tile(N, N))) + product(a + 8 * step, b)
+        total = tl.dot(tl.clamp(total, -2, 2).to(a.dtype.element_ty), tl.load(b + tile(N, N))) + product(
+            a + 8 * step, b
+        )
     put(out, total)
 
 
@@ -188,7 +190,7 @@ def operand_that_the_vector_core_reads_too(a, b, c, out, n, one):
 def result_feeds_the_next_trip_through_memory(a, b, c, out, n, one):
     for step in range(6 * one):
         squared = tl.dot(left(a + 8 * step), tl.load(b + tile(K, K)))
-        tl.store(a + 8 * step + 8 + tile(M, K), squared % 3)
+        tl.store(a + 8 * step + 8 + tile(M, K), tl.clamp(squared, -2, 2))
 
 
 # Three cores

@@ -1,5 +1,5 @@
-// Stands in for CANN's runtime library: it appends each call to the file that ACL_LOG names,
-// and fails the call that ACL_FAIL names.
+// Stands in for CANN's runtime library: it appends each call to the file that
+// ACL_LOG names, and fails the call that ACL_FAIL names.
 #include <stdarg.h>
 #include <stdint.h>
 #include <stdio.h>
