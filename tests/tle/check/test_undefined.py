@@ -183,3 +183,17 @@ def show(x, n):
 def test_printing_an_undefined_lane_says_so(capsys):
     show[(1,)](torch.tensor([1.5]), 1)
     assert capsys.readouterr().out == "pid (0, 0, 0) idx (0) x: 1.500000\npid (0, 0, 0) idx (1) x: undefined\n"
+
+
+@triton.jit
+def count_down(out, step, CONSTANT: tl.constexpr):
+    for index in range(3, 0, -1 if CONSTANT else step):
+        tl.store(out + index, index)
+
+
+def test_only_a_constant_step_may_be_negative(caught):
+    out = torch.zeros(4)
+    count_down[(1,)](out, -1, CONSTANT=True)
+    assert out.tolist() == [0, 1, 2, 3]
+    with caught("undefined-value", count_down, "for index", "only a constant step"):
+        count_down[(1,)](out, -1, CONSTANT=False)

@@ -7,11 +7,14 @@ import os
 import sys
 import tempfile
 import time
+import warnings
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 
 import torch
+
+import tle
 
 from .compare import IMPORTS, Finding, compare
 from .kernels import generate
@@ -23,6 +26,7 @@ _SECONDS_PER_KERNEL = 300
 def examine(seed, target, shrink_seconds):
     """Runs in a worker. Returns the kernel of a seed, shrunk if it fails, and its finding."""
     torch.set_num_threads(1)
+    warnings.simplefilter("ignore", tle.KernelWarning)
     faulthandler.dump_traceback_later(_SECONDS_PER_KERNEL + shrink_seconds, exit=True)
     case = generate(seed)
     finding = compare(case, target)

@@ -16,7 +16,7 @@ from tle_codegen.errors import KernelError
 
 from .model import expected_outputs
 
-IMPORTS = "import triton\nimport triton.language as tl\n\nimport tle\nimport tle.dsa.ascend as dsa\n\n\n"
+IMPORTS = "import triton.language as tl\n\nimport tle\nimport tle.dsa.ascend as dsa\n\n\n"
 
 
 class Finding(NamedTuple):

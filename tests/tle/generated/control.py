@@ -11,7 +11,7 @@ _ARGUMENTS = ("in_", "out_", "index", "flags")
 
 
 def function(name, parameters, lines):
-    return "\n".join(["@triton.jit", f"def {name}({', '.join(parameters)}):", *indented(lines)])
+    return "\n".join(["@tle.jit", f"def {name}({', '.join(parameters)}):", *indented(lines)])
 
 
 def free_names(lines, known=("n", "m")):

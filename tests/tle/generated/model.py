@@ -34,7 +34,7 @@ def _run(case):
         for name, value in case.arguments().items()
     }
     tl, dsa = Language(case.grid), Extension()
-    names = {"triton": SimpleNamespace(jit=lambda function: function), "tl": tl, "dsa": dsa, "tle": dsa}
+    names = {"tl": tl, "dsa": dsa, "tle": dsa}
     trips = itertools.count()
     names["go_on"] = lambda: require(next(trips) < _MOST_WHILE_TRIPS, "a loop never ends") is None
     # A vector scope runs twice, which a `with` cannot do.
@@ -238,6 +238,9 @@ class Extension:
 
     def __init__(self):
         self.pipes = []
+
+    def jit(self, function):
+        return function
 
     def pipe(self, **arguments):
         self.pipes.append(Pipe(**arguments))

@@ -5,6 +5,7 @@ import torch
 import triton
 import triton.language as tl
 
+import tle
 import tle.dsa.ascend as dsa
 from helpers import SENTINEL, Output, random
 
@@ -27,7 +28,7 @@ def test_a_while_loop_carries_a_buffer_that_it_allocates(device, trips):
     out.check(x * 2**trips)
 
 
-@triton.jit
+@tle.jit
 def reversed_load(x, out):
     lanes = tl.arange(0, 13)
     tl.store(out + lanes, tl.load(x + (12 - lanes)))
@@ -102,3 +103,60 @@ def test_a_mask_that_is_no_box_feeds_a_dot(device):
     out = Output((16, 16), device=device)
     scattered_mask_beside_dot[(1,)](a, b, out.tensor)
     out.check(a.cpu().float() @ torch.where(torch.arange(16) % 3 != 1, b.cpu().float(), -2.0))
+
+
+@triton.jit
+def swapped_then_spread(x, out, n):
+    lanes = tl.arange(0, 16)
+    first, second = dsa.to_buffer(tl.load(x + lanes)), dsa.to_buffer(tl.load(x + 16 + lanes))
+    for _ in range(n):
+        first, second = second, first
+    tl.store(out + lanes * 2, dsa.to_tensor(first))
+
+
+def test_a_strided_store_of_a_buffer_that_a_loop_chose(device):
+    x, out = random((2, 16), device=device), Output((16, 2), device=device)
+    swapped_then_spread[(1,)](x, out.tensor, 3)
+    out.check(torch.stack([x[1].cpu(), torch.full((16,), SENTINEL)], dim=1))
+
+
+@triton.jit
+def narrowed_slice(x, out, at):
+    values = tl.load(x + tl.arange(0, 8))
+    part = dsa.extract_slice(values, [at], [4], [1]).to(tl.float16)
+    tl.store(out + tl.arange(0, 8), dsa.insert_slice(values.to(tl.float16), part, [at % 2], [4], [2]))
+
+
+def test_a_cast_of_an_unaligned_slice(device):
+    x, out = random(8, device=device), Output(8, torch.float16, device)
+    narrowed_slice[(1,)](x, out.tensor, 3)
+    out.check(x[[0, 3, 2, 4, 4, 5, 6, 6]])
+
+
+@tle.jit
+def gathered_bytes(x, out, n):
+    rows, columns = tl.arange(0, 6)[:, None], tl.arange(0, 32)[None, :]
+    tile = tl.load(x + rows * 2 + columns * 12, mask=rows < n, other=0)
+    tl.store(out + rows * 32 + columns, tl.gather(tile, (rows + columns) % 5 * 3, 1))
+
+
+def test_a_gather_from_bytes_with_no_unit_stride(device):
+    x, out = random((32, 12), torch.uint8, device), Output((6, 32), torch.uint8, device)
+    gathered_bytes[(1,)](x, out.tensor, 6)
+    out.check(x.cpu().T[::2].gather(1, (torch.arange(6)[:, None] + torch.arange(32)) % 5 * 3))
+
+
+@triton.jit
+def rewritten_operand(a, b, out, n):
+    offsets = tl.arange(0, 16)[:, None] * 16 + tl.arange(0, 16)[None, :]
+    left = dsa.to_buffer(tl.load(a + offsets))
+    for column in range(n):
+        dsa.copy(dsa.subview(left, [0, 15], [16, 1], [1, 1]), dsa.subview(left, [0, column], [16, 1], [1, 1]))
+    tl.store(out + offsets, tl.dot(dsa.to_tensor(left), tl.load(b + offsets)))
+
+
+def test_a_dot_operand_that_a_loop_copies_within(device):
+    a, b = random((2, 16, 16), torch.int8, device).half()
+    out = Output((16, 16), device=device)
+    rewritten_operand[(1,)](a, b, out.tensor, 3)
+    out.check(a.cpu().float()[:, [15, 15, 15, *range(3, 16)]] @ b.cpu().float())

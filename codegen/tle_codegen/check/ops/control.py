@@ -33,6 +33,9 @@ def branch(thread: Thread, op: ir.Operation, condition: Lanes) -> Task:
 def for_loop(thread: Thread, op: ir.Operation, *operands: Any) -> Task:
     lower, upper, step = (thread.integer(bound, op, "a bound of the loop") for bound in operands[:3])
     carried = operands[3:]
+    if thread.plan.diagnose and step < 0 and lower > upper:
+        message = f"a loop from {lower} down to {upper} runs no trips: only a constant step may be negative"
+        raise thread.error("undefined-value", op, message)
     if lower >= upper:
         return carried
     if step <= 0:
