@@ -31,8 +31,9 @@ test: install
 test-ascend: install
 	$(PYTEST) tests/tle/suite --target sim --compile-for Ascend950PR_9579
 
+# The suite through the GPU's passes, interpreted for its numbers, and compiled for each GPU.
 test-gpu-offline: install
-	$(PYTEST) tests/tle/suite --target check $(GPUS:%=--compile-for %)
+	$(PYTEST) tests/tle/suite -p gpu.interpreted $(GPUS:%=--compile-for %)
 
 # `make test-triton-3.6`: the front end and the GPU compile on another Triton, which is kept in build/.
 test-triton-%: install

@@ -6,11 +6,14 @@
 
 import re
 from contextlib import ExitStack
+from unittest import mock
 
 import pytest
 import torch
 
 import tle
+from tle.ops import _attend
+from tle.ops._plans import plan_for
 from tle.runtime.launch import observe_launches
 
 pytest.register_assert_rewrite("helpers")
@@ -41,25 +44,43 @@ def refusal(item, target):
     return next(patterns, None)
 
 
+class CrossCompiler:
+    """Compiles what a test launches for other targets too."""
+
+    def __init__(self, item, targets):
+        self.item, self.targets = item, targets
+        self.refused_by = set()
+        self.runs = True
+
+    def observe(self, launch):
+        for target in self.targets:
+            try:
+                tle.compile(launch.kernel, *launch.args, target=target, **launch.kwargs)
+            except tle.CompileError as error:
+                pattern = refusal(self.item, target)
+                if not (pattern and error.line and re.search(pattern, str(error))):
+                    raise AssertionError(f"{target} does not compile {launch.kernel.__name__}") from error
+                self.refused_by.add(target)
+        return self.runs
+
+    def attend(self, *arguments):
+        """The operators pick a kernel and tiles by target, so each target gets a rehearsal with its own."""
+        for target in self.targets:
+            with mock.patch.multiple(self, targets=[target], runs=False), tle.target("check"):
+                with mock.patch.object(_attend, "plan_on", lambda _, *sizes, t=target: plan_for(t, 16, *sizes)):
+                    _attend.attend(*arguments)
+        with mock.patch.object(self, "targets", []):
+            _attend.attend(*arguments)
+
+
 @pytest.fixture
 def device(request, monkeypatch):
     """The torch device for the test's tensors. Meanwhile, launches run on the chosen target."""
-    target, refused_by = request.param, set()
-    others = request.config.getoption("--compile-for")
-
-    def compile_for_others(launch):
-        for other in others:
-            try:
-                tle.compile(launch.kernel, *launch.args, target=other, **launch.kwargs)
-            except tle.CompileError as error:
-                pattern = refusal(request.node, other)
-                if not (pattern and error.line and re.search(pattern, str(error))):
-                    raise AssertionError(f"{other} does not compile {launch.kernel.__name__}") from error
-                refused_by.add(other)
-        return True
-
+    target, others = request.param, CrossCompiler(request.node, request.config.getoption("--compile-for"))
+    for operator in ("sparse_mla", "sparse_flash_attention"):
+        monkeypatch.setattr(f"tle.ops._{operator}.attend", others.attend)
     with ExitStack() as stack:
-        stack.enter_context(observe_launches(compile_for_others))
+        stack.enter_context(observe_launches(others.observe))
         if target == "npu":
             __import__("torch_npu")
         elif target == "cuda":
@@ -68,7 +89,8 @@ def device(request, monkeypatch):
             stack.enter_context(tle.target(target))
         yield target if target in ("cuda", "npu") else "cpu"
     if not refusal(request.node, target):
-        assert refused_by == {other for other in others if refusal(request.node, other)}, "a refusal is out of date"
+        expected = {other for other in others.targets if refusal(request.node, other)}
+        assert others.refused_by == expected, "a refusal is out of date"
 
 
 @pytest.hookimpl(wrapper=True)

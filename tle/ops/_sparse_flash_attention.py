@@ -8,6 +8,7 @@ import triton.language as tl
 from tle.ops._arguments import FLOATS, MAX_ROPE_WIDTH, MAX_WIDTH, contiguous, require
 from tle.ops._attend import attend, empty_results, view
 from tle.ops._kernels.addressing import Results, Selector
+from tle.ops._registration import register
 
 Outputs = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
 _UNLIMITED = 2**63 - 1
@@ -122,7 +123,6 @@ def _pages(tensor: torch.Tensor) -> torch.Tensor:
     return _batched(tensor)[:, :, 0]
 
 
-@torch.library.custom_op("tle::sparse_flash_attention", mutates_args=())
 def _run(
     query: torch.Tensor,
     key: torch.Tensor,
@@ -170,6 +170,8 @@ def _run(
     return outputs
 
 
-@_run.register_fake
 def _shapes(query: torch.Tensor, *_: object) -> Outputs:
     return empty_results(query, query.shape[-1])
+
+
+register("sparse_flash_attention", _run, _shapes)

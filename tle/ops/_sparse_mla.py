@@ -8,6 +8,7 @@ import triton.language as tl
 from tle.ops._arguments import FLOATS, MAX_ROPE_WIDTH, MAX_WIDTH, contiguous, require
 from tle.ops._attend import attend, empty_results, view
 from tle.ops._kernels.addressing import Results, Selector
+from tle.ops._registration import register
 
 Outputs = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
 
@@ -51,7 +52,6 @@ def sparse_mla(
     return outputs
 
 
-@torch.library.custom_op("tle::sparse_mla", mutates_args=())
 def _run(
     q: torch.Tensor,
     kv: torch.Tensor,
@@ -76,6 +76,8 @@ def _run(
     return outputs
 
 
-@_run.register_fake
 def _shapes(q: torch.Tensor, kv: torch.Tensor, indices: torch.Tensor, sm_scale: float, d_v: int, *_: object) -> Outputs:
     return empty_results(q, d_v)
+
+
+register("sparse_mla", _run, _shapes)
