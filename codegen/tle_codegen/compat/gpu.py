@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 from triton import knobs
@@ -23,7 +24,12 @@ def stock_options(target: GPUTarget, options: Mapping[str, Any]) -> dict[str, An
 
 def settings_key(target: GPUTarget) -> str:
     """The assembler's version, and those of Triton's settings that change the code it makes."""
-    return f"{make_backend(target).hash()}-{sorted(get_cache_invalidating_env_vars().items())}"
+    return repr([_assembler_version(target), stock_options(target, {}), get_cache_invalidating_env_vars()])
+
+
+@cache
+def _assembler_version(target: GPUTarget) -> str:
+    return str(make_backend(target).hash())
 
 
 class _Signature:
@@ -35,9 +41,9 @@ class _Signature:
 
 def load_kernel(name: str, output: Output, types: Sequence[str]) -> CompiledKernel:
     """Loads a kernel onto the current device. Triton reads files, which are put back if its cache has lost them."""
-    cache = get_cache_manager(output.hash)
+    manager = get_cache_manager(output.hash)
     files = {f"{name[:150]}.{extension}": data for extension, data in output.files.items()}
-    paths = {file: cache.get_file(file) or cache.put(data, file) for file, data in files.items()}
+    paths = {file: manager.get_file(file) or manager.put(data, file) for file, data in files.items()}
     kernel = CompiledKernel(_Signature(types), paths, output.hash)
     kernel._init_handles()
     return kernel

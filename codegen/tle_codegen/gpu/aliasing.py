@@ -95,8 +95,8 @@ class Aliasing:
         shape = access.pattern.pointers.shape
         ranges: dict[terms.Term, int | None] = {terms.Lane(axis): size for axis, size in enumerate(shape)}
         for loop in access.loops[len(fixed_loops) :]:
-            count = self._graph.loops[loop].count
-            ranges[terms.Trip(loop)] = count.value if isinstance(count, terms.Const) else None
+            trips = self._graph.loops[loop].count
+            ranges[terms.Trip(loop)] = trips.value if isinstance(trips, terms.Const) else None
         start = {product: factor * access.offset_bytes for product, factor in _expand(access.offset).items()}
         low = start.pop((), 0)
         high = low + access.element_bytes

@@ -6,14 +6,19 @@ import re
 
 from tle_codegen import ir
 from tle_codegen.compat.gpu_worker import TritonFailure
-from tle_codegen.errors import CompileError
+from tle_codegen.errors import CapacityError, CompileError
 
 _DIAGNOSTIC = re.compile(r'^(?:loc\(.*?")?(?P<file>[^"\n]+?)"?:(?P<line>\d+):\d+.*?: error: (?P<message>.+)', re.M)
 _LAST_WORDS = re.compile(r"(?:LLVM ERROR: |ptxas .*(?:error|fatal)\s*: |(?=Assertion `))(.+)")
+_REGISTERS = re.compile(r"Insufficient registers \((\d+)\).* register target of (\d+)")
 _ASSEMBLY = re.compile(r"(?:error|fatal)\s*: (.+)")
 
 
 def explain(failure: TritonFailure, function: ir.Function, target: str) -> CompileError:
+    if shortage := _REGISTERS.search(failure.reason):
+        limit, required = map(int, shortage.groups())
+        message = f"a thread needs {required} registers on {target}, and has {limit}; use fewer warps or smaller tiles"
+        return CapacityError(message, function.location, space="registers", required=4 * required, limit=4 * limit)
     location, cause = function.location, failure.reason.strip().splitlines()[0]
     if diagnostic := _DIAGNOSTIC.search(failure.log):
         place = diagnostic["file"], int(diagnostic["line"])

@@ -7,6 +7,7 @@ import math
 from tle_codegen import ir
 from tle_codegen.errors import CapacityError
 from tle_codegen.gpu.aliasing import Aliasing, accesses_in
+from tle_codegen.gpu.combiners import flatten_combiners
 from tle_codegen.gpu.dots import split_dots
 from tle_codegen.gpu.movement import padded
 from tle_codegen.gpu.ordering import order_accesses
@@ -21,6 +22,8 @@ from tle_codegen.target import BufferReport
 
 _LANES_PER_THREAD = 128
 _FEWEST_WARPS, _MOST_WARPS = 4, 16
+#: More would leave a thread too few registers for the widest matrix instruction.
+_MOST_WARPS_FOR_DOTS = 8
 
 
 def lower_general(function: ir.Function, plan: Plan) -> ir.Function:
@@ -31,7 +34,7 @@ def lower_general(function: ir.Function, plan: Plan) -> ir.Function:
     function = simplify(StoreSplitter(_repeatable_loads(function, plan)).run(function))
     if not plan.options.get("num_warps"):
         plan.options["num_warps"] = _warps_for(function, plan)
-    return simplify(pad(order_accesses(function, plan)))
+    return simplify(flatten_combiners(pad(order_accesses(function, plan))))
 
 
 def _place_in_registers(alloc: ir.Operation, plan: Plan) -> BufferReport:
@@ -70,4 +73,5 @@ def _warps_for(function: ir.Function, plan: Plan) -> int:
     """Tiles sized for an NPU are often too large for Triton's default of four warps."""
     tiles = (value for op in function.walk() if op.name in ("tt.load", "tt.store", "tt.dot") for value in op.operands)
     lanes = max((math.prod(map(padded, tile.shape)) for tile in tiles), default=1)
-    return min(max(lanes // (_LANES_PER_THREAD * plan.architecture.warp_size), _FEWEST_WARPS), _MOST_WARPS)
+    most = _MOST_WARPS_FOR_DOTS if function.contains("tt.dot") else _MOST_WARPS
+    return min(max(lanes // (_LANES_PER_THREAD * plan.architecture.warp_size), _FEWEST_WARPS), most)

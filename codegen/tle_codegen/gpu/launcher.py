@@ -7,9 +7,13 @@ from functools import cached_property
 from typing import Any
 
 import torch
+from triton.runtime.errors import OutOfResources
 
 from tle_codegen.compat import gpu as stock
+from tle_codegen.errors import CapacityError, LaunchError
 from tle_codegen.target import Artifact, Grid, KernelSource, Launcher
+
+_MOST_ROWS = 65535
 
 
 class GpuLauncher:
@@ -27,6 +31,9 @@ class GpuLauncher:
         self._launch = stock.launcher_of(self.kernel)
 
     def __call__(self, grid: Grid, args: Sequence[Any]) -> None:
+        if grid[1] > _MOST_ROWS or grid[2] > _MOST_ROWS:
+            message = f"on a GPU, the second and third sizes of a grid are at most {_MOST_ROWS}, and this is {grid}"
+            raise LaunchError(message, self._source.location)
         (self._launch_carefully if self._overlap(args) else self._launch)(grid, args)
 
     @cached_property
@@ -35,7 +42,16 @@ class GpuLauncher:
 
     def _load(self, artifact: Artifact) -> Any:
         types = [parameter.type for parameter in self._source.parameters]
-        return stock.load_kernel(self._source.name, artifact.metadata["output"], types)
+        try:
+            return stock.load_kernel(self._source.name, artifact.metadata["output"], types)
+        except OutOfResources as error:
+            raise CapacityError(
+                f"{self._source.name} needs too much of this GPU's {error.name}: {error.required}, of {error.limit}",
+                self._source.location,
+                space=error.name,
+                required=error.required,
+                limit=error.limit,
+            ) from None
 
     def _overlap(self, args: Sequence[Any]) -> bool:
         extents = {position: extent_of(args[position]) for position in self._watched}

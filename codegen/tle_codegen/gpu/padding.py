@@ -13,6 +13,7 @@ from tle_codegen import ir
 from tle_codegen.analysis.alignment import power_of_two_in
 from tle_codegen.analysis.pointers.shapes import reshape_groups
 from tle_codegen.errors import CapacityError, CompileError
+from tle_codegen.gpu.combiners import DIVISIONS
 from tle_codegen.gpu.movement import Movement, padded
 from tle_codegen.ir import ops
 from tle_codegen.passes.windows import Span, window_of
@@ -139,7 +140,7 @@ def _keep_zero(self: _Padder, op: ir.Operation) -> Sequence[ir.Value]:
     return new.results
 
 
-@_rule("arith.divsi", "arith.divui", "arith.remsi", "arith.remui")
+@_rule(*DIVISIONS)
 def _divide(self: _Padder, op: ir.Operation) -> Sequence[ir.Value]:
     dividend, divisor = op.operands
     safe = self[divisor] if divisor.defined_by("tt.splat") else self.filled(divisor, 1)

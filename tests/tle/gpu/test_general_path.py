@@ -196,6 +196,29 @@ def test_padding_has_no_effects(gpu):
 
 
 @triton.jit
+def greatest_divisor(left, right):
+    if right == 0:
+        return left
+    elif left % right == 0:
+        return right
+    else:
+        return 1
+
+
+@triton.jit
+def branching(x, out):
+    tl.store(out, tl.reduce(tl.load(x + tl.arange(0, 6)), 0, greatest_divisor))
+
+
+def test_a_combiner_may_branch(gpu):
+    x, out = torch.tensor([0, 7, 7, 0, 7, 7], dtype=torch.int32, device=gpu), Output(1, torch.int32, gpu)
+    branching[(1,)](x, out.tensor)
+    out.check([7])
+    assert "scf.if" not in tle.compile(branching, x, x, target="cuda:80").asm["ttir"]
+    assert "tt.assert" in tle.compile(odd_effects, x, x, x, target="cuda:80", debug=True).asm["ttir"]
+
+
+@triton.jit
 def printed(x):
     tl.device_print("x", tl.load(x + tl.arange(0, 6)))
 

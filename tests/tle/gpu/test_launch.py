@@ -28,6 +28,14 @@ def test_a_launch_is_captured_in_a_graph():
     assert compiled.n_regs > 0
 
 
+def test_a_launch_that_the_gpu_cannot_take():
+    x, out = torch.zeros(2, 96, device="cuda")
+    with pytest.raises(tle.LaunchError, match="65535"):
+        incremented[(1, 65536)](x, out, 48)
+    with pytest.raises(tle.CapacityError):
+        incremented[(1,)](x, out, 48, num_warps=64)
+
+
 def test_launch_hooks_are_called():
     x, out = torch.zeros(2, 96, device="cuda")
     names = []

@@ -67,6 +67,19 @@ def test_stages_that_do_not_fit_are_dropped():
 
 
 @triton.jit
+def square(a, out):
+    offsets = tl.arange(0, 256)[:, None] * 64 + tl.arange(0, 64)[None, :]
+    tile = tl.load(a + offsets)
+    tl.store(out + tl.arange(0, 256), tl.max(tl.dot(tile, tile.T), 1))
+
+
+def test_too_few_registers_are_a_matter_of_capacity():
+    with pytest.raises(tle.CapacityError, match="fewer warps") as raised:
+        tle.compile(square, HALVES, FLOATS, target="cuda:90", num_warps=16)
+    assert raised.value.space == "registers"
+
+
+@triton.jit
 def narrowed(x):
     tl.store(x, tl.load(x).to(tl.float8e4nv).to(tl.float32))
 
@@ -99,12 +112,12 @@ def test_an_unknown_gpu():
 
 def test_a_diagnostic_of_triton_finds_its_line(capfd):
     builder = ir.Builder(ir.Block(), Location(__file__, 7))
-    builder.op("tt.unheard_of")
+    builder.op("tt.assert", [builder.constant(1.0, ir.F32)], message="no boolean")
     builder.op("tt.return")
-    function = ir.Function("unheard_of", builder.block, Location(__file__, 1))
+    function = ir.Function("malformed", builder.block, Location(__file__, 1))
     with pytest.raises(tle.CompileError, match="Triton cannot compile this for cuda:80") as raised:
         get_target("cuda:80").compile(KernelSource(function.name, function.location, [], lambda: function), {})
-    assert raised.value.line in (1, 7)
+    assert raised.value.line == 7
     assert capfd.readouterr() == ("", "")
 
 
