@@ -13,6 +13,7 @@ from tle_codegen.gpu.hopper.hazards import synchronise
 from tle_codegen.gpu.hopper.layouts import WARP
 from tle_codegen.gpu.hopper.pipelining import multi_buffer
 from tle_codegen.gpu.hopper.placement import Arena, claim_buffers, decline_buffers, report_buffers, shared_buffers
+from tle_codegen.gpu.hopper.prefetch import prefetch_indices
 from tle_codegen.gpu.hopper.roles import obstacles, partition
 from tle_codegen.gpu.hopper.snapshots import read_in_part
 from tle_codegen.gpu.movement import padded
@@ -56,7 +57,8 @@ def use_shared_memory(function: ir.Function, plan: Plan) -> ir.Function:
         return function
     tuned = read_in_part(select_copies(order_accesses(tuned, plan), plan))
     tuned = simplify(mark_rescales(simplify(select_dots(tuned, plan.threads))))
-    tuned = synchronise(settle_dots(simplify(multi_buffer(tuned, plan))), plan)
+    tuned = prefetch_indices(simplify(multi_buffer(tuned, plan)), plan)
+    tuned = synchronise(settle_dots(tuned), plan)
     arena = Arena.of(tuned)
     plan.is_tuned = True
     plan.buffers += report_buffers(tuned, arena)

@@ -8,17 +8,30 @@ from collections.abc import Sequence
 from tle_codegen import ir
 from tle_codegen.analysis.alignment import alignment_of
 from tle_codegen.errors import Note
+from tle_codegen.gpu.hopper.layouts import Layout
 from tle_codegen.gpu.hopper.sampling import can_sample
 from tle_codegen.gpu.hopper.storage import is_shared, widest_vector
 from tle_codegen.gpu.plan import Plan
 from tle_codegen.gpu.vectors import Vectors
 from tle_codegen.passes.buffer_values import expand_buffer_ops
 
-_FEWEST_BYTES = 4
+_FEWEST_BYTES, _LINE_BYTES = 4, 128
 
 
 def is_asynchronous(op: ir.Operation) -> bool:
     return op.name == "tle.copy" and "vector" in op.attrs
+
+
+def copy_layout(copy: ir.Operation, threads: int) -> Layout:
+    """Adjacent threads copy one line of the cache."""
+    buffer = copy.operands[1]
+    return Layout.rows(buffer.shape, threads, copy.attrs["vector"], _LINE_BYTES // buffer.element.bytes)
+
+
+def row_layout(block: ir.Block, shape: tuple[int, ...], threads: int) -> Layout | None:
+    """How a copy in this block shares out its rows, if it has rows of this shape."""
+    copy = next((op for op in block.ops if is_asynchronous(op) and op.operands[1].shape[:-1] == shape), None)
+    return copy_layout(copy, threads).along(range(len(shape))) if copy and shape else None
 
 
 def select_copies(function: ir.Function, plan: Plan) -> ir.Function:

@@ -11,6 +11,7 @@ from tle_codegen.gpu.hopper import pipes, transfers, wgmma
 from tle_codegen.gpu.hopper.layouts import Layout, Tiling
 from tle_codegen.gpu.hopper.placement import Arena
 from tle_codegen.gpu.hopper.preferences import find_preferences
+from tle_codegen.gpu.hopper.prefetch import copies_after
 from tle_codegen.gpu.hopper.storage import Storage, is_shared, window_of_view
 from tle_codegen.gpu.hopper.threads import CAST, Integer, ThreadBuilder, position
 from tle_codegen.gpu.vectors import Vectors
@@ -34,6 +35,8 @@ class Emitter(ThreadBuilder):
         self.preferences = find_preferences(function, threads)
         dots = (op for op in function.walk() if op.name == "hopper.dot")
         self.dot_operands = {ir.root_of(operand) for dot in dots for operand in dot.operands}
+        #: Those of the copies whose addresses were computed before their slot was acquired.
+        self.sources: dict[ir.Operation, list[transfers.Source]] = {}
         self._registers: dict[ir.Value, list[ir.Value]] = {}
 
     def run(self, function: ir.Function) -> ir.Function:
@@ -58,6 +61,9 @@ class Emitter(ThreadBuilder):
             return op.results
         if op.name == "hopper.wait":
             return self.ptx(f"{_WAITS[op.attrs['queue']]} {op.attrs['pending']};")
+        for copy in copies_after(op) if op.name == "tle.pipe_acquire" else ():
+            if all(ir.is_buffer(value) or value in self.mapping for value in copy.operands):
+                self.sources[copy] = transfers.find_sources(self, copy)
         if op.name in _RULES and (op.name not in _BUFFER_OPS or any(map(is_shared, op.operands))):
             return _RULES[op.name](self, op)
         new = self.clone(op)
@@ -112,6 +118,7 @@ _RULES: dict[str, Callable[[Emitter, ir.Operation], Sequence[ir.Value]]] = {
     **_BUFFER_OPS,
     **dict.fromkeys(ir.ops.PIPE_OPS, pipes.use),
     "tle.pipe": pipes.create,
+    "tt.load": transfers.load,
     "tt.store": transfers.store,
     "hopper.dot": wgmma.dot,
     "hopper.rescale": wgmma.rescale,

@@ -28,7 +28,7 @@ from tle_codegen.gpu.hopper.footprints import (
     shared_reads,
     shared_writes,
 )
-from tle_codegen.gpu.hopper.snapshots import SIGNALS, Snapshots
+from tle_codegen.gpu.hopper.snapshots import SIGNALS, Snapshots, role_of
 from tle_codegen.gpu.plan import Plan
 
 _QUEUES = {"tle.copy": "copies", "hopper.dot": "dots"}
@@ -107,7 +107,24 @@ class _Synchroniser(ir.Rewriter):
         self.counts = Counts()
         self.waits: dict[ir.Operation, dict[str, int]] = defaultdict(dict)
         self.barriers: set[ir.Operation] = set()
+        #: The buffers, with the op, that may be touched outside a slot that the op's role holds.
+        self.unheld: set[tuple[ir.Value, ir.Operation]] = set()
+        self.guards: dict[ir.Value, ir.Value] = {}
         self._follow(function.body, _State())
+        if guards := self._find_guards(function):
+            self.guards, self.waits, self.barriers = guards, defaultdict(dict), set()
+            self._follow(function.body, _State())
+
+    def _find_guards(self, function: ir.Function) -> dict[ir.Value, ir.Value]:
+        """For each buffer that is written only between an acquire and a commit of one pipe, that pipe."""
+        fields = [(root, op.result) for op in function.walk() if op.name == "tle.pipe" for root in op.operands]
+        guards = {root: pipe for root, pipe in fields if sum(other is root for other, _ in fields) == 1}
+        readers = {(op.operands[0], role_of(op)) for op in function.walk() if op.name == "tle.pipe_wait"}
+        for op in function.walk():
+            for root in map(ir.root_of, shared_writes(op)):
+                if (root, op) in self.unheld or (guards.get(root), role_of(op)) in readers:
+                    guards.pop(root, None)
+        return guards
 
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
         for queue, pending in self.waits[op].items():
@@ -201,7 +218,17 @@ class _Synchroniser(ir.Rewriter):
     def _needs_dot(self, op: ir.Operation, dot: _Access) -> bool:
         if op.name == "hopper.settle":
             return dot.op is dot_behind(op.operands[0])
-        return op.name in SIGNALS and self.snapshots.others_write(dot.footprint.root, op)
+        root, extents = dot.footprint
+        if op.name not in SIGNALS or not self.snapshots.others_write(root, op):
+            return False
+        if root not in self.guards or (root, dot.op) in self.unheld:
+            return True
+        return op.operands[0] is self.guards[root] and self._slot(op).overlaps(extents[0])
+
+    def _slot(self, op: ir.Operation) -> Extent:
+        pipe, step = op.operands
+        assert pipe.op
+        return Extent.slot(self.counts.of(step), pipe.op.attrs["capacity"])
 
     def _conflict(self, earlier: _Access, later: _Access, state: _State) -> bool:
         """A slot comes back only once every access that was made before it was given away is complete."""
@@ -214,6 +241,9 @@ class _Synchroniser(ir.Rewriter):
             state = self._use_pipe(op, state)
         if not (accesses := self._accesses(op)):
             return state
+        for root, extents in (access.footprint for access in accesses):
+            if not any(pipe.op and root in pipe.op.operands and extents[0] == slot for pipe, slot in state.held):
+                self.unheld.add((root, op))
         queue, ends_group = accesses[0].queue, not op.attrs.get("joins_next")
         pending = [*state.pending.items(), *((access, -1) for access in accesses)]
         return _State.of(
@@ -221,9 +251,7 @@ class _Synchroniser(ir.Rewriter):
         )
 
     def _use_pipe(self, op: ir.Operation, state: _State) -> _State:
-        pipe, step = op.operands
-        assert pipe.op
-        slot = Extent.slot(self.counts.of(step), pipe.op.attrs["capacity"])
+        pipe, slot = op.operands[0], self._slot(op)
         if op.name not in SIGNALS:
             return _State(state.pending, state.held | {(pipe, slot)})
 

@@ -6,13 +6,13 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
 from tle_codegen import ir
 from tle_codegen.analysis.pointers.strides import is_defined_inside
 from tle_codegen.errors import Note
 from tle_codegen.gpu.hopper.copies import is_asynchronous
 from tle_codegen.gpu.hopper.footprints import Counts
+from tle_codegen.gpu.hopper.lookahead import Lookahead, Slice, can_run_early
 from tle_codegen.gpu.hopper.placement import Arena
 from tle_codegen.gpu.hopper.storage import Storage, window_of_view
 from tle_codegen.gpu.plan import Plan
@@ -20,13 +20,6 @@ from tle_codegen.gpu.plan import Plan
 #: Left for Triton's reductions.
 _SCRATCH_BYTES = 1024
 _MOST_STAGES = 16
-
-
-class _Slice(NamedTuple):
-    """The ops of a loop's body, and the values that it carries, on which some values depend."""
-
-    ops: list[ir.Operation]
-    carried: list[ir.Value]
 
 
 def multi_buffer(function: ir.Function, plan: Plan) -> ir.Function:
@@ -77,7 +70,7 @@ def _obstacle(
         return "an iteration uses it before filling it"
     if any(op.name in ir.ops.SYNC_OPS for op in loop.walk()):
         return "the loop waits for another role"
-    if not all(map(_can_run_early, _slice_of(loop, _inputs(copies)).ops)):
+    if not all(map(can_run_early, Slice.of(loop, _inputs(copies)).ops)):
         return "the copy's addresses or mask depend on the loop's results"
     only_writers = all(op in copies for op in accesses if ir.ops.buffers_written(op) and _root(op) is root)
     if not (_fill_whole(root, copies) or (only_writers and all(_writes_fixed_lanes(copy, root) for copy in copies))):
@@ -85,29 +78,8 @@ def _obstacle(
     return None
 
 
-def _can_run_early(op: ir.Operation) -> bool:
-    """A division by zero in an iteration that does not exist is harmless on a GPU."""
-    return (op.name == "tt.load" and not op.attrs.get("volatile")) or (ir.ops.is_pure(op) and op.name != "tt.dot")
-
-
 def _inputs(copies: Iterable[ir.Operation]) -> list[ir.Value]:
     return [value for copy in copies for value in copy.operands if value is not _root(copy)]
-
-
-def _slice_of(op: ir.Operation, values: Iterable[ir.Value]) -> _Slice:
-    loop, pending = ir.Loop.of(op), list(values)
-    needed: set[ir.Value] = set()
-    while pending:
-        value = pending.pop()
-        if value in needed or not is_defined_inside(value, op) or value.defined_by("tle.alloc"):
-            continue
-        needed.add(value)
-        if value.op:
-            pending += ir.ops.captured_values(value.op)
-        elif value is not loop.index:
-            pending.append(loop.yielded[loop.carried.index(value)])
-    ops = [inner for inner in loop.body.ops if not needed.isdisjoint(inner.results)]
-    return _Slice(ops, [value for value in loop.carried if value in needed])
 
 
 def _fill_whole(root: ir.Value, copies: Sequence[ir.Operation]) -> bool:
@@ -152,7 +124,18 @@ def _ring_sizes(fills: dict[ir.Operation, list[ir.Operation]], stages: dict[ir.O
     return {_root(copy): stages[loop] for loop in in_order for copy in fills[loop]}
 
 
-class _Pipeliner(ir.Rewriter):
+def _after_first_use(ops: Sequence[ir.Operation], copies: Sequence[ir.Operation]) -> int:
+    """There the slot before is free, and a dot may be running, so that issuing the copies costs no time."""
+    roots = set(map(_root, copies))
+    uses = (any(_touches(inner, root) for inner in op.walk() for root in roots) for op in ops)
+    split = next((position for position, is_use in enumerate(uses, 1) if is_use), 0)
+    for position, op in enumerate(ops, 1):
+        if split and op.name == "hopper.dot" and op.operands[2:] == ops[split - 1].results:
+            split = position
+    return split
+
+
+class _Pipeliner(Lookahead):
     def __init__(self, fills: dict[ir.Operation, list[ir.Operation]], stages: dict[ir.Operation, int]) -> None:
         super().__init__()
         self.fills = fills
@@ -189,34 +172,22 @@ class _Pipeliner(ir.Rewriter):
     def _pipeline(self, op: ir.Operation) -> Sequence[ir.Value]:
         """Beside its own values the loop carries a count, and the state of the iteration that is being fetched."""
         loop, copies, stages = ir.Loop.of(op), self.fills[op], self.stages[op]
-        early = _slice_of(op, _inputs(copies))
+        early = Slice.of(op, _inputs(copies))
         lower, upper, step = self.mapped(op.operands[:3])
-        ahead = [self.compare("slt", lower, upper), lower]
-        ahead += [self[loop.inits[loop.carried.index(value)]] for value in early.carried]
+        ahead = self.first_state(early)
         for slot in range(stages - 1):
-            fetches, ahead = self._run_ahead(op, early, ahead, self.constant(slot))
+            fetches, ahead = self._prepare(op, early, ahead, self.constant(slot))
             self._issue(fetches)
 
         def body(index: ir.Value, *carried: ir.Value) -> list[ir.Value]:
             own, (count, *state) = carried[: len(loop.carried)], carried[len(loop.carried) :]
             slot = self.binary("remui", self.binary("addi", count, stages - 1), stages)
-            fetches, state = self._run_ahead(op, early, state, slot)
+            fetches, state = self._prepare(op, early, state, slot)
             self.slots.update(dict.fromkeys(map(_root, copies), self.binary("remui", count, stages)))
             self.bind(loop.body.args, [index, *own])
             ir.inherit(loop.body.args, [index, *own])
             ops = [inner for inner in loop.body.ops[:-1] if inner not in copies]
-            # Once the first user has started, the slot before is free, and issuing the copies costs no time.
-            users = (
-                at
-                for at, outer in enumerate(ops, 1)
-                for inner in outer.walk()
-                for copy in copies
-                if _touches(inner, _root(copy))
-            )
-            split = next(users, 0)
-            for at, inner in enumerate(ops, 1):
-                if split and inner.name == "hopper.dot" and inner.operands[2:] == ops[split - 1].results:
-                    split = at
+            split = _after_first_use(ops, copies)
             self.rewrite_ops(ops[:split])
             self._issue(fetches)
             self.rewrite_ops(ops[split:])
@@ -227,40 +198,20 @@ class _Pipeliner(ir.Rewriter):
         new.attrs, new.hints = {**op.attrs, "pipeline": None}, dict(op.hints)
         return new.results[: len(op.results)]
 
-    def _run_ahead(
-        self, op: ir.Operation, early: _Slice, state: Sequence[ir.Value], slot: ir.Value
+    def _prepare(
+        self, op: ir.Operation, early: Slice, state: Sequence[ir.Value], slot: ir.Value
     ) -> tuple[list[tuple[ir.Operation, ir.Copy]], list[ir.Value]]:
-        """The copies of one iteration, and the next state. Past the loop's end, every access is masked off."""
-        loop, (exists, index, *carried) = ir.Loop.of(op), state
-
-        def masked(mask: ir.Value | None, shape: tuple[int, ...]) -> ir.Value:
-            return self.binary("andi", self[mask], self.splat(exists, shape)) if mask else self.splat(exists, shape)
-
-        self.bind([loop.index, *early.carried], [index, *carried])
-        for inner in early.ops:
-            if inner.name == "tt.load":
-                self.location = inner.location
-                pointers, mask, *other = (*inner.operands, None)[: max(len(inner.operands), 2)]
-                assert pointers
-                operands = [self[pointers], masked(mask, pointers.shape), *self.mapped(filter(None, other))]
-                self.bind(inner.results, self.clone(inner, operands).results)
-            else:
-                self.rewrite_ops([inner])
-        fetches = []
+        """The copies of one iteration, and the next state."""
+        following, fetches = self.run_ahead(early, state), []
         for inner in self.fills[op]:
             copy = ir.Copy.of(inner)
             self.slots[_root(inner)] = slot
             sides = self[copy.src], self._operand(copy.dst), tuple(self.mapped(copy.extents))
-            # The slot is free, and filling it with zeros takes less code than skipping each lane.
-            fill = (
-                self.constant(0, ir.TensorType(copy.dst.shape, copy.dst.element))
-                if copy.other or not copy.mask
-                else None
-            )
-            fetches.append((inner, ir.Copy(*sides, masked(copy.mask, copy.src.shape), fill)))
-        has_next = self.compare("ugt", self.binary("subi", self[loop.upper], index), self[loop.step])
-        following = [self[loop.yielded[loop.carried.index(value)]] for value in early.carried]
-        return fetches, [self.binary("andi", exists, has_next), self.binary("addi", index, self[loop.step]), *following]
+            # Past the loop's end the slot is free, and filling it with zeros takes less code than skipping each lane.
+            zeros = self.constant(0, ir.TensorType(copy.dst.shape, copy.dst.element))
+            mask = self.masked(copy.mask, state[0], copy.src.shape)
+            fetches.append((inner, ir.Copy(*sides, mask, zeros if copy.other or not copy.mask else None)))
+        return fetches, following
 
     def _issue(self, fetches: Sequence[tuple[ir.Operation, ir.Copy]]) -> None:
         """One group for all takes one wait and one barrier, but a copy cannot wait for another of its group."""

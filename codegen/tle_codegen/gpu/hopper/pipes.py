@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from tle_codegen import ir
 from tle_codegen.gpu.hopper.copies import is_asynchronous
-from tle_codegen.gpu.hopper.snapshots import role_of
+from tle_codegen.gpu.hopper.snapshots import SIGNALS, role_of
 
 if TYPE_CHECKING:
     from tle_codegen.gpu.hopper.emitter import Emitter
@@ -65,6 +65,16 @@ def _arrival(signal: ir.Operation) -> str:
     role = role_of(signal)
     if role is None or not any(map(is_asynchronous, role.walk())):
         return _ARRIVE
-    if any(op.name == "tle.write" or ir.ops.pointers_written(op) for op in role.walk()):
+    if any(op.name == "tle.write" or ir.ops.pointers_written(op) for op in _since_last_signal(signal, role)):
         return f"cp.async.mbarrier.arrive.shared::cta.b64 [$0]; {_ARRIVE}"
     return "cp.async.mbarrier.arrive.noinc.shared::cta.b64 [$0];"
+
+
+def _since_last_signal(signal: ir.Operation, role: ir.Block) -> Iterator[ir.Operation]:
+    """The ops whose writes no earlier signal can have published."""
+    assert signal.parent
+    for op in reversed(signal.parent.ops[: signal.parent.ops.index(signal)]):
+        if op.name in SIGNALS:
+            return
+        yield from op.walk()
+    yield from role.walk()

@@ -17,7 +17,7 @@ from tle_codegen.gpu.plan import Plan
 
 _MOST_THREADS = 1024
 #: Registers are handed out in eights. A role that only starts copies makes do with a few.
-_GRAIN, _LIGHT_REGISTERS, _MOST_REGISTERS = 8, 56, 240
+_GRAIN, _LIGHT_REGISTERS, _MOST_REGISTERS = 8, 72, 240
 _LIGHT_TENSOR_REGISTERS = 8
 
 

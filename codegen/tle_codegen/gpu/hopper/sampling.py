@@ -10,6 +10,13 @@ from tle_codegen.gpu.hopper.layouts import Layout, Position
 from tle_codegen.gpu.hopper.threads import ThreadBuilder
 
 
+def _is_widened(value: ir.Value) -> bool:
+    while spread := value.defined_by("tt.splat", "tt.broadcast", "tt.expand_dims"):
+        value = spread.operands[0]
+    cast = value.defined_by("arith.extsi")
+    return cast is not None and (cast.operands[0].element, value.element) == (ir.I32, ir.I64)
+
+
 class Sampler(LaneBuilder):
     """What cannot be recomputed, such as loaded indices, is unpacked along the same axes as the access."""
 
@@ -37,6 +44,14 @@ class Sampler(LaneBuilder):
 
     def at(self, tensor: ir.Value, offset: Position) -> ir.Value:
         return self.lane(tensor, self.index(offset))
+
+    def lane(self, value: ir.Value, index: Index, *depth: int) -> ir.Value:
+        """LLVM would hoist the widening of a stride out of the loop, and then multiply all 64 bits."""
+        product = value.defined_by("arith.muli") if value.shape else None
+        if product and all(map(_is_widened, product.operands)):
+            factors = [self.builder.int_cast(self.lane(factor, index, *depth), ir.I32) for factor in product.operands]
+            return self.builder.ptx("mul.wide.s32 $0, $1, $2;", factors, [ir.I64], pure=True)[0]
+        return super().lane(value, index, *depth)
 
     def opaque_lane(self, value: ir.Value, index: Index) -> ir.Value:
         meanings = [self._meanings.get(entry) if size > 1 else None for entry, size in zip(index, value.shape)]

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from tle_codegen import ir
+from tle_codegen.gpu.hopper.copies import copy_layout, row_layout
 from tle_codegen.gpu.hopper.layouts import Layout, Position
 from tle_codegen.gpu.hopper.sampling import Sampler, can_sample
 from tle_codegen.gpu.hopper.storage import CHUNK, Storage, widest_vector, window_of_view
@@ -17,7 +18,6 @@ from tle_codegen.gpu.movement import padded
 if TYPE_CHECKING:
     from tle_codegen.gpu.hopper.emitter import Emitter
 
-_LINE_BYTES = 128
 _ADDRESS_BITS = 0xFFFFFF
 #: Where the lanes of a warp point when ``ldmatrix`` or ``stmatrix`` moves 16 x 16 elements.
 _MATRIX_LANES = ((1, 0), (2, 0), (4, 0), (8, 0), (0, 8))
@@ -64,12 +64,20 @@ def _vector_suffix(element: ir.ElementType, lanes: int) -> str:
     return f"{f'.v{count}' if count > 1 else ''}.b{word.bits}"
 
 
-def _instruction(self: Emitter, buffer: ir.Value, tensor: ir.Value, is_masked: bool = False) -> _Instruction:
-    widest, element = 1 if is_masked else widest_vector(buffer), buffer.element
+def _layout_for(self: Emitter, op: ir.Operation, tensor: ir.Value, widest: int) -> Layout:
+    """A vector with an entry for each row of a copy nearby is likely to come from that copy's indices."""
+    assert op.parent
+    nearby = row_layout(op.parent, tensor.shape, self.threads) if op.name == "tle.write" else None
+    if layout := self.preferred_layout(tensor) or nearby:
+        return layout
     share = max(math.prod(map(padded, tensor.shape)) // self.threads, 1)
-    layout = self.preferred_layout(tensor) or Layout.rows(
-        tensor.shape, self.threads, min(widest, share), padded(tensor.shape[-1])
-    )
+    return Layout.rows(tensor.shape, self.threads, min(widest, share), padded(tensor.shape[-1]))
+
+
+def _instruction(self: Emitter, op: ir.Operation, buffer: ir.Value, tensor: ir.Value) -> _Instruction:
+    is_masked = len(op.operands) > 2
+    widest, element = 1 if is_masked else widest_vector(buffer), buffer.element
+    layout = _layout_for(self, op, tensor, widest)
     is_matrix = layout.alias and len(tensor.shape) == 2 and not any(size % 16 for size in tensor.shape)
     if is_matrix and element.bits == 16 and widest == _MATRIX_REGISTERS:
         pointing = replace(layout, threads=_MATRIX_LANES + layout.threads[len(_MATRIX_LANES) :])
@@ -82,7 +90,7 @@ def _instruction(self: Emitter, buffer: ir.Value, tensor: ir.Value, is_masked: b
 
 def read(self: Emitter, op: ir.Operation) -> Sequence[ir.Value]:
     (buffer,), element = op.operands, op.result.element
-    layout, pointing, lanes, load, _ = _instruction(self, buffer, op.result)
+    layout, pointing, lanes, load, _ = _instruction(self, op, buffer, op.result)
     word = word_type(element, lanes)
     count = lanes * element.bits // word.bits
     registers: dict[int, ir.Value] = {}
@@ -96,7 +104,7 @@ def read(self: Emitter, op: ir.Operation) -> Sequence[ir.Value]:
 def write(self: Emitter, op: ir.Operation) -> Sequence[ir.Value]:
     """A third operand masks the write."""
     tensor, buffer, *mask = op.operands
-    layout, pointing, lanes, _, store = _instruction(self, buffer, tensor, bool(mask))
+    layout, pointing, lanes, _, store = _instruction(self, op, buffer, tensor)
     registers = self.unpack(self[tensor], layout)
     flags = self.unpack(self[mask[0]], layout) if mask else None
     for first, address, distance, guard in _places(self, buffer, pointing, lanes):
@@ -130,33 +138,61 @@ def _cache_policy(self: Emitter, op: ir.Operation) -> _CachePolicy:
     return _CachePolicy(".L2::cache_hint", ", $3", self.ptx(code, outputs=[ir.I64], pure=True))
 
 
-def fetch(self: Emitter, op: ir.Operation) -> Sequence[ir.Value]:
-    """A size of 0 reads nothing and writes zeros."""
-    copy, lanes = ir.Copy.of(op), op.attrs["vector"]
-    size = lanes * copy.dst.element.bytes
-    layout = Layout.rows(copy.dst.shape, self.threads, lanes, _LINE_BYTES // copy.dst.element.bytes)
-    sampler, policy = Sampler(self, layout), _cache_policy(self, op)
-    name = f"cp.async.{'cg' if size == CHUNK else 'ca'}.shared.global{policy.modifier}"
-    for first, address, distance, guard in _places(self, copy.dst, layout, lanes):
+class Source(NamedTuple):
+    """One vector of a copy is at ``address + distance``. It is copied if ``is_copied``, as zeros if ``is_blank``."""
+
+    address: ir.Value
+    distance: int
+    is_copied: ir.Value | None
+    is_blank: ir.Value | None
+
+
+def find_sources(self: Emitter, op: ir.Operation) -> list[Source]:
+    copy, layout = ir.Copy.of(op), copy_layout(op, self.threads)
+    sampler, sources = Sampler(self, layout), []
+    for first in layout.real_registers(copy.dst.shape, op.attrs["vector"]):
         offset = layout.offsets[first]
         inside = [self.compare("slt", at, self[extent]) for at, extent in zip(sampler.index(offset), copy.extents)]
         is_on = sampler.at(copy.mask, offset) if copy.mask else None
-        taken = (
-            self.select(is_on, self.constant(size), self.constant(0)) if is_on and copy.other else self.constant(size)
-        )
-        source, further = _global_address(self, sampler, copy.src, offset)
-        if policy.values:
-            # With a cache policy, ptxas 12.8 writes an illegal instruction if it can see this address as a sum.
-            address = self.binary("andi", address, _ADDRESS_BITS)
-        code = f"{name} [$0+{distance}], [$1+{further}], {size}, $2{policy.operand};"
-        self.ptx(
-            code,
-            [address, source, taken, *policy.values],
-            when=self.both(guard, *inside, None if copy.other else is_on),
-        )
+        is_blank = self.binary("xori", is_on, 1) if is_on and copy.other else None
+        is_copied = self.both(*inside, None if copy.other else is_on)
+        sources.append(Source(*_global_address(self, sampler, copy.src, offset), is_copied, is_blank))
+    return sources
+
+
+def fetch(self: Emitter, op: ir.Operation) -> Sequence[ir.Value]:
+    buffer, lanes, policy = op.operands[1], op.attrs["vector"], _cache_policy(self, op)
+    size, sources = lanes * buffer.element.bytes, self.sources.get(op) or find_sources(self, op)
+    name = f"cp.async.{'cg' if size == CHUNK else 'ca'}.shared.global{policy.modifier}"
+    for place, source in zip(_places(self, buffer, copy_layout(op, self.threads), lanes), sources):
+        # With a cache policy, ptxas 12.8 writes an illegal instruction if it can see this address as a sum.
+        address = self.binary("andi", place.address, _ADDRESS_BITS) if policy.values else place.address
+        code = f"{name} [$0+{place.distance}], [$1+{source.distance}], {size}, $2{policy.operand};"
+        operands = [address, source.address, source.is_blank or self.constant(0, ir.I1), *policy.values]
+        self.ptx(code, operands, when=self.both(place.guard, source.is_copied))
     if not op.attrs.get("joins_next"):
         self.ptx("cp.async.commit_group;")
     return []
+
+
+def load(self: Emitter, op: ir.Operation) -> Sequence[ir.Value]:
+    """Indices that are loaded ahead go straight to the threads that will copy those rows."""
+    layout = op.attrs.get("layout")
+    if (
+        layout is None
+        or op.result.element not in (ir.I32, ir.I64)
+        or not can_sample(op.operands, op.result.shape, self.threads)
+    ):
+        return self.clone(op).results
+    sampler, registers = Sampler(self, layout), {}
+    for index in layout.real_registers(op.result.shape):
+        offset = layout.offsets[index]
+        pointer, *optional = (sampler.at(operand, offset) for operand in op.operands)
+        mask = self.both(self.within(layout, sampler.origin, offset, op.result.shape), *optional[:1])
+        registers[index] = self.value(
+            "tt.load", filter(None, [pointer, mask, *optional[1:]]), op.result.element, **op.attrs
+        )
+    return [self.pack(registers, layout, op.result.type)]
 
 
 def store(self: Emitter, op: ir.Operation) -> Sequence[ir.Value]:
