@@ -81,8 +81,8 @@ class _Simplifier(ir.Rewriter):
         if op.name == "scf.if" and (taken := ir.constant_of(operands[0])) is not None:
             return self.inline(op.regions[0 if taken else 1])
         if op.name == "scf.for":
-            lower, upper = map(ir.constant_of, operands[:2])
-            if lower is not None and upper is not None and lower >= upper:
+            lower, upper, step = map(ir.constant_of, operands[:3])  # a run-time step is the checker's to judge
+            if lower is not None and upper is not None and step is not None and lower >= upper:
                 return operands[3:]
         if (mask := {"tt.load": 1, "tt.store": 2}.get(op.name)) and operands[mask:] and ir.constant_of(operands[mask]):
             operands = operands[:mask]

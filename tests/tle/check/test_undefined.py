@@ -186,14 +186,14 @@ def test_printing_an_undefined_lane_says_so(capsys):
 
 
 @triton.jit
-def count_down(out, step, CONSTANT: tl.constexpr):
-    for index in range(3, 0, -1 if CONSTANT else step):
+def count_down(out, step):
+    for index in range(3, 0, step):
         tl.store(out + index, index)
 
 
 def test_only_a_constant_step_may_be_negative(caught):
     out = torch.zeros(4)
-    count_down[(1,)](out, -1, CONSTANT=True)
+    count_down[(1,)](out, tl.constexpr(-1))
     assert out.tolist() == [0, 1, 2, 3]
     with caught("undefined-value", count_down, "for index", "only a constant step"):
-        count_down[(1,)](out, -1, CONSTANT=False)
+        count_down[(1,)](out, -1)
