@@ -7,6 +7,8 @@ from __future__ import annotations
 
 import time
 import timeit
+from collections.abc import Callable
+from functools import partial
 
 import cpu_kernels as kernels
 import torch
@@ -26,28 +28,29 @@ def launch_microseconds(programs: int) -> float:
     return seconds * 1e6
 
 
-def compile_seconds(kernel: triton.JITFunction, *args: object) -> float:
+def compile_seconds(work: Callable[[], object]) -> float:
     """The CPU time from Python source to object code."""
     start = time.process_time()
     with triton.knobs.compilation.scope():
         triton.knobs.compilation.always_compile = True
-        tle.compile(kernel, *args, target="cpu")
+        work()
     return time.process_time() - start
 
 
 def main() -> None:
-    x, half, indices = torch.empty(1), torch.empty(1, dtype=torch.bfloat16), torch.empty(1, dtype=torch.int32)
+    x, half = torch.empty(1), torch.zeros(1, 128, 576, dtype=torch.bfloat16)
+    indices = torch.zeros(1, 1, 128, dtype=torch.int32)
+    compiling = partial(partial, tle.compile, target="cpu")
     compiles = {
-        "add, the first of its process": (kernels.add, x, x, x, 5000, 1024),
-        "matmul": (kernels.matmul, x, x, x, 1024, 1024, 1024, 128, 128, 128),
-        "sparse attention": (kernels.sparse_attention, half, half, indices, half, 0.1, 8192, 2048, 128, 512, 64, 64),
-        **{
-            f"{steps} steps of load, max, exp and store": (kernels.long_kernel, x, x, steps, 256) for steps in (20, 200)
-        },
+        "add, the first of its process": compiling(kernels.add, x, x, x, 5000, 1024),
+        "matmul": compiling(kernels.matmul, x, x, x, 1024, 1024, 1024, 128, 128, 128),
+        "sparse_mla, with a tiny launch": partial(tle.ops.sparse_mla, half, half[:, :1], indices, 0.1),
+        "20 steps of load, max, exp and store": compiling(kernels.long_kernel, x, x, 20, 256),
+        "200 such steps": compiling(kernels.long_kernel, x, x, 200, 256),
     }
     print("| What | Time |\n|---|---|")
-    for title, arguments in compiles.items():
-        print(f"| Cold compile: {title} | {compile_seconds(*arguments):.2f} s |", flush=True)
+    for title, work in compiles.items():
+        print(f"| Cold compile: {title} | {compile_seconds(work):.2f} s |", flush=True)
     for programs in (1, 8):
         print(f"| Warm launch: add, grid of {programs} | {launch_microseconds(programs):.1f} us |")
 

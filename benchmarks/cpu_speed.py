@@ -18,13 +18,16 @@ import torch
 import torch.nn.functional as F
 
 INTERPRETING = os.environ.get("TRITON_INTERPRET") == "1"
+if not INTERPRETING:
+    import tle
+
 Run = Callable[[], torch.Tensor]
 
 
 class Case(NamedTuple):
     title: str
     ours: Run
-    #: Ways to do it in PyTorch, of which the fastest counts. They write to preallocated outputs where PyTorch can.
+    #: Ways to do it in PyTorch: first the usual one, then others that spare allocations or suit the cache.
     peers: Sequence[Run]
     tolerance: float = 1e-5
 
@@ -41,14 +44,14 @@ def add() -> Case:
     n, block = 1 << 24, 4096
     x, y, out, theirs = torch.randn(n), torch.randn(n), torch.empty(n), torch.empty(n)
     ours = launching(kernels.add, (n // block,), out, x, y, out, n, BLOCK=block)
-    return Case("add, 16M elements", ours, [lambda: torch.add(x, y, out=theirs)])
+    return Case("add, 16M elements", ours, [lambda: x + y, lambda: torch.add(x, y, out=theirs)])
 
 
 def softmax() -> Case:
     x = torch.randn(4096, 1024)
     out, theirs = torch.empty_like(x), torch.empty_like(x)
     ours = launching(kernels.softmax, (4096,), out, x, out, 1024, BLOCK=1024)
-    return Case("softmax, 4096 x 1024", ours, [lambda: torch.softmax(x, 1, out=theirs), lambda: x.softmax(1)])
+    return Case("softmax, 4096 x 1024", ours, [lambda: x.softmax(1), lambda: torch.softmax(x, 1, out=theirs)])
 
 
 def add_rms_norm() -> Case:
@@ -73,7 +76,7 @@ def matmul() -> Case:
     ours = launching(
         kernels.matmul, grid, out, a, b, out, size, size, size, BLOCK_M=block, BLOCK_N=block, BLOCK_K=block
     )
-    return Case("matmul, 1024 cubed", ours, [lambda: torch.mm(a, b, out=theirs)])
+    return Case("matmul, 1024 cubed", ours, [lambda: a @ b, lambda: torch.mm(a, b, out=theirs)])
 
 
 def sparse_attention() -> Case:
@@ -92,12 +95,14 @@ def sparse_attention() -> Case:
             theirs[part] = torch.bmm(weights, rows[..., :d_v])
         return theirs
 
-    peers = [lambda chunk=chunk: gather_and_multiply(torch.float32, chunk) for chunk in (1, 4)]
+    peers = [lambda chunk=chunk: gather_and_multiply(torch.float32, chunk) for chunk in (queries, 4, 1)]
     if torch.ops.mkldnn._is_mkldnn_bf16_supported():  # without it PyTorch's bf16 product takes minutes
         peers.append(lambda: gather_and_multiply(torch.bfloat16, 4))
     arguments = q, kv, indices, out, scale, keys, topk
-    ours = launching(kernels.sparse_attention, (queries,), out, *arguments, heads, d_v, d_rope, BLOCK=64)
-    return Case("sparse attention, 64 x 128 heads, topk 2048", ours, peers, tolerance=5e-3)
+    plain = launching(kernels.sparse_attention, (queries,), out, *arguments, heads, d_v, d_rope, BLOCK=64)
+    # The interpreter cannot run TLE's buffers, so it gets the same algorithm in plain Triton.
+    ours = plain if INTERPRETING else lambda: tle.ops.sparse_mla(q, kv[:, None], indices[:, None], scale)[0]
+    return Case("sparse_mla, 64 queries x 128 heads, topk 2048", ours, peers, tolerance=5e-3)
 
 
 CASES = {case.__name__: case for case in (add, softmax, add_rms_norm, matmul, sparse_attention)}
@@ -139,19 +144,18 @@ def main() -> None:
         print(time.perf_counter() - start)
         return
 
-    import tle  # noqa: F401  (runs the kernels)
-
     print(f"{options.threads} threads, {torch.backends.cpu.get_cpu_capability()}, PyTorch {torch.__version__}\n")
-    print("| Kernel | TLE (ms) | PyTorch (ms) | Speed-up | Error | Interpreter (ms) |\n|---|---|---|---|---|---|")
+    print("| Kernel | TLE | PyTorch, as usual | PyTorch, at its best | Interpreter | Relative error |")
+    print("|---|---|---|---|---|---|")
     for name in options.cases:
         case = CASES[name]()
         expected = case.peers[0]().float()
         error = float((case.ours().float() - expected).norm() / expected.norm())
         assert error < case.tolerance, f"{name} is wrong: relative error {error}"
         ours, *peers = best_times([case.ours, *case.peers], options.rounds)
-        interpreted = f"{interpreter_time(name) * 1e3:.0f}" if options.interpreter else ""
-        cells = case.title, f"{ours * 1e3:.2f}", f"{min(peers) * 1e3:.2f}", f"{min(peers) / ours:.2f}x", f"{error:.0e}"
-        print(f"| {' | '.join(cells)} | {interpreted} |", flush=True)
+        others = [peers[0], min(peers), interpreter_time(name) if options.interpreter else None]
+        cells = [f"{seconds * 1e3:.1f} ms ({seconds / ours:.2f}x)" if seconds else "" for seconds in others]
+        print(f"| {case.title} | {ours * 1e3:.1f} ms | {' | '.join(cells)} | {error:.0e} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -55,6 +55,8 @@ unsigned innerDim(ArrayRef<int64_t> shape) {
 void forEachLanes(CodeBuilder &code, ArrayRef<int64_t> shape, unsigned width, function_ref<void(const Lanes &)> body) {
   if (shape.empty())
     return body({});
+  if (llvm::is_contained(shape, 0))
+    return;
   // The dimensions after `split` are taken whole, and `split` itself `chunk` at a time.
   unsigned split = innerDim(shape);
   int64_t chunk = width;

@@ -24,7 +24,7 @@ void installHandlers() {
   action.sa_sigaction = onFault;
   // With the signal left unblocked, a guard need not save the signal mask, which would take a system call.
   action.sa_flags = SA_SIGINFO | SA_NODEFER | SA_ONSTACK;
-  for (int number : {SIGSEGV, SIGBUS})
+  for (int number : {SIGSEGV, SIGBUS, SIGFPE, SIGILL})
     sigaction(number, &action, &previous[number]);
 }
 

@@ -43,7 +43,6 @@ DialectRegistry &registry() {
     registerTlePasses();
     registerPass([] { return createCanonicalizerPass(); });
     registerPass([] { return createCSEPass(); });
-    registerPass([] { return createLoopInvariantCodeMotionPass(); });
     PassRegistration<PrintLlvmPass>();
     auto *dialects = new DialectRegistry;
     dialects

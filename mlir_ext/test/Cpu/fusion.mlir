@@ -1,4 +1,6 @@
-// RUN: tle-opt %s --split-input-file --tle-print-llvm=processor=haswell -o %t | FileCheck %s
+// RUN: tle-opt %s --split-input-file --tle-to-linalg --tle-print-llvm=processor=haswell -o %t | FileCheck %s
+// RUN: tle-opt %s --split-input-file --tle-to-linalg --tle-print-llvm=processor=skylake-avx512 -o %t \
+// RUN:   | FileCheck %s --check-prefix=WIDE
 // REQUIRES: x86_64
 
 !row = tensor<1024xf32>
@@ -63,6 +65,7 @@ func.func @in_place(%out: memref<?xf32>, %n: index, %on: i1, %gx: i32, %gy: i32,
 // CHECK-COUNT-6: call <16 x float> @llvm.fmuladd.v16f32
 // CHECK-NOT: call <16 x float> @llvm.fmuladd
 // CHECK: load <32 x float>
+// WIDE-COUNT-6: call <48 x float> @llvm.fmuladd.v48f32
 func.func @blocked(%data: memref<?xf32>, %gx: i32, %gy: i32, %gz: i32, %x: i32, %y: i32, %z: i32) {
   %c0 = arith.constant 0 : index
   %view = memref.reinterpret_cast %data to offset: [0], sizes: [48, 48], strides: [48, 1] : memref<?xf32> to !view
@@ -72,5 +75,21 @@ func.func @blocked(%data: memref<?xf32>, %gx: i32, %gy: i32, %gz: i32, %x: i32, 
   %sums = linalg.reduce { arith.addf } ins(%product : !square) outs(%zeros : tensor<48xf32>) dimensions = [1]
   %scalar = tensor.extract %sums[%c0] : tensor<48xf32>
   memref.store %scalar, %data[%c0] : memref<?xf32>
+  return
+}
+
+// -----
+
+!buffer = memref<2x4xf32, #tle.space<ub>>
+
+// A box that is known to be empty makes no code.
+// CHECK-LABEL: ModuleID = 'empty_box'
+// CHECK: define
+// CHECK-NEXT: ret i32 -1
+func.func @empty_box(%gx: i32, %gy: i32, %gz: i32, %x: i32, %y: i32, %z: i32) {
+  %c0 = arith.constant 0 : index
+  %a = tle.alloc : !buffer
+  %b = tle.alloc : !buffer
+  tle.copy %a, %b [%c0, %c0] : !buffer to !buffer
   return
 }
