@@ -14,6 +14,8 @@ Point = dict[str, Any]
 
 #: The launch options that are worth tuning on each back end, and the value to start from.
 _GPU_OPTIONS = {"num_warps": ((1, 2, 4, 8, 16, 32), 4), "num_stages": ((1, 2, 3, 4, 5), 3)}
+#: With more warps, a thread has too few registers for one wide matrix instruction.
+_WARPS_FOR_DOTS = ((1, 2, 4, 8), 4)
 _OPTIONS: Mapping[str, Mapping[str, tuple[tuple[Any, ...], Any]]] = {
     "cuda": _GPU_OPTIONS,
     "hip": {"num_warps": ((1, 2, 4, 8, 16), 4), "num_stages": ((1, 2, 3), 2)},
@@ -44,6 +46,8 @@ class Search:
             for name, option in _OPTIONS.get(target.backend, {}).items()
             if name not in given and (name != "num_stages" or space.has_loop)
         }
+        if space.has_dot and "num_warps" in self._options:
+            self._options["num_warps"] = _WARPS_FOR_DOTS
         self._values: dict[str, Sequence[Any]] = {
             **space.sizes,
             **{name: values for name, (values, _) in self._options.items()},

@@ -48,6 +48,7 @@ class TileSpace:
     pinned_arguments: set[str] = field(default_factory=set)
     pins_grid: bool = False
     has_loop: bool = False
+    has_dot: bool = False
 
     def largest_tile(self, sizes: Sizes) -> float:
         return max((scale * math.prod(sizes[name] for name in names) for scale, names in self.footprints), default=1)
@@ -116,8 +117,10 @@ class _Derivation:
             self._probe |= dict.fromkeys(outer, 4 * size)
             self._read_probes()
         self._values = launch_values(self._graph, self._launch.grid_sizes(grid), self._launch.values)
-        self._smallest_tile = _SMALLEST_DOT if self._launch.source.function.contains("tt.dot") else 1
-        self._space = TileSpace(has_loop=bool(self._graph.loops))
+        self._space = TileSpace(
+            has_loop=bool(self._graph.loops), has_dot=self._launch.source.function.contains("tt.dot")
+        )
+        self._smallest_tile = _SMALLEST_DOT if self._space.has_dot else 1
 
     def space(self) -> TileSpace:
         space, names = self._space, list(self._probe)
