@@ -1,6 +1,7 @@
 """Which names of ``triton.language`` the suite exercises. Run this file to rewrite the table in docs/triton-ops.md."""
 
 import ast
+import textwrap
 from pathlib import Path
 
 from support import LIMITS, TARGETS
@@ -31,19 +32,7 @@ def names_exercised_by(path):
 
 
 def exercised():
-    """The names by topic. Each is listed once, and one that many topics use counts as basic."""
-    by_topic = {
-        path.stem.removeprefix("test_triton_"): names_exercised_by(path) for path in SUITE.glob("test_triton_*")
-    }
-    by_topic["basics"] = {name for names in by_topic.values() for name in names if is_common(name, by_topic)}
-    seen, topics = set(), {}
-    for topic in sorted(by_topic, key=lambda topic: (topic != "basics", topic != "reductions", topic)):
-        topics[topic], seen = by_topic[topic] - seen, seen | by_topic[topic]
-    return topics
-
-
-def is_common(name, by_topic):
-    return sum(name in names for names in by_topic.values()) > 2
+    return {name for path in SUITE.glob("test_triton_*.py") for name in names_exercised_by(path)}
 
 
 def row(cells):
@@ -58,15 +47,14 @@ def support_of(target, refusing):
 
 
 def table():
-    """A row for each topic, less what some target refuses, and a row for each of those."""
-    rows = [row(["What", *TARGETS.values(), "Names, or why not"]), row(["---"] * (len(TARGETS) + 2))]
-    limited = {name for limit in LIMITS.values() for name in limit.names}
-    for topic, names in exercised().items():
-        rows.append(row([topic, *["yes"] * len(TARGETS), ", ".join(f"`{name}`" for name in sorted(names - limited))]))
+    """A row for each thing that some target refuses, and then all other names."""
+    rows = [row(["What", *TARGETS.values(), "Why not"]), row(["---"] * (len(TARGETS) + 2))]
     for label, limit in LIMITS.items():
         title = ", ".join(f"`{name}`" for name in limit.names) or label
         rows.append(row([title, *(support_of(target, limit.targets) for target in TARGETS), limit.reason]))
-    return "".join(rows)
+    rows.append(row(["All else", *["yes"] * len(TARGETS), ""]))
+    others = sorted(exercised().difference(*(limit.names for limit in LIMITS.values())), key=str.lower)
+    return "".join(rows) + "\n" + textwrap.fill(f"That is: {', '.join(f'`{name}`' for name in others)}.", 120) + "\n"
 
 
 def page():

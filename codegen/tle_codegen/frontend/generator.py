@@ -6,7 +6,6 @@ import ast
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any
 
 import triton.language as tl
@@ -169,7 +168,7 @@ class Generator(StockGenerator):
         calls.append((function, self.here))
         try:
             if is_network(function):
-                return call_padded(self.builder, function, *args, partial(self.call_stock_helper, function))
+                return call_padded(self.builder, self.call_stock_helper, function, *args)
             return self.call_stock_helper(function, *args, **kwargs)
         except KeyError:  # Triton looked up the result type of a function that it is still visiting
             raise endless from None

@@ -19,17 +19,17 @@ def is_network(function: object) -> bool:
 
 
 def call_padded(
-    builder: ir.Builder, function: Any, args: Sequence[Any], keywords: Mapping[str, Any], call: Callable[..., tl.tensor]
+    builder: ir.Builder, call: Callable[..., tl.tensor], function: Any, args: Sequence[Any], keywords: Mapping[str, Any]
 ) -> tl.tensor:
     """Pads the tensor with lanes that end up out of the way, has ``call`` run the network, and crops the result."""
     bound = inspect.signature(function.fn).bind(*args, **keywords)
     bound.apply_defaults()
     arguments, tensor = bound.arguments, bound.arguments["x"]
-    shape = unwrap(tensor.shape) if isinstance(tensor, tl.tensor) else ()
+    shape: tuple[int, ...] = unwrap(tensor.shape) if isinstance(tensor, tl.tensor) else ()
     axis, count = unwrap(arguments["dim"]), unwrap(arguments.get("k"))
     axis = -1 if axis is None else axis
     if axis not in range(-len(shape), len(shape)) or count not in (None, *range(1, shape[-1] + 1)):
-        return call(args, keywords)  # for Triton to refuse
+        return call(function, args, keywords)  # for Triton to refuse
     flips, axis = function is tl.flip, axis % len(shape)
     whole = [size if flips and each != axis else triton.next_power_of_2(size) for each, size in enumerate(shape)]
     zeros = [builder.constant(0)] * len(shape)
@@ -42,7 +42,7 @@ def call_padded(
         arguments["x"] = tl.tensor(padded, tl.block_type(tensor.dtype, whole))
     if count:
         arguments["k"] = tl.constexpr(triton.next_power_of_2(count))
-    result, sizes = call([], arguments), (*shape[:-1], count or shape[-1])
+    result, sizes = call(function, [], arguments), (*shape[:-1], count or shape[-1])
     if unwrap(result.shape) == sizes:
         return result
     starts = [builder.constant(wide - size) for wide, size in zip(whole, shape)] if flips else zeros

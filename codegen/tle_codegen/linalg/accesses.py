@@ -10,7 +10,7 @@ from tle_codegen import ir
 from tle_codegen.analysis.pointers import Access, Irregular, LaneBuilder, PointerAnalysis
 from tle_codegen.analysis.pointers.shortcuts import ShortcutAnalysis
 from tle_codegen.analysis.pointers.sources import stored_type
-from tle_codegen.linalg.boxes import ActiveBox, active_box, has_one_quotient
+from tle_codegen.linalg.boxes import ActiveBox, active_box
 from tle_codegen.linalg.lanewise import Index, LaneRewriter
 from tle_codegen.linalg.profile import Profile
 from tle_codegen.linalg.text import row_major
@@ -124,7 +124,7 @@ class _AccessLowering(LaneRewriter):
 
     def _transfer(self, transfer: _Transfer) -> None:
         shortcut = self.shortcuts.shortcut(transfer.access) if self.profile.checks_wraparound else None
-        applies = shortcut and self.all_of([has_one_quotient(self._lanes(), op) for op in shortcut.divisions])
+        applies = shortcut and self.all_of([test for kink in shortcut.kinks for test in kink.avoided(self._lanes())])
         if shortcut and applies:
             self.if_(
                 applies, lambda: self._move(replace(transfer, access=shortcut.access)), lambda: self._move(transfer)

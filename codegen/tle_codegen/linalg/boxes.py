@@ -85,14 +85,3 @@ def _does_not_wrap(builder: ir.Builder, bound: Bound, first: ir.Value, last: ir.
     ordered = builder.compare("sle" if bound.signed else "ule", low, high)
     # A narrower integer that wrapped before it was widened leaves the ends too far apart.
     return [ordered, builder.compare("eq", builder.binary("subi", high, low), abs(bound.step) * (size - 1))]
-
-
-def has_one_quotient(lanes: LaneBuilder, division: ir.Operation) -> ir.Value:
-    """Whether a rising dividend gives the same quotient in all lanes. Its first and last lane tell."""
-    builder, (dividend, divisor), sign = lanes.builder, division.operands, division.name[-2]
-    corners = [lanes.zero] * len(dividend.shape), [builder.constant(size - 1) for size in dividend.shape]
-    first, last = (lanes.lane(dividend, corner) for corner in corners)
-    quotients = [builder.binary(f"div{sign}i", end, lanes.lane(divisor, corners[0])) for end in (first, last)]
-    close = builder.compare("ule", builder.binary("subi", last, first), (1 << 31) - 1)
-    rising = builder.binary("andi", builder.compare(f"{sign}le", first, last), close)
-    return builder.binary("andi", rising, builder.compare("eq", *quotients))

@@ -8,7 +8,7 @@ from support import LIMITS, TARGETS
 
 def test_every_public_name_is_exercised():
     """The suite's tests of a refused name check that it is refused, so those count too."""
-    assert set(tl.__all__) - set().union(*op_table.exercised().values()) == set()
+    assert set(tl.__all__) - op_table.exercised() == set()
 
 
 def test_the_cpu_refuses_only_inline_assembly():

@@ -100,6 +100,20 @@ def test_slices_are_single_ops_with_clamped_offsets():
     ]
 
 
+@triton.jit
+def kinked(x, n):
+    lanes = tl.program_id(0) * 64 + tl.arange(0, 64)
+    total = tl.load(x + lanes % n) + tl.load(x + tl.minimum(lanes, n)) + tl.load(x + tl.where(lanes < n, lanes, 0))
+    tl.store(x + lanes, total, ~(lanes >= n))
+
+
+def test_wrapped_and_clamped_addresses_choose_between_a_copy_and_single_lanes():
+    module = lowered(kinked, X, 5)
+    choices = [(census(branch)["memref.copy"], census(branch)["memref.load"]) for branch in named(module, "scf.if")]
+    assert choices == [(1, 1)] * 3
+    assert census(module)["memref.store"] == 3
+
+
 class Tagging(Profile):
     name = "a test"
     leading_arguments = ("memref<?xi8>",)

@@ -32,7 +32,7 @@ def mark(starts, limits, out, STEP: tl.constexpr, ALIGNMENT: tl.constexpr):
     lanes, case = tl.arange(0, LANES), tl.program_id(0)
     start, limit = tl.load(starts + case), tl.load(limits + case)
     moving = (start * ALIGNMENT + (lanes * STEP).to(start.dtype)).to(limit.dtype)
-    masks = (moving < limit, limit >= moving, moving > limit, moving >= limit, moving == limit)
+    masks = (moving < limit, limit >= moving, ~(moving <= limit), moving >= limit, moving == limit)
     for relation in tl.static_range(5):
         tl.store(out + (case * 5 + relation) * LANES + lanes, 1, masks[relation])
 
@@ -59,21 +59,25 @@ def test_masks_agree_with_their_lanes(narrow, wide, step, alignment):
 def divided(starts, divisors, x, out, STEP: tl.constexpr):
     lanes, case = tl.arange(0, LANES), tl.program_id(0)
     index, divisor = tl.load(starts + case) + STEP * lanes, tl.load(divisors + case)
-    tl.store(out + case * 2 * LANES + lanes, tl.load(x + 64 + index % divisor))
-    tl.store(out + (case * 2 + 1) * LANES + lanes, tl.load(x + 64 + index // divisor % 7 + lanes))
+    small = tl.load(starts + case) % 32 + STEP * lanes
+    offsets = (index % divisor, index // divisor % 7 + lanes, tl.minimum(small, divisor), tl.where(small > 2, small, 0))
+    for kind in tl.static_range(4):
+        tl.store(out + (case * 4 + kind) * LANES + lanes, tl.load(x + 64 + offsets[kind]))
 
 
 @pytest.mark.parametrize("step", [1, 3])
-def test_remainders_and_quotients_agree_with_their_lanes(step):
+def test_remainders_quotients_and_clamps_agree_with_their_lanes(step):
     generator = random.Random(0)
     starts = torch.tensor(near_edges(generator, torch.int32), dtype=torch.int32)
     divisors = torch.tensor([generator.choice([-50, -7, 2, 16, 33, 64]) for _ in range(CASES)], dtype=torch.int32)
-    out, lanes = torch.zeros(CASES, 2, LANES.value, dtype=torch.int32), torch.arange(LANES.value, dtype=torch.int32)
+    out, lanes = torch.zeros(CASES, 4, LANES.value, dtype=torch.int32), torch.arange(LANES.value, dtype=torch.int32)
     with tle.target("cpu"):
         divided[(CASES,)](starts, divisors, torch.arange(-64, 64, dtype=torch.int32), out, step)
     index, divisor = starts[:, None] + step * lanes, divisors[:, None]
     quotient = index.div(divisor, rounding_mode="trunc")
-    assert torch.equal(out, torch.stack([index.fmod(divisor), quotient.fmod(7) + lanes], 1))
+    small = starts[:, None].fmod(32) + step * lanes
+    expected = [index.fmod(divisor), quotient.fmod(7) + lanes, small.minimum(divisor), small * (small > 2)]
+    assert torch.equal(out, torch.stack(expected, 1))
 
 
 @triton.jit

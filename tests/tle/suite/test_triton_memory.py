@@ -6,8 +6,6 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 
 from helpers import SENTINEL, Output, random
 
-INT_MAX = 2**31 - 1
-
 
 @triton.jit
 def padded_tiles(x, out, rows, columns, row_stride, column_stride, BLOCK: tl.constexpr):

@@ -11,6 +11,7 @@ from tle_codegen.analysis.pointers.strides import StrideAnalysis
 from tle_codegen.analysis.pointers.wraparound import never_wraps
 
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq"}
+_NEGATED = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt", "eq": "ne", "ne": "eq"}
 _MAX_DEPTH = 32
 
 
@@ -77,11 +78,15 @@ def _terms(
 
 
 def _bound(value: ir.Value, axis: int, strides: StrideAnalysis) -> Bound | None:
-    comparison = value.defined_by("arith.cmpi")
-    if comparison is None or comparison.attrs["predicate"] == "ne":
+    negation = value.defined_by("arith.xori")
+    negated = negation is not None and ir.constant_of(negation.operands[1]) == 1
+    comparison = (negation.operands[0] if negation and negated else value).defined_by("arith.cmpi")
+    if comparison is None:
         return None
-    moving, limit = comparison.operands
-    signed, relation = not comparison.attrs["predicate"].startswith("u"), comparison.attrs["predicate"][-2:]
+    (moving, limit), predicate = comparison.operands, comparison.attrs["predicate"]
+    signed, relation = not predicate.startswith("u"), _NEGATED[predicate[-2:]] if negated else predicate[-2:]
+    if relation == "ne":
+        return None
     if strides[moving][axis] == 0:
         moving, limit, relation = limit, moving, _MIRRORED[relation]
     step = strides[moving][axis]

@@ -1,47 +1,85 @@
-"""Better patterns that an access has whenever its tile does not cross a multiple of some divisor.
+"""Better patterns that an access has in all tiles but a few.
 
-``(start + arange) % size`` is evenly spaced, and ``(start + arange) // size`` is uniform, in all tiles but a few.
+With ``index = start + arange``, the lanes of ``index % n``, ``minimum(index, n)`` and ``where(index < n, index, 0)``
+are evenly spaced, and those of ``index // n`` are equal, unless the tile crosses a *kink* of that op.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 from tle_codegen import ir
 from tle_codegen.analysis.pointers.access import Access, PointerAnalysis
-from tle_codegen.analysis.pointers.strides import Stride, StrideAnalysis
+from tle_codegen.analysis.pointers.lanes import LaneBuilder
+from tle_codegen.analysis.pointers.strides import Irregular, Stride, StrideAnalysis
 
 _DIVISIONS = ("arith.divsi", "arith.divui", "arith.remsi", "arith.remui")
+_CLAMPS = ("arith.minsi", "arith.minui", "arith.maxsi", "arith.maxui")
 _TRANSPARENT = ir.ops.ELEMENTWISE | ir.ops.SHAPING | {"tle.extract_slice"}
+_LONGEST = (1 << 31) - 1
+
+
+class Kink(NamedTuple):
+    """An op that is linear between certain values of an operand that is evenly ``rising`` along one axis."""
+
+    op: ir.Operation
+    rising: ir.Value
+    signed: bool
+
+    def avoided(self, lanes: LaneBuilder) -> list[ir.Value]:
+        """Emits the conditions under which the op is linear in this tile. Its first and last lane tell."""
+        builder, op, sign = lanes.builder, self.op, "s" if self.signed else "u"
+        corners = [lanes.zero] * len(self.rising.shape), [builder.constant(size - 1) for size in self.rising.shape]
+        first, last = ends = [lanes.lane(self.rising, corner) for corner in corners]
+        rises = [
+            builder.compare(f"{sign}le", first, last),
+            builder.compare("ule", builder.binary("subi", last, first), _LONGEST),
+        ]
+        if op.name in _DIVISIONS:
+            divisor = lanes.lane(op.operands[1], corners[0])
+            return [*rises, builder.compare("eq", *(builder.binary(f"div{sign}i", end, divisor) for end in ends))]
+        if op.name in _CLAMPS:
+            return rises + [builder.compare("eq", lanes.lane(op.result, at), end) for at, end in zip(corners, ends)]
+        return rises + [lanes.lane(op.operands[0], corner) for corner in corners]
 
 
 class Shortcut(NamedTuple):
-    """``access`` is right if each of the ``divisions`` has one quotient, and a dividend that does not wrap around."""
+    """``access`` is right if all of the ``kinks`` are avoided."""
 
     access: Access
-    divisions: list[ir.Operation]
+    kinks: list[Kink]
 
 
 class _HopefulStrides(StrideAnalysis):
     def __init__(self, function: ir.Function) -> None:
-        self.divisions: set[ir.Operation] = set()
+        self.kinks: dict[ir.Value, Kink] = {}
         super().__init__(function)
 
-    def _linear(self, op: ir.Operation, strides: Sequence[Stride]) -> Stride | None:
-        if op.name not in _DIVISIONS:
-            return super()._linear(op, strides)
-        dividend, divisor = op.operands
-        steps = [(step, size) for step, size in zip(self[dividend], dividend.shape) if step != 0]
-        (step, size), *others = steps or [(0, 0)]
-        if others or self.uniform(divisor) is None or not isinstance(step, int) or dividend.element.bits < 32:
+    def _elementwise(self, op: ir.Operation, axis: int) -> Stride | Irregular:
+        kink = self._kink(op)
+        if kink is None:
+            return super()._elementwise(op, axis)
+        self.kinks[op.result] = kink
+        return 0 if op.name.startswith("arith.div") else self[kink.rising][axis]
+
+    def _kink(self, op: ir.Operation) -> Kink | None:
+        signed = not op.name.endswith("ui")
+        if op.name in _DIVISIONS + _CLAMPS:
+            index, limit = op.operands
+        elif op.name == "arith.select" and (test := op.operands[0].defined_by("arith.cmpi")):
+            (index, limit), signed = test.operands, test.attrs["predicate"][0] == "s"
+            if index is not op.operands[1] or test.attrs["predicate"] in ("eq", "ne"):
+                return None
+        else:
             return None
-        constant = ir.constant_of(divisor)
-        if not 0 < step * (size - 1) < (1 << 31 if constant is None else min(constant, 1 << 31)):
+        steps = [(step, size) for step, size in zip(self[index], index.shape) if step != 0]
+        if len(steps) != 1 or self.uniform(limit) is None or index.element.bits < 32:
             return None
-        self.divisions.add(op)
-        return step if "rem" in op.name else 0
+        ((step, size),) = steps
+        period = ir.constant_of(limit) if op.name in _DIVISIONS else None
+        fits = isinstance(step, int) and 0 < step * (size - 1) < min(period or _LONGEST, _LONGEST)
+        return Kink(op, index, signed) if fits else None
 
 
 class ShortcutAnalysis(PointerAnalysis):
@@ -65,4 +103,4 @@ class ShortcutAnalysis(PointerAnalysis):
                     return None
                 seen[value] = None
                 pending += value.op.operands if value.op.name in _TRANSPARENT else ()
-        return Shortcut(hoped, [value.op for value in seen if value.op and value.op in self.strides.divisions])
+        return Shortcut(hoped, [self.strides.kinks[value] for value in seen if value in self.strides.kinks])
