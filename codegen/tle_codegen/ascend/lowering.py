@@ -24,6 +24,7 @@ from tle_codegen.ascend.rewrites.rules import RuleRewriter
 from tle_codegen.ascend.rewrites.slices import fit_slices
 from tle_codegen.ascend.rewrites.turns import in_turns
 from tle_codegen.ascend.support import check_supported
+from tle_codegen.ascend.vendor_ops import reveal_calls
 from tle_codegen.errors import Note
 from tle_codegen.passes import resolve_buffers, simplify
 
@@ -48,7 +49,7 @@ def lower(function: ir.Function, chip: Chip, settings: dict[str, Any]) -> Lowere
         lowered, remarks = _to_boxes(resolve_buffers(in_turns(function, unsuited.reason)), profile)
     text = linalg.emit(annotate(confine_buffers(guard_loops(lowered)), chip), profile)
     shared_bytes = max((op.attrs["bytes"] for op in lowered.walk() if op.name == "ascend.workspace"), default=0)
-    text = native.run_passes(text, "tle-to-linalg,tle-to-hivm", locations=True)
+    text = reveal_calls(native.run_passes(text, "tle-to-linalg,tle-to-hivm", locations=True))
     return Lowered(text, settings | _required_settings(lowered), remarks, shared_bytes)
 
 
@@ -66,11 +67,11 @@ def _on_own_cores(function: ir.Function, profile: AscendProfile) -> tuple[ir.Fun
 def _to_boxes(function: ir.Function, profile: AscendProfile) -> tuple[ir.Function, list[Note]]:
     """The shared lowering, with our rewrites between its stages."""
     function, remarks = bind_sub_blocks(function)
-    function = orient_accesses(linalg.carry_offsets(place_buffers(function)))
+    function = orient_accesses(linalg.carry_offsets(place_buffers(function)), profile.chip)
     function = route_dots(simplify(functions.expand_in_single_precision(use_vector_routines(function), profile)))
     function = simplify(linalg.pointers_to_offsets(linalg.lower_accesses(function, profile)))
     function = lower_atomics(function)
-    function = fit_boxes(function if _divides_itself(function) else order_cores(function))
+    function = fit_boxes(function if _divides_itself(function) else order_cores(function), profile.chip)
     function = lower_reductions(simplify(flatten_short_axes(function)))
     function = simplify(fit_slices(function, profile.chip))
     rules = RuleRewriter(profile, floats.UNITS, functions.RULES, integers.RULES, floats.RULES)

@@ -23,10 +23,12 @@ from typing import Any
 from tle_codegen import ir
 from tle_codegen.ascend.rewrites.mixed import FIRST_CORE_ONLY
 from tle_codegen.linalg import Emitter, Lowering, Ref, type_text
-from tle_codegen.linalg.ops import memory, scalars
+from tle_codegen.linalg.ops import memory
 from tle_codegen.linalg.text import dictionary, join, quoted, typed
 
 LOWERINGS: dict[str, Lowering] = {}
+#: MLIR looks up no symbol through an op that it does not know, such as a scope. So our passes must not see calls.
+_HIDDEN_CALL = "ascend.hidden_call"
 _ATOMIC_KINDS = {"add": "add", "fadd": "add", "max": "max", "min": "min"}
 _BARRIER_PIPES = {
     "all": ("tcube_pipe", "tvector_pipe"),
@@ -183,9 +185,13 @@ def in_ub(emitter: Emitter, op: ir.Operation) -> list[Ref]:
 
 @lowers("ascend.relu")
 def relu(emitter: Emitter, op: ir.Operation) -> Ref:
-    """The vendor compiler knows this call by its name."""
-    call = ir.Operation("libm.call", op.operands, [op.result.type], {"symbol": f"__hmf_relu_{op.result.element}"})
-    return scalars.libm_call(emitter, call)
+    type, element = op.result.type, op.result.element
+    result, lane = emitter.fresh(type), emitter.fresh(element)
+    operands = f"ins({typed(emitter.refs(op.operands))}) outs({typed([emitter.empty(type)])})"
+    with emitter.region(f"linalg.map {operands} ({lane}: {element})", [result]):
+        emitter.line(f"linalg.yield {typed([_call(emitter, '__hmf_relu', [lane], element)])}")
+    emitter.line("}")
+    return result
 
 
 @lowers("ascend.freeze_whole")
@@ -209,13 +215,18 @@ def round_(emitter: Emitter, op: ir.Operation) -> list[Ref]:
 
 @lowers("ascend.call")
 def call(emitter: Emitter, op: ir.Operation) -> Ref:
-    """The vendor compiler erases the declaration along with the call, so each call has its own."""
-    operands, result = emitter.refs(op.operands), emitter.fresh(op.result.type)
-    callee = f"@{op.attrs['callee']}_{result.name.lstrip('%')}"
-    signature = f"({join(operand.type for operand in operands)}) -> {result.type}"
-    emitter.declare(f"func.func private {callee}{signature}")
-    emitter.line(f"{result} = func.call {callee}({join(operands)}) : {signature}")
-    return result
+    return _call(emitter, op.attrs["callee"], emitter.refs(op.operands), op.result.type)
+
+
+def _call(emitter: Emitter, prefix: str, operands: Sequence[Ref], type: ir.Type) -> Ref:
+    """The vendor compiler knows some functions by a prefix, and erases each declaration along with its call."""
+    callee = f"@{prefix}_{emitter.fresh(type).name.lstrip('%')}"
+    emitter.declare(f"func.func private {callee}({join(operand.type for operand in operands)}) -> {type}")
+    return _generic(emitter, _HIDDEN_CALL, operands, [type], [f"callee = {callee}"])[0]
+
+
+def reveal_calls(text: str) -> str:
+    return text.replace(_HIDDEN_CALL, "func.call")
 
 
 @lowers("tt.print")

@@ -21,7 +21,9 @@ class Bench:
     """A core on which routines are called one at a time."""
 
     def __init__(self, kind):
-        (self.core,) = Block(Launch(1, [kind], CHIP.capacities, GlobalMemory()), 0).cores
+        (self.core,) = Block(
+            Launch(1, [kind], CHIP.capacities, GlobalMemory(Buffer.in_global_memory("the workspace", poisoned(0)))), 0
+        ).cores
 
     def call(self, name, *operands):
         pipe, routine = find_routine(name)

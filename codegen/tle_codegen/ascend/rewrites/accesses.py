@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from tle_codegen import ir
 from tle_codegen.analysis.pointers import Access, PointerAnalysis
-from tle_codegen.ascend.chips import BLOCK_BYTES
+from tle_codegen.ascend.chips import BLOCK_BYTES, KIB, Chip
+from tle_codegen.ascend.rewrites.reductions import gather
 from tle_codegen.linalg import LaneRewriter
 from tle_codegen.linalg.lanewise import Index
 from tle_codegen.passes import simplify
 from tle_codegen.passes.slices import push_slices
 
 BOX_OPS = ("memory.read_box", "memory.write_box", "memory.update_box")
+#: The most UB that the lanes of one strided access may take, at a block each.
+_MOST_SPREAD_BYTES = 64 * KIB
 
 
-def orient_accesses(function: ir.Function) -> ir.Function:
+def orient_accesses(function: ir.Function, chip: Chip) -> ir.Function:
     """Loads a repeated row once, and moves a column-major tile as its transpose."""
     function = simplify(push_slices(_Repeats(function).run(function)))
-    return _Transposes(function).run(function)
+    function = _Transposes(function).run(function)
+    return function if chip.register_based else _Strides(function).run(function)
 
 
 class _AccessRewriter(ir.Rewriter):
@@ -56,21 +61,56 @@ class _Repeats(_AccessRewriter):
 class _Transposes(_AccessRewriter):
     def rewrite_access(self, access: Access) -> Sequence[ir.Value] | None:
         shape, strides = access.pointers.shape, access.strides
-        if len(shape) < 2 or strides[-1] == 1 or strides[-2] != 1 or len(shape) - 2 not in access.box_axes:
+        last = len(shape) - 1
+        if last - 1 not in access.box_axes or shape[-1] == 1:
             return None
-        if shape[-1] == 1:
+        if strides[-2] != 1 or (strides[-1] == 1 and last not in access.looped):
             return None
         order = (*range(len(shape) - 2), len(shape) - 1, len(shape) - 2)
         operands = [self.trans(operand, order) for operand in self.mapped(access.op.operands)]
         return [self.trans(result, order) for result in self.reshaped_clone(access.op, operands)]
 
 
-def fit_boxes(function: ir.Function) -> ir.Function:
+class _Strides(_AccessRewriter):
+    """DMA moves strided lanes to or from a block of UB each.
+
+    The vendor compiler would lay out every tensor around the access in that way. Here one temporary is.
+    """
+
+    def rewrite_access(self, access: Access) -> Sequence[ir.Value] | None:
+        op, shape, stride = access.op, access.pointers.shape, access.strides[-1]
+        size = ir.pointee_of(access.pointers.type).bytes
+        if len(shape) - 1 not in access.box_axes or (isinstance(stride, int) and stride <= 1):
+            return None
+        if math.prod(shape) * BLOCK_BYTES > _MOST_SPREAD_BYTES or size not in (2, 4):
+            return None
+        lanes = BLOCK_BYTES // size
+        spread = (*shape, lanes)
+        pointers, *rest = (
+            self.broadcast(self.expand_dims(part, len(shape)), spread) for part in self.mapped(op.operands)
+        )
+        within = self.arange(0, lanes)
+        pointers = self.value("tt.addptr", [pointers, self.along(within, len(shape), spread)], pointers.type)
+        is_first = self.along(self.compare("slt", within, 1), len(shape), spread)
+        position = 0 if op.name == "tt.load" else 1
+        rest[position : position + 1] = [self.binary("andi", rest[position], is_first) if access.mask else is_first]
+        blocks = self.reshaped_clone(op, [pointers, *rest])
+        if not blocks:
+            return []
+        firsts = self.along(self.binary("muli", self.arange(0, shape[-1]), lanes), len(shape) - 1, shape)
+        return [gather(self, self.reshape(blocks[0], (*shape[:-1], shape[-1] * lanes)), firsts)]
+
+
+def fit_boxes(function: ir.Function, chip: Chip) -> ir.Function:
     """Runs on lowered IR."""
-    return _Boxes().run(function)
+    return _Boxes(chip).run(function)
 
 
 class _Boxes(LaneRewriter):
+    def __init__(self, chip: Chip) -> None:
+        super().__init__()
+        self.chip = chip
+
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
         operands = self.mapped(op.operands)
         if op.name == "memory.store":
@@ -78,7 +118,7 @@ class _Boxes(LaneRewriter):
             base, offset, value = operands
             move_element(self, "memory.write_box", base, offset, value)
             return []
-        if op.name in BOX_OPS and not _suits_dma(op):
+        if op.name in BOX_OPS and not _suits_dma(op, self.chip):
             self._by_lanes(op, operands)
             return []
         return super().rewrite(op)
@@ -109,7 +149,7 @@ def move_element(
     builder.op(name, [base, offset, builder.splat(value, [1]), *box], **attrs)
 
 
-def _suits_dma(op: ir.Operation) -> bool:
+def _suits_dma(op: ir.Operation, chip: Chip) -> bool:
     local = op.operands[2]
     rank = len(local.shape)
     starts, strides = op.operands[3 : 3 + rank], op.operands[-rank:]
@@ -118,8 +158,12 @@ def _suits_dma(op: ir.Operation) -> bool:
         for size, step in zip(local.shape, strides)
     ):
         return False
+    if local.shape[-1] > 1 and ir.constant_of(strides[-1]) != 1 and not chip.register_based:
+        return False
     if op.name != "memory.update_box":
-        return True
+        # A load pads the lanes to the left of its own, so it cannot fill one column of many.
+        is_column = local.shape[-1] > 1 and ir.constant_of(op.operands[2 + 2 * rank]) == 1
+        return not (is_column and op.name == "memory.read_box" and ir.constant_of(starts[-1]) is None)
     # An atomic update from an address inside a block is skipped without a word.
     aligned_rows = local.shape[-1] * local.element.bytes % BLOCK_BYTES == 0
     outer_starts = aligned_rows or all(ir.constant_of(start) == 0 for start in starts)

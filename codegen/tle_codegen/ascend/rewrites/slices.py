@@ -5,7 +5,8 @@ A mask is packed, eight lanes to a byte, and only elementwise ops know that. Els
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 
 from tle_codegen import ir
 from tle_codegen.analysis.alignment import alignment_of
@@ -16,7 +17,8 @@ _HANDING_ON = ir.ops.CONTROL_FLOW | ir.ops.TERMINATORS
 
 
 def fit_slices(function: ir.Function, chip: Chip) -> ir.Function:
-    return _Slices(chip).run(_Masks().run(_Undefined(function).run(function)))
+    function = _Masks().run(_Undefined(function).run(function))
+    return _Slices(function, chip).run(function)
 
 
 def _is_mask(value: ir.Value) -> bool:
@@ -75,10 +77,21 @@ class _Masks(LaneRewriter):
         return [self.from_stored(value, ir.I1) if _is_mask(mask) else value for mask, value in zip(old, new)]
 
 
+def _starts_blocks(whole: ir.Value, column: ir.Value) -> bool:
+    """Whether that column of every row is the first lane of a block."""
+    return all(lanes * whole.element.bytes % BLOCK_BYTES == 0 for lanes in (whole.shape[-1], alignment_of(column)))
+
+
 class _Slices(ir.Rewriter):
-    def __init__(self, chip: Chip) -> None:
+    def __init__(self, function: ir.Function, chip: Chip) -> None:
         super().__init__()
         self.chip = chip
+        self.users = function.users()
+        self.views: dict[ir.Value, list[ir.Value]] = defaultdict(list)
+        for op in function.walk():
+            is_view = op.name in ("tt.reshape", "tt.expand_dims", "tle.extract_slice")
+            for source, view in [(op.operands[0], op.result)] if is_view else ir.ops.flows(op):
+                self.views[source].append(view)
 
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
         if op.name not in ("tle.extract_slice", "tle.insert_slice"):
@@ -93,13 +106,18 @@ class _Slices(ir.Rewriter):
         result.name = op.result.name
         assert result.op
         result.op.hints = dict(op.hints)
+        is_cast = any(user.name in ir.ops.CASTS for user in self._readers(op.result))
+        if op.name == "tle.extract_slice" and is_cast and (steps[-1] > 1 or not _starts_blocks(whole, rest[-1])):
+            return [self.value("ascend.in_ub", [result], result.type)]  # Some casts skip rows inside a block.
         return [result]
 
+    def _readers(self, tensor: ir.Value) -> Iterator[ir.Operation]:
+        """The users, also of the tensor's views and of what loops and branches hand on."""
+        for view in ir.ops.reachable([tensor], self.views):
+            yield from self.users.get(view, ())
+
     def _insert(self, whole: ir.Value, part: ir.Value, offsets: list[ir.Value], steps: tuple[int, ...]) -> ir.Value:
-        has_whole_blocks = all(
-            lanes * part.element.bytes % BLOCK_BYTES == 0
-            for lanes in (part.shape[-1], whole.shape[-1], alignment_of(offsets[-1]))
-        )
+        has_whole_blocks = _starts_blocks(whole, offsets[-1]) and part.shape[-1] * part.element.bytes % BLOCK_BYTES == 0
         is_interleaving = part.shape == (*whole.shape[:-1], 1) and whole.shape[-1] == 2
         if (has_whole_blocks or is_interleaving) and ir.constant_of(offsets[-1]) is not None:
             return self.value("tle.insert_slice", [whole, part, *offsets], whole.type, strides=steps)
@@ -109,10 +127,15 @@ class _Slices(ir.Rewriter):
         if self.chip.register_based:
             return self.value("tle.insert_slice", [whole, part, *offsets], whole.type, strides=steps)
         # With unit steps this would become a concatenation, which fails for padded rows and for empty pieces.
-        operands = [self.expand_dims(whole, 0), self.expand_dims(part, 0), self.constant(0), *offsets]
+        operands = [self._with_leading_axis(whole), self._with_leading_axis(part), self.constant(0), *offsets]
         return self.reshape(
             self.value("tle.insert_slice", operands, operands[0].type, strides=(2, *steps)), whole.shape
         )
+
+    def _with_leading_axis(self, tensor: ir.Value) -> ir.Value:
+        """The vendor compiler gets the strides wrong when it adds an axis to a view."""
+        is_view = tensor.defined_by("tle.extract_slice")
+        return self.expand_dims(self.value("ascend.in_ub", [tensor], tensor.type) if is_view else tensor, 0)
 
     def _by_columns(self, whole: ir.Value, part: ir.Value, offsets: list[ir.Value], steps: tuple[int, ...]) -> ir.Value:
         """An insertion that skips columns is taken for half of an interleaving, and the other half is lost."""
