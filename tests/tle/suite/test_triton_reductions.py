@@ -35,6 +35,15 @@ def test_reductions_of_other_types(device, dtype):
 
 
 @triton.jit
+def counted(x):
+    return tl.sum(x, 0), tl.max(tl.cumsum(x, 0), 0)
+
+
+def test_sums_of_half_precision_keep_growing(device):
+    check(device, counted, [torch.ones(512, 16, dtype=torch.bfloat16)], [torch.full([16], 512.0)] * 2, rtol=0.02)
+
+
+@triton.jit
 def bitwise(x):
     return tl.xor_sum(x, 0), tl.reduce_or(x, 1), tl.reduce_or(x > 45, 1), tl.sum(x > 0, 0)
 

@@ -1,4 +1,4 @@
-"""Ops that become loops over the lanes of a tensor."""
+"""Reductions and scans, and other ops that become loops over the lanes of a tensor."""
 
 from __future__ import annotations
 
@@ -8,10 +8,25 @@ from itertools import product
 from tle_codegen import ir
 from tle_codegen.linalg.expansions.table import Expander, expands
 from tle_codegen.linalg.lanewise import Index
+from tle_codegen.linalg.ops.reductions import sole_step
+
+
+@expands("tt.reduce")
+def _in_single_precision(builder: Expander, op: ir.Operation, operands: list[ir.Value]) -> list[ir.Value] | None:
+    """A running sum of half precision would soon stop growing, which the tree of partial sums on a GPU does not."""
+    step, narrow = sole_step(op), operands[0].element
+    if step not in ("addf", "mulf") or narrow.bits >= 32:
+        return None
+    combiner = builder.region([ir.F32, ir.F32], lambda left, right: [builder.binary(step, left, right)])
+    wide = [builder.float_cast(operands[0], ir.F32)]
+    widened = ir.Operation(op.name, wide, [ir.shaped(op.result.shape, ir.F32)], op.attrs, [combiner], op.location)
+    return [builder.float_cast(result, narrow) for result in builder.rewrite(widened)]
 
 
 @expands("tt.scan")
 def _scan(builder: Expander, op: ir.Operation, operands: list[ir.Value]) -> list[ir.Value]:
+    if results := _in_single_precision(builder, op, operands):
+        return results
     axis, shape = op.attrs["axis"], op.results[0].shape
     outputs = [builder.scratch(result) for result in op.results]
 

@@ -20,17 +20,17 @@ _IDENTITIES = {
 }
 
 
+def sole_step(reduction: ir.Operation) -> str:
+    """The name of the ``arith`` op that is all that a reduction or a scan combines with, or an empty string."""
+    (combiner,) = reduction.regions
+    step, *rest = combiner.ops
+    is_sole = len(rest) == 1 and set(step.operands) == set(combiner.args) and step.results == rest[0].operands
+    return step.name.removeprefix("arith.") if is_sole else ""
+
+
 def identity_of(reduction: ir.Operation, profile: Profile) -> int | float | None:
     """The neutral element of a combiner that is one well-known op."""
-    (combiner,) = reduction.regions
-    step, element = combiner.ops[0], reduction.operands[0].element
-    if (
-        len(combiner.ops) != 2
-        or set(step.operands) != set(combiner.args)
-        or step.results != combiner.terminator.operands
-    ):
-        return None
-    name, smallest = step.name.removeprefix("arith."), -(1 << (element.bits - 1))
+    name, smallest = sole_step(reduction), -(1 << (reduction.operands[0].element.bits - 1))
     if name in ("maxnumf", "minnumf") and profile.max_ignores_nan:
         return math.nan
     return {**_IDENTITIES, "maxsi": smallest, "minsi": ~smallest}.get(name)
