@@ -170,7 +170,13 @@ def copy_keys(keys, block, buffer, FIRST: tl.constexpr = 0):
     if keys is not None:
         starts = keys.data + block.page.to(tl.int64) * keys.strides[0] + block.row.to(tl.int64) * keys.strides[1]
         columns = tl.arange(FIRST, FIRST + buffer.shape[1]).to(tl.int64) * keys.strides[2]
-        dsa.copy(starts[:, None] + columns[None, :], buffer, mask=block.valid[:, None], other=0.0)
+        dsa.copy(
+            starts[:, None] + columns[None, :],
+            buffer,
+            mask=block.valid[:, None],
+            other=0.0,
+            eviction_policy="evict_last",
+        )
 
 
 @triton.jit

@@ -1,4 +1,4 @@
-"""Keeps a role that gathers into a pipe from stalling: it loads indices an iteration early, and does sums while it waits."""
+"""Keeps a role that gathers from stalling: it loads indices early, and computes addresses before it waits."""
 
 from __future__ import annotations
 

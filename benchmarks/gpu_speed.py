@@ -1,0 +1,212 @@
+"""The tuned path on a Hopper GPU, against plain Triton in the same run.
+
+python benchmarks/gpu_speed.py [prefill] [decode] [matmul] [attention]
+"""
+
+from __future__ import annotations
+
+import argparse
+import math
+import statistics
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import NamedTuple
+
+import baseline_triton
+import gpu_kernels
+import gpu_peers
+import torch
+import torch.nn.functional as F
+import triton
+import triton.language as tl
+from triton.testing import do_bench, do_bench_cudagraph
+from triton.tools.tensor_descriptor import TensorDescriptor
+
+import tle
+from tle.ops._kernels.addressing import Results, Selector, View, Work
+from tle.ops._kernels.portable import sparse_attention
+
+Run = Callable[[], torch.Tensor]
+TOPK, WIDTH, VALUES, PAGE = 2048, 576, 512, 128
+SCALE = WIDTH**-0.5
+TOLERANCE, ROUNDS, REPEATS = 5e-3, 5, 200
+
+
+class Case(NamedTuple):
+    """The fastest of ``peers`` counts. ``expected`` holds the last rows of the result."""
+
+    title: str
+    operations: float
+    expected: torch.Tensor
+    peers: list[Run]
+    others: dict[str, Run]
+    in_graph: bool = False
+
+
+def normal(*shape: int) -> torch.Tensor:
+    return torch.randn(shape, device="cuda", dtype=torch.bfloat16)
+
+
+def portable(q: torch.Tensor, kv: torch.Tensor, indices: torch.Tensor) -> torch.Tensor:
+    """The kernel that the operator runs on other targets."""
+    (queries, heads, _), constant = q.shape, tl.constexpr
+    out, statistic = q.new_empty(queries, heads, VALUES), q.new_empty(2, queries, heads, dtype=torch.float32)
+    parts = [part[..., columns] for part in (q, kv[:, 0]) for columns in (slice(VALUES), slice(VALUES, None))]
+    selector = Selector(View(indices, (0, TOPK, 1)), TOPK, queries, len(kv))
+    work = Work(selector, constant(heads), queries, TOPK, tiles=queries * heads // 64)
+    views = [View(part, (0, *part.stride())) for part in parts]
+    results = Results(out, *statistic, None, constant(True))
+    arguments = *views, None, work, results, SCALE * math.log2(math.e), VALUES, WIDTH - VALUES
+    sparse_attention[(work.tiles,)](*arguments, BLOCK_H=64, BLOCK_N=64, STAGES=2, num_warps=8)
+    return out
+
+
+def paged(q: torch.Tensor, kv: torch.Tensor, indices: torch.Tensor) -> Run:
+    """The same problem as one packed sequence, with its keys in shuffled pages and their rope apart."""
+    table = torch.randperm(len(kv) // PAGE, device="cuda")
+    cache = kv.view(-1, PAGE, 1, WIDTH)[table.argsort()]
+    query, query_rope, key, key_rope = (part.contiguous() for whole in (q, cache) for part in whole.split(VALUES, -1))
+    lengths = torch.tensor([[len(q)], [len(kv)]], dtype=torch.int32, device="cuda")
+    attend = partial(
+        tle.ops.sparse_flash_attention,
+        block_table=table[None].int(),
+        actual_seq_lengths_query=lengths[0].clone(),
+        actual_seq_lengths_kv=lengths[1].clone(),
+        query_rope=query_rope,
+        key_rope=key_rope,
+        layout_query="TND",
+        layout_kv="PA_BSND",
+        sparse_mode=0,
+    )
+    return lambda: attend(query, key, key, indices, SCALE)[0]
+
+
+def sparse(queries: int, heads: int, rows: int, is_main: bool = False) -> Case:
+    q, kv = normal(queries, heads, WIDTH), normal(rows, 1, WIDTH)
+    indices = torch.rand(queries, 1, rows, device="cuda").topk(TOPK).indices.int()
+    keys = kv[indices[-16:, 0].long(), 0].double()
+    expected = (q[-16:].double() @ keys.mT * SCALE).softmax(-1) @ keys[..., :VALUES]
+    others = {"sparse_mla": lambda: tle.ops.sparse_mla(q, kv, indices, SCALE)[0]}
+    if is_main:
+        others |= {
+            "sparse_flash_attention, paged": paged(q, kv, indices),
+            "portable kernel": partial(portable, q, kv, indices),
+        }
+    title = f"sparse attention: {queries} queries, {heads} heads, s_kv {rows}, topk {TOPK}"
+    peers = [lambda: baseline_triton.sparse_mla(q, kv, indices, SCALE)[0]]
+    return Case(title, 2 * queries * heads * TOPK * (WIDTH + VALUES), expected, peers, others, in_graph=queries < 1024)
+
+
+def prefill() -> Iterator[Case]:
+    yield from (sparse(4096, 128, 8192, is_main=True), sparse(4096, 128, 32768), sparse(4096, 64, 8192))
+
+
+def decode() -> Iterator[Case]:
+    yield from (sparse(queries, 128, 32768) for queries in (1, 16, 128))
+
+
+def matmul() -> Iterator[Case]:
+    size = 4096
+    a, b = normal(size, size), normal(size, size)
+
+    def run(kernel, rows: int, columns: int, *constants: int, **options: int) -> torch.Tensor:
+        c = torch.empty_like(a)
+        kernel[(size * size // (rows * columns),)](a, b, c, size, size, size, rows, columns, *constants, **options)
+        return c
+
+    peers = [
+        partial(run, gpu_peers.matmul, *blocks, num_warps=warps, num_stages=stages)
+        for *blocks, warps, stages in gpu_peers.MATMUL_CONFIGS
+    ]
+    others = {"dsa.pipeline": partial(run, gpu_kernels.matmul, 128, 256, 64, 4), "torch.matmul": lambda: a @ b}
+    yield Case(f"matmul: {size} cubed", 2 * size**3, a[-256:].double() @ b.double(), peers, others)
+
+
+def attention() -> Iterator[Case]:
+    heads, length, width = 32, 8192, 128
+    q, k, v = (normal(heads, length, width) for _ in range(3))
+    scale, cores = width**-0.5 * math.log2(math.e), torch.cuda.get_device_properties().multi_processor_count
+
+    def plain(descriptors: bool, rows: int, keys: int, warps: int, stages: int) -> torch.Tensor:
+        out, inputs = torch.empty_like(q), [q, k, v]
+        if descriptors:
+            inputs = [
+                TensorDescriptor.from_tensor(x.view(-1, width), [n, width]) for x, n in zip(inputs, (rows, keys, keys))
+            ]
+        kernel = gpu_peers.causal_attention[length // rows, heads]
+        kernel(*inputs, out, length, scale, rows, keys, width, num_warps=warps, num_stages=stages)
+        return out
+
+    def roles() -> torch.Tensor:
+        out = torch.empty_like(q)
+        gpu_kernels.causal_attention[(cores,)](q, k, v, out, heads, length, scale, 128, width, 2)
+        return out
+
+    peers = [
+        partial(plain, descriptors, *config) for descriptors in (False, True) for config in gpu_peers.ATTENTION_CONFIGS
+    ]
+    others = {
+        "roles and pipes": roles,
+        "torch SDPA": lambda: F.scaled_dot_product_attention(q[None], k[None], v[None], is_causal=True)[0],
+    }
+    expected = F.scaled_dot_product_attention(q[-1:].double(), k[-1:].double(), v[-1:].double(), is_causal=True)
+    title = f"causal attention: {heads} heads of size {width}, length {length}"
+    yield Case(title, 2 * heads * length**2 * width, expected, peers, others)
+
+
+def error_of(run: Run, expected: torch.Tensor) -> float:
+    error = ((run()[-len(expected) :] - expected).norm() / expected.norm()).item()
+    if not error < TOLERANCE:
+        raise SystemExit(f"wrong result: relative error {error:.1e}")
+    return error
+
+
+def extra_bytes(run: Run) -> int:
+    """What a call allocates at its peak, besides its first result."""
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    return -run().nbytes + torch.cuda.max_memory_allocated() - before
+
+
+def report(case: Case) -> None:
+    """The card runs at its power limit, so the kernels take turns, each for long enough to reach a steady clock."""
+
+    def milliseconds(run: Run, duration: int) -> float:
+        if case.in_graph:
+            return do_bench_cudagraph(run, rep=10, return_mode="median")
+        return do_bench(run, warmup=duration // 2, rep=duration, return_mode="median")
+
+    peer = min(case.peers, key=lambda run: milliseconds(run, 60))
+    runs = {"plain Triton": peer, **case.others}
+    rounds = [{name: milliseconds(run, 160) for name, run in runs.items()} for _ in range(ROUNDS)]
+    times = {name: statistics.median(taken[name] for taken in rounds) for name in runs}
+    print(case.title + (", replayed as a CUDA graph" if case.in_graph else ""))
+    for name, run in runs.items():
+        first = run()
+        steady = "identical" if all(torch.equal(run(), first) for _ in range(REPEATS)) else "DIFFERENT"
+        speed = f"{times[name]:7.3f} ms {case.operations / times[name] / 1e9:4.0f} TFLOP/s {times['plain Triton'] / times[name]:5.2f}x"
+        checks = f"error {error_of(run, case.expected):.1e}, {REPEATS} launches {steady}, {extra_bytes(run) / 2**20:.1f} MiB extra"
+        print(f"  {name:30} {speed}  {checks}", flush=True)
+
+
+def main() -> None:
+    groups = {group.__name__: group for group in (prefill, decode, matmul, attention)}
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("groups", nargs="*", help=f"any of {', '.join(groups)} (default: all)")
+    names = parser.parse_args().groups or groups
+    torch.manual_seed(0)
+    print(f"{torch.cuda.get_device_name()}, Triton {triton.__version__}, torch {torch.__version__}")
+    cases = [case for name in names for case in groups[name]()]
+    with ThreadPoolExecutor(16) as pool:  # compiles side by side
+        checks = [
+            pool.submit(error_of, run, case.expected) for case in cases for run in (*case.others.values(), *case.peers)
+        ]
+    for check in checks:
+        check.result()
+    for case in cases:
+        report(case)
+
+
+if __name__ == "__main__":
+    main()
