@@ -1,4 +1,4 @@
-"""Times kernels written with buffers and slices, as for an NPU, against the same work written for a GPU in plain Triton."""
+"""Times kernels written with buffers and slices, as for an NPU, against plain Triton written for a GPU."""
 
 from __future__ import annotations
 

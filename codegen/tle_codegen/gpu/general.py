@@ -6,7 +6,7 @@ import math
 
 from tle_codegen import ir
 from tle_codegen.errors import CapacityError
-from tle_codegen.gpu.aliasing import Aliasing, accesses_in
+from tle_codegen.gpu.aliasing import LOOPS, Aliasing, accesses_in
 from tle_codegen.gpu.combiners import flatten_combiners
 from tle_codegen.gpu.dots import split_dots
 from tle_codegen.gpu.movement import padded
@@ -71,7 +71,8 @@ def _repeatable_loads(function: ir.Function, plan: Plan) -> Repeatable:
 
 def _warps_for(function: ir.Function, plan: Plan) -> int:
     """Tiles sized for an NPU are often too large for Triton's default of four warps."""
-    tiles = (value for op in function.walk() if op.name in ("tt.load", "tt.store", "tt.dot") for value in op.operands)
+    holders = ("tt.load", "tt.store", "tt.dot", "tle.insert_slice", *LOOPS)
+    tiles = (value for op in function.walk() if op.name in holders for value in op.operands)
     lanes = max((math.prod(map(padded, tile.shape)) for tile in tiles), default=1)
     most = _MOST_WARPS_FOR_DOTS if function.contains("tt.dot") else _MOST_WARPS
     return min(max(lanes // (_LANES_PER_THREAD * plan.architecture.warp_size), _FEWEST_WARPS), most)

@@ -21,6 +21,7 @@ from tle_codegen.passes.windows import Span, window_of
 _MOST_LANES = 1 << 20
 #: The scale 1.0 in the E8M0 format.
 _UNIT_SCALE = 127
+_FEWEST_SCALED_LANES, _FEWEST_ROWS = 1024, 16
 _KEEPING_ZERO = ("tt.trans", "arith.extf", "arith.truncf", "tt.bitcast")
 
 _Rule = Callable[["_Padder", ir.Operation], Sequence[ir.Value]]
@@ -92,6 +93,14 @@ class _Padder(ir.Rewriter, Movement):
             return new
         first = self.element(new, (Span(0, 1),) * len(new.shape))
         return self.select(valid, new, self.splat(first, new.shape))
+
+    def grown(self, tensor: ir.Value, axis: int, size: int, number: int = 0) -> ir.Value:
+        """A new tensor with an axis lengthened to at least ``size``, by lanes that hold a number."""
+        length = tensor.shape[axis]
+        if length >= size:
+            return tensor
+        wide = self.repeat(tensor, axis, size // length)
+        return self.select(self.below(length, axis, wide.shape), wide, self.constant(number, wide.type))
 
     def masked(self, op: ir.Operation, position: int) -> list[ir.Value]:
         """The operands of an op whose optional mask is at ``position``, with the padding masked off."""
@@ -261,25 +270,33 @@ def _combine(self: _Padder, op: ir.Operation) -> Sequence[ir.Value]:
 def _dot(self: _Padder, op: ir.Operation) -> Sequence[ir.Value]:
     """Both operands get zeros in their padding, since zero times a stray NaN is NaN."""
     left, right, accumulator = op.operands
-    rank, depth = len(left.shape), left.shape[-1]
-    shortest = 32 if left.element.bits == 8 else 16
-
-    def operand(value: ir.Value, axis: int) -> ir.Value:
-        if padded(depth) >= shortest:
-            return self.filled(value, 0, [axis])
-        wide = self.repeat(self[value], axis, shortest // padded(depth))
-        return self.select(self.below(depth, axis, wide.shape), wide, self.constant(0, wide.type))
-
-    return self.clone(op, [operand(left, rank - 1), operand(right, rank - 2), self[accumulator]]).results
+    rank, shortest = len(left.shape), 32 if left.element.bits == 8 else 16
+    sides = (left, rank - 1), (right, rank - 2)
+    factors = [self.grown(self.filled(factor, 0, [axis]), axis, shortest) for factor, axis in sides]
+    return self.clone(op, [*factors, self[accumulator]]).results
 
 
 @_rule("tt.dot_scaled")
 def _scaled_dot(self: _Padder, op: ir.Operation) -> Sequence[ir.Value]:
+    """Triton unpacks several 4-bit floats at a time, and fails on a tile so small that a thread has fewer."""
     left, right, accumulator, *scales = op.operands
-    rank = len(left.shape)
-    operands = [self.filled(left, 0, [rank - 1]), self.filled(right, 0, [rank - 2]), self[accumulator]]
-    operands += [self.filled(scale, 1 if scale.element.is_float else _UNIT_SCALE) for scale in scales]
-    return self.clone(op, operands).results
+    rows, columns = len(left.shape) - 2, len(left.shape) - 1
+    factors = [self.filled(left, 0, [columns]), self.filled(right, 0, [rows])]
+    units = [1 if scale.element.is_float else _UNIT_SCALE for scale in scales]
+    scales = [self.filled(scale, unit) for scale, unit in zip(scales, units)]
+    total, smallest = self[accumulator], min(math.prod(factor.shape[rows:]) for factor in factors)
+    if smallest >= _FEWEST_SCALED_LANES or not (op.attrs["left_k_pack"] and op.attrs["right_k_pack"]):
+        return self.clone(op, [*factors, total, *scales]).results
+
+    def enlarged(tile: ir.Value, side: int, depth: int, number: int = 0) -> ir.Value:
+        return self.grown(self.grown(tile, side, _FEWEST_ROWS, number), depth, tile.shape[depth] * deeper, number)
+
+    deeper = max(_FEWEST_SCALED_LANES // _FEWEST_ROWS // min(factors[0].shape[columns], factors[1].shape[rows]), 1)
+    operands = [enlarged(factors[0], rows, columns), enlarged(factors[1], columns, rows)]
+    operands.append(self.grown(self.grown(total, rows, _FEWEST_ROWS), columns, _FEWEST_ROWS))
+    operands += [enlarged(scale, rows, columns, unit) for scale, unit in zip(scales, units)]
+    product = self.value(op.name, operands, operands[2].type, **op.attrs)
+    return [self.extract(product, tuple(Span(0, size) for size in total.shape))]
 
 
 @_rule("tt.gather")

@@ -164,6 +164,22 @@ def test_padding_stays_out_of_a_dot(gpu, sizes):
     out.check(a.double() @ b.double(), atol=1e-4, rtol=1e-4)
 
 
+@triton.jit
+def scaled_product(a, scales, b, out, M: tl.constexpr, N: tl.constexpr, K: tl.constexpr):
+    left, left_scales = tl.load(tile_at(a, M, K // 2)), tl.load(tile_at(scales, M, K // 32))
+    tl.store(tile_at(out, M, N), tl.dot_scaled(left, left_scales, "e2m1", tl.load(tile_at(b, K, N)), None, "bf16"))
+
+
+@pytest.mark.parametrize("depth", [32, 96])
+def test_a_tiny_scaled_dot(gpu, depth):
+    ones = torch.full((3, depth // 2), 0x22, dtype=torch.uint8, device=gpu)
+    doubling = torch.full((3, depth // 32), 128, dtype=torch.uint8, device=gpu)
+    b, out = random((depth, 5), torch.bfloat16, gpu), Output((3, 5), device=gpu)
+    scaled_product[(1,)](ones, doubling, b, out.tensor, 3, 5, depth)
+    out.check(2 * b.float().sum(0).expand(3, 5), atol=1e-4, rtol=1e-4)
+    assert "mma" in tle.compile(scaled_product, ones, doubling, b, FLOATS, 3, 5, depth, target="cuda:80").asm["ptx"]
+
+
 def test_a_deep_dot_is_split_rather_than_padded():
     names = op_names(product, FLOATS, FLOATS, FLOATS, 16, 16, 576)
     assert (names.count("tt.dot"), names.count("tt.load")) == (2, 4)
