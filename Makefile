@@ -11,7 +11,7 @@ CXX_SOURCES := $(filter %.cpp %.h,$(NATIVE_SOURCES))
 INSTALLED := $(VENV)/installed-native$(TLE_NATIVE)
 GPUS := cuda:80 cuda:90 cuda:100 hip:gfx950
 
-.PHONY: install demo test test-ascend test-gpu-offline test-gpu npu-report lint format docs bench clean
+.PHONY: install demo test test-ascend test-gpu-offline test-gpu fuzz npu-report lint format docs bench clean
 
 install: $(INSTALLED)
 
@@ -44,6 +44,10 @@ test-triton-%: install
 test-gpu: install
 	$(PYTEST) tests/tle/suite tests/tle/ops tests/tle/gpu --target cuda
 
+fuzz: install
+	$(BIN)/python -m tests.tle.generated --target cpu --count 5000
+	$(BIN)/python -m tests.tle.generated --target sim --count 1000
+
 npu-report: install
 	$(BIN)/pip install --quiet torch-npu
 	mkdir -p build
@@ -68,6 +72,9 @@ docs: install
 bench: install
 	$(BIN)/python benchmarks/cpu_speed.py
 	$(BIN)/python benchmarks/cpu_latency.py
+	$(BIN)/python benchmarks/checker.py
+	$(BIN)/python benchmarks/autotune.py
+	$(BIN)/python benchmarks/ascend.py
 
 clean:
 	rm -rf $(VENV) build docs/_build codegen/tle_codegen/native/bin

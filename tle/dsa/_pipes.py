@@ -181,6 +181,8 @@ def pipe(
             shape = (field.capacity, *field.sizes)
         if len(shape) < 2 or shape[0] != capacity:
             raise TypeError(f"the field `{label}` must be a buffer of shape [{capacity}, ...], not {describe(field)}")
+        if isinstance(field, Buffer):
+            field.handle.name = field.handle.name or (f"{name}.{label}" if name else label)
     buffers = [field.handle for field in fields.values() if isinstance(field, Buffer)]
     handle = _semantic.builder.value(
         "tle.pipe", buffers, ir.PipeType(), capacity=capacity, name=name or "", readers=names

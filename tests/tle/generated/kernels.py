@@ -3,6 +3,8 @@
 import math
 from random import Random
 
+from hypothesis import reject, strategies
+
 from . import control, products, scopes, statements
 from .case import Case
 from .context import Context, Draft
@@ -22,6 +24,17 @@ def generate(seed):
         except Invalid:
             continue
         return case
+
+
+@strategies.composite
+def cases(draw):
+    """For Hypothesis, which makes every choice and so can shrink them."""
+    case = _draw(draw(strategies.integers(0, 1000)), draw(strategies.randoms(use_true_random=False)))
+    try:
+        expected_outputs(case)
+    except Invalid:
+        reject()
+    return case
 
 
 def _draw(seed, random):

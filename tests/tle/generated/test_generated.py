@@ -2,22 +2,31 @@ import re
 from dataclasses import replace
 
 import pytest
+from hypothesis import HealthCheck, given, settings
 
 import tle
 from generated import model
 from generated.compare import compare, defined, launch
-from generated.kernels import generate
+from generated.kernels import cases, generate
 from generated.shrink import shrink
 from generated.tiles import Invalid
 
 
-@pytest.mark.parametrize("seed", range(40))
-def test_the_model_the_checker_and_the_target_agree(request, seed):
-    case = generate(seed)
-    options = request.config.getoption
-    for target in (options("--target") or ["cpu"]) + options("--compile-for"):
+def assert_agreement(case, config):
+    for target in (config.getoption("--target") or ["cpu"]) + config.getoption("--compile-for"):
         finding = compare(case, target)
         assert finding is None, f"{finding.details}\n\n{case.source}"
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_the_model_the_checker_and_the_target_agree(pytestconfig, seed):
+    assert_agreement(generate(seed), pytestconfig)
+
+
+@settings(max_examples=60, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
+@given(cases())
+def test_they_agree_on_the_kernels_that_hypothesis_draws(pytestconfig, case):
+    assert_agreement(case, pytestconfig)
 
 
 def test_a_seed_names_one_kernel():

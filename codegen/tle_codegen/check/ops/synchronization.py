@@ -71,13 +71,31 @@ class Pipe:
     #: The epochs of each slot's commits, and of its releases by each reader.
     commits: dict[int, list[int]] = field(default_factory=lambda: defaultdict(list))
     releases: dict[tuple[str, int], list[int]] = field(default_factory=lambda: defaultdict(list))
+    #: The steps that the writer (``None``) has acquired and each reader has waited for, and whether it still holds them.
+    held: dict[tuple[str | None, int], bool] = field(default_factory=dict)
 
     def position(self, thread: Thread, op: ir.Operation, step: Lanes) -> tuple[int, int]:
         """The lap around the ring, and the slot."""
         number = thread.integer(step, op, "the step")
         if number < 0:
             raise thread.error("out-of-bounds", op, f"step {number} of {self.name} is negative")
+        self._follow_protocol(thread, op, number)
         return divmod(number, self.capacity)
+
+    def _follow_protocol(self, thread: Thread, op: ir.Operation, step: int) -> None:
+        """Hardware counts arrivals and not steps, so a step that is skipped or repeated lets the wrong party on."""
+        party, verb = op.attrs.get("reader"), op.name.removeprefix("tle.pipe_")
+        opens, is_held = verb in ("acquire", "wait"), self.held.get((party, step))
+        if is_held is False:
+            problem = f"which was {'released' if party else 'committed'} already"
+        elif not (opens or is_held):
+            problem = f"with no `{'wait' if party else 'acquire'}` before it"
+        elif step >= self.capacity and (party, step - self.capacity) not in self.held:
+            problem = f"but step {step - self.capacity} of the same slot was skipped"
+        else:
+            self.held[party, step] = opens
+            return
+        raise thread.error("race", op, f"`{verb}` of step {step} of {self.name}, {problem}")
 
 
 @meaning("tle.pipe")
