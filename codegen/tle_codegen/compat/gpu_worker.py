@@ -25,13 +25,12 @@ from triton.compiler.compiler import parse
 
 @dataclass(frozen=True)
 class Job:
-    """A module to compile, starting at ``stage``: ``ttir``, or ``llir`` for finished TTGIR."""
+    """A module of TTIR to compile."""
 
     name: str
     text: str
     target: GPUTarget
     options: dict[str, Any]
-    stage: str = "ttir"
 
 
 @dataclass(frozen=True)
@@ -118,11 +117,13 @@ class _TextSource(ASTSource):
     """Unlike Triton's ``IRSource``, this one has the passes of its first stage run."""
 
     def __init__(self, job: Job) -> None:
-        self.name, self.text, self.ext = job.name, job.text, job.stage
+        self.name, self.text, self.ext = job.name, job.text, "ttir"
         self.language = Language.TRITON
+        # Triton's key has the name of a file that replaces a stage, but not what is in it.
+        self.replacement = Path(path).read_text() if (path := job.options.get("ir_override")) else ""
 
     def hash(self) -> str:
-        return hashlib.sha256(f"{self.ext}-{self.text}".encode()).hexdigest()
+        return hashlib.sha256((self.text + self.replacement).encode()).hexdigest()
 
     def make_ir(self, target: GPUTarget, options: Any, codegen_fns: Any, module_map: Any, context: Any) -> Any:
         with tempfile.NamedTemporaryFile("w", suffix=".mlir", encoding="utf-8") as file:

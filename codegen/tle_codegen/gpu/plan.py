@@ -18,7 +18,6 @@ class Plan:
     architecture: Architecture
     #: The launch's options, which go to Triton. A pass may set or override any.
     options: dict[str, Any]
-    module_attributes: dict[str, Any] = field(default_factory=dict)
     buffers: list[BufferReport] = field(default_factory=list)
     remarks: list[Note] = field(default_factory=list)
     #: Why the tuned path left a buffer to the general one, by the location of its allocation.

@@ -92,7 +92,7 @@ class GpuTarget(Target):
             "ttg.threads-per-warp": self.architecture.warp_size,
             "ttg.target": self.name,
         }
-        text = print_ttir(function, attributes | plan.module_attributes)
+        text = print_ttir(function, attributes)
         try:
             output = compile_module(Job(source.name, text, self.architecture.stock, options))
         except TritonFailure as failure:

@@ -100,6 +100,14 @@ def test_what_a_gpu_lacks_is_refused_at_its_line(capfd, kernel, target, complain
     assert capfd.readouterr() == ("", "")
 
 
+def test_an_edited_file_replaces_a_stage(tmp_path):
+    compiled, path = tle.compile(doubled, FLOATS, FLOATS, 32, target="cuda:80"), tmp_path / "edited.ttgir"
+    for operation in ("mul", "sub"):
+        path.write_text(compiled.asm["ttgir"].replace("arith.addf", f"arith.{operation}f"))
+        artifact = get_target("cuda:80").compile(compiled._source, {"ir_override": str(path)})
+        assert f"{operation}.f32" in artifact.asm["ptx"]
+
+
 def test_an_invalid_option():
     with pytest.raises(tle.CompileError, match="num_warps must be a power of 2"):
         tle.compile(doubled, FLOATS, FLOATS, 64, target="cuda:80", num_warps=3)
