@@ -23,6 +23,10 @@ _PLACE = re.compile(r'"(?P<file>[^"]+)":(?P<line>\d+):(?P<column>\d+)')
 _DUMP_HEADER = re.compile(r"^// -----// IR Dump After .* //----- //\n", re.MULTILINE)
 
 
+class VendorError(CompileError):
+    """The vendor compiler rejected a kernel, died, or got it wrong."""
+
+
 def overflow_of(outcome: Outcome, origins: Origins) -> CapacityError | None:
     found = _OVERFLOW.findall(outcome.log)
     if not found:
@@ -63,4 +67,4 @@ def vendor_error(
     what: str, place: mlir_text.Location | None, origins: Origins, reproducer: Path, notes: list[Note]
 ) -> CompileError:
     notes = [*notes, Note(f"to reproduce this without TLE, run {reproducer}")]
-    return CompileError(f"Huawei's compiler {what}", origins.location(place), notes)
+    return VendorError(f"Huawei's compiler {what}", origins.location(place), notes)

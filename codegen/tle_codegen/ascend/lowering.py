@@ -7,6 +7,7 @@ from typing import Any
 
 from tle_codegen import ir, linalg, native
 from tle_codegen.ascend.chips import Chip
+from tle_codegen.ascend.memory import check_declared
 from tle_codegen.ascend.profile import AscendProfile
 from tle_codegen.ascend.rewrites import cores, floats, functions, integers
 from tle_codegen.ascend.rewrites.accesses import fit_boxes, orient_accesses
@@ -14,19 +15,20 @@ from tle_codegen.ascend.rewrites.annotations import annotate
 from tle_codegen.ascend.rewrites.atomics import lower_atomics
 from tle_codegen.ascend.rewrites.buffers import place_buffers
 from tle_codegen.ascend.rewrites.control import confine_buffers, guard_loops
-from tle_codegen.ascend.rewrites.dots import route_dots
+from tle_codegen.ascend.rewrites.dots import route_dots, unbatch_dots
 from tle_codegen.ascend.rewrites.events import EVENT_OPS, check_pairing
 from tle_codegen.ascend.rewrites.loops import BIND_SUB_BLOCK, bind_sub_blocks
 from tle_codegen.ascend.rewrites.mixed import order_cores
 from tle_codegen.ascend.rewrites.ranks import flatten_short_axes
 from tle_codegen.ascend.rewrites.reductions import lower_reductions, use_vector_routines
+from tle_codegen.ascend.rewrites.relay import relay_dots
 from tle_codegen.ascend.rewrites.rules import RuleRewriter
 from tle_codegen.ascend.rewrites.slices import fit_slices
 from tle_codegen.ascend.rewrites.turns import in_turns
 from tle_codegen.ascend.support import check_supported
 from tle_codegen.ascend.vendor_ops import reveal_calls
-from tle_codegen.errors import Note
-from tle_codegen.passes import resolve_buffers, simplify
+from tle_codegen.errors import Note, warn
+from tle_codegen.passes import simplify
 
 
 @dataclass
@@ -39,15 +41,23 @@ class Lowered:
     shared_bytes: int
 
 
-def lower(function: ir.Function, chip: Chip, settings: dict[str, Any]) -> Lowered:
+def lower(function: ir.Function, chip: Chip, settings: dict[str, Any], relayed: bool = False) -> Lowered:
+    """``relayed`` asks for the form of ``rewrites.relay``, in which the vendor compiler has nothing to divide."""
     check_supported(function, chip)
     check_pairing(function)
     profile = AscendProfile(function, chip)
     try:
-        lowered, remarks = _on_own_cores(function, profile)
+        lowered, remarks = _in_sequence(function, profile, relayed) if relayed else _on_own_cores(function, profile)
     except cores.Unsuited as unsuited:
-        lowered, remarks = _to_boxes(resolve_buffers(in_turns(function, unsuited.reason)), profile)
-    text = linalg.emit(annotate(confine_buffers(guard_loops(lowered)), chip), profile)
+        reason, location = unsuited.reason
+        if function.contains("tle.scope"):
+            warn(f"on Ascend the scopes of this kernel take turns, and do not overlap: {reason}", location)
+        lowered, remarks = _in_sequence(function, profile, relayed)
+    lowered = guard_loops(lowered)
+    # The vendor compiler fills L0A and L0B by itself. It can take minutes to find that what is still a buffer is too much.
+    check_declared(function, {space: chip.capacities[space] for space in ("L0A", "L0B")})
+    check_declared(lowered, {"UB": chip.capacities["UB"]})
+    text = linalg.emit(annotate(confine_buffers(lowered), chip), profile)
     shared_bytes = max((op.attrs["bytes"] for op in lowered.walk() if op.name == "ascend.workspace"), default=0)
     text = reveal_calls(native.run_passes(text, "tle-to-linalg,tle-to-hivm", locations=True))
     return Lowered(text, settings | _required_settings(lowered), remarks, shared_bytes)
@@ -56,6 +66,9 @@ def lower(function: ir.Function, chip: Chip, settings: dict[str, Any]) -> Lowere
 def _on_own_cores(function: ir.Function, profile: AscendProfile) -> tuple[ir.Function, list[Note]]:
     lowered, remarks = _to_boxes(cores.assign_cores(function), profile)
     crossing = next(cores.crossings(lowered), None) if lowered.contains("tle.scope", *EVENT_OPS) else None
+    lock = next((op for op in lowered.walk() if op.name == "ascend.lock"), None)
+    if lock and lowered.contains(*EVENT_OPS):
+        raise cores.Unsuited(Note("an atomic that takes a lock would keep the cube waiting for good", lock.location))
     if crossing and lowered.contains("tle.scope"):
         raise cores.Unsuited(crossing)
     if crossing:
@@ -64,13 +77,21 @@ def _on_own_cores(function: ir.Function, profile: AscendProfile) -> tuple[ir.Fun
     return lowered, remarks
 
 
-def _to_boxes(function: ir.Function, profile: AscendProfile) -> tuple[ir.Function, list[Note]]:
+def _in_sequence(function: ir.Function, profile: AscendProfile, relayed: bool) -> tuple[ir.Function, list[Note]]:
+    function, is_scheduled = in_turns(function)
+    return _to_boxes(function, profile, relayed or is_scheduled)
+
+
+def _to_boxes(function: ir.Function, profile: AscendProfile, relayed: bool = False) -> tuple[ir.Function, list[Note]]:
     """The shared lowering, with our rewrites between its stages."""
-    function, remarks = bind_sub_blocks(function)
+    function, remarks = (function, []) if relayed else bind_sub_blocks(function)
     function = orient_accesses(linalg.carry_offsets(place_buffers(function)), profile.chip)
-    function = route_dots(simplify(functions.expand_in_single_precision(use_vector_routines(function), profile)))
+    function = simplify(unbatch_dots(functions.expand_in_single_precision(use_vector_routines(function), profile)))
+    if relayed and function.contains("tt.dot"):
+        function = relay_dots(function)
+    function = route_dots(function)
     function = simplify(linalg.pointers_to_offsets(linalg.lower_accesses(function, profile)))
-    function = lower_atomics(function)
+    function = lower_atomics(function, function.contains("tt.dot") and (relayed or not _divides_itself(function)))
     function = fit_boxes(function if _divides_itself(function) else order_cores(function), profile.chip)
     function = lower_reductions(simplify(flatten_short_axes(function)))
     function = simplify(fit_slices(function, profile.chip))

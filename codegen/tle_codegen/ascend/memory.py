@@ -15,7 +15,6 @@ from tle_codegen.location import Location
 from tle_codegen.target import BufferReport
 
 _SPACES = {"ub": "UB", "cbuf": "L1", "ca": "L0A", "cb": "L0B", "cc": "L0C"}
-_OPERAND_SPACES = ("L0A", "L0B")
 _TEMPORARY = "temporary"
 
 
@@ -129,8 +128,8 @@ def overflow_error(
 
 
 def check_declared(function: ir.Function, capacities: Mapping[str, int]) -> None:
-    """The vendor compiler fills L0A and L0B by itself, so only we can hold a kernel's buffers to their sizes."""
-    lifetimes = [lifetime for lifetime in buffer_lifetimes(function) if _space(lifetime.alloc) in _OPERAND_SPACES]
+    """Holds the buffers that are live together to the capacities of the given spaces."""
+    lifetimes = [lifetime for lifetime in buffer_lifetimes(function) if _space(lifetime.alloc) in capacities]
     for lifetime in lifetimes:
         space = _space(lifetime.alloc)
         live = [other.alloc for other in lifetimes if other.start <= lifetime.start <= other.end]

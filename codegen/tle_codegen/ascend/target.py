@@ -18,7 +18,7 @@ from tle_codegen.ascend.lowering import lower
 from tle_codegen.ascend.options import flags_of, settings_of
 from tle_codegen.ascend.origins import Origins
 from tle_codegen.ascend.toolchain import Toolchain
-from tle_codegen.errors import LaunchError
+from tle_codegen.errors import CompileError, LaunchError, warn
 from tle_codegen.location import Location
 from tle_codegen.target import Artifact, Grid, KernelSource, Launcher, Options, Target
 
@@ -43,9 +43,24 @@ class AscendTarget(Target):
         return f"{self.chip.name}:{self.toolchain.fingerprint()}:{native.identity()}"
 
     def compile(self, source: KernelSource, options: Options) -> Artifact:
-        function, origins = source.function, Origins(source.function)
-        settings = settings_of(options, self.chip, source.location)
-        lowered = lower(function, self.chip, settings)
+        function, settings = source.function, settings_of(options, self.chip, source.location)
+        try:
+            return self._compile(function, settings, relayed=False)
+        except failures.VendorError as error:
+            if not function.contains("tt.dot", "tt.dot_scaled"):
+                raise
+            failure = error
+        try:
+            artifact = self._compile(function, settings, relayed=True)
+        except CompileError:
+            raise failure from None
+        advice = "so one vector core runs it and waits for the cube at each product, which is slow"
+        warn(f"Huawei's compiler cannot divide this kernel between the cores, {advice}", failure.location)
+        return artifact
+
+    def _compile(self, function: ir.Function, settings: dict[str, Any], relayed: bool) -> Artifact:
+        origins = Origins(function)
+        lowered = lower(function, self.chip, settings, relayed)
         flags = flags_of(lowered.settings) + _link_flags(function)
         outcome = self.toolchain.compile(lowered.linalg, [*flags, *failures.DUMP_FLAGS])
         reproducer = partial(self.toolchain.save_reproducer, lowered.linalg, flags, outcome.log)
@@ -56,7 +71,6 @@ class AscendTarget(Target):
             final = FinalIR(outcome.final_ir)
         for fault in audit.faults_in(final, self.chip.register_based):
             raise failures.vendor_error(*fault, origins, reproducer(), [])
-        memory.check_declared(function, self.capacities)
         buffers = memory.planned_buffers(final, origins)
         if unplanned := failures.failed_ir(outcome):
             memory.warn_of_lost_copies(unplanned, buffers, origins)

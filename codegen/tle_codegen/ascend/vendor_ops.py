@@ -8,6 +8,7 @@ Besides ops of TLE IR, these ops of our rewrites are lowered here:
 | ``ascend.lock``, ``ascend.unlock`` | none; the lock | Blocks pass between the two in turn |
 | ``ascend.drain`` | | Waits until the queues of the ``core`` are empty |
 | ``ascend.workspace`` | | The address of the block's own ``bytes`` of global memory |
+| ``ascend.load_uncached`` | address | ``memory.load`` of what another core may have written |
 | ``ascend.in_ub`` | tensor | The same tensor, as the result of a vector instruction |
 | ``ascend.freeze_whole`` | scratch | ``memory.freeze``, hiding which part was loaded |
 | ``ascend.relu`` | tensor | The maximum with zero, which the cube can take as it stores a product |
@@ -21,7 +22,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tle_codegen import ir
-from tle_codegen.ascend.rewrites.mixed import FIRST_CORE_ONLY
+from tle_codegen.ascend.rewrites.atomics import FIRST_CORE_ONLY
 from tle_codegen.linalg import Emitter, Lowering, Ref, type_text
 from tle_codegen.linalg.ops import memory
 from tle_codegen.linalg.text import dictionary, join, quoted, typed
@@ -166,6 +167,13 @@ def update_box(emitter: Emitter, op: ir.Operation) -> None:
     box = memory.Box.of(emitter, op)
     kind = f"atomic_kind = #hivm.atomic_kind<{_ATOMIC_KINDS[op.attrs['kind']]}>"
     _generic(emitter, "hivm.hir.store", [box.local_part(emitter), box.global_part(emitter)], attributes=[kind])
+
+
+@lowers("ascend.load_uncached")
+def load_uncached(emitter: Emitter, op: ir.Operation) -> Ref:
+    view = memory.element_view(emitter, op)
+    text = f"memref.load {view}[{emitter.index(0)}] {{disableDCache = 0 : i32}} : {view.type}"
+    return emitter.value(text, op.result.type)
 
 
 @lowers("tt.int_to_ptr")

@@ -8,6 +8,7 @@ import triton.language as tl
 import tle
 import tle.dsa.ascend as dsa
 from helpers import Output, line_of, random
+from tle_codegen.errors import KernelWarning
 
 pytestmark = pytest.mark.filterwarnings("error::tle_codegen.errors.KernelWarning")
 
@@ -73,10 +74,11 @@ def test_a_pipe_between_the_cores_is_a_ring_in_the_workspace(kernel, expected, s
         assert op in compiled.asm["linalg"]
 
 
-def test_vector_work_in_a_cube_scope_that_must_overlap_is_refused():
-    with pytest.raises(tle.CompileError, match="side by side") as raised:
-        simulate(cube_to_vector, SCALE=2)
-    assert raised.value.line == line_of(cube_to_vector, "*= SCALE")
+def test_vector_work_in_a_cube_scope_is_relayed():
+    with pytest.warns(KernelWarning, match="take turns") as warned:
+        a, b, out, _ = simulate(cube_to_vector, programs=2, SCALE=2)
+    out.check(2 * (a @ b).abs())
+    assert warned.pop(KernelWarning).lineno == line_of(cube_to_vector, "*= SCALE")
 
 
 @triton.jit

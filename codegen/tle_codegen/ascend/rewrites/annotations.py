@@ -8,6 +8,7 @@ from tle_codegen import ir
 from tle_codegen.ascend.chips import Chip
 from tle_codegen.ascend.rewrites.buffers import MULTI_BUFFER
 from tle_codegen.ascend.rewrites.dots import FOR_CUBE, PAD_ONLY_K
+from tle_codegen.ascend.rewrites.mixed import may_be_among, written_bases
 from tle_codegen.errors import warn
 
 _ON_TENSORS = (PAD_ONLY_K, "mayDiscretememaccess", "disable_bubble_up", "hivm.tile_mix_cube_num")
@@ -21,9 +22,13 @@ class _Annotator(ir.Rewriter):
     def __init__(self, function: ir.Function, chip: Chip) -> None:
         super().__init__()
         self.chip = chip
+        # The vendor compiler bypasses the cache only for memory that the same core writes.
+        self.written = written_bases(function) if function.contains("tt.dot") else []
         self.loads = {op.operands[2]: op for op in function.walk() if op.name == "memory.read_box"}
 
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
+        if op.name == "memory.load" and may_be_among(op.operands[0], self.written):
+            return [self.value("ascend.load_uncached", self.mapped(op.operands), op.result.type)]
         if op.name == "memory.scratch":
             results = super().rewrite(op)
             if (load := self.loads.get(op.result)) and MULTI_BUFFER in load.hints:

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from tle_codegen import ir
 from tle_codegen.ascend.rewrites.accesses import move_element
 
+#: The attribute of a lock that only the vector core that stores has to take.
+FIRST_CORE_ONLY = "first_core_only"
 _ATOMICS = {name.replace("tt.", "memory.") for name in ir.ops.ATOMICS}
 _BY_DMA = ("add", "fadd", "max", "min")
 _UPDATES = {
@@ -20,18 +22,19 @@ def is_done_by_dma(update: ir.Operation) -> bool:
     return update.attrs["kind"] in _BY_DMA and 1 < update.result.element.bits <= 32
 
 
-def lower_atomics(function: ir.Function) -> ir.Function:
+def lower_atomics(function: ir.Function, first_core_only: bool) -> ir.Function:
     """Runs on lowered IR.
 
     The vendor's lock admits the blocks once each, in the order of their indices. So it is taken before the first
     statement that holds an atomic, and given back after the last.
     """
-    return _Atomics(function).run(function)
+    return _Atomics(function, first_core_only).run(function)
 
 
 class _Atomics(ir.Rewriter):
-    def __init__(self, function: ir.Function) -> None:
+    def __init__(self, function: ir.Function, first_core_only: bool) -> None:
         super().__init__()
+        self.attrs = {FIRST_CORE_ONLY: True} if first_core_only else {}
         used = function.users()
         atomics = [op for op in function.walk() if op.name in _ATOMICS or op.name == "memory.update_box"]
         self.locked = {
@@ -45,10 +48,10 @@ class _Atomics(ir.Rewriter):
 
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
         if op in self.statements[:1]:
-            self.lock = self.op("ascend.lock", [], [ir.I64]).results
+            self.lock = self.op("ascend.lock", [], [ir.I64], **self.attrs).results
         results = self._lower(op) if op.name in _ATOMICS else super().rewrite(op)
         if op in self.statements[-1:]:
-            self.op("ascend.unlock", self.lock)
+            self.op("ascend.unlock", self.lock, **self.attrs)
         return results
 
     def _lower(self, op: ir.Operation) -> Sequence[ir.Value]:

@@ -73,12 +73,15 @@ class _Loops(ir.Rewriter):
         return self._receive(into_body, new.results)
 
     def _slots(self, values: Sequence[ir.Value]) -> list[ir.Value | None]:
-        return [
+        slots = [
             self.value("tle.alloc", [], ir.BufferType(value.shape, value.element, ir.Space.UB))
             if value.shape and isinstance(value.element, ir.ScalarType)
             else None
             for value in values
         ]
+        for slot, value in zip(slots, values):
+            ir.inherit([value], filter(None, [slot]))
+        return slots
 
     def _send(self, values: Sequence[ir.Value], slots: Sequence[ir.Value | None]) -> list[ir.Value]:
         """Writes the tensors, and gives the scalars."""

@@ -20,9 +20,13 @@ PAD_ONLY_K = "dot_pad_only_k"
 def route_dots(function: ir.Function) -> ir.Function:
     if not function.contains("tt.dot"):
         return function
-    for rewriter in (_Batches, _Fusion, _Operands, _Accumulators, _Results):
+    for rewriter in (_Fusion, _Operands, _Accumulators, _Results):
         function = simplify(rewriter(function).run(function))
     return function
+
+
+def unbatch_dots(function: ir.Function) -> ir.Function:
+    return _Batches(function).run(function)
 
 
 def is_zero(value: ir.Value) -> bool:

@@ -103,6 +103,13 @@ def _free_ids(function: ir.Function) -> range:
     return range(0) if None in used else range(int(max(filter(None, used), default=0)) + bool(used), ir.ops.EVENT_IDS)
 
 
+def signal(builder: ir.Builder, core: str, sets: bool, event: ir.Value, after_writes: bool = True) -> None:
+    """A set or a wait by ``core``. A set follows its writes, or else its reads. A wait holds up all its queues."""
+    sender = core if sets else _OTHER[core]
+    queues = {"sender_pipe": _WRITING_QUEUE[sender] if after_writes else "PIPE_MTE2", "receiver_pipe": "PIPE_S"}
+    builder.op(EVENT_OPS[not sets], [event], sender=sender, receiver=_OTHER[sender], **queues)
+
+
 def pipes_to_events(function: ir.Function) -> ir.Function:
     return _PipeEvents(function).run(function)
 
@@ -156,9 +163,5 @@ class _PipeEvents(ir.Rewriter):
                 self._event(pipe, core, sets, self.constant(self.first_ids[pipe] + slot))
 
     def _event(self, pipe: ir.Value, core: str | None, sets: bool, event: ir.Value) -> None:
-        """A wait holds up the scalar queue, which issues to all others."""
         assert core
-        sender = core if sets else _OTHER[core]
-        queue = _WRITING_QUEUE[sender] if sender == self.writers[pipe] else "PIPE_MTE2"
-        ends = {"sender": sender, "receiver": _OTHER[sender], "sender_pipe": queue, "receiver_pipe": "PIPE_S"}
-        self.op(EVENT_OPS[not sets], [event], **ends)
+        signal(self, core, sets, event, after_writes=(core == self.writers[pipe]) == sets)

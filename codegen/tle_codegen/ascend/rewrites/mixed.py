@@ -12,8 +12,6 @@ from tle_codegen.linalg import LaneRewriter
 
 _READS = ("memory.read_box", "memory.load")
 _WRITES = ("memory.write_box", "memory.update_box", "memory.store")
-#: The attribute of a lock that only the vector core that stores has to take.
-FIRST_CORE_ONLY = "first_core_only"
 #: Seeing this mark, the vendor compiler leaves all stores to the first vector core. Its flag for not halving them
 #: would have both cores make every store.
 _PREVENTS_HALVING = "MayImplicitTransposeWithLastAxis"
@@ -25,7 +23,11 @@ def _bases(function: ir.Function, names: Sequence[str]) -> list[ir.Value]:
     return [op.operands[0] for op in function.walk() if op.name in names]
 
 
-def _may_be_among(base: ir.Value, others: Sequence[ir.Value]) -> bool:
+def written_bases(function: ir.Function) -> list[ir.Value]:
+    return _bases(function, _WRITES)
+
+
+def may_be_among(base: ir.Value, others: Sequence[ir.Value]) -> bool:
     """Different arguments are taken to be different tensors."""
     return any(base is other or not (_is_argument(base) and _is_argument(other)) for other in others)
 
@@ -42,19 +44,15 @@ def order_cores(function: ir.Function) -> ir.Function:
 class _Ordering(LaneRewriter):
     def __init__(self, function: ir.Function) -> None:
         super().__init__()
-        self.written, read = _bases(function, _WRITES), _bases(function, _READS)
+        self.written, read = written_bases(function), _bases(function, _READS)
         self.can_be_halved = not any(
-            _may_be_among(base, read + self.written[:position]) for position, base in enumerate(self.written)
+            may_be_among(base, read + self.written[:position]) for position, base in enumerate(self.written)
         )
 
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
         if not self.can_be_halved and op.name in _WRITES and _is_vector(op.operands[2]):
             self.op("ascend.mark", [self[op.operands[2]]], annotations={_PREVENTS_HALVING: True})
-        if op.name in ("ascend.lock", "ascend.unlock"):
-            locking = self.clone(op)
-            locking.attrs[FIRST_CORE_ONLY] = True
-            return locking.results
-        if op.name == "memory.load" and _runs_on_every_core(op) and _may_be_among(op.operands[0], self.written):
+        if op.name == "memory.load" and _runs_on_every_core(op) and may_be_among(op.operands[0], self.written):
             return [self._load_in_step(op)]
         return super().rewrite(op)
 

@@ -6,26 +6,13 @@ from collections.abc import Sequence
 from graphlib import CycleError, TopologicalSorter
 
 from tle_codegen import ir
-from tle_codegen.errors import CompileError, Note, warn
-from tle_codegen.passes import form_threads, interleave_threads, simplify
-
-_ADVICE = (
-    "Give the cube scope only loads, `tl.dot` and stores, and the vector scope all else; "
-    "or leave the scopes out, and the compiler divides the work"
-)
+from tle_codegen.passes import form_threads, interleave_threads, resolve_buffers, simplify
 
 
-def in_turns(function: ir.Function, reason: Note) -> ir.Function:
-    """``reason`` says why the scopes cannot be given to the cores."""
+def in_turns(function: ir.Function) -> tuple[ir.Function, bool]:
+    """Also says whether it took a loop that schedules the threads."""
     threads = simplify(_OneAfterAnother().run(form_threads(function)))
-    # The vendor compiler cannot divide the loop that schedules threads between the cube and the vector cores.
-    if threads.contains("tle.concurrent") and threads.contains("tt.dot", "tt.dot_scaled"):
-        raise CompileError(
-            f"Ascend cannot run these scopes side by side: {reason.message}", reason.location, [Note(_ADVICE)]
-        )
-    if function.contains("tle.scope"):
-        warn(f"on Ascend the scopes of this kernel take turns, and do not overlap: {reason.message}", reason.location)
-    return interleave_threads(threads)
+    return resolve_buffers(interleave_threads(threads)), threads.contains("tle.concurrent")
 
 
 class _OneAfterAnother(ir.Rewriter):

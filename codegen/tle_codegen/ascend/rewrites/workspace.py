@@ -12,6 +12,24 @@ from tle_codegen.linalg.text import row_major
 _ALIGNMENT = 512
 
 
+def padded(size: int) -> int:
+    return -(-size // _ALIGNMENT) * _ALIGNMENT
+
+
+def workspace_pointer(builder: ir.Builder, size: int, offset: int, element: ir.ElementType) -> ir.Value:
+    """Points ``offset`` bytes into the ``size`` that each block has."""
+    address = builder.binary("addi", builder.value("ascend.workspace", [], ir.I64, bytes=size), offset)
+    return builder.value("tt.int_to_ptr", [address], ir.PointerType(element))
+
+
+def tile_at(builder: ir.Builder, first: ir.Value, shape: Sequence[int], strides: Sequence[int]) -> ir.Value:
+    pointers = builder.splat(first, shape)
+    for axis, (size, stride) in enumerate(zip(shape, strides)):
+        offsets = builder.along(builder.binary("muli", builder.arange(0, size), stride), axis, shape)
+        pointers = builder.value("tt.addptr", [pointers, offsets], pointers.type)
+    return pointers
+
+
 def share_through_workspace(function: ir.Function) -> ir.Function:
     cores: dict[ir.Value, set[str | None]] = defaultdict(set)
     for op in function.walk():
@@ -20,7 +38,7 @@ def share_through_workspace(function: ir.Function) -> ir.Function:
     offsets, size = {}, 0
     for root in (root for root, users in cores.items() if len(users) > 1):
         assert isinstance(root.type, ir.BufferType)
-        offsets[root], size = size, size + -(-root.type.bytes // _ALIGNMENT) * _ALIGNMENT
+        offsets[root], size = size, size + padded(root.type.bytes)
     return _Sharer(offsets, size).run(function)
 
 
@@ -49,18 +67,9 @@ class _Sharer(ir.Rewriter):
         return results
 
     def _pointers(self, buffer: ir.Value) -> ir.Value:
-        root, view = ir.root_of(buffer), buffer.defined_by("tle.subview")
-        assert isinstance(root.type, ir.BufferType)
-        address = self.value("ascend.workspace", [], ir.I64, bytes=self.size)
-        first = self.value(
-            "tt.int_to_ptr", [self.binary("addi", address, self.offsets[root])], ir.PointerType(root.type.element)
-        )
-        strides = row_major(root.shape)
+        root, view, rank = ir.root_of(buffer), buffer.defined_by("tle.subview"), len(buffer.shape)
+        first, strides = workspace_pointer(self, self.size, self.offsets[root], root.element), row_major(root.shape)
         for offset, stride in zip(self.mapped(view.operands[1:]) if view else (), strides):
             first = self.value("tt.addptr", [first, self.binary("muli", offset, stride)], first.type)
-        pointers, rank = self.splat(first, buffer.shape), len(buffer.shape)
         steps = view.attrs["strides"][-rank:] if view else (1,) * rank
-        for axis, (size, stride, step) in enumerate(zip(buffer.shape, strides[-rank:], steps)):
-            offsets = self.along(self.binary("muli", self.arange(0, size), stride * step), axis, buffer.shape)
-            pointers = self.value("tt.addptr", [pointers, offsets], pointers.type)
-        return pointers
+        return tile_at(self, first, buffer.shape, [stride * step for stride, step in zip(strides[-rank:], steps)])
