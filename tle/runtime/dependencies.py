@@ -13,8 +13,8 @@ from tle_codegen.compat.jit import JITCallable
 from tle_codegen.compat.language import Symbol, unwrap
 from tle_codegen.frontend.comments import comment_hints
 
-#: Keywords that only our ``tl.load`` takes.
-_OUR_KEYWORDS = {"care_padding", "flagtree_hints"}
+#: Keywords that only our ``tl.load`` and ``tl.cast`` take.
+_OUR_KEYWORDS = {"care_padding", "flagtree_hints", "overflow_mode"}
 
 
 def _resolve(node: ast.AST, scope: dict[str, Any]) -> Any:

@@ -32,6 +32,7 @@ def _modules() -> dict[str, ModuleType | dict[str, Any]]:
         "ascend_address_space": AddressSpace,
         "copy_from_ub_to_l1": ascend.copy,
         "debug_barrier": adapters.debug_barrier,
+        "SYNC_IN_VF": adapters.SYNC_IN_VF,
         **{name: getattr(libdevice, name) for name in ("atan2", "finitef", "isfinited")},
     }
     buffer_language = {

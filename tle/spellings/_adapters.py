@@ -31,6 +31,14 @@ def alloc_filled_tensor(
     return _semantic.full(list(constants("shape", shape)), value, dtype)
 
 
+class SYNC_IN_VF(Symbol, enum.Enum):
+    """Which accesses :func:`debug_barrier` is asked to order. It orders them all."""
+
+    VV_ALL, VST_VLD, VLD_VST, VST_VST = range(4)
+    VS_ALL, VST_LD, VLD_ST, VST_ST = range(4, 8)
+    SV_ALL, ST_VLD, LD_VST, ST_VST = range(8, 12)
+
+
 @builtin
 def debug_barrier(sync_mode: Any = None, _semantic: Any = None) -> None:
     _semantic.debug_barrier()

@@ -16,6 +16,7 @@ from tle_codegen.frontend.arguments import parameters_of, parse_type
 from tle_codegen.frontend.builder import FP8_TYPES
 from tle_codegen.frontend.generator import Compilation, Generator
 from tle_codegen.frontend.inliner import inline_calls
+from tle_codegen.frontend.ragged import pad_ragged_slices
 from tle_codegen.hints import HintManager
 from tle_codegen.passes import simplify
 from tle_codegen.target import KernelSource, Options, Target
@@ -67,7 +68,7 @@ def _build(
         argument.name = parameter.name
     function = simplify(ir.verify(function))
     _refuse_stale_indices(function)
-    return function
+    return pad_ragged_slices(function)
 
 
 def _refuse_stale_indices(function: ir.Function) -> None:

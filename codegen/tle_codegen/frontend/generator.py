@@ -22,12 +22,12 @@ from tle_codegen.frontend.draft import DraftOp
 from tle_codegen.frontend.networks import call_padded, is_network
 from tle_codegen.frontend.semantic import Semantic
 from tle_codegen.frontend.statements import BlockStatement, LoopIterator
-from tle_codegen.frontend.substitutes import SUBSTITUTES
+from tle_codegen.frontend.substitutes import substitute
 from tle_codegen.hints import Hint
 from tle_codegen.location import Location
 
 #: Code from these packages is reported at the line that calls it.
-_LIBRARIES = ("triton.", "tle.dsa.")
+_LIBRARIES = ("triton.", "tle.dsa.", "tle_codegen.frontend.")
 _MAX_CALL_DEPTH = 32
 
 
@@ -157,8 +157,7 @@ class Generator(StockGenerator):
         if isinstance(function, type) and issubclass(function, LoopIterator | BlockStatement):
             statement = "for" if issubclass(function, LoopIterator) else "with"
             raise TypeError(f"`{function.__name__}(...)` can only stand in a `{statement}` statement")
-        function = next((ours for stock, ours in SUBSTITUTES.items() if stock is function), function)
-        return super().call_Function(node, function, args, keywords)
+        return super().call_Function(node, substitute(function, keywords), args, keywords)
 
     def call_JitFunction(self, function: JITFunction, *args: Any, **kwargs: Any) -> Any:
         calls = self.context.calls

@@ -39,6 +39,19 @@ class Semantic(TritonSemantic):
         half = self.cast(input, tl.float16, "rtz" if source.is_fp32() else None)
         return tl.tensor(narrow_to_e4b15(self.builder, half.handle), _with_element(input, destination))
 
+    def logical_and(self, input: tl.tensor, other: tl.tensor) -> tl.tensor:
+        return self.and_(self.cast(input, tl.int1), self.cast(other, tl.int1))
+
+    def logical_or(self, input: tl.tensor, other: tl.tensor) -> tl.tensor:
+        return self.or_(self.cast(input, tl.int1), self.cast(other, tl.int1))
+
+    def not_(self, input: tl.tensor) -> tl.tensor:
+        return self.invert(self.cast(input, tl.int1))
+
+    def dot(self, lhs: tl.tensor, rhs: tl.tensor, acc: Any, input_precision: str | None, *args: Any) -> tl.tensor:
+        """Ascend's ``hf32`` permits what ``tf32`` does: float32 operands with a short mantissa."""
+        return super().dot(lhs, rhs, acc, "tf32" if input_precision == "hf32" else input_precision, *args)
+
     def multiple_of(self, tensor: tl.tensor, values: Sequence[int]) -> tl.tensor:
         return _promise(tensor, "tt.divisibility", values)
 

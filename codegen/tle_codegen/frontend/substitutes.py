@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+from types import MethodType
 from typing import Any
 
 import triton.language as tl
 
 from tle_codegen.compat.language import builtin, unwrap
-from tle_codegen.frontend import windows
+from tle_codegen.frontend import arithmetic, windows
 from tle_codegen.frontend.comments import parse_hints
 from tle_codegen.frontend.windows import BlockPointer
 
@@ -62,10 +64,21 @@ def store(
     return tl.store(pointer, value, mask, **flags, _semantic=_semantic)
 
 
-SUBSTITUTES = {
+_SUBSTITUTES = {
     tl.load: load,
     tl.store: store,
     tl.make_block_ptr: windows.make_block_ptr,
     tl.advance: windows.advance,
     tl.make_tensor_descriptor: windows.make_tensor_descriptor,
+    **dict.fromkeys([tl.cast, tl.tensor.cast, tl.tensor.to], arithmetic.cast),
+    **arithmetic.MATH,
 }
+
+
+def substitute(function: Any, keywords: Collection[str]) -> Any:
+    """Our version of a function or of a tensor's method, if there is one."""
+    if isinstance(function, MethodType):
+        return MethodType(substitute(function.__func__, keywords), function.__self__)
+    if function is tl.max and "propagate_nan" in keywords:
+        return arithmetic.max_with_nan_option
+    return next((ours for stock, ours in _SUBSTITUTES.items() if stock is function), function)

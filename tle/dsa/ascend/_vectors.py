@@ -15,12 +15,7 @@ from tle.dsa._scopes import sub_vec_id
 from tle.dsa._slices import extract_slice, insert_slice
 from tle_codegen import ir
 from tle_codegen.compat.language import Symbol
-
-
-def _limits(dtype: tl.dtype) -> tuple[Any, Any]:
-    return (
-        (float("-inf"), float("inf")) if dtype.is_floating() else (dtype.get_int_min_value(), dtype.get_int_max_value())
-    )
+from tle_codegen.frontend import arithmetic
 
 
 @builtin
@@ -37,7 +32,8 @@ def sort(
     ]
     rows = _semantic.permute(ptr, swapped)
     sizes, origin = rows.handle.shape, (0,) * len(shape)
-    padded = _semantic.full(list(map(triton.next_power_of_2, sizes)), _limits(ptr.dtype)[not descending], ptr.dtype)
+    sorts_last = arithmetic.limits(ptr.dtype)[not descending]
+    padded = _semantic.full(list(map(triton.next_power_of_2, sizes)), sorts_last, ptr.dtype)
     padded = rows if padded.type == rows.type else insert_slice(padded, rows, origin, _semantic=_semantic)
     ordered = _generator.call_JitFunction(tl.sort, [padded], {"descending": tl.constexpr(int(bool(descending)))})
     return _semantic.permute(extract_slice(ordered, origin, sizes, _semantic=_semantic), swapped)
@@ -63,25 +59,7 @@ def cast(
     _semantic: Any = None,
 ) -> tl.tensor:
     """``tl.cast``. With ``overflow_mode="saturate"``, a number too large for an integer ``dtype`` becomes its limit."""
-    if overflow_mode not in (None, "trunc", "saturate"):
-        raise ValueError(f"`overflow_mode` must be 'trunc' or 'saturate', not {describe(overflow_mode)}")
-    source = _semantic.to_tensor(input)
-    if bitcast or overflow_mode != "saturate" or not dtype.is_int() or dtype.is_bool() or source.dtype.is_bool():
-        return tl.cast(source, dtype, fp_downcast_rounding, bitcast, _semantic=_semantic)
-    if source.dtype.is_floating() and source.dtype.primitive_bitwidth < 32:
-        source = _semantic.cast(source, tl.float32)
-    (low, high), (source_low, source_high) = _limits(dtype), _limits(source.dtype)
-
-    def constant(number: int, of: tl.dtype) -> tl.tensor:
-        return _semantic.scalar_constant(number, of)
-
-    # Comparing, rather than clamping, is right even where the source type rounds a limit.
-    above = _semantic.greater_equal(source, constant(min(high, source_high), source.dtype))
-    below = _semantic.less_equal(source, constant(max(low, source_low), source.dtype))
-    is_inside = _semantic.and_(_semantic.not_(_semantic.or_(above, below)), _semantic.equal(source, source))
-    result = _semantic.cast(_semantic.where(is_inside, source, constant(0, source.dtype)), dtype)
-    result = _semantic.where(above, constant(min(high, source_high), dtype), result)
-    return _semantic.where(below, constant(max(low, source_low), dtype), result)
+    return arithmetic.cast(input, dtype, fp_downcast_rounding, bitcast, overflow_mode, _semantic=_semantic)
 
 
 class FixpipeDMAMode(Symbol, enum.Enum):
