@@ -49,7 +49,7 @@ class _Padder(ir.Rewriter, Movement):
 
     def __init__(self) -> None:
         super().__init__()
-        #: The new values whose padding is known to be zero.
+        #: The old values whose padding is known to have no bit set.
         self.zero_padded: set[ir.Value] = set()
 
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
@@ -81,7 +81,7 @@ class _Padder(ir.Rewriter, Movement):
     def filled(self, value: ir.Value, number: int | float, axes: Iterable[int] | None = None) -> ir.Value:
         """The new value, with a number in its padding."""
         new = self[value]
-        if isinstance(number, int) and number == 0 and new in self.zero_padded:
+        if isinstance(number, int) and number == 0 and value in self.zero_padded:
             return new
         valid = self.valid(value, axes)
         return self.select(valid, new, self.constant(number, new.type)) if valid else new
@@ -143,10 +143,9 @@ def _range(self: _Padder, op: ir.Operation) -> Sequence[ir.Value]:
 
 @_rule(*_KEEPING_ZERO)
 def _keep_zero(self: _Padder, op: ir.Operation) -> Sequence[ir.Value]:
-    new = self.clone(op)
-    if new.operands[0] in self.zero_padded:
-        self.zero_padded.add(new.result)
-    return new.results
+    if op.operands[0] in self.zero_padded:
+        self.zero_padded.add(op.result)
+    return self.clone(op).results
 
 
 @_rule(*DIVISIONS)
@@ -163,10 +162,9 @@ def _load(self: _Padder, op: ir.Operation) -> Sequence[ir.Value]:
     operands = self.masked(op, 1)
     if len(operands) == 2 and isinstance(op.result.element, ir.ScalarType):
         operands.append(self.constant(0, ir.TensorType(operands[0].shape, op.result.element)))
-    new = self.clone(op, operands)
-    if len(operands) == 3 and ir.constant_of(operands[2]) == 0:
-        self.zero_padded.add(new.result)
-    return new.results
+    if len(operands) == 3 and repr(ir.constant_of(operands[2])) in ("0", "0.0"):
+        self.zero_padded.add(op.result)
+    return self.clone(op, operands).results
 
 
 @_rule("tt.store", "tt.atomic_rmw", "tt.atomic_store")

@@ -10,7 +10,7 @@ from tle_codegen import ir
 from tle_codegen.analysis.alignment import alignment_of, power_of_two_in
 from tle_codegen.analysis.pointers.shapes import reshape_groups
 from tle_codegen.ir import ops
-from tle_codegen.passes.windows import Span, Window, offset_value, sizes_of, window_of
+from tle_codegen.passes.windows import Span, Window, sizes_of, window_of
 
 #: How many producers are looked through, which keeps the recursion shallow.
 _DEPTH = 100
@@ -97,7 +97,7 @@ class SlicePusher(ir.Rewriter):
         if _is_whole(value, window):
             return value
         if depth > _DEPTH or self.moved(value, window) == {(value, window)}:
-            offsets = [offset_value(self, span) for span in window]
+            offsets = [self._start(span, size) for span, size in zip(window, value.shape)]
             return self.extract_slice(value, offsets, sizes_of(window), [span.stride for span in window])
         parts = self.constant_parts if _is_constant(window) else self.local_parts
         if (value, window) not in parts:
@@ -135,15 +135,18 @@ class SlicePusher(ir.Rewriter):
             self.repeatable_loads.add(new)
         return new.result
 
+    def _start(self, span: Span, size: int) -> ir.Value:
+        """Clamped alike in every source, so that a pushed load reads only what the whole load read."""
+        if isinstance(span.offset, int):
+            return self.constant(span.offset)
+        last = size - span.reach
+        return self.clamp(span.offset, 0, last - last % alignment_of(span.offset))
+
     def _range(self, op: ir.Operation, span: Span) -> ir.Value:
         start = op.attrs["start"]
-        if isinstance(span.offset, int):
-            if span.stride == 1:
-                return self.arange(start + span.offset, start + span.offset + span.size)
-            first = self.constant(start + span.offset)
-        else:
-            last = op.result.shape[0] - span.reach
-            first = self.binary("addi", self.clamp(span.offset, 0, last - last % alignment_of(span.offset)), start)
+        if isinstance(span.offset, int) and span.stride == 1:
+            return self.arange(start + span.offset, start + span.offset + span.size)
+        first = self.binary("addi", self._start(span, op.result.shape[0]), start)
         steps = self.binary("muli", self.arange(0, span.size), span.stride)
         return self.binary("addi", self.splat(first, [span.size]), steps)
 

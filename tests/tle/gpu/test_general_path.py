@@ -165,6 +165,32 @@ def test_padding_stays_out_of_a_dot(gpu, sizes):
 
 
 @triton.jit
+def cropped_product(a, b, out):
+    left = dsa.extract_slice(tl.load(tile_at(a, 16, 60), volatile=True), [0, 0], [16, 48])
+    right = dsa.extract_slice(tl.load(tile_at(b, 60, 16), volatile=True), [0, 0], [48, 16])
+    tl.store(tile_at(out, 16, 16), tl.dot(left, right, input_precision="ieee"))
+
+
+def test_what_a_slice_crops_stays_out_of_a_dot(gpu):
+    a, b, out = random((16, 60), device=gpu), random((60, 16), device=gpu), Output((16, 16), device=gpu)
+    cropped_product[(1,)](a, b, out.tensor)
+    out.check(a[:, :48].double() @ b[:48].double(), atol=1e-4, rtol=1e-4)
+
+
+@triton.jit
+def stray_row(x, out, row):
+    starts = tl.cumsum(tl.full([6], 64, tl.int32)) - 64
+    rows = tl.load(x + starts[:, None] + tl.arange(0, 64)[None, :])
+    tl.store(tile_at(out, 1, 64), dsa.extract_slice(rows, [row, 0], [1, 64]))
+
+
+def test_an_offset_out_of_range_loads_nothing_new(gpu):
+    x, out = random((6, 64), device=gpu), Output((1, 64), device=gpu)
+    stray_row[(1,)](x, out.tensor, 7)
+    out.check(x[5:])
+
+
+@triton.jit
 def scaled_product(a, scales, b, out, M: tl.constexpr, N: tl.constexpr, K: tl.constexpr):
     left, left_scales = tl.load(tile_at(a, M, K // 2)), tl.load(tile_at(scales, M, K // 32))
     tl.store(tile_at(out, M, N), tl.dot_scaled(left, left_scales, "e2m1", tl.load(tile_at(b, K, N)), None, "bf16"))
