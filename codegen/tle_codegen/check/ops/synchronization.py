@@ -71,7 +71,7 @@ class Pipe:
     #: The epochs of each slot's commits, and of its releases by each reader.
     commits: dict[int, list[int]] = field(default_factory=lambda: defaultdict(list))
     releases: dict[tuple[str, int], list[int]] = field(default_factory=lambda: defaultdict(list))
-    #: The steps that the writer (``None``) has acquired and each reader has waited for, and whether it still holds them.
+    #: The steps that the writer (``None``) or a reader has opened, and whether it still holds them.
     held: dict[tuple[str | None, int], bool] = field(default_factory=dict)
 
     def position(self, thread: Thread, op: ir.Operation, step: Lanes) -> tuple[int, int]:
