@@ -23,6 +23,7 @@ from tle_codegen.ascend.rewrites.ranks import flatten_short_axes
 from tle_codegen.ascend.rewrites.reductions import lower_reductions, use_vector_routines
 from tle_codegen.ascend.rewrites.relay import relay_dots
 from tle_codegen.ascend.rewrites.rules import RuleRewriter
+from tle_codegen.ascend.rewrites.signs import settle_lower_bounds
 from tle_codegen.ascend.rewrites.slices import fit_slices
 from tle_codegen.ascend.rewrites.turns import in_turns
 from tle_codegen.ascend.support import check_supported
@@ -54,7 +55,7 @@ def lower(function: ir.Function, chip: Chip, settings: dict[str, Any], relayed: 
             warn(f"on Ascend the scopes of this kernel take turns, and do not overlap: {reason}", location)
         lowered, remarks = _in_sequence(function, profile, relayed)
     lowered = guard_loops(lowered)
-    # The vendor compiler fills L0A and L0B by itself. It can take minutes to find that what is still a buffer is too much.
+    # The vendor compiler fills L0A and L0B by itself, and can take minutes to give up on UB.
     check_declared(function, {space: chip.capacities[space] for space in ("L0A", "L0B")})
     check_declared(lowered, {"UB": chip.capacities["UB"]})
     text = linalg.emit(annotate(confine_buffers(lowered), chip), profile)
@@ -85,7 +86,7 @@ def _in_sequence(function: ir.Function, profile: AscendProfile, relayed: bool) -
 def _to_boxes(function: ir.Function, profile: AscendProfile, relayed: bool = False) -> tuple[ir.Function, list[Note]]:
     """The shared lowering, with our rewrites between its stages."""
     function, remarks = (function, []) if relayed else bind_sub_blocks(function)
-    function = orient_accesses(linalg.carry_offsets(place_buffers(function)), profile.chip)
+    function = orient_accesses(linalg.carry_offsets(place_buffers(settle_lower_bounds(function))), profile.chip)
     function = simplify(unbatch_dots(functions.expand_in_single_precision(use_vector_routines(function), profile)))
     if relayed and function.contains("tt.dot"):
         function = relay_dots(function)

@@ -108,3 +108,25 @@ def test_operand_buffers_are_held_to_the_size_of_l0():
     with pytest.raises(tle.CapacityError, match="buffer `left`") as raised:
         tle.compile(product, *types, 272, target="Ascend910B4")
     assert (raised.value.space, raised.value.required, raised.value.limit) == ("L0A", 69632, 65536)
+
+
+@triton.jit
+def through_block_pointers(a, b, out, m, n, k):
+    row, column = tl.program_id(0) // tl.cdiv(n, 32) * 32, tl.program_id(0) % tl.cdiv(n, 32) * 32
+    left = tl.make_block_ptr(a, (m, k), (k, 1), (row, 0), (32, 16), (1, 0))
+    right = tl.make_block_ptr(b, (k, n), (n, 1), (0, column), (16, 32), (1, 0))
+    total = tl.zeros([32, 32], tl.float32)
+    for _ in range(0, k, 16):
+        rows = tl.load(left, boundary_check=(0, 1), padding_option="zero")
+        total += tl.dot(rows, tl.load(right, boundary_check=(0, 1), padding_option="zero"))
+        left, right = tl.advance(left, (0, 16)), tl.advance(right, (16, 0))
+    tl.store(tl.make_block_ptr(out, (m, n), (n, 1), (row, column), (32, 32), (1, 0)), total, boundary_check=(0, 1))
+
+
+def test_a_product_of_block_pointers_needs_no_vector_core():
+    a, b = (random(shape, torch.int8).to(torch.float16) for shape in [(40, 37), (37, 50)])
+    out = Output((40, 50))
+    with tle.target("sim"):
+        compiled = through_block_pointers[(4,)](a, b, out.tensor, 40, 50, 37)
+    out.check(a.float() @ b.float())
+    assert set(compiled.memory) == {"L1", "L0C"}

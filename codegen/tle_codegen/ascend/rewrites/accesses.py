@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from tle_codegen import ir
 from tle_codegen.analysis.pointers import Access, PointerAnalysis
 from tle_codegen.ascend.chips import BLOCK_BYTES, KIB, Chip
+from tle_codegen.ascend.rewrites.dots import is_product
 from tle_codegen.ascend.rewrites.reductions import gather
 from tle_codegen.linalg import LaneRewriter
 from tle_codegen.linalg.lanewise import Index
@@ -22,6 +23,7 @@ _MOST_SPREAD_BYTES = 64 * KIB
 def orient_accesses(function: ir.Function, chip: Chip) -> ir.Function:
     """Loads a repeated row once, and moves a column-major tile as its transpose."""
     function = simplify(push_slices(_Repeats(function).run(function)))
+    function = _Flattened(function).run(function)
     function = _Transposes(function).run(function)
     return function if chip.register_based else _Strides(function).run(function)
 
@@ -56,6 +58,23 @@ class _Repeats(_AccessRewriter):
         origin = [self.constant(0)] * len(shape)
         (row,) = self.reshaped_clone(op, [self.extract_slice(part, origin, sizes) for part in self.mapped(op.operands)])
         return [self.broadcast(row, shape)]
+
+
+class _Flattened(_AccessRewriter):
+    """A matrix that is flattened only to be stored is stored as a matrix, which the cube core can do."""
+
+    def rewrite_access(self, access: Access) -> Sequence[ir.Value] | None:
+        op = access.op
+        if op.name != "tt.store" or access.mask or access.strides != (1,):
+            return None
+        cast = op.operands[1].defined_by("arith.truncf")
+        flatten = (cast.operands[0] if cast else op.operands[1]).defined_by("tt.reshape")
+        if flatten is None or len(shape := flatten.operands[0].shape) != 2 or not is_product(flatten.operands[0]):
+            return None
+        matrix = self[flatten.operands[0]]
+        if cast:
+            matrix = self.value(cast.name, [matrix], ir.TensorType(shape, cast.result.element), **cast.attrs)
+        return self.clone(op, [self.reshape(self[access.pointers], shape), matrix]).results
 
 
 class _Transposes(_AccessRewriter):

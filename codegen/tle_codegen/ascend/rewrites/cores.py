@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 
 from tle_codegen import ir
 from tle_codegen.analysis.pointers import pointer_sources
-from tle_codegen.ascend.rewrites.dots import FOR_CUBE
+from tle_codegen.ascend.rewrites.dots import FOR_CUBE, is_product
 from tle_codegen.ascend.rewrites.events import EVENT_OPS, core_of, pipe_obstacle, pipes_to_events
 from tle_codegen.ascend.rewrites.workspace import share_through_workspace
 from tle_codegen.errors import Note
@@ -92,7 +92,8 @@ def _sub_vector_obstacle(function: ir.Function) -> Note | None:
         differs = _is_steered(op, varying) or not varying.isdisjoint(op.operands)
         if op.name == "tt.dot" and differs and core_of(op) != "vector":
             return Note("the cube core has no `sub_vec_id`", op.location)
-        if ir.ops.pointers_written(op) and not (differs or core_of(op) or _stores_product(op, function)):
+        is_cubes = op.name == "tt.store" and is_product(op.operands[1])
+        if ir.ops.pointers_written(op) and not (differs or core_of(op) or is_cubes):
             return Note("both vector cores would do this store, which does not depend on `sub_vec_id`", op.location)
     return None
 
@@ -109,10 +110,6 @@ def _spread(function: ir.Function, sources: list[ir.Value]) -> set[ir.Value]:
 
 def _is_steered(op: ir.Operation, values: set[ir.Value]) -> bool:
     return any(not values.isdisjoint(ir.ops.steering(outer)) for outer in op.ancestors())
-
-
-def _stores_product(store: ir.Operation, function: ir.Function) -> bool:
-    return store.name == "tt.store" and store.operands[1] in _on_cube(function)
 
 
 def _on_cube(function: ir.Function) -> set[ir.Value]:

@@ -249,6 +249,17 @@ def _relu_operand(op: ir.Operation) -> ir.Value | None:
     return None
 
 
+def is_product(value: ir.Value) -> bool:
+    """Whether it comes from a dot by no more than the cube core can do as it stores it."""
+    op = value.op
+    if op is None or op.name == "tt.dot":
+        return op is not None
+    if op.name == "scf.for":
+        return is_product(ir.Loop.of(op).yielded[op.results.index(value)])
+    source = op.operands[0] if op.name in ("arith.truncf", "tt.reshape") else _relu_operand(op)
+    return source is not None and is_product(source)
+
+
 class _Results(_DotRewriter):
     """The vendor compiler folds slices, casts, biases and stores into the move out of L0C, even those it cannot."""
 

@@ -176,9 +176,13 @@ def _rounded(mode: str) -> Callable[[Term], Term]:
 
 
 _MATH: dict[str, Callable[..., Term]] = {
+    "acos": lambda x: _atan2(((1.0 - x) * (1.0 + x)).math("sqrt"), x),
+    "acosh": lambda x: _asinh((x - 1.0).math("sqrt") * (x + 1.0).math("sqrt")),
+    "asin": lambda x: _atan2(x, ((1.0 - x) * (1.0 + x)).math("sqrt")),
     "asinh": _asinh,
     "atan": lambda x: _atan2(x, x.like(1.0)),
     "atan2": _atan2,
+    "atanh": lambda x: _copysign(_log1p(2.0 * abs(x) / (1.0 - abs(x))) * 0.5, x),
     "cbrt": lambda x: _copysign((abs(x).math("log") / 3.0).math("exp"), x),
     "copysign": _copysign,
     "cosh": _cosh,
