@@ -96,7 +96,7 @@ def offsets(
     """Where a window starts. The window must fit, as far as that is known now."""
     values = entries(name, values, len(whole))
     for axis, (offset, limit, size, stride) in enumerate(zip(values, whole, sizes, strides)):
-        known = ir.constant_of(offset.handle) if isinstance(offset, tl.tensor) else offset
+        known = semantic.builder.constant_here(offset.handle) if isinstance(offset, tl.tensor) else offset
         first = known if isinstance(known, int) else 0
         last = first + (size - 1) * stride
         if first < 0 or last >= limit:

@@ -29,7 +29,7 @@ def _resolve(node: ast.AST, scope: dict[str, Any]) -> Any:
 def references(function: JITCallable, seen: set[int] | None = None) -> Iterator[Any]:
     """The function, and each global value that it or one of its helpers names."""
     seen = set() if seen is None else seen
-    if id(function) in seen or function.__module__.startswith("triton."):
+    if id(function) in seen or (function.__module__ or "").startswith("triton."):
         return
     seen.add(id(function))
     yield function
@@ -72,10 +72,13 @@ def uses_tle(function: JITCallable) -> bool:
 
 
 def source_key(function: JITCallable) -> str:
-    """Triton's key for the source, and what that leaves out: file names, and constants reached through modules."""
+    """Triton's key for the source, and what that leaves out.
+
+    That is file names, constants reached through modules, and even the text once Triton has failed to make a key.
+    """
     constants = Symbol | tl.constexpr | tl.dtype | int | float | str
     parts = [
-        (value.fn.__code__.co_filename, value.cache_key) if isinstance(value, JITCallable) else repr(value)
+        (value.fn.__code__.co_filename, value.cache_key, value.src) if isinstance(value, JITCallable) else repr(value)
         for value in references(function)
         if isinstance(value, JITCallable | constants)
     ]

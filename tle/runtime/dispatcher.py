@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import triton
+import triton.language as tl
 from triton.runtime.jit import JITFunction
 
 from tle.runtime.compiled_kernel import CompiledKernel
@@ -13,9 +15,15 @@ from tle.runtime.dependencies import source_key
 from tle.runtime.disk_cache import cached_artifact
 from tle.runtime.options import checked_options
 from tle_codegen import ir
-from tle_codegen.compat.jit import JITCallable, changed_global, definition_of, make_binder, specialize
-from tle_codegen.compat.language import unwrap
-from tle_codegen.errors import CompileError, KernelError, LaunchError, SetupError
+from tle_codegen.compat.jit import (
+    JITCallable,
+    changed_global,
+    definition_of,
+    make_binder,
+    specialize,
+    without_constant_ones,
+)
+from tle_codegen.errors import CapacityError, CompileError, KernelError, LaunchError, SetupError, collect_warnings
 from tle_codegen.frontend import kernel_source
 from tle_codegen.hints import HintManager
 from tle_codegen.target import Artifact, KernelSource, Options, Target, get_target
@@ -28,7 +36,6 @@ class Dispatcher:
         self.kernel = kernel
         self.target = target
         self.bind = make_binder(kernel, target.specializes_alignment)
-        self.constexprs = [parameter.name for parameter in kernel.params if parameter.is_constexpr]
         self.compiled: dict[Hashable, CompiledKernel] = {}
 
     @classmethod
@@ -44,10 +51,15 @@ class Dispatcher:
             arguments, types, options = self.bind(*args, **kwargs)
         except TypeError as error:
             raise TypeError(f"{kernel.__name__}: {str(error).removeprefix('dynamic_func() ')}") from None
+        except KeyError as dtype:
+            raise TypeError(f"{kernel.__name__}: Triton has no type for tensors of {dtype}") from None
         if kernel.debug or triton.knobs.runtime.debug:
             options["debug"] = options.get("debug", True)
-        # The text tells apart constants that compare equal, such as 1, 1.0 and True.
-        key = tuple(types), repr([arguments[name] for name in self.constexprs]), repr(options) if options else ""
+        # The text tells apart what compares equal: 1, 1.0 and True, or named tuples with different fields.
+        ambiguous = [
+            getattr(kind, "_fields", key) for kind, key in types if kind == "constexpr" or type(kind) is not str
+        ]
+        key = tuple(types), repr(ambiguous), repr(options) if options else ""
         try:
             compiled = self.compiled.get(key)
         except TypeError as error:
@@ -66,6 +78,17 @@ class Dispatcher:
         return kernel_source(self.kernel, specialize(arguments, types), self.target, options)
 
     def _compile(self, arguments: dict[str, Any], types: list[tuple[Any, Any]], options: Options) -> CompiledKernel:
+        try:
+            return self._compile_as(arguments, types, options)
+        except CompileError as error:
+            # That an argument happens to be 1 must not refuse a kernel, as a constant extent `n - 8` would.
+            general = without_constant_ones(self.kernel, arguments, types)
+            if general != types and not isinstance(error, CapacityError):
+                with suppress(CompileError):
+                    return self._compile_as(arguments, general, options)
+            raise
+
+    def _compile_as(self, arguments: dict[str, Any], types: list[tuple[Any, Any]], options: Options) -> CompiledKernel:
         kernel, target = self.kernel, self.target
         specialization = specialize(arguments, types)
         source = kernel_source(kernel, specialization, target, options)
@@ -78,14 +101,25 @@ class Dispatcher:
         environment = target.fingerprint(), HintManager.fingerprint()
         key = repr([identity, specialization.signature, constants, specialization.attrs, options, environment])
         artifact = cached_artifact(key, lambda: _compile_source(target, source, options))
-        return CompiledKernel(target, source, artifact, [type for type, _ in types])
+        return CompiledKernel(target, _without_warnings(source), artifact, [type for type, _ in types])
 
 
 def _constant_key(value: Any) -> Any:
-    value = unwrap(value)
+    if isinstance(value, tl.constexpr):
+        return _constant_key(value.value)
     if isinstance(value, tuple):
-        return tuple(map(_constant_key, value))
+        return getattr(value, "_fields", None), *map(_constant_key, value)
     return source_key(value) if isinstance(value, JITCallable) else value
+
+
+def _without_warnings(source: KernelSource) -> KernelSource:
+    """After a cache hit the IR may yet be built, and the stored warnings have been issued already."""
+
+    def build() -> ir.Function:
+        with collect_warnings():
+            return source.function
+
+    return KernelSource(source.name, source.location, source.parameters, build)
 
 
 def _compile_source(target: Target, source: KernelSource, options: Options) -> Artifact:

@@ -78,7 +78,7 @@ def _passes_tle(values: Iterable[Any]) -> bool:
     return False
 
 
-def run(kernel: JITFunction, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
+def run(kernel: JITFunction, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
     values = (*args, *kwargs.values())
     device = launch_device(values)
     if kernel.is_gluon() or (

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import ast
 import types
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import triton.language as tl
 from triton.compiler import code_generator
-from triton.runtime.jit import JITFunction
+from triton.language.core import constexpr_type
+from triton.runtime.jit import JITCallable, JITFunction
 
 from tle_codegen.compat.jit import Specialization
 from tle_codegen.compat.language import is_kernel_value
@@ -24,21 +26,65 @@ def _with_globals(function: Any, **names: Any) -> Any:
     return copy
 
 
+def _identities(part: Any) -> str:
+    """Tells apart the functions among the parts of a mangled name."""
+    if isinstance(part, tl.constexpr | constexpr_type):
+        return _identities(part.value)
+    if isinstance(part, dict):
+        return _identities(list(part.values()))
+    if isinstance(part, list | tuple | tl.tuple | tl.tuple_type):
+        return "".join(map(_identities, part))
+    return f".{id(part)}" if isinstance(part, JITCallable) else ""
+
+
+#: Triton reuses a helper's code by its name, which all closures of one ``def`` share.
+_DISTINCT_NAMES = {
+    "get_full_name": lambda function: function.__name__ + _identities(function),
+    "mangle_fn": lambda *parts: code_generator.mangle_fn(*parts) + _identities(parts),
+}
+
+
+def _type_changed(after: Any, before: Any) -> bool:
+    """Triton itself compares the types of tensors alone."""
+    if isinstance(after, tl.tuple) and isinstance(before, tl.tuple):
+        return len(after) != len(before) or any(map(_type_changed, after, before))
+    is_typed = is_kernel_value(after) and is_kernel_value(before) and not isinstance(after, tl.constexpr)
+    return is_typed and after.type != before.type
+
+
 class StockGenerator(_Stock):  # type: ignore[valid-type, misc]
     """Triton's generator. Its builder comes from ``context.new_builder()``, and callees use the same subclass."""
 
     __init__ = _with_globals(_Stock.__init__, ir=types.SimpleNamespace(builder=lambda context: context.new_builder()))
 
     def __init_subclass__(cls) -> None:
-        cls.call_stock_helper = _with_globals(_Stock.call_JitFunction, CodeGenerator=cls)
+        cls.call_stock_helper = _with_globals(_Stock.call_JitFunction, CodeGenerator=cls, **_DISTINCT_NAMES)
 
     def _maybe_set_loc_to_name(self, value: object, name: str) -> None:
         """Subclasses name values in ``set_value``."""
 
     def _verify_loop_carried_variable(self, name: str, after: Any, before: Any) -> None:
         super()._verify_loop_carried_variable(name, after, before)
-        if is_kernel_value(after) and not isinstance(after, tl.constexpr | tl.tuple) and after.type != before.type:
+        if _type_changed(after, before):
             raise TypeError(f"`{name}` enters the loop as {before.type}, and is then assigned {after.type}")
+
+    def visit_then_else_blocks(self, node: ast.If, before: Mapping[str, Any], *blocks: Any) -> Any:
+        """Triton would pass over a change in the constants of a value, such as which reader of a pipe it is."""
+        then, otherwise, *rest = super().visit_then_else_blocks(node, before, *blocks)
+        for name, after in (*then.items(), *otherwise.items()):
+            if name in before and _type_changed(after, before[name]):
+                raise TypeError(f"`{name}` is {before[name].type}, so a run-time `if` cannot assign it {after.type}")
+        return then, otherwise, *rest
+
+    def visit_Return(self, node: ast.Return) -> None:
+        if self.scf_stack:
+            raise TypeError("`return` cannot stand inside a loop")
+        super().visit_Return(node)
+
+    def visit_Assign(self, node: ast.Assign | ast.AnnAssign) -> None:
+        if isinstance(node, ast.Assign) and len(node.targets) > 1:
+            raise TypeError("Triton has no chained assignment; give each name a statement of its own")
+        super().visit_Assign(node)
 
     @classmethod
     def generate(

@@ -20,6 +20,7 @@ __all__ = [
     "leaves",
     "make_binder",
     "specialize",
+    "without_constant_ones",
 ]
 
 #: Takes a launch's arguments. Returns them by name, each one's ``(type, key)``, and the other keywords.
@@ -78,9 +79,25 @@ def specialize(arguments: Mapping[str, Any], keys: Sequence[tuple[Any, Any]]) ->
     return Specialization(dict(zip(arguments, types)), constants, {path: [("tt.divisibility", 16)] for path in aligned})
 
 
+def without_constant_ones(
+    kernel: JITFunction, arguments: Mapping[str, Any], keys: Sequence[tuple[Any, Any]]
+) -> list[tuple[Any, Any]]:
+    """Triton makes a constant of each integer argument that is 1. These keys leave it a run-time value."""
+
+    def general(kind: Any, value: Any) -> Any:
+        if isinstance(kind, tuple):
+            return getattr(kind, "_make", tuple)(map(general, kind, value))
+        return "i32" if kind == "constexpr" and type(value) is int else kind
+
+    return [
+        (kind if parameter.is_constexpr else general(kind, value), key)
+        for parameter, value, (kind, key) in zip(kernel.params, arguments.values(), keys)
+    ]
+
+
 def changed_global(kernel: JITFunction) -> str | None:
     """The name of a global variable that the kernel reads, and that has changed since it was first compiled."""
     for (name, _), (value, scope) in kernel.used_global_vals.items():
-        if scope.get(name) != value:
+        if scope.get(name) != value and repr(scope.get(name)) != repr(value):  # NaN differs from itself
             return str(name)
     return None

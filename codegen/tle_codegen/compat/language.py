@@ -123,6 +123,12 @@ class Symbol(Composite):
 
     __triton_builtin__ = True
 
+    def __eq__(self, other: object) -> bool:
+        """Triton's generator cannot take the ``NotImplemented`` that the default gives for another symbol."""
+        return self is unwrap(other)
+
+    __hash__ = object.__hash__
+
 
 _any_sizes = ContextVar("any_sizes", default=False)
 _validate_stock_shape = core.validate_block_shape

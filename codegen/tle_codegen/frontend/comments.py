@@ -34,7 +34,13 @@ def comment_hints(source: str) -> dict[int, dict[str, Any]]:
     comments = (
         token for token in tokenize.generate_tokens(io.StringIO(source).readline) if token.type == tokenize.COMMENT
     )
-    return {token.start[0]: parse_hints(match[1]) for token in comments if (match := _MARKER.search(token.string))}
+    return {token.start[0]: parse_hints(match[1]) for token in comments if (match := _marker_in(token))}
+
+
+def _marker_in(comment: tokenize.TokenInfo) -> re.Match[str] | None:
+    """After code, a hint may follow another comment. On a line of its own, that is code which was commented out."""
+    follows_code = comment.line[: comment.start[1]].strip()
+    return _MARKER.search(comment.string) if follows_code else _MARKER.match(comment.string)
 
 
 def own_lines(statement: ast.stmt) -> range:

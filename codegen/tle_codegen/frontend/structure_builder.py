@@ -40,6 +40,10 @@ class StructureBuilder(ir.Builder):
             self.position += 1
         return op
 
+    def constant_here(self, value: ir.Value) -> int | float | None:
+        """The number that a variable was given in this very block. From further out, a loop or a guard may intervene."""
+        return ir.constant_of(value) if value.op and value.op.parent is self.block else None
+
     # Locations: our code generator sets `location` for each node it visits.
 
     def get_loc(self) -> None:
@@ -106,7 +110,7 @@ class StructureBuilder(ir.Builder):
         return self.op("scf.if", [condition], types).with_regions(2, [])
 
     def create_for_op(self, lower: ir.Value, upper: ir.Value, step: ir.Value, inits: Sequence[ir.Value]) -> DraftOp:
-        if ir.constant_of(step) == 0:
+        if self.constant_here(step) == 0:
             raise ValueError("a loop's step must not be zero")
         types = [value.type for value in inits]
         return self.op("scf.for", [lower, upper, step, *inits], types).with_regions(1, [lower.type, *types])

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import difflib
-import inspect
+import importlib.util
+import linecache
 import pkgutil
+import sys
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
@@ -56,13 +58,14 @@ class HintManager:
         """
         if backend not in cls._registered:
             raise ValueError(f"unknown backend {backend!r}; expected one of {', '.join(cls._registered)}")
+        if not (":" in handler if isinstance(handler, str) else issubclass(handler, BaseHintHandler)):
+            raise TypeError(f"a handler is a subclass of BaseHintHandler or a string 'module:Class', not {handler!r}")
         cls._registered[backend].append(handler)
 
     @classmethod
     def fingerprint(cls) -> str:
         """The source of third parties' handlers, which shapes compiled kernels as ours does."""
-        added = [_load(handler) for handlers in cls._registered.values() for handler in handlers[1:]]
-        return "".join(inspect.getsource(handler.apply) + repr(handler.hints) for handler in added)
+        return repr({backend: list(map(_source_of, handlers[1:])) for backend, handlers in cls._registered.items()})
 
     @cached_property
     def _handlers(self) -> dict[str, BaseHintHandler]:
@@ -99,6 +102,17 @@ class HintManager:
             elif (name, location) not in self._placed:
                 kinds = " or ".join(f"a {place.partition('.')[2]}" for place in places) or "an operation"
                 warn(f"the hint {name!r} has no effect here: it applies to {kinds}", location)
+
+
+def _source_of(handler: str | type[BaseHintHandler]) -> object:
+    """The file that defines a handler, without importing it. A class may have no file, so its code counts too."""
+    if isinstance(handler, str):
+        name = handler.partition(":")[0]
+        if name in sys.modules:
+            return handler, linecache.getlines(getattr(sys.modules[name], "__file__", ""))
+        return handler, linecache.getlines(getattr(importlib.util.find_spec(name), "origin", ""))
+    code = handler.apply.__code__
+    return handler.__qualname__, handler.hints, code.co_code, code.co_consts, linecache.getlines(code.co_filename)
 
 
 def _load(handler: str | type[BaseHintHandler]) -> type[BaseHintHandler]:

@@ -76,6 +76,10 @@ MISTAKES = {
     "for i in range(n):\n    pass\ntl.store(x + i, 1.0)  #!": "`i` has no value after its loop",
     "for i in range(n):  #!\n    buffer = dsa.alloc([8], tl.float32, dsa.UB)": "`buffer` enters the loop as",
     "if n > 0:  #!\n    buffer = dsa.alloc([24], tl.float32, dsa.L1)": "redefines it",
+    "pair = n, n\nfor i in range(n):  #!\n    pair = n, 0.5": "`pair` enters the loop as",
+    "space = dsa.UB\nif n > 0:  #!\n    space = dsa.L1": "`space` is UB, so a run-time `if` cannot assign it L1",
+    "for i in range(n):\n    return  #!": "`return` cannot stand inside a loop",
+    "first = second = n": "no chained assignment",
     "with tle.scope(core_mode='scalar'):  #!\n    pass": "'cube' or 'vector'",
     "with tle.scope(role='a'):  #!\n    return": "`return` cannot stand inside a scope",
     "with tle.scope(role='a'):\n    with tle.scope(role='b'):  #!\n        tl.store(x, 1.0)": "cannot stand inside",
@@ -134,6 +138,13 @@ def test_an_error_shows_a_caret_and_the_call_chain_and_survives_pickling():
         f"  called from {__file__}:{line_of(outer, 'store')}: in outer",
         "    tl.store(out + tl.arange(0, 8), middle(dsa.alloc([8], tl.float32, dsa.UB)))",
     ]
+
+
+def test_a_kernels_name_is_ascii(tmp_path):
+    kernel = kernel_from("@triton.jit\ndef 加(x):\n    pass\nkernel = 加", tmp_path)
+    with pytest.raises(tle.CompileError, match="must be ASCII") as raised:
+        kernel[(1,)](torch.zeros(1))
+    assert raised.value.line == line_of(kernel, "def")
 
 
 def test_the_language_works_only_in_kernels():

@@ -115,3 +115,20 @@ def test_a_third_party_registers_a_handler(monkeypatch):
     tle.HintManager.register("cuda", Streaming)
     assert "evict_first" in tle.compile(streamed, torch.float32, target="cuda:90").asm["ptx"]
     assert "evict_first" not in tle.compile(streamed, torch.float32, target="check").asm["tle"]
+
+
+def test_a_handler_is_imported_only_when_a_hint_needs_it(monkeypatch, tmp_path):
+    monkeypatch.setattr(tle.HintManager, "_registered", copy.deepcopy(tle.HintManager._registered))
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "late_handler.py").write_text("raise ImportError('too early')")
+    tle.HintManager.register("cpu", "late_handler:Hints")
+    before = tle.HintManager.fingerprint()
+    kernel = kernel_from("@triton.jit\ndef kernel(x):\n    tl.store(x, 1)", tmp_path)
+    assert "tt.store" in tle.compile(kernel, torch.int32, target="check").asm["tle"]
+    assert "too early" in before
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_hint_is_commented_out_with_its_line(tmp_path):
+    source = "@triton.jit\ndef kernel(x):\n    # tl.load(x)  # @hint: shared_memory\n    tl.store(x, 1)"
+    assert hinted(kernel_from(source, tmp_path), "cuda:90") == []

@@ -53,6 +53,8 @@ def test_bad_arguments_are_named():
         fill[(1,)](out, 8, 1, num_wraps=4)
     with pytest.raises(TypeError, match=r"fill: missing .* 'VALUE'"):
         fill[(1,)](out, 8)
+    with pytest.raises(TypeError, match="no type for tensors of 'complex64'"):
+        fill[(1,)](out.to(torch.complex64), 8, 1)
     with pytest.raises(tle.LaunchError, match="'meta'"):
         fill[(1,)](out.to("meta"), 8, 1)
     with pytest.raises(ValueError, match="unknown target 'tpu'"):
@@ -114,6 +116,46 @@ def test_tuples_and_helpers_as_arguments():
     out = torch.zeros(1)
     apply[(1,)](Scaled(torch.tensor([2.0]), (1, 5.0)), out, through_a_buffer)
     assert out.item() == 30
+
+
+class Swapped(NamedTuple):
+    factors: object
+    data: object
+
+
+@triton.jit
+def pick(out, pair, PAIR: tl.constexpr):
+    tl.store(out, pair.data * 10 + PAIR.data)
+
+
+def test_named_tuples_that_compare_equal_are_different_kernels():
+    outs = torch.zeros(3, 1)
+    pick[(1,)](outs[0], Scaled(2, 3), Scaled(2, 3))
+    pick[(1,)](outs[1], Swapped(2, 3), Scaled(2, 3))
+    pick[(1,)](outs[2], Scaled(2, 3), Swapped(2, 3))
+    assert outs.flatten().tolist() == [22, 32, 23]
+
+
+NAN = tl.constexpr(float("nan"))
+
+
+@triton.jit
+def spoil(kernel):
+    tl.store(kernel, NAN)
+
+
+def test_an_argument_called_kernel_and_a_global_that_differs_from_itself():
+    out = torch.zeros(1)
+    spoil[(1,)](kernel=out)
+    assert out.isnan()
+
+
+def test_a_cache_hit_warns_once_although_the_ir_is_built_again(tmp_path):
+    for _ in range(2):
+        kernel = kernel_from("@triton.jit\ndef kernel(x):\n    tl.store(x, 1)  # @hint: unheard_of", tmp_path)
+        with pytest.warns(tle.KernelWarning) as caught, tle.target("check"):
+            kernel[(1,)](torch.zeros(1))
+        assert len(caught) == 1
 
 
 @pytest.mark.parametrize(
