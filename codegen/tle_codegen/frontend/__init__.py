@@ -19,6 +19,7 @@ from tle_codegen.frontend.inliner import inline_calls
 from tle_codegen.frontend.ragged import pad_ragged_slices
 from tle_codegen.hints import HintManager
 from tle_codegen.passes import simplify
+from tle_codegen.passes.threads.boundaries import settle_scope_boundaries
 from tle_codegen.target import KernelSource, Options, Target
 
 
@@ -57,6 +58,8 @@ def kernel_source(
 def _build(
     kernel: JITFunction, specialization: Specialization, target: Target, options: _BuilderOptions
 ) -> ir.Function:
+    if not kernel.__name__.isascii():
+        raise CompileError("a kernel's name becomes a symbol on the device, so it must be ASCII", definition_of(kernel))
     compilation = Compilation()
     modules = {"triton.language.extra.libdevice": importlib.import_module(target.libdevice)}
     with any_tensor_sizes():
@@ -66,7 +69,7 @@ def _build(
     hints.warn_of_unused(compilation.hints)
     for argument, parameter in zip(function.args, parameters_of(specialization), strict=True):
         argument.name = parameter.name
-    function = simplify(ir.verify(function))
+    function = settle_scope_boundaries(simplify(ir.verify(function)))
     _refuse_stale_indices(function)
     return pad_ragged_slices(function)
 

@@ -1,5 +1,6 @@
 """The IR that the shared passes make. The suite tests the numbers."""
 
+import functools
 from collections import Counter
 
 import pytest
@@ -90,3 +91,19 @@ def test_the_verifier_names_the_line_of_a_malformed_op():
     with pytest.raises(tle.CompileError, match="mixes shapes") as raised:
         ir.verify(function)
     assert raised.value.line == store.location.line
+
+
+@triton.jit
+def long_chain(out, n):
+    with tle.scope(role="counter"):
+        for step in tl.static_range(150):
+            n = (n ^ step) + 1
+        tl.store(out, n)
+    with tle.scope(role="other"):
+        tl.store(out + 1, 1)
+
+
+def test_threads_interleave_however_long_a_chain_of_indices_is():
+    out = torch.zeros(2, dtype=torch.int32)
+    long_chain[(1,)](out, 7)
+    assert out.tolist() == [functools.reduce(lambda n, step: (n ^ step) + 1, range(150), 7), 1]

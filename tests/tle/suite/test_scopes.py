@@ -118,6 +118,46 @@ def test_threads_that_loop_on_data(device):
 
 
 @triton.jit
+def declared_by_the_producer(x, out, steps):
+    with tle.scope(role="producer"):
+        lanes = tl.program_id(0) * 16 + tl.arange(0, 16)
+        ring = tle.pipe(capacity=2, row=dsa.alloc([2, 16], tl.float32, dsa.UB))
+        for step in range(steps):
+            dsa.copy(x + step * 16 + lanes, ring.writer().acquire(step).row)
+            ring.writer().commit(step)
+    assert steps > 0
+    with tle.scope(role="consumer"):
+        for step in range(steps):
+            dsa.copy(ring.reader().wait(step).slot.row, out + step * 16 + lanes)
+            ring.reader().release(step)
+
+
+def test_indices_a_pipe_and_an_assertion_make_no_thread_wait(device):
+    x, out = random((5, 16), device=device), Output((5, 16), device=device)
+    declared_by_the_producer[(1,)](x, out.tensor, 5)
+    out.check(x)
+
+
+@triton.jit
+def credit_between_scopes(a, b, scratch, out, steps):
+    r = tl.arange(0, 32)
+    tile = r[:, None] * 32 + r[None, :]
+    with tle.scope(core_mode="cube"):
+        for step in range(steps):
+            product = tl.dot(tl.load(a + step * 1024 + tile), tl.load(b + tile))
+            dsa.sync_block_wait("vector", "cube", 1, dsa.PIPE.PIPE_MTE2, dsa.PIPE.PIPE_FIX)
+            tl.store(scratch + tile, product)
+            dsa.sync_block_set("cube", "vector", 0)
+    dsa.sync_block_set("vector", "cube", 1, dsa.PIPE.PIPE_MTE2, dsa.PIPE.PIPE_FIX)
+    with tle.scope(core_mode="vector"):
+        for step in range(steps):
+            dsa.sync_block_wait("cube", "vector", 0)
+            rows = tl.load(scratch + tile)
+            dsa.sync_block_set("vector", "cube", 1, dsa.PIPE.PIPE_MTE2, dsa.PIPE.PIPE_FIX)
+            tl.store(out + step * 1024 + tile, tl.maximum(rows, 0.0))
+
+
+@triton.jit
 def cube_then_vector(a, b, scratch, out, steps):
     r = tl.arange(0, 32)
     tile = r[:, None] * 32 + r[None, :]
@@ -187,7 +227,9 @@ def by_value(a, b, scratch, out, steps):
 
 
 @pytest.mark.parametrize(
-    "kernel", [cube_then_vector, through_a_workspace, without_scopes, by_value], ids=lambda k: k.__name__
+    "kernel",
+    [cube_then_vector, credit_between_scopes, through_a_workspace, without_scopes, by_value],
+    ids=lambda k: k.__name__,
 )
 def test_cube_and_vector_cores(device, kernel):
     a, b = random((5, 32, 32), torch.float16, device), random((32, 32), torch.float16, device)

@@ -4,6 +4,7 @@ from tle_codegen import ir
 from tle_codegen.errors import CompileError
 from tle_codegen.passes.buffers import resolve_buffers
 from tle_codegen.passes.simplify import simplify
+from tle_codegen.passes.threads.boundaries import core_of
 from tle_codegen.passes.threads.grouping import group_scopes, thread_of
 from tle_codegen.passes.threads.scheduler import schedule
 from tle_codegen.passes.threads.variables import variables_to_values
@@ -30,13 +31,7 @@ def _check(op: ir.Operation) -> None:
     around = next((thread_of(outer) for outer in op.ancestors() if outer.name == "tle.scope"), None)
     if op.name == "tle.scope" and around not in (None, thread_of(op)):
         raise CompileError(f"a {thread_of(op)!r} scope cannot stand inside a {around!r} scope", op.location)
-    if op.name in ("tle.sync_block_set", "tle.sync_block_wait"):
-        side = op.attrs["sender" if op.name.endswith("set") else "receiver"]
-        if around in ("cube", "vector") and around != side:
-            raise CompileError(f"this is for the {side} core to do, but it stands in a {around} scope", op.location)
-    if op.name in ir.ops.PIPE_OPS and not _is_fixed(op.operands[0]):
+    if around in ("cube", "vector") and core_of(op) not in (None, around):
+        raise CompileError(f"this is for the {core_of(op)} core to do, but it stands in a {around} scope", op.location)
+    if op.name in ir.ops.PIPE_OPS and not op.operands[0].defined_by("tle.pipe"):
         raise CompileError("a pipe cannot be chosen at run time", op.location)
-
-
-def _is_fixed(pipe: ir.Value) -> bool:
-    return pipe.defined_by("tle.pipe") is not None

@@ -79,7 +79,7 @@ class _Grouper(ir.Rewriter):
             threads = {thread_of(scope) for scope in _scopes_in([op])}
             if any(threads and owners.get(value) and owners[value] != threads for value in needed):
                 return False
-            if any(len(owners[result]) > 1 for result in op.results):
+            if any(len(owners.get(value, ())) > 1 for value in op.results + op.operands):
                 return False
         return True
 
@@ -92,7 +92,7 @@ class _Grouper(ir.Rewriter):
             return len(self._threads_using(op.result)) == 1
         if op.name == "tle.pipe":
             return op is statement and all(field.defined_by("tle.alloc") for field in op.operands)
-        structure = ir.ops.CONTROL_FLOW | ir.ops.TERMINATORS | {"tle.alloc", "tt.assume"}
+        structure = ir.ops.CONTROL_FLOW | ir.ops.TERMINATORS | {"tle.alloc", "tt.assume", "tt.assert"}
         return op.name in structure or ir.ops.is_pure(op)
 
     def _threads_using(self, buffer: ir.Value) -> set[str]:

@@ -18,6 +18,8 @@ from tle_codegen.passes.threads.variables import VariableBuilder
 _FINISHED = -1
 #: Computed again in each segment that needs them, so that addresses and masks keep their structure.
 _REPEATED = ir.ops.ELEMENTWISE | ir.ops.SHAPING | {"tt.make_range", "tle.subview", "tle.extract_slice"}
+#: An unrolled loop can make a chain of those so long that a variable is cheaper.
+_LONGEST_REPEATED_CHAIN = 48
 
 
 def schedule(function: ir.Function) -> ir.Function:
@@ -32,11 +34,12 @@ def _can_block(op: ir.Operation) -> bool:
     return not names.isdisjoint(WAITS) or ("scf.while" in names and polls)
 
 
-def _is_repeated(op: ir.Operation) -> bool:
+def _is_repeated(op: ir.Operation, chain: int) -> bool:
     if op.name in ("arith.constant", "ub.poison", "tt.splat", "tle.subview"):
         return True
-    values = op.operands + op.results
-    return op.name in _REPEATED and ir.ops.is_pure(op) and not any(value.element.is_float for value in values)
+    if op.name not in _REPEATED or not ir.ops.is_pure(op) or chain > _LONGEST_REPEATED_CHAIN:
+        return False
+    return not any(value.element.is_float for value in op.operands + op.results)
 
 
 @dataclass
@@ -51,9 +54,10 @@ class _Scheduler(ir.Rewriter, VariableBuilder):
         super().__init__()
         self.function = function
         self.counters = Counters(self)
-        #: The values of threads that are kept in variables, and those that are computed again where needed.
+        #: The values of threads that are kept in variables.
         self.variables: dict[ir.Value, ir.Value] = {}
-        self.repeated: set[ir.Value] = set()
+        #: Those that are computed again where needed, and by how long a chain of ops.
+        self.repeated: dict[ir.Value, int] = {}
 
     def rewrite_region(self, old: ir.Block) -> ir.Block:
         outer = dict(self.mapping) if self.variables else None
@@ -114,7 +118,7 @@ class _Scheduler(ir.Rewriter, VariableBuilder):
                 if segment.wait:
                     self._assert_progress(self.compare("ne", self.read(thread.next), segment.number), segment.wait)
         results = self.mapped(value for region in op.regions for value in region.terminator.operands)
-        self.variables, self.repeated = {}, set()
+        self.variables, self.repeated = {}, {}
         return results
 
     def _try_segment(self, thread: _Thread, segment: _Segment, progressed: ir.Value) -> None:
@@ -175,10 +179,11 @@ class _Thread:
     def _cut(self, block: ir.Block) -> None:
         scheduler = self.scheduler
         for op in block.ops[:-1]:
+            chain = 1 + max((scheduler.repeated.get(operand, 0) for operand in op.operands), default=0)
             if op.name in ("tle.alloc", "tle.pipe"):
                 scheduler.rewrite_ops([op])
-            elif _is_repeated(op):
-                scheduler.repeated.update(op.results)
+            elif _is_repeated(op, chain):
+                scheduler.repeated |= dict.fromkeys(op.results, chain)
             elif op.name in WAITS:
                 self._fall_into_new(op)
             elif _can_block(op):
