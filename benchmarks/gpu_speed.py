@@ -185,8 +185,9 @@ def report(case: Case) -> None:
     for name, run in runs.items():
         first = run()
         steady = "identical" if all(torch.equal(run(), first) for _ in range(REPEATS)) else "DIFFERENT"
-        speed = f"{times[name]:7.3f} ms {case.operations / times[name] / 1e9:4.0f} TFLOP/s {times['plain Triton'] / times[name]:5.2f}x"
-        checks = f"error {error_of(run, case.expected):.1e}, {REPEATS} launches {steady}, {extra_bytes(run) / 2**20:.1f} MiB extra"
+        time, error, extra = times[name], error_of(run, case.expected), extra_bytes(run) / 2**20
+        speed = f"{time:7.3f} ms {case.operations / time / 1e9:4.0f} TFLOP/s {times['plain Triton'] / time:5.2f}x"
+        checks = f"error {error:.1e}, {REPEATS} launches {steady}, {extra:.1f} MiB extra"
         print(f"  {name:30} {speed}  {checks}", flush=True)
 
 

@@ -178,3 +178,41 @@ def roles(a, b, c, steps, CAPACITY: tl.constexpr):
         multiply_rows(ring, "top", c, steps, 0)
     with tle.scope(role="bottom"):
         multiply_rows(ring, "bottom", c, steps, 64)
+
+
+@triton.jit
+def strided(a, b, c, length, a_strides, b_strides):
+    """The usual form of a matmul, with run-time strides, wrapped rows and a masked tail."""
+    rows, columns, depths = (32 + tl.arange(0, 64)) % 96, tl.arange(0, 64), tl.arange(0, 32)
+    left, right = dsa.alloc([64, 32], tl.float16, dsa.L1), dsa.alloc([32, 64], tl.float16, dsa.L1)
+    a += rows[:, None] * a_strides[0] + depths[None, :] * a_strides[1]
+    b += depths[:, None] * b_strides[0] + columns[None, :] * b_strides[1]
+    total = tl.zeros([64, 64], tl.float32)
+    for start in dsa.pipeline(0, length, 32, num_stages=3):
+        dsa.copy(a, left, mask=depths[None, :] < length - start, other=0.0)
+        dsa.copy(b, right, mask=depths[:, None] < length - start, other=0.0)
+        total = tl.dot(dsa.to_tensor(left), dsa.to_tensor(right), total)
+        a += 32 * a_strides[1]
+        b += 32 * b_strides[0]
+    tl.store(tile(c, columns, columns, 64), total)
+
+
+@triton.jit
+def late_release(a, b, c, indices, steps):
+    """The producer gathers through a table, and the consumer frees a slot only once the next dot has started."""
+    lanes = tl.arange(0, 64)
+    left = dsa.alloc([64, 64], tl.float16, dsa.L1)
+    ring = tle.pipe(capacity=3, rows=dsa.alloc([3, 64, 64], tl.float16, dsa.L1))
+    dsa.copy(tile(a, lanes, lanes, 64), left)
+    total = tl.zeros([64, 64], tl.float32)
+    with tle.scope(role="producer"):
+        for step in range(steps):
+            rows = tl.load(indices + tl.load(indices + step * 64 + lanes))
+            dsa.copy(tile(b, rows, lanes, 64), ring.writer().acquire(step).rows)
+            ring.writer().commit(step)
+    with tle.scope(role="consumer"):
+        for step in range(steps):
+            total = tl.dot(dsa.to_tensor(left), dsa.to_tensor(ring.reader().wait(step).slot.rows), total)
+            if step > 0:
+                ring.reader().release(step - 1)
+    tl.store(tile(c, lanes, lanes, 64), total)

@@ -58,7 +58,7 @@ def test_lanes_that_a_pipelined_copy_leaves_out_keep_their_contents(device, mask
     c.check(expected)
 
 
-@pytest.mark.refused("sim", "Ascend", match="cannot run these scopes side by side")
+@pytest.mark.refused("sim", "Ascend", match="bytes of UB")  # the roles share one vector core
 @pytest.mark.parametrize("capacity", [1, 3])
 def test_a_producer_feeds_two_roles_that_multiply(device, capacity):
     a, b = small((8, 128, 64), torch.float16, device), small((8, 64, 128), torch.float16, device)
@@ -66,3 +66,20 @@ def test_a_producer_feeds_two_roles_that_multiply(device, capacity):
         c = Output((128, 128), device=device)
         kernels.roles[(1,)](a, b, c.tensor, steps, capacity)
         c.check((a[:steps].float() @ b[:steps].float()).sum(0))
+
+
+@pytest.mark.parametrize(("length", "by_columns"), [(144, False), (144, True), (77, False)])
+def test_strided_operands_with_a_tail(device, length, by_columns):
+    a, b = small((96, length), torch.float16, device), small((length, 64), torch.float16, device)
+    if by_columns:
+        a, b = a.T.contiguous().T, b.T.contiguous().T
+    c = Output((64, 64), device=device)
+    kernels.strided[(1,)](a, b, c.tensor, length, a.stride(), b.stride())
+    c.check(a[32:].float() @ b.float())
+
+
+def test_a_gathering_producer_and_a_consumer_that_releases_late(device):
+    a, b = small((64, 64), torch.float16, device), small((448, 64), torch.float16, device)
+    indices, c = torch.randint(448, (448,), dtype=torch.int32).to(device), Output((64, 64), device=device)
+    kernels.late_release[(1,)](a, b, c.tensor, indices, 7)
+    c.check(a.float() @ b[indices[indices.long()].long()].float().view(7, 64, 64).sum(0))

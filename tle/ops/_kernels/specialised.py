@@ -85,15 +85,14 @@ def _take_block(state, q, mine, theirs, step, scale, q_pipe, turn, is_last, SIDE
     bias = dsa.to_tensor(near.bias)
     scores = scores * scale + bias[None, :]
     peak = tl.maximum(peak, tl.max(scores, 1))
-    base = tl.where(peak > old_base + LAG, peak, old_base)
-    weights, decay = tl.exp2(scores - base[:, None]), tl.exp2(old_base - base)
     mine.far.reader(SIDES[SIDE]).release(step)
     if FOLLOWS:
         theirs.far.reader(SIDES[SIDE]).release(before)
         theirs.weights.reader().release(before)
     if is_last:
         q_pipe.reader(SIDES[SIDE]).release(turn)
-    out = tl.dot(weights.to(near.k.dtype), dsa.to_tensor(near.k), out * decay[:, None])
+    base = tl.where(peak > old_base + LAG, peak, old_base)
+    weights, decay = tl.exp2(scores - base[:, None]), tl.exp2(old_base - base)
     total = total * decay + tl.sum(weights, 1)
     message = mine.weights.writer().acquire(step)
     dsa.to_buffer(weights.to(near.k.dtype), bind_buffer=message.p)
@@ -101,6 +100,7 @@ def _take_block(state, q, mine, theirs, step, scale, q_pipe, turn, is_last, SIDE
     dsa.to_buffer(total, bind_buffer=message.total)
     dsa.to_buffer(peak, bind_buffer=message.peak)
     mine.weights.writer().commit(step)
+    out = tl.dot(weights.to(near.k.dtype), dsa.to_tensor(near.k), out * decay[:, None])
     mine.near.reader().release(step)
     return out, base, total, peak
 

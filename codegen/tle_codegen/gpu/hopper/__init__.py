@@ -11,11 +11,13 @@ from tle_codegen.gpu.hopper.dots import mark_rescales, select_dots, settle_dots
 from tle_codegen.gpu.hopper.emitter import Emitter
 from tle_codegen.gpu.hopper.hazards import synchronise
 from tle_codegen.gpu.hopper.layouts import WARP
+from tle_codegen.gpu.hopper.orientation import orient_buffers
 from tle_codegen.gpu.hopper.pipelining import multi_buffer
 from tle_codegen.gpu.hopper.placement import Arena, claim_buffers, decline_buffers, report_buffers, shared_buffers
 from tle_codegen.gpu.hopper.prefetch import prefetch_indices
 from tle_codegen.gpu.hopper.roles import obstacles, partition
 from tle_codegen.gpu.hopper.snapshots import read_in_part
+from tle_codegen.gpu.hopper.watchdog import watch_roles
 from tle_codegen.gpu.movement import padded
 from tle_codegen.gpu.ordering import order_accesses
 from tle_codegen.gpu.plan import Plan
@@ -50,19 +52,19 @@ def use_shared_memory(function: ir.Function, plan: Plan) -> ir.Function:
     if not (has_roles or shared_buffers(tuned)):
         return function
     plan.options["num_warps"] = warps or (4 if has_roles else _warps_for(function))
-    tuned = read_in_part(simplify(carry_offsets(tuned)))
+    tuned = orient_buffers(read_in_part(simplify(carry_offsets(tuned))))
     decline_buffers(tuned, plan)
     if not (has_roles or shared_buffers(tuned)):
         plan.options["num_warps"] = warps
         return function
-    tuned = read_in_part(select_copies(order_accesses(tuned, plan), plan))
-    tuned = simplify(mark_rescales(simplify(select_dots(tuned, plan.threads))))
-    tuned = prefetch_indices(simplify(multi_buffer(tuned, plan)), plan)
-    tuned = synchronise(settle_dots(tuned), plan)
-    arena = Arena.of(tuned)
     plan.is_tuned = True
+    tuned = select_copies(order_accesses(tuned, plan), plan)
+    tuned = mark_rescales(simplify(select_dots(tuned, plan.threads)))
+    tuned = prefetch_indices(simplify(multi_buffer(tuned, plan)), plan)
+    tuned = synchronise(settle_dots(watch_roles(tuned)), plan)
+    arena = Arena.of(tuned)
     plan.buffers += report_buffers(tuned, arena)
-    return simplify(Emitter(tuned, arena, plan.threads).run(tuned))
+    return Emitter(tuned, arena, plan.threads).run(tuned)
 
 
 def _warps_for(function: ir.Function) -> int:

@@ -10,6 +10,7 @@ from tle_codegen.analysis.alignment import alignment_of
 from tle_codegen.errors import Note
 from tle_codegen.gpu.hopper.layouts import Layout
 from tle_codegen.gpu.hopper.sampling import can_sample
+from tle_codegen.gpu.hopper.snapshots import Snapshots
 from tle_codegen.gpu.hopper.storage import is_shared, widest_vector
 from tle_codegen.gpu.plan import Plan
 from tle_codegen.gpu.vectors import Vectors
@@ -37,7 +38,23 @@ def row_layout(block: ir.Block, shape: tuple[int, ...], threads: int) -> Layout 
 def select_copies(function: ir.Function, plan: Plan) -> ir.Function:
     """Whatever else touches a shared buffer becomes ``tle.to_tensor`` and ``tle.write``."""
     function = _CopySelector(function, plan).run(function)
-    return expand_buffer_ops(function, lambda op: any(map(is_shared, op.operands)) and not is_asynchronous(op))
+    function = expand_buffer_ops(function, lambda op: any(map(is_shared, op.operands)) and not is_asynchronous(op))
+    return _WriteMasker(function).run(function)
+
+
+class _WriteMasker(ir.Rewriter):
+    """Writing a buffer's own lanes back to it becomes a mask, as another role may be using those lanes."""
+
+    def __init__(self, function: ir.Function) -> None:
+        super().__init__()
+        self.snapshots = Snapshots(function)
+
+    def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
+        if op.name == "tle.write" and (choice := op.operands[0].defined_by("arith.select")):
+            mask, chosen, kept = choice.operands
+            if mask.shape and self.snapshots.buffer_behind(kept, op) is op.operands[1]:
+                return self.clone(op, self.mapped([chosen, op.operands[1], mask])).results
+        return super().rewrite(op)
 
 
 class _CopySelector(ir.Rewriter):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from tle_codegen import ir
 from tle_codegen.analysis.pointers.strides import StrideAnalysis
@@ -13,14 +14,14 @@ from tle_codegen.gpu.hopper.placement import Arena
 from tle_codegen.gpu.hopper.preferences import find_preferences
 from tle_codegen.gpu.hopper.prefetch import copies_after
 from tle_codegen.gpu.hopper.storage import Storage, is_shared, window_of_view
-from tle_codegen.gpu.hopper.threads import CAST, Integer, ThreadBuilder, position
+from tle_codegen.gpu.hopper.threads import CAST, NO_REORDERING, Integer, ThreadBuilder, position
+from tle_codegen.gpu.movement import padded
 from tle_codegen.gpu.vectors import Vectors
 
 _ROW_BYTES, _ALIGNMENT = 128, 1024
 _PLAIN = "#ttg.swizzled_shared<{vec = 1, perPhase = 1, maxPhase = 1, order = [0]}>"
-#: A branch that is never taken. Without it ptxas moves a wait above the arithmetic that was meant to overlap the dot.
-_PIN = "{ .reg .pred p; .reg .b32 n; stay: mov.u32 n, %nctaid.x; setp.eq.u32 p, n, 0; @p bra.uni stay; }"
-_WAITS = {"copies": "cp.async.wait_group", "dots": f"{_PIN} wgmma.wait_group.sync.aligned"}
+#: Left to itself, ptxas moves the wait for a dot above the arithmetic that was meant to overlap it.
+_WAITS = {"copies": "cp.async.wait_group", "dots": f"{NO_REORDERING} wgmma.wait_group.sync.aligned"}
 
 
 class Emitter(ThreadBuilder):
@@ -61,6 +62,8 @@ class Emitter(ThreadBuilder):
             return op.results
         if op.name == "hopper.wait":
             return self.ptx(f"{_WAITS[op.attrs['queue']]} {op.attrs['pending']};")
+        if op.name == "tle.concurrent":
+            return self._concurrent(op)
         for copy in copies_after(op) if op.name == "tle.pipe_acquire" else ():
             if all(ir.is_buffer(value) or value in self.mapping for value in copy.operands):
                 self.sources[copy] = transfers.find_sources(self, copy)
@@ -71,6 +74,29 @@ class Emitter(ThreadBuilder):
             # Triton's own pipeliner would move loads across code that it does not understand.
             new.attrs.update(pipeline=None, num_stages=1, flatten=False, warp_specialize=False)
         return new.results
+
+    def _concurrent(self, op: ir.Operation) -> Sequence[ir.Value]:
+        """Triton gives no layout to what a role yields, so a tensor leaves it as each thread's registers."""
+        yielded = [value for region in op.regions for value in region.terminator.operands]
+        layouts = {
+            value: self.preferred_layout(value) or Layout.rows(value.shape, self.threads, 1, padded(value.shape[-1]))
+            for value in yielded
+            if value.shape
+        }
+
+        def run(role: ir.Block) -> list[ir.Value]:
+            pairs = zip(role.terminator.operands, self.inline(role))
+            return [part for old, new in pairs for part in (self.unpack(new, layouts[old]) if old.shape else [new])]
+
+        regions = [self.region((), partial(run, region)) for region in op.regions]
+        types = [value.type for region in regions for value in region.terminator.operands]
+        parts = iter(self.op(op.name, [], types, regions, **op.attrs).results)
+        return [
+            self.pack(dict(zip(range(len(layouts[value].offsets)), parts)), layouts[value], value.type)
+            if value.shape
+            else next(parts)
+            for value in yielded
+        ]
 
     def base_of(self, value: ir.Value) -> Integer:
         """The address of a buffer's allocation, or of a pipe's barriers."""

@@ -8,25 +8,28 @@ from typing import TYPE_CHECKING
 from tle_codegen import ir
 from tle_codegen.gpu.hopper.copies import is_asynchronous
 from tle_codegen.gpu.hopper.snapshots import SIGNALS, role_of
+from tle_codegen.gpu.hopper.threads import NO_REORDERING
 
 if TYPE_CHECKING:
     from tle_codegen.gpu.hopper.emitter import Emitter
 
 BARRIER_BYTES = 8
-#: A wait that has failed this often, which takes many seconds, is a deadlock. It ends the kernel with an error.
-_MOST_TRIES = 1 << 26
-_WAIT = f"""{{
+_TRY = "mbarrier.try_wait.parity.shared::cta.b64 done, [$0], $1;"
+_WAIT = f"{{ .reg .pred done; again: {_TRY} @!done bra.uni again; }}"
+#: The timer's upper half ticks every 4.3 seconds.
+_WATCHED_WAIT = f"""{{
 .reg .pred done;
-.reg .b32 tries;
-mbarrier.try_wait.parity.shared::cta.b64 done, [$0], $1;
+.reg .b32 deadline, now;
+{_TRY}
 @done bra.uni over;
-mov.b32 tries, 0;
+mov.u32 deadline, %globaltimer_hi;
+add.u32 deadline, deadline, 5;
 again:
-mbarrier.try_wait.parity.shared::cta.b64 done, [$0], $1;
+{_TRY}
 @done bra.uni over;
-add.s32 tries, tries, 1;
-setp.lt.u32 done, tries, {_MOST_TRIES};
-@done bra.uni again;
+mov.u32 now, %globaltimer_hi;
+setp.ge.u32 done, now, deadline;
+@!done bra.uni again;
 trap;
 over:
 }}"""
@@ -54,7 +57,8 @@ def use(self: Emitter, op: ir.Operation) -> Sequence[ir.Value]:
     barrier = (self.base_of(pipe) + (step % capacity + capacity * is_about_freeing) * BARRIER_BYTES).value
     if op.name in ("tle.pipe_acquire", "tle.pipe_wait"):
         # A new barrier counts as having just completed an odd phase, so every slot starts free.
-        self.ptx(_WAIT, [barrier, ((step // capacity + int(is_about_freeing)) % 2).value])
+        parity = (step // capacity + int(is_about_freeing)) % 2
+        self.ptx(_WATCHED_WAIT if op.attrs["watched"] else _WAIT, [barrier, parity.value])
     else:
         self.ptx(_arrival(op), [barrier])
     return []
@@ -65,13 +69,14 @@ def _arrival(signal: ir.Operation) -> str:
     role = role_of(signal)
     if role is None or not any(map(is_asynchronous, role.walk())):
         return _ARRIVE
-    if any(op.name == "tle.write" or ir.ops.pointers_written(op) for op in _since_last_signal(signal, role)):
-        return f"cp.async.mbarrier.arrive.shared::cta.b64 [$0]; {_ARRIVE}"
-    return "cp.async.mbarrier.arrive.noinc.shared::cta.b64 [$0];"
+    earlier = _since_last_signal(signal, role)
+    if any(op.name in ("tle.write", "tle.to_tensor") or ir.ops.pointers_written(op) for op in earlier):
+        return f"cp.async.mbarrier.arrive.shared::cta.b64 [$0]; {_ARRIVE} {NO_REORDERING}"
+    return f"cp.async.mbarrier.arrive.noinc.shared::cta.b64 [$0]; {NO_REORDERING}"
 
 
 def _since_last_signal(signal: ir.Operation, role: ir.Block) -> Iterator[ir.Operation]:
-    """The ops whose writes no earlier signal can have published."""
+    """The ops that no earlier signal can have covered."""
     assert signal.parent
     for op in reversed(signal.parent.ops[: signal.parent.ops.index(signal)]):
         if op.name in SIGNALS:

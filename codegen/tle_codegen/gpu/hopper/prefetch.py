@@ -96,9 +96,15 @@ class _Prefetcher(Lookahead):
 
         def body(index: ir.Value, *carried: ir.Value) -> list[ir.Value]:
             own, ahead = carried[: len(loop.carried)], carried[len(loop.carried) :]
-            following = load_ahead(ahead[len(loads) :])
             self.bind([*loop.body.args, *loads], [index, *own, *ahead[: len(loads)]])
-            self.rewrite_ops([inner for inner in loop.body.ops[:-1] if set(loads).isdisjoint(inner.results)])
+            ops = [inner for inner in loop.body.ops[:-1] if set(loads).isdisjoint(inner.results)]
+            # The first slot is filled without delay. The loads go out while the role would be waiting for the next.
+            split = next((at for at, inner in enumerate(ops, 1) if inner.name == "tle.pipe_commit"), 0)
+            self.rewrite_ops(ops[:split])
+            current = dict(self.mapping)
+            following = load_ahead(ahead[len(loads) :])
+            self.mapping = current
+            self.rewrite_ops(ops[split:])
             return [*self.mapped(loop.yielded), *following]
 
         lower, upper, step, *inits = self.mapped(op.operands)

@@ -60,7 +60,7 @@ def _between(first: ir.Operation, last: ir.Operation) -> Iterator[ir.Operation]:
 
 
 def read_in_part(function: ir.Function) -> ir.Function:
-    """A slice of a buffer's value becomes the value of a view, and writing back its own lanes becomes a mask."""
+    """A slice of a buffer's value becomes the value of a view."""
     return resolve_buffers(_Narrower(function).run(function))
 
 
@@ -70,10 +70,6 @@ class _Narrower(ir.Rewriter):
         self.snapshots = Snapshots(function)
 
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
-        if op.name == "tle.write" and (choice := op.operands[0].defined_by("arith.select")):
-            mask, chosen, kept = choice.operands
-            if len(op.operands) == 2 and mask.shape and self.snapshots.buffer_behind(kept, op) is op.operands[1]:
-                return self.clone(op, self.mapped([chosen, op.operands[1], mask])).results
         if op.name not in ("tle.extract_slice", "tle.extract_element", "tt.reshape"):
             return super().rewrite(op)
         buffer, shape = self.snapshots.buffer_behind(op.operands[0], op), op.result.shape
@@ -81,9 +77,8 @@ class _Narrower(ir.Rewriter):
             lane = self.to_tensor(self.subview(self[buffer], self.mapped(op.operands[1:]), [1]))
             return [self.value("tt.unsplat", [lane], op.result.type)]
         if buffer and op.name == "tle.extract_slice" and all(op.attrs["strides"]):
-            return [
-                self.to_tensor(self.subview(self[buffer], self.mapped(op.operands[1:]), shape, op.attrs["strides"]))
-            ]
+            view = self.subview(self[buffer], self.mapped(op.operands[1:]), shape, op.attrs["strides"])
+            return [self.to_tensor(view)]
         if buffer and op.name == "tt.reshape" and buffer.shape[-len(shape) :] == shape:
             return [self.to_tensor(self.subview(self[buffer], [self.constant(0)] * len(buffer.shape), shape))]
         return super().rewrite(op)

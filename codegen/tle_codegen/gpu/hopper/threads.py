@@ -17,6 +17,8 @@ from tle_codegen.gpu.bridge import Bridge, encoded, foreign
 from tle_codegen.gpu.hopper.layouts import Layout, Position
 
 CAST = "builtin.unrealized_conversion_cast"
+#: A branch that is never taken, across which ptxas moves no instruction.
+NO_REORDERING = "{ .reg .pred p; .reg .b32 n; stay: mov.u32 n, %nctaid.x; setp.eq.u32 p, n, 0; @p bra.uni stay; }"
 _CONSTRAINTS = {1: "b", 16: "h", 32: "r", 64: "l"}
 _INTEGERS = {type.bits: type for type in (ir.I8, ir.I16, ir.I32, ir.I64)}
 
@@ -126,7 +128,8 @@ class ThreadBuilder(Bridge):
             named = encoded(layout.shape, element, layout.alias)
             tensor = self.value("bridge.trans", [tensor], named, order=tuple(range(len(shape))))
         tensor = self.leave(self.value("hopper.anchor", [tensor], tensor.type), ir.shaped(shape, element))
-        return tensor if tensor.type == type else self.value("tt.bitcast", [tensor], type)
+        name = "tt.int_to_ptr" if isinstance(ir.element_of(type), ir.PointerType) else "tt.bitcast"
+        return tensor if tensor.type == type else self.value(name, [tensor], type)
 
     def words(self, elements: Sequence[ir.Value]) -> list[ir.Value]:
         """Adjacent elements as the integers that one memory or matrix instruction takes."""

@@ -1,0 +1,48 @@
+"""Turns a deadlock between roles into a failed launch, without slowing the roles that multiply.
+
+A wait with the attribute ``watched`` gives up after many seconds. One role without dots has only such waits, and ends
+by waiting for the others. Whichever role is stuck, that one then is too.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tle_codegen import ir
+
+_WAITS = ("tle.pipe_acquire", "tle.pipe_wait")
+_READER = "watchdog"
+
+
+def watch_roles(function: ir.Function) -> ir.Function:
+    return _Watcher().run(function)
+
+
+def _has(region: ir.Block, *names: str) -> bool:
+    return any(op.name in names for op in region.walk())
+
+
+class _Watcher(ir.Rewriter):
+    def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
+        if op.name != "tle.concurrent":
+            return super().rewrite(op)
+        watcher = next((index for index, role in enumerate(op.regions) if not _has(role, "hopper.dot")), None)
+        ends = {
+            index: self.value("tle.pipe", [], ir.PipeType(), capacity=1, name="", readers=(_READER,))
+            for index, role in enumerate(op.regions)
+            if watcher not in (None, index) and _has(role, *_WAITS)
+        }
+        first = self.constant(0)
+        new = self.clone(op)
+        for index, role in enumerate(new.regions):
+            terminator = role.ops.pop()
+            with self.inside(role):
+                if index in ends:
+                    self.op("tle.pipe_commit", [ends[index], first])
+                for pipe in ends.values() if index == watcher else ():
+                    self.op("tle.pipe_wait", [pipe, first], reader=_READER)
+            role.append(terminator)
+            for inner in role.walk():
+                if inner.name in _WAITS:
+                    inner.attrs["watched"] = index not in ends
+        return new.results
