@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from tle_codegen import ir
@@ -19,6 +20,11 @@ Grid = tuple[int, int, int]
 Launcher = Callable[[Grid, Sequence[Any]], None]
 #: The launch keywords that are no kernel arguments, such as ``num_warps``. A target ignores those of other targets.
 Options = Mapping[str, Any]
+
+
+def replacement_in(options: Options) -> str | None:
+    """The text that replaces one of the target's stages."""
+    return Path(options["ir_override"]).read_text(encoding="utf-8") if "ir_override" in options else None
 
 
 class Parameter(NamedTuple):
@@ -82,6 +88,8 @@ class Target(ABC):
     capacities: Mapping[str, int] = {}
     #: How many programs run at once, where the name says so.
     cores: int | None = None
+    #: The stages for which the option ``ir_override`` may name a file.
+    replaceable_stages: Sequence[str] = ()
     #: Whether a kernel is compiled apart for pointers and integers that are multiples of 16.
     specializes_alignment = False
     #: Whether ``tl.device_assert`` is on even without ``debug=True``.

@@ -14,6 +14,7 @@ from tle.runtime.compiled_kernel import CompiledKernel
 from tle.runtime.dependencies import source_key
 from tle.runtime.disk_cache import cached_artifact
 from tle.runtime.options import checked_options
+from tle.runtime.stages import Stages
 from tle_codegen import ir
 from tle_codegen.compat.jit import (
     JITCallable,
@@ -26,7 +27,7 @@ from tle_codegen.compat.jit import (
 from tle_codegen.errors import CapacityError, CompileError, KernelError, LaunchError, SetupError, collect_warnings
 from tle_codegen.frontend import kernel_source
 from tle_codegen.hints import HintManager
-from tle_codegen.target import Artifact, KernelSource, Options, Target, get_target
+from tle_codegen.target import Artifact, KernelSource, Options, Target, get_target, replacement_in
 
 
 class Dispatcher:
@@ -98,9 +99,12 @@ class Dispatcher:
             _ = source.function  # Triton's dependency finder gives no line; the front end will
             raise CompileError(str(error), source.location) from error
         constants = {path: _constant_key(value) for path, value in specialization.constants.items()}
-        environment = target.fingerprint(), HintManager.fingerprint()
-        key = repr([identity, specialization.signature, constants, specialization.attrs, options, environment])
-        artifact = cached_artifact(key, lambda: _compile_source(target, source, options))
+        key = repr([identity, specialization.signature, constants, specialization.attrs, options])
+        stages = Stages(source, target, key)
+        options = stages.with_override(options)
+        environment = target.fingerprint(), HintManager.fingerprint(), replacement_in(options)
+        artifact = cached_artifact(key + repr(environment), lambda: _compile_source(target, source, options))
+        stages.dump(artifact)
         return CompiledKernel(target, _without_warnings(source), artifact, [type for type, _ in types])
 
 

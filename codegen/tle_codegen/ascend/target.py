@@ -20,7 +20,7 @@ from tle_codegen.ascend.origins import Origins
 from tle_codegen.ascend.toolchain import Toolchain
 from tle_codegen.errors import CompileError, LaunchError, warn
 from tle_codegen.location import Location
-from tle_codegen.target import Artifact, Grid, KernelSource, Launcher, Options, Target
+from tle_codegen.target import Artifact, Grid, KernelSource, Launcher, Options, Target, replacement_in
 
 _MAX_PROGRAMS = 2**31 - 1
 
@@ -28,6 +28,7 @@ _MAX_PROGRAMS = 2**31 - 1
 class AscendTarget(Target):
     backend = "npu"
     calls_vendor_routines = True
+    replaceable_stages = ("linalg",)
 
     def __init__(self, chip_name: str) -> None:
         self.chip = find_chip(chip_name)
@@ -44,10 +45,11 @@ class AscendTarget(Target):
 
     def compile(self, source: KernelSource, options: Options) -> Artifact:
         function, settings = source.function, settings_of(options, self.chip, source.location)
+        edited = replacement_in(options)
         try:
-            return self._compile(function, settings, relayed=False)
+            return self._compile(function, settings, relayed=False, edited=edited)
         except failures.VendorError as error:
-            if not function.contains("tt.dot", "tt.dot_scaled"):
+            if edited or not function.contains("tt.dot", "tt.dot_scaled"):
                 raise
             failure = error
         try:
@@ -58,9 +60,12 @@ class AscendTarget(Target):
         warn(f"Huawei's compiler cannot divide this kernel between the cores, {advice}", failure.location)
         return artifact
 
-    def _compile(self, function: ir.Function, settings: dict[str, Any], relayed: bool) -> Artifact:
+    def _compile(
+        self, function: ir.Function, settings: dict[str, Any], relayed: bool, edited: str | None = None
+    ) -> Artifact:
         origins = Origins(function)
         lowered = lower(function, self.chip, settings, relayed)
+        lowered.linalg = edited or lowered.linalg
         flags = flags_of(lowered.settings) + _link_flags(function)
         outcome = self.toolchain.compile(lowered.linalg, [*flags, *failures.DUMP_FLAGS])
         reproducer = partial(self.toolchain.save_reproducer, lowered.linalg, flags, outcome.log)

@@ -12,18 +12,19 @@ from tle_codegen.errors import CompileError
 from tle_codegen.linalg import to_linalg
 from tle_codegen.location import Location
 from tle_codegen.passes import form_threads, interleave_threads, resolve_buffers
-from tle_codegen.target import Artifact, BufferReport, KernelSource, Launcher, Options, Target
+from tle_codegen.target import Artifact, BufferReport, KernelSource, Launcher, Options, Target, replacement_in
 
 
 class CpuTarget(Target):
     name = "cpu"
+    replaceable_stages = ("linalg",)
 
     def fingerprint(self) -> str:
         return f"{native.describe_host()} {native.identity()}"
 
     def compile(self, source: KernelSource, options: Options) -> Artifact:
         function = resolve_buffers(interleave_threads(form_threads(source.function)))
-        text = to_linalg(function)
+        text = replacement_in(options) or to_linalg(function)
         with _blaming(source.location):
             code = native.compile_for_cpu(text)
         names = _function_names(function)

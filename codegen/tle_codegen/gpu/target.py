@@ -32,6 +32,7 @@ class GpuTarget(Target):
         self.name = str(architecture)
         self.backend = architecture.backend
         self.capacities = {"shared": architecture.shared_bytes, "registers": architecture.register_bytes}
+        self.replaceable_stages = ("ttir", "ttgir", "llir", "ptx" if self.backend == "cuda" else "amdgcn")
         defaults = stock.stock_options(architecture.stock, {})
         self.default_dot_precision = defaults["default_dot_input_precision"]
         self.default_imprecise_depth = defaults["max_num_imprecise_acc_default"]
