@@ -108,10 +108,13 @@ def sparse_attention() -> Case:
 CASES = {case.__name__: case for case in (add, softmax, add_rms_norm, matmul, sparse_attention)}
 
 
+def clock() -> float:
+    """With one thread, CPU time is the same measure as wall time, and other processes disturb it less."""
+    return time.thread_time() if torch.get_num_threads() == 1 else time.perf_counter()
+
+
 def best_times(runs: Sequence[Run], rounds: int) -> list[float]:
     """Each one's best time in seconds. They take turns, so that a change in the machine's load meets them all."""
-    # With one thread, CPU time is the same measure, and other processes disturb it less.
-    clock = time.thread_time if torch.get_num_threads() == 1 else time.perf_counter
     best = [float("inf")] * len(runs)
     for _ in range(rounds):
         for number, run in enumerate(runs):
@@ -124,7 +127,7 @@ def best_times(runs: Sequence[Run], rounds: int) -> list[float]:
 
 
 def interpreter_time(name: str) -> float:
-    command = [sys.executable, __file__, name]
+    command = [sys.executable, __file__, name, f"--threads={torch.get_num_threads()}"]
     return float(subprocess.check_output(command, env={**os.environ, "TRITON_INTERPRET": "1"}, text=True))
 
 
@@ -139,9 +142,9 @@ def main() -> None:
     torch.set_num_threads(options.threads)
     if INTERPRETING:
         case = CASES[options.cases[0]]()
-        start = time.perf_counter()
+        start = clock()
         case.ours()
-        print(time.perf_counter() - start)
+        print(clock() - start)
         return
 
     print(f"{options.threads} threads, {torch.backends.cpu.get_cpu_capability()}, PyTorch {torch.__version__}\n")

@@ -2,13 +2,9 @@
 #ifndef TLE_CONVERSION_PASSES_H
 #define TLE_CONVERSION_PASSES_H
 
-#include "Dialect/Hivm.h"
 #include "Dialect/Tle.h"
 
 namespace mlir::tle {
-
-/// Carries the `stages` of a tle.alloc on the memref.alloc that replaces it.
-inline constexpr StringLiteral kStagesAttribute = "tle.stages";
 
 #define GEN_PASS_DECL
 #define GEN_PASS_REGISTRATION

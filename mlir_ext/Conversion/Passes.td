@@ -8,31 +8,23 @@ def TleToLinalg : Pass<"tle-to-linalg", "::mlir::ModuleOp"> {
   let description = [{
     | Op | Becomes |
     |---|---|
-    | `tle.alloc` | `memref.alloc`, with `stages` kept as `tle.stages` |
+    | `tle.alloc` | `memref.alloc` |
     | `tle.subview` | `memref.subview` at clamped offsets |
     | `tle.copy` | `memref.copy` between subviews, through a temporary if the two may overlap |
     | `tle.to_tensor` | `bufferization.to_tensor`, of a copy if the buffer may be written while the tensor is needed |
     | `tle.write` | `bufferization.materialize_in_destination` |
-    | `tle.add` to `tle.min` | `arith` on tensors, or `linalg.elemwise_binary` on the buffers |
+    | `tle.add` to `tle.min` | `arith` on tensors, and a write of the result |
 
     Types keep their `#tle.space`.
   }];
-  let options = [
-    Option<"namedMath", "named-math", "bool", "false",
-           "Use linalg.elemwise_binary, which needs no temporary, for f16 and f32 buffers that do not partly overlap">
-  ];
-  let dependentDialects = ["arith::ArithDialect", "bufferization::BufferizationDialect", "linalg::LinalgDialect",
-                           "memref::MemRefDialect"];
+  let dependentDialects = ["arith::ArithDialect", "bufferization::BufferizationDialect", "memref::MemRefDialect"];
 }
 
 def TleToHivm : Pass<"tle-to-hivm", "::mlir::ModuleOp"> {
-  let summary = "Spell memory spaces and multi-buffering as the Ascend compiler does";
+  let summary = "Leave the placement of buffers to the Ascend compiler";
   let description = [{
-    Runs after `--tle-to-linalg`. The listed spaces become `#hivm.address_space` attributes; the others are dropped,
-    which leaves placement to the Ascend compiler. `tle.stages` becomes an `annotation.mark` op.
+    Runs after `--tle-to-linalg`, and removes every `#tle.space`: that compiler gives each buffer a space by its use.
   }];
-  let options = [ListOption<"spaces", "spaces", "std::string", "The spaces to keep, such as l1,ub">];
-  let dependentDialects = ["HivmDialect"];
 }
 
 #endif // TLE_PASSES_TD

@@ -54,10 +54,6 @@ bool hasHazard(Operation *op, const Timeline &timeline) {
   return llvm::TypeSwitch<Operation *, bool>(op)
       .Case([&](ToTensorOp op) { return needsSnapshot(op, timeline); })
       .Case([](CopyOp op) { return mayOverlap(op.getSource(), op.getTarget()); })
-      .Case<AddOp, SubOp, MulOp, DivOp, MaxOp, MinOp>([](auto op) {
-        auto partlyOverlaps = [&](Value input) { return input != op.getOut() && mayOverlap(input, op.getOut()); };
-        return partlyOverlaps(op.getLhs()) || partlyOverlaps(op.getRhs());
-      })
       .Default(false);
 }
 
@@ -97,7 +93,6 @@ struct Plan {
   /// The ops that cannot work on their buffers directly, because something they read may be overwritten too early.
   DenseSet<Operation *> hazards;
   DenseSet<Operation *> lastUses;
-  bool namedMath;
 };
 
 template <typename Op>
@@ -110,12 +105,7 @@ struct LowerAlloc : Lowering<AllocOp> {
   using Lowering::Lowering;
 
   LogicalResult matchAndRewrite(AllocOp op, OpAdaptor, ConversionPatternRewriter &rewriter) const override {
-    auto alloc = rewriter.create<memref::AllocOp>(op.getLoc(), op.getType());
-    for (NamedAttribute attribute : op->getDiscardableAttrs())
-      alloc->setAttr(attribute.getName(), attribute.getValue());
-    if (op.getStages().value_or(1) > 1)
-      alloc->setAttr(kStagesAttribute, op.getStagesAttr());
-    rewriter.replaceOp(op, alloc);
+    rewriter.replaceOpWithNewOp<memref::AllocOp>(op, op.getType());
     return success();
   }
 };
@@ -180,47 +170,37 @@ struct LowerWrite : Lowering<WriteOp> {
   }
 };
 
-template <typename Op, linalg::BinaryFn function, typename FloatOp, typename SignedOp, typename UnsignedOp = SignedOp>
+template <typename Op, typename FloatOp, typename SignedOp, typename UnsignedOp = SignedOp>
 struct LowerBinary : Lowering<Op> {
   using Lowering<Op>::Lowering;
 
   LogicalResult matchAndRewrite(Op op, typename Op::Adaptor adaptor,
                                 ConversionPatternRewriter &rewriter) const override {
     Location loc = op.getLoc();
-    Type element = getElementTypeOrSelf(adaptor.getOut());
-    if (this->plan.namedMath && (element.isF32() || element.isF16()) && !this->plan.hazards.contains(op)) {
-      NamedAttribute fun = rewriter.getNamedAttr("fun", linalg::BinaryFnAttr::get(op.getContext(), function));
-      rewriter.create<linalg::ElemwiseBinaryOp>(loc, ValueRange{adaptor.getLhs(), adaptor.getRhs()},
-                                                ValueRange{adaptor.getOut()}, ArrayRef(fun));
-    } else {
-      Value lhs = readInPlace(rewriter, loc, adaptor.getLhs()), rhs = readInPlace(rewriter, loc, adaptor.getRhs());
-      Value result;
-      if (isa<FloatType>(element))
-        result = rewriter.create<FloatOp>(loc, lhs, rhs);
-      else if (op.getIsUnsigned())
-        result = rewriter.create<UnsignedOp>(loc, lhs, rhs);
-      else
-        result = rewriter.create<SignedOp>(loc, lhs, rhs);
-      write(rewriter, loc, result, adaptor.getOut());
-    }
+    Value lhs = readInPlace(rewriter, loc, adaptor.getLhs()), rhs = readInPlace(rewriter, loc, adaptor.getRhs());
+    Value result;
+    if (isa<FloatType>(getElementTypeOrSelf(lhs)))
+      result = rewriter.create<FloatOp>(loc, lhs, rhs);
+    else if (op.getIsUnsigned())
+      result = rewriter.create<UnsignedOp>(loc, lhs, rhs);
+    else
+      result = rewriter.create<SignedOp>(loc, lhs, rhs);
+    write(rewriter, loc, result, adaptor.getOut());
     rewriter.eraseOp(op);
     return success();
   }
 };
 
-using linalg::BinaryFn;
-using LowerAdd = LowerBinary<AddOp, BinaryFn::add, arith::AddFOp, arith::AddIOp>;
-using LowerSub = LowerBinary<SubOp, BinaryFn::sub, arith::SubFOp, arith::SubIOp>;
-using LowerMul = LowerBinary<MulOp, BinaryFn::mul, arith::MulFOp, arith::MulIOp>;
-using LowerDiv = LowerBinary<DivOp, BinaryFn::div, arith::DivFOp, arith::DivSIOp, arith::DivUIOp>;
-using LowerMax = LowerBinary<MaxOp, BinaryFn::max_signed, arith::MaxNumFOp, arith::MaxSIOp, arith::MaxUIOp>;
-using LowerMin = LowerBinary<MinOp, BinaryFn::min_signed, arith::MinNumFOp, arith::MinSIOp, arith::MinUIOp>;
+using LowerAdd = LowerBinary<AddOp, arith::AddFOp, arith::AddIOp>;
+using LowerSub = LowerBinary<SubOp, arith::SubFOp, arith::SubIOp>;
+using LowerMul = LowerBinary<MulOp, arith::MulFOp, arith::MulIOp>;
+using LowerDiv = LowerBinary<DivOp, arith::DivFOp, arith::DivSIOp, arith::DivUIOp>;
+using LowerMax = LowerBinary<MaxOp, arith::MaxNumFOp, arith::MaxSIOp, arith::MaxUIOp>;
+using LowerMin = LowerBinary<MinOp, arith::MinNumFOp, arith::MinSIOp, arith::MinUIOp>;
 
 struct TleToLinalgPass : impl::TleToLinalgBase<TleToLinalgPass> {
-  using Base::Base;
-
   void runOnOperation() override {
-    Plan plan{{}, {}, namedMath};
+    Plan plan;
     Timeline timeline(getOperation());
     getOperation().walk([&](Operation *op) {
       if (hasHazard(op, timeline))

@@ -49,15 +49,12 @@ class Tle_TensorMatchesBuffer<string tensor> : TypesMatchWith<
 def Tle_AllocOp : Tle_Op<"alloc"> {
   let summary = "A new buffer with undefined contents";
   let description = [{
-    The buffer has positive sizes and the identity layout. There is no deallocation. `stages` asks for that many
-    rotating copies, so that the iterations of the enclosing loop can overlap; it never changes results.
+    The buffer has positive sizes and the identity layout. There is no deallocation.
 
     ```mlir
     %keys = tle.alloc : memref<64x576xbf16, #tle.space<l1>>
-    %tile = tle.alloc {stages = 2 : i32} : memref<1024xf32, #tle.space<ub>>
     ```
   }];
-  let arguments = (ins OptionalAttr<ConfinedAttr<I32Attr, [IntPositive]>>:$stages);
   let results = (outs Res<Tle_Buffer, "", [MemAlloc<DefaultResource>]>:$buffer);
   let assemblyFormat = "attr-dict `:` type($buffer)";
   let hasVerifier = 1;

@@ -45,10 +45,9 @@ DialectRegistry &registry() {
     registerPass([] { return createCSEPass(); });
     PassRegistration<PrintLlvmPass>();
     auto *dialects = new DialectRegistry;
-    dialects
-        ->insert<TleDialect, HivmDialect, affine::AffineDialect, arith::ArithDialect,
-                 bufferization::BufferizationDialect, cf::ControlFlowDialect, func::FuncDialect, linalg::LinalgDialect,
-                 math::MathDialect, memref::MemRefDialect, scf::SCFDialect, tensor::TensorDialect>();
+    dialects->insert<TleDialect, affine::AffineDialect, arith::ArithDialect, bufferization::BufferizationDialect,
+                     cf::ControlFlowDialect, func::FuncDialect, linalg::LinalgDialect, math::MathDialect,
+                     memref::MemRefDialect, scf::SCFDialect, tensor::TensorDialect>();
     return dialects;
   }();
   return *dialects;

@@ -1,14 +1,12 @@
-// RUN: tle-opt %s --tle-to-linalg | FileCheck %s --check-prefixes=CHECK,ARITH
-// RUN: tle-opt %s --tle-to-linalg=named-math=true | FileCheck %s --check-prefixes=CHECK,NAMED
+// RUN: tle-opt %s --tle-to-linalg | FileCheck %s
 
 !floats = memref<32xf32, #tle.space<ub>>
 !half = memref<16xf32, strided<[1], offset: ?>, #tle.space<ub>>
 !integers = memref<32xi32, #tle.space<ub>>
 
 // CHECK-LABEL: @in_place
-// ARITH: %[[MAX:.*]] = arith.maxnumf
-// ARITH-NEXT: bufferization.materialize_in_destination %[[MAX]] in writable %alloc :
-// NAMED: linalg.elemwise_binary {fun = #linalg.binary_fn<max_signed>} ins(%alloc, %alloc_0 : {{.*}}) outs(%alloc :
+// CHECK: %[[MAX:.*]] = arith.maxnumf
+// CHECK-NEXT: bufferization.materialize_in_destination %[[MAX]] in writable %alloc :
 func.func @in_place() {
   %a = tle.alloc : !floats
   %b = tle.alloc : !floats

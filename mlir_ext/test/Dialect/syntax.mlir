@@ -5,8 +5,8 @@
 
 // CHECK-LABEL: @every_op
 func.func @every_op(%rows: !global, %n: index, %address: i64) {
-  // CHECK: %[[A:.*]] = tle.alloc {stages = 2 : i32} : memref<8x32xi32, #tle.space<ub>>
-  %a = tle.alloc {stages = 2 : i32} : !ub
+  // CHECK: %[[A:.*]] = tle.alloc : memref<8x32xi32, #tle.space<ub>>
+  %a = tle.alloc : !ub
   // CHECK: tle.copy %arg0, %[[A]] [%arg1, %arg1] :
   tle.copy %rows, %a [%n, %n] : !global to !ub
   // CHECK: tle.copy %[[A]], %arg0 :

@@ -8,14 +8,13 @@ from tle_codegen import ir
 from tle_codegen.linalg.emitter import Emitter
 from tle_codegen.linalg.ops.shapes import window
 from tle_codegen.linalg.ops.table import lowers
-from tle_codegen.linalg.text import Ref, dictionary, join, type_text
+from tle_codegen.linalg.text import Ref, join, type_text
 
 
 @lowers("tle.alloc")
 def alloc(emitter: Emitter, op: ir.Operation) -> Ref:
     type = type_text(op.result.type)
-    stages = [f"stages = {op.attrs['stages']} : i32"] if "stages" in op.attrs else []
-    return emitter.value(f"tle.alloc{dictionary(stages)} : {type}", type, op.result.name)
+    return emitter.value(f"tle.alloc : {type}", type, op.result.name)
 
 
 @lowers("tle.subview")
