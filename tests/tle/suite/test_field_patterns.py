@@ -92,6 +92,12 @@ def test_hf32_is_a_dot_precision(device):
     out.check(x @ x)
 
 
+def test_options_of_the_forks_own_passes_are_accepted(device):
+    x, out = random((16, 16), torch.int32, device).float(), Output((16, 16), device=device)
+    short_mantissa_square[(1,)](x, out.tensor, optimize_dynamic_offset=True, enable_sync_block_lock=True)
+    out.check(x @ x)
+
+
 @triton.jit
 def ragged_walk(x, out, SIZE: tl.constexpr, STEP: tl.constexpr):
     whole, doubled = tl.load(x + tl.arange(0, SIZE)), tl.zeros([SIZE], tl.float32)
