@@ -3,6 +3,9 @@
 import sys
 from pathlib import Path
 
+from pygments.lexers.special import TextLexer
+from sphinx.highlighting import lexers
+
 import tle
 
 sys.path.insert(0, str(Path(__file__).parent / "_extensions"))
@@ -11,7 +14,14 @@ project = "TLE"
 release = tle.__version__
 copyright = "The TLE authors"
 
-extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon", "sphinx_gallery.gen_gallery", "checked_code"]
+extensions = [
+    "myst_parser",
+    "sphinx.ext.autodoc",
+    "sphinx.ext.napoleon",
+    "sphinx_gallery.gen_gallery",
+    "checked_code",
+    "ratio_plots",
+]
 exclude_patterns = ["_build", "tutorials"]
 myst_heading_anchors = 3
 autodoc_typehints = "none"
@@ -30,7 +40,10 @@ sphinx_gallery_conf = {
     "write_computation_times": False,
     "min_reported_time": 3600,
     "show_signature": False,
+    "capture_repr": (),
 }
+
+lexers["mlir"] = TextLexer()  # Pygments has none for the dialect reference
 
 html_theme = "furo"
 html_title = "TLE"

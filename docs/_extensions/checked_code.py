@@ -1,10 +1,12 @@
 """Runs the manual's code, and gives each op of the API reference its example."""
 
 import inspect
+import io
 import re
 import runpy
 import tempfile
 import textwrap
+from contextlib import redirect_stdout
 from functools import cache
 from pathlib import Path
 
@@ -17,7 +19,7 @@ _BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 def run_pages(app):
     for page in [DOCS.parent / "README.md", *sorted(DOCS.glob("*.md"))]:
-        with tempfile.TemporaryDirectory() as folder:
+        with tempfile.TemporaryDirectory() as folder, redirect_stdout(io.StringIO()):
             script = Path(folder, f"{page.stem}_page.py")
             script.write_text("\n".join(_BLOCK.findall(page.read_text(encoding="utf-8"))), encoding="utf-8")
             runpy.run_path(str(script))
