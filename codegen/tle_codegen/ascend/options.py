@@ -14,7 +14,6 @@ _FLAGS: dict[str, tuple[str, type | tuple[str, ...]]] = {
     "multibuffer": ("enable-auto-multi-buffer", bool),
     "limit_auto_multi_buffer_only_for_local_buffer": ("limit-auto-multi-buffer-only-for-local-buffer", bool),
     "limit_auto_multi_buffer_of_local_buffer": ("limit-auto-multi-buffer-of-local-buffer", ("no-limit", "no-l0c")),
-    "limit_auto_multi_buffer_buffer": ("limit-auto-multi-buffer-buffer", ("no-limit", "only-cube", "only-vector")),
     "set_workspace_multibuffer": ("set-workspace-multibuffer", int),
     "enable_ubuf_saving": ("enable-ubuf-saving", bool),
     "enable_mixed_cv": ("enable-mixed-cv", bool),
@@ -29,9 +28,10 @@ _FLAGS: dict[str, tuple[str, type | tuple[str, ...]]] = {
     "sync_solver": ("enable-hivm-graph-sync-solver", bool),
     "inject_barrier_all": ("enable-hivm-inject-barrier-all-sync", bool),
     "inject_block_all": ("enable-hivm-inject-block-all-sync", bool),
+    "enable_auto_vectorize_v2": ("enable-auto-vectorize-v2", bool),
     "fold_grid": ("enable-auto-blockify-loop", bool),
 }
-_REGISTER_BASED_ONLY = {"enable_mixed_cv"}
+_REGISTER_BASED_ONLY = {"enable_mixed_cv", "enable_auto_vectorize_v2"}
 #: Options that choose a way of compiling that TLE does not have, with the value that means its own way.
 _FIXED = {"compile_mode": "simd", "force_simt_only": False, "auto_blockify_size": 1}
 
@@ -41,7 +41,7 @@ def settings_of(options: Options, chip: Chip, location: Location | None) -> dict
     for name, ours in _FIXED.items():
         if options.get(name) not in (None, ours):
             warn(f"{name}={options[name]!r} has no effect: TLE compiles with {name}={ours!r}", location)
-    settings: dict[str, Any] = {"multibuffer": not chip.register_based, "enable_auto_bind_sub_block": True}
+    settings: dict[str, Any] = {"multibuffer": not chip.register_based}
     for name, (_, allowed) in _FLAGS.items():
         value = options.get(name)
         if value is None or (name in _REGISTER_BASED_ONLY and not chip.register_based):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache, cached_property, partial
 from typing import Any
@@ -48,17 +49,23 @@ class AscendTarget(Target):
         edited = replacement_in(options)
         try:
             return self._compile(function, settings, relayed=False, edited=edited)
-        except failures.VendorError as error:
-            if edited or not function.contains("tt.dot", "tt.dot_scaled"):
+        except failures.VendorError as failure:
+            if edited or not (artifact := self._try_otherwise(function, settings, failure)):
                 raise
-            failure = error
-        try:
-            artifact = self._compile(function, settings, relayed=True)
-        except CompileError:
-            raise failure from None
-        advice = "so one vector core runs it and waits for the cube at each product, which is slow"
-        warn(f"Huawei's compiler cannot divide this kernel between the cores, {advice}", failure.location)
-        return artifact
+            return artifact
+
+    def _try_otherwise(self, function: ir.Function, settings: dict[str, Any], failure: CompileError) -> Artifact | None:
+        """The ways round the vendor compiler's weak spots. If none works, its first failure says most."""
+        if self.chip.register_based:
+            with suppress(CompileError):
+                return self._compile(function, {**settings, "enable_auto_vectorize_v2": False}, relayed=False)
+        if function.contains("tt.dot", "tt.dot_scaled"):
+            with suppress(CompileError):
+                artifact = self._compile(function, settings, relayed=True)
+                outcome = "so one vector core runs it and waits for the cube at each product, which is slow"
+                warn(f"Huawei's compiler cannot divide this kernel between the cores, {outcome}", failure.location)
+                return artifact
+        return None
 
     def _compile(
         self, function: ir.Function, settings: dict[str, Any], relayed: bool, edited: str | None = None
