@@ -12,6 +12,7 @@ from triton.runtime.jit import JITFunction
 from tle.runtime.compiled_kernel import CompiledKernel
 from tle.runtime.dependencies import uses_tle
 from tle.runtime.dispatcher import Dispatcher
+from tle.runtime.options import ASCEND_OPTIONS
 from tle.runtime.targets import device_target, device_without_tensors, host_target
 from tle_codegen.compat.jit import JITCallable
 from tle_codegen.compat.language import Symbol
@@ -78,12 +79,16 @@ def _passes_tle(values: Iterable[Any]) -> bool:
     return False
 
 
+def needs_tle(kernel: JITFunction, values: Iterable[Any], keywords: Iterable[str]) -> bool:
+    """Whether a launch on a GPU has anything that Triton would not know."""
+    options = ASCEND_OPTIONS.intersection(keywords)
+    return uses_tle(kernel) or _passes_tle(values) or any(name not in kernel.arg_names for name in options)
+
+
 def run(kernel: JITFunction, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
     values = (*args, *kwargs.values())
     device = launch_device(values)
-    if kernel.is_gluon() or (
-        device is not _HOST and device.type == "cuda" and not (uses_tle(kernel) or _passes_tle(values))
-    ):
+    if kernel.is_gluon() or (device is not _HOST and device.type == "cuda" and not needs_tle(kernel, values, kwargs)):
         return _stock_run(kernel, *args, grid=grid, warmup=warmup, **kwargs)
     if device is _HOST:
         return _run_on(Dispatcher.of(kernel, host_target()), grid, warmup, args, kwargs)

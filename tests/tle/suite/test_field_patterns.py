@@ -9,6 +9,7 @@ import triton.language as tl
 
 import tle.dsa.ascend as dsa
 from helpers import Output, random
+from tle.runtime.launch import needs_tle
 
 al = importlib.import_module("triton.language.extra.cann.extension")  # which importing tle has made
 
@@ -96,6 +97,15 @@ def test_options_of_the_forks_own_passes_are_accepted(device):
     x, out = random((16, 16), torch.int32, device).float(), Output((16, 16), device=device)
     short_mantissa_square[(1,)](x, out.tensor, optimize_dynamic_offset=True, enable_sync_block_lock=True)
     out.check(x @ x)
+
+
+def test_an_ascend_option_takes_a_plain_kernel_from_triton():
+    @triton.jit
+    def plain(unit_flag):
+        pass
+
+    assert needs_tle(plain, [], ["multibuffer"])
+    assert not needs_tle(plain, [], ["num_warps", "unit_flag"])
 
 
 @triton.jit
