@@ -56,10 +56,9 @@ def attend(
 
     partials = results
     if splits > 1:
-        shapes = (splits, queries, heads, width), (splits, queries, heads), (splits, queries, heads)
-        partials = Results(
-            *(query.new_empty(shape, dtype=torch.float32) for shape in shapes), None, tl.constexpr(False)
-        )
+        out = query.new_empty((splits, queries, heads, width), dtype=torch.float32)
+        peaks = out.new_empty(out.shape[:-1])
+        partials = Results(out, peaks, torch.empty_like(peaks), None, tl.constexpr(False))
     tiles = programs * splits
     plan.kernel[(min(tiles, plan.busy_programs) if plan.is_persistent else tiles,)](
         *map(view, (query, query_rope, key, key_rope, value)),

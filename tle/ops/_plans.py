@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cache
 from typing import Any, NamedTuple
 
 import torch
@@ -24,6 +25,7 @@ class Plan(NamedTuple):
     is_persistent: bool = False
 
 
+@cache
 def plan_for(target: str, cores: int, heads: int, width: int, rope_width: int, separate_values: bool) -> Plan:
     def portable(block_h: int, block_n: int, stages: int, **options: int) -> Plan:
         sizes = {"BLOCK_H": block_h, "BLOCK_N": block_n, "STAGES": stages}

@@ -73,7 +73,8 @@ def _receive(theirs, step, state):
 def _take_block(state, q, mine, theirs, step, scale, q_pipe, turn, is_last, SIDE: tl.constexpr, FOLLOWS: tl.constexpr):
     """Scores this side's block. Meanwhile it adds the other side's block before it, if it ``FOLLOWS`` one."""
     before = step - 1 + SIDE
-    values = theirs.far.reader(SIDES[SIDE]).wait(before).slot.k if FOLLOWS else None
+    if FOLLOWS:
+        values = theirs.far.reader(SIDES[SIDE]).wait(before).slot.k
     near = mine.near.reader().wait(step).slot
     scores = _score(q.q, SIDE * near.k.shape[1], near.k, _score(q.rope, 0, near.rope) if q.rope.shape[1] > 1 else None)
     if FOLLOWS:

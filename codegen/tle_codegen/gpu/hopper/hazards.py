@@ -210,7 +210,7 @@ class _Synchroniser(ir.Rewriter):
             if any(self._conflict(earlier, later, state) for later in accesses):
                 yield earlier, True
             elif earlier.queue == "copies" and ir.ops.pointers_written(op):
-                if self.aliasing.may_share_tensor(earlier.op, op):
+                if op.name in ir.ops.ATOMICS or self.aliasing.may_share_tensor(earlier.op, op):
                     yield earlier, True
             elif is_boundary or (earlier.queue == "dots" and self._needs_dot(op, earlier)):
                 yield earlier, False

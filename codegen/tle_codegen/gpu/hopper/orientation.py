@@ -15,7 +15,8 @@ _Item = TypeVar("_Item")
 
 def orient_buffers(function: ir.Function) -> ir.Function:
     strides = StrideAnalysis(function)
-    wanted, refused = set(), set()
+    wanted: set[ir.Value] = set()
+    refused: set[ir.Value] = set()
     for op in function.walk():
         is_fill = op.name == "tle.copy" and not ir.is_buffer(op.operands[0])
         for buffer in filter(is_shared, op.operands if op.name not in ("tle.subview", "tle.pipe") else ()):

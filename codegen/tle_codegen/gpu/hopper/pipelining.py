@@ -12,7 +12,7 @@ from tle_codegen.analysis.pointers.strides import is_defined_inside
 from tle_codegen.errors import Note
 from tle_codegen.gpu.hopper.copies import is_asynchronous
 from tle_codegen.gpu.hopper.footprints import Counts
-from tle_codegen.gpu.hopper.lookahead import Lookahead, Slice, can_run_early
+from tle_codegen.gpu.hopper.lookahead import Lookahead, Slice, can_run_early, may_synchronise
 from tle_codegen.gpu.hopper.placement import Arena
 from tle_codegen.gpu.hopper.storage import Storage, window_of_view
 from tle_codegen.gpu.plan import Plan
@@ -44,22 +44,20 @@ def _choose_fills(function: ir.Function, plan: Plan) -> dict[ir.Operation, list[
             body = loop.regions[0]
             copies = list(filter(is_asynchronous, body.ops))
             for root in dict.fromkeys(map(_root, copies)):
-                accesses = (op for op in body.walk() if _touches(op, root))
-                candidates[root][loop] = list(itertools.takewhile(copies.__contains__, accesses))
+                users = (op for op in body.walk() if _touches(op, root))
+                candidates[root][loop] = list(itertools.takewhile(copies.__contains__, users))
     fills: dict[ir.Operation, list[ir.Operation]] = defaultdict(list)
     for root, loops in candidates.items():
         accesses = [op for op in function.walk() if _touches(op, root)]
-        obstacles = (_obstacle(root, loop, copies, accesses) for loop, copies in loops.items())
+        obstacles = [_obstacle(root, loop, copies, accesses) for loop, copies in loops.items()]
         if any(sum(outer in loops for outer in op.ancestors()) != 1 for op in accesses):
-            obstacle = "it is also used outside the loop"
+            obstacles.insert(0, "it is also used outside the loop")
+        if obstacle := next(filter(None, obstacles), None):
+            message = f"`{root.name}` is not multi-buffered, because {obstacle}"
+            plan.remarks.append(Note(message, next(iter(loops)).location))
         else:
-            obstacle = next(filter(None, obstacles), None)
-        if obstacle:
-            plan.remarks.append(
-                Note(f"`{root.name}` is not multi-buffered, because {obstacle}", next(iter(loops)).location)
-            )
-        for loop, copies in loops.items() if not obstacle else ():
-            fills[loop] += copies
+            for loop, copies in loops.items():
+                fills[loop] += copies
     return {loop: [op for op in loop.regions[0].ops if op in copies] for loop, copies in fills.items()}
 
 
@@ -68,8 +66,8 @@ def _obstacle(
 ) -> str | None:
     if not copies:
         return "an iteration uses it before filling it"
-    if any(op.name in ir.ops.SYNC_OPS for op in loop.walk()):
-        return "the loop waits for another role"
+    if any(map(may_synchronise, loop.walk())):
+        return "the loop may wait for another role or program"
     if not all(map(can_run_early, Slice.of(loop, _inputs(copies)).ops)):
         return "the copy's addresses or mask depend on the loop's results"
     only_writers = all(op in copies for op in accesses if ir.ops.buffers_written(op) and _root(op) is root)

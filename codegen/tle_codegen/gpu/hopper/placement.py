@@ -64,7 +64,8 @@ def claim_buffers(function: ir.Function) -> ir.Function:
 
 def decline_buffers(function: ir.Function, plan: Plan) -> None:
     """Takes the mark off buffers that only Triton's own dots read, since Triton stages those better by itself."""
-    selector, reasons, in_place = DotSelector(function, plan.threads), {}, buffers_between_roles(function)
+    selector, in_place = DotSelector(function, plan.threads), buffers_between_roles(function)
+    reasons: dict[ir.Value, str] = {}
     for dot in (op for op in function.walk() if op.name == "tt.dot"):
         product = selector.select(dot, dot)
         if isinstance(product, Product):

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from tle_codegen import ir
 from tle_codegen.gpu.aliasing import Aliasing, accesses_in
 from tle_codegen.gpu.hopper.copies import is_asynchronous, row_layout
-from tle_codegen.gpu.hopper.lookahead import Lookahead, Slice, can_run_early
+from tle_codegen.gpu.hopper.lookahead import Lookahead, Slice, can_run_early, may_synchronise
 from tle_codegen.gpu.plan import Plan
 from tle_codegen.passes import simplify
 
@@ -49,7 +49,7 @@ class _ConstantLoads:
     def __init__(self, function: ir.Function, plan: Plan) -> None:
         self.aliasing = Aliasing(function, plan)
         self.writes = [op for op in accesses_in(function) if ir.ops.pointers_written(op)]
-        self.is_alone = not function.contains(*ir.ops.ATOMICS, "tt.elementwise_inline_asm", "tt.grid_dependency_wait")
+        self.is_alone = not any(may_synchronise(op) for op in function.walk() if op.name not in ir.ops.PIPE_OPS)
 
     def can_move(self, op: ir.Operation) -> bool:
         if op.name != "tt.load" or not can_run_early(op):

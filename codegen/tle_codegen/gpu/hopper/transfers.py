@@ -38,7 +38,9 @@ def _places(self: Emitter, buffer: ir.Value, layout: Layout, lanes: int) -> Iter
     storage, origin = Storage.of(buffer), self.origin(layout)
     dropped = (0,) * (len(storage.shape) - len(buffer.shape))
     strides = [span.stride for span in window_of_view(buffer)]
-    start = [at + own * stride for at, own, stride in zip(self.start_of(buffer), (*dropped, *origin), strides)]
+    start = self.start_of(buffer)
+    for axis, own in enumerate(origin, len(dropped)):
+        start[axis] += own * strides[axis]
     addresses: dict[Position, ir.Value] = {}
     for first in layout.real_registers(buffer.shape, lanes):
         offset = layout.offsets[first]

@@ -1,0 +1,280 @@
+"""The tuned path, without a GPU: what it claims, where it waits, and that its loops still compute the same."""
+
+import itertools
+import re
+import subprocess
+
+import pytest
+import torch
+import triton
+import triton.language as tl
+
+import tensor_cores as kernels
+import tle
+import tle.dsa.ascend as dsa
+from helpers import Output, line_of
+from tle.ops import _attend, _plans, _reference
+from tle.runtime.dispatcher import Dispatcher
+from tle.runtime.launch import observe_launches
+from tle_codegen import ir, passes
+from tle_codegen.check import run_function
+from tle_codegen.gpu import Architecture
+from tle_codegen.gpu.hopper.copies import select_copies
+from tle_codegen.gpu.hopper.layouts import Layout, Tiling
+from tle_codegen.gpu.hopper.pipelining import multi_buffer
+from tle_codegen.gpu.hopper.placement import claim_buffers
+from tle_codegen.gpu.hopper.prefetch import prefetch_indices
+from tle_codegen.gpu.hopper.storage import Storage
+from tle_codegen.gpu.lowering import lower
+from tle_codegen.gpu.plan import Plan
+from tle_codegen.passes.carried_offsets import carry_offsets
+
+F16, F32, I32 = (torch.empty(16, dtype=dtype) for dtype in (torch.float16, torch.float32, torch.int32))
+EVENTS = {
+    r"cp\.async\.c[ag]": "copy",
+    r"cp\.async\.wait_group (\d+)": r"copies<=\1",
+    r"wgmma\.mma_async": "dot",
+    r"wgmma\.wait_group\S* (\d+)": r"dots<=\1",
+    r"st(matrix|\.shared)": "write",
+    r"ld(matrix|\.shared)": "read",
+    r"fence\.proxy": "fence",
+    r"try_wait": "wait",
+    r"mbarrier\.arrive": "signal",
+    r"vote\.sync": "rescale",
+}
+
+
+class Lowered:
+    def __init__(self, kernel, *args, num_warps=None, **kwargs):
+        self.plan = Plan(Architecture.parse("cuda:90"), {"num_warps": num_warps})
+        self.function = lower(Dispatcher.of(kernel, "cuda:90").source(args, kwargs).function, self.plan)
+        self.buffers = {buffer.name: buffer for buffer in self.plan.buffers}
+        self.remarks = " ".join(remark.message for remark in self.plan.remarks)
+        self.loops = [events(op) for op in self.function.walk() if op.name == "scf.for"]
+
+
+def events(root):
+    """What an op does to shared memory, in order and without repeats."""
+
+    def name(op):
+        code = op.attrs.get("asm") or op.attrs.get("asm_string") or ""
+        found = (match.expand(name) for pattern, name in EVENTS.items() if (match := re.search(pattern, code)))
+        return "barrier" if op.name == "tt.barrier" else next(found, None)
+
+    return " ".join(name for name, _ in itertools.groupby(filter(None, map(name, root.walk()))))
+
+
+# Addresses and layouts
+
+
+@pytest.mark.parametrize(("shape", "size", "swizzle"), [((2, 16, 192), 2, 128), ((8, 24), 4, 32), ((5, 64), 2, 0)])
+def test_every_element_of_a_buffer_has_a_place_of_its_own(shape, size, swizzle):
+    storage, indices = Storage(shape, size), list(itertools.product(*map(range, shape)))
+    assert storage.swizzle == swizzle
+    assert sorted(map(storage.offset, indices)) == list(range(0, storage.bytes, size))
+    for start, step in zip(indices[::7], indices[::11]):
+        short, distance = storage.split(step)
+        whole, part = ([at + by for at, by in zip(start, move)] for move in (step, short))
+        assert storage.offset(whole) == storage.offset(part) + distance
+
+
+@pytest.mark.parametrize(
+    "layout", [Layout.rows((48, 576), 128, 8, 64), Layout.rows((5,), 256, 1, 8), Tiling(2, 2).layout((256, 64))]
+)
+def test_a_layout_reaches_every_element(layout):
+    everything = Layout(layout.shape, layout.registers + layout.threads, ())
+    assert set(everything.offsets) == set(itertools.product(*map(range, layout.shape)))
+
+
+# Waits and barriers
+
+
+@pytest.mark.parametrize("stages", [2, 4])
+def test_a_pipelined_matmul_keeps_copies_and_one_dot_running(stages):
+    lowered = Lowered(kernels.matmul, F16, F16, F32, 5, 64, 64, 32, stages)
+    assert lowered.loops == [f"copies<={stages - 2} barrier dot dots<=1 barrier copy"]
+    assert [(buffer.placement, buffer.copies) for buffer in lowered.buffers.values()] == [("shared", stages)] * 2
+
+
+def test_a_dot_that_reads_registers_ends_within_its_iteration():
+    (loop,) = Lowered(kernels.matmul, F16, F16, F32, 5, 64, 64, 32, 3, A_IN_L1=False).loops
+    assert loop.endswith("dots<=0")
+
+
+def test_the_slots_of_a_ring_written_by_hand_are_told_apart():
+    assert Lowered(kernels.ring_by_hand, F16, F16, F32, 5).loops == ["dots<=0 barrier copy copies<=1 barrier dot"]
+
+
+def test_a_buffer_is_read_in_place_only_while_it_is_unchanged():
+    steps = events(Lowered(kernels.overwritten, F16, F16, F32).function)
+    assert steps.startswith("copy copies<=1 barrier read barrier copy ")
+    assert "dots<=0 barrier write fence barrier dot" in steps
+
+
+def test_gathered_rows_are_fetched_during_the_first_dot_and_a_rescale_can_be_skipped():
+    lowered = Lowered(kernels.gathered, F16, F16, I32, F32, 200, 576, 512, 2)
+    assert lowered.loops == ["copies<=0 barrier dot copy dots<=0 rescale write fence barrier dot dots<=0"]
+    assert lowered.buffers["keys"].reason == "filled by cp.async, read in place by wgmma"
+
+
+def test_roles_need_no_barriers_and_a_release_waits_only_for_the_dot_on_its_slot():
+    assert set(Lowered(kernels.roles, F16, F16, F32, 5, 3).loops) == {"wait copy signal", "wait dot dots<=0 signal"}
+    assert "wait dot dots<=1 signal" in Lowered(kernels.late_release, F16, F16, F32, I32, 5).loops
+
+
+# What is left to the general path, and why
+
+
+def test_a_tail_that_outlives_its_iteration_is_not_multi_buffered():
+    lowered = Lowered(kernels.leftovers, F16, F16, F32, I32, 5, False)
+    assert lowered.buffers["right"].copies == 1
+    assert "`right` is not multi-buffered" in lowered.remarks
+
+
+@pytest.mark.parametrize(
+    ("length", "strides", "copies"),
+    [(144, ((144, 1), (64, 1)), 3), (144, ((1, 96), (1, 144)), 3), (77, ((77, 1), (64, 1)), 1)],
+)
+def test_a_copy_is_asynchronous_if_its_rows_or_its_columns_are_aligned(length, strides, copies):
+    lowered = Lowered(kernels.strided, F16, F16, F32, length, *strides)
+    assert lowered.buffers["left"].copies == copies
+    assert ("this copy is synchronous" in lowered.remarks) == (copies == 1)
+
+
+def test_stages_are_dropped_until_they_fit():
+    lowered = Lowered(kernels.matmul, F16, F16, F32, 5, 128, 256, 64, 8)
+    assert lowered.buffers["left"].copies == 4
+    assert "only 4 of the loop's 8 stages" in lowered.remarks
+
+
+@pytest.mark.parametrize(
+    ("tensor", "sizes", "warps", "reason"),
+    [
+        (F16, (16, 64, 32), 4, "needs a result of 64m x 16n"),
+        (F16, (64, 64, 32), 2, "multiple of 4"),
+        (F32, (64, 64, 32), 4, "only with the depth along a buffer's rows"),
+        (F16, (128, 128, 512), 4, "262,144 bytes of shared memory"),
+    ],
+)
+def test_a_declined_buffer_says_why(tensor, sizes, warps, reason):
+    right = Lowered(kernels.matmul, tensor, tensor, F32, 5, *sizes, 2, num_warps=warps).buffers["right"]
+    assert right.placement == "registers"
+    assert reason in right.reason
+
+
+@triton.jit
+def unacquired(out, steps):
+    done = tle.pipe(capacity=1)
+    with tle.scope(role="first"):
+        for step in range(steps):
+            done.writer().commit(step)  # here
+    with tle.scope(role="second"):
+        done.reader().wait(steps - 1)
+        tl.store(out, 1.0)
+
+
+def test_roles_take_turns_where_barriers_cannot_serve():
+    (remark,) = Lowered(unacquired, F32, 5).plan.remarks
+    assert "without waiting for them" in remark.message
+    assert remark.location.line == line_of(unacquired, "# here")
+    crowded = Lowered(kernels.roles, F16, F16, F32, 5, 2, num_warps=16)
+    assert "3 roles of 512 threads are too many" in crowded.remarks
+    assert not crowded.function.contains("ttg.warp_specialize")
+
+
+# The numbers of the passes that move work between iterations
+
+
+@pytest.fixture
+def moved_ahead():
+    """Launches on the host run in the checker, after those passes. Gives each function as it ran."""
+    functions = []
+
+    def run(launch):
+        plan = Plan(Architecture.parse("cuda:90"), {})
+        source = Dispatcher.of(launch.kernel, "cuda:90").source(launch.args, launch.kwargs)
+        function = passes.simplify(carry_offsets(passes.resolve_buffers(passes.form_threads(source.function))))
+        function = multi_buffer(select_copies(claim_buffers(function), plan), plan)
+        functions.append(ir.verify(prefetch_indices(passes.simplify(function), plan)))
+        values = dict(zip(launch.kernel.arg_names, launch.args))
+        run_function(functions[-1], launch.grid, [values[parameter.name] for parameter in source.parameters])
+        return False
+
+    with tle.target("check"), observe_launches(run):
+        yield functions
+
+
+def test_multi_buffering_changes_no_result_and_reads_nothing_past_the_end(moved_ahead):
+    kernels.check_matmul("cpu", 64, 32, 16, stages=4)
+    kernels.check_gathered("cpu", width=32, values=16, stages=3)
+    assert all(any(op.attrs.get("stages") for op in function.walk()) for function in moved_ahead)
+
+
+@pytest.mark.parametrize("steps", [0, 2, 7])
+def test_loading_indices_ahead_changes_no_result(moved_ahead, steps):
+    rows = max(steps, 1) * 64
+    a, b = kernels.small((64, 64), torch.float16, "cpu"), kernels.small((rows, 64), torch.float16, "cpu")
+    indices, c = torch.randint(rows, (rows,), dtype=torch.int32), Output((64, 64))
+    kernels.late_release[(1,)](a, b, c.tensor, indices, steps)
+    c.check(a.float() @ b[indices[indices.long()].long()].float().view(-1, 64, 64)[:steps].sum(0))
+    assert {op.attrs.get("level") for op in moved_ahead[0].walk()} >= {1, 2}
+
+
+# Through Triton
+
+
+def test_a_loaded_left_operand_is_converted_to_the_layout_of_the_dot():
+    compiled = tle.compile(kernels.matmul, F16, F16, F32, 5, 64, 64, 32, 2, A_IN_L1=False, target="cuda:90")
+    assert "wgmma.mma_async" in compiled.asm["ptx"]
+    assert re.search(r"convert_layout .* tensor<64x32xf16, #blocked\d*> ->", compiled.asm["ttgir"])
+
+
+@triton.jit
+def nearly_full(x, out):
+    rows, columns = tl.arange(0, 128), tl.arange(0, 128)
+    buffer = dsa.alloc([7, 128, 128], tl.float16, dsa.L1)
+    view = dsa.subview(buffer, (2, 0, 0), (128, 128))
+    dsa.copy(kernels.tile(x, rows, columns, 128), view)
+    tl.store(kernels.tile(out, rows, columns, 128), tl.trans(dsa.to_tensor(view)))
+
+
+def test_a_kernel_whose_scratch_does_not_fit_beside_its_buffers_takes_the_general_path():
+    compiled = tle.compile(nearly_full, F16, F16, target="cuda:90")
+    assert "the tuned path failed" in compiled.buffers[0].reason
+
+
+@pytest.fixture
+def specialised(monkeypatch):
+    """The operators choose the kernel that they run on Hopper, for a device with two multiprocessors."""
+    monkeypatch.setattr(_attend, "plan_on", lambda device, *sizes: _plans.plan_for("cuda:90", 2, *sizes))
+
+
+@pytest.mark.parametrize(("target", "heads", "topk", "width"), [("check", 70, 150, 192), ("cpu", 64, 300, 128)])
+def test_the_specialised_kernel_is_right_and_free_of_races_on_the_host(specialised, target, heads, topk, width):
+    q, kv = torch.randn(3, heads, width).bfloat16(), torch.randn(100, 1, width).bfloat16()
+    indices, lengths = torch.randint(-10, 100, (3, 1, topk), dtype=torch.int32), torch.tensor([topk, 0, 70]).int()
+    with tle.target(target):
+        results = tle.ops.sparse_mla(q, kv, indices, 0.5, 128, topk_length=lengths)
+    for result, expected in zip(results, _reference.sparse_mla(q, kv, indices, 0.5, 128, topk_length=lengths)):
+        torch.testing.assert_close(result.double(), expected, rtol=2e-2, atol=2e-2)
+
+
+def test_the_specialised_kernel_assembles_cleanly(specialised, tmp_path):
+    compiled = []
+
+    def compile_instead(launch):
+        compiled.append(tle.compile(launch.kernel, *launch.args, target="cuda:90", **launch.kwargs))
+        return False
+
+    q, kv = torch.empty(16, 128, 576, dtype=torch.bfloat16), torch.empty(64, 1, 576, dtype=torch.bfloat16)
+    with tle.target("check"), observe_launches(compile_instead):
+        tle.ops.sparse_mla(q, kv, torch.empty(16, 1, 256, dtype=torch.int32), 0.5)
+    (kernel,) = compiled
+    assert not kernel.remarks
+    assert {buffer.placement for buffer in kernel.buffers} == {"shared"}
+    (tmp_path / "kernel.cubin").write_bytes(kernel._artifact.binary)
+    sass = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-sass", tmp_path / "kernel.cubin"], text=True)
+    assert "USETMAXREG" in sass
+    assert not re.search(r"\b(STL|LDL)\b", sass), "it spills"
+    assert sass.count("WARPGROUP.DEPBAR") < sass.count("HGMMA") // 4, "its dots are serialised"
+    assert not re.search(r"desc\[UR\d*[13579]\]", sass), "a copy with a cache policy is an illegal instruction"
