@@ -7,6 +7,7 @@ printed with ``str``, and attributes as :func:`attribute` says. :func:`spelling`
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -20,6 +21,7 @@ class Raw(str):
 
 
 UNIT = Raw("unit")
+_ESCAPED = re.compile(r'[^ -~]|["\\]')
 
 #: Gives the name and the attributes under which Triton knows an op.
 Spelling = Callable[[ir.Operation], tuple[str, Mapping[str, Any]]]
@@ -43,8 +45,7 @@ def attribute(value: Any) -> str:
     if isinstance(value, int):
         return f"{value} : i32"
     if isinstance(value, str):
-        plain = (chr(byte) if 32 <= byte < 127 and byte not in b'"\\' else f"\\{byte:02X}" for byte in value.encode())
-        return f'"{"".join(plain)}"'
+        return '"' + _ESCAPED.sub(lambda match: "".join(f"\\{byte:02X}" for byte in match[0].encode()), value) + '"'
     return f"array<i32: {', '.join(str(int(item)) for item in value)}>" if value else "array<i32>"
 
 

@@ -261,8 +261,25 @@ def test_a_combiner_may_branch(gpu):
 
 
 @triton.jit
+def until_negative(x, out):
+    lanes = tl.arange(0, 1024)
+    total, row = tl.zeros([1024], tl.float32), tl.load(x + lanes)
+    while tl.min(row) >= 0:
+        total += 1
+        row = tl.load(x + lanes) - total
+    tl.store(out + lanes, total)
+
+
+def test_a_while_may_carry_a_tensor_that_only_its_test_reads(gpu):
+    x, out = torch.full((1024,), 2.5, device=gpu), Output(1024, device=gpu)
+    until_negative[(1,)](x, out.tensor)
+    out.check(torch.full((1024,), 3))
+    assert "scf.while" in tle.compile(until_negative, x, x, target="cuda:80").asm["ttgir"]
+
+
+@triton.jit
 def printed(x):
-    tl.device_print("x", tl.load(x + tl.arange(0, 6)))
+    tl.device_print('"x" \\', tl.load(x + tl.arange(0, 6)))
 
 
 def test_an_odd_tensor_is_printed_in_blocks():
