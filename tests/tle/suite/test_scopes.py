@@ -139,6 +139,31 @@ def test_indices_a_pipe_and_an_assertion_make_no_thread_wait(device):
 
 
 @triton.jit
+def filled_between_scopes(x, out, steps):
+    lanes = tl.arange(0, 16)
+    ring = tle.pipe(capacity=2, row=dsa.alloc([2, 16], tl.float32, dsa.UB))
+    late = dsa.alloc([16], tl.float32, dsa.UB)
+    with tle.scope(role="producer"):
+        for step in range(steps):
+            dsa.copy(x + step * 16 + lanes, ring.writer().acquire(step).row)
+            ring.writer().commit(step)
+    total = dsa.to_buffer(tl.load(x + lanes) * 2)
+    with tle.scope(role="consumer"):
+        for step in range(steps):
+            dsa.add(total, ring.reader().wait(step).slot.row, total)
+            ring.reader().release(step)
+    dsa.copy(total, late)  # this one has to wait
+    with tle.scope(role="producer"):
+        dsa.copy(late, out + lanes)
+
+
+def test_a_buffer_is_filled_between_scopes_as_early_as_it_can_be(device):
+    x, out = random((5, 16), device=device), Output(16, device=device)
+    filled_between_scopes[(1,)](x, out.tensor, 5)
+    out.check(2 * x[0] + x.sum(0), atol=1e-5)
+
+
+@triton.jit
 def credit_between_scopes(a, b, scratch, out, steps):
     r = tl.arange(0, 32)
     tile = r[:, None] * 32 + r[None, :]

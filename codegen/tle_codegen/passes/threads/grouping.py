@@ -1,7 +1,8 @@
 """Finds the runs of scopes that execute concurrently, and gives each thread its own copy of such a run.
 
 Code between the scopes of a run, and loops around them, may compute values: each thread repeats what it needs.
-A run ends where unscoped code touches memory, or where a scope needs a value from another thread.
+It may also fill buffers that the scopes before it do not use: that is done before the threads start.
+A run ends where unscoped code touches other memory, or where a scope needs a value from another thread.
 """
 
 from __future__ import annotations
@@ -34,6 +35,13 @@ def _unscoped(op: ir.Operation) -> Iterable[ir.Operation]:
         for region in op.regions:
             for inner in region.ops:
                 yield from _unscoped(inner)
+
+
+def _with_inputs(ops: Iterable[ir.Operation], run: Sequence[ir.Operation]) -> list[ir.Operation]:
+    """The ops, and those of the run that they need, in order."""
+    inputs = {op: [value.op for value in ir.ops.captured_values(op) if value.op] for op in run}
+    needed = ir.ops.reachable(ops, inputs)
+    return [op for op in run if op in needed]
 
 
 class _Grouper(ir.Rewriter):
@@ -71,6 +79,8 @@ class _Grouper(ir.Rewriter):
 
     def _can_split(self, run: Sequence[ir.Operation]) -> bool:
         newest = run[-1]
+        if ir.ops.buffers_written(newest):
+            return self._can_go_first(newest, run)
         if newest.name in ir.ops.TERMINATORS or not all(self._is_repeatable(op, newest) for op in _unscoped(newest)):
             return False
         owners = self._owners(run)
@@ -83,22 +93,34 @@ class _Grouper(ir.Rewriter):
                 return False
         return True
 
+    def _can_go_first(self, fill: ir.Operation, run: Sequence[ir.Operation]) -> bool:
+        """Whether an op that writes a buffer has the same effect before the run's scopes as after them."""
+        roots = {ir.root_of(operand) for operand in fill.operands if ir.is_buffer(operand)}
+        scopes, pointers = set(_scopes_in(run)), ir.ops.pointers_read(fill)
+        return (
+            all(root.defined_by("tle.alloc") and scopes.isdisjoint(self._scopes_using(root)) for root in roots)
+            and (pointers is None or self._is_unchanging(pointers))
+            and not _scopes_in(_with_inputs([fill], run))
+        )
+
+    def _is_unchanging(self, pointers: ir.Value) -> bool:
+        sources = self.sources.get(pointers, ())
+        return all(source.op is None for source in (*sources, *self.written)) and self.written.isdisjoint(sources)
+
     def _is_repeatable(self, op: ir.Operation, statement: ir.Operation) -> bool:
         if op.name == "tt.load":
-            sources = self.sources.get(op.operands[0], ())
-            is_known = all(source.op is None for source in (*sources, *self.written))
-            return is_known and self.written.isdisjoint(sources) and not ir.ops.has_effects(op)
+            return self._is_unchanging(op.operands[0]) and not ir.ops.has_effects(op)
         if op.name == "tle.alloc" and op is not statement:
-            return len(self._threads_using(op.result)) == 1
+            return len(set(map(thread_of, self._scopes_using(op.result)))) == 1
         if op.name == "tle.pipe":
             return op is statement and all(field.defined_by("tle.alloc") for field in op.operands)
         structure = ir.ops.CONTROL_FLOW | ir.ops.TERMINATORS | {"tle.alloc", "tt.assume", "tt.assert"}
         return op.name in structure or ir.ops.is_pure(op)
 
-    def _threads_using(self, buffer: ir.Value) -> set[str]:
+    def _scopes_using(self, buffer: ir.Value) -> set[ir.Operation]:
         views = filter(ir.is_buffer, ir.ops.reachable([buffer], self.dependents))
         users = (user for view in views for user in self.users.get(view, ()))
-        return {thread_of(outer) for user in users for outer in user.ancestors() if outer.name == "tle.scope"}
+        return {outer for user in users for outer in user.ancestors() if outer.name == "tle.scope"}
 
     # Emitting them
 
@@ -106,8 +128,9 @@ class _Grouper(ir.Rewriter):
         after: list[ir.Operation] = []
         while not _scopes_in(run[-1:]):
             after.insert(0, run.pop())
-        super().rewrite_ops([op for op in run if op.name in _DECLARATIONS])
-        run = [op for op in run if op.name not in _DECLARATIONS]
+        first = [op for op in run if op.name in _DECLARATIONS or ir.ops.buffers_written(op)]
+        super().rewrite_ops(_with_inputs(first, run))
+        run = [op for op in run if op not in first]
         threads = list(dict.fromkeys(map(thread_of, _scopes_in(run))))
         owners = self._owners(run)
         copies = [_ThreadCopy(self, thread, owners) for thread in threads]
