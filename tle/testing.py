@@ -13,6 +13,8 @@ from typing import Any, Literal
 import numpy as np
 import torch
 
+from tle.runtime.driver import HostEvent
+
 __all__ = ["do_bench", "do_bench_npu"]
 
 #: More than any accelerator's last cache holds.
@@ -106,7 +108,7 @@ def _sample(
     on_host = device.type == "cpu"
     module = torch.get_device_module(device)
     scratch = torch.empty(_FLUSH_BYTES, dtype=torch.int8, device=device) if flush and not on_host else None
-    event = _HostEvent if on_host else functools.partial(module.Event, enable_timing=True)
+    event = HostEvent if on_host else functools.partial(module.Event, enable_timing=True)
     clocks = [(event(), event()) for _ in range(runs)]
     for start, end in clocks:
         for tensor in grad_to_none:
@@ -118,13 +120,3 @@ def _sample(
         end.record()
     module.synchronize()
     return [start.elapsed_time(end) for start, end in clocks]
-
-
-class _HostEvent:
-    """The host's clock, with the interface of a device's event."""
-
-    def record(self) -> None:
-        self._seconds = time.perf_counter()
-
-    def elapsed_time(self, end: _HostEvent) -> float:
-        return (end._seconds - self._seconds) * 1e3

@@ -28,7 +28,7 @@ def builtin(function: Function) -> Function:
             )
         return function(*map(unwrap, args), **{name: unwrap(value) for name, value in kwargs.items()})
 
-    checked.__triton_builtin__ = True  # type: ignore[attr-defined]
+    compat.mark_as_builtin(checked)
     return cast(Function, checked)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import math
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NoReturn
 
 import triton.language as tl
 
@@ -42,6 +42,17 @@ class Buffer(Composite):
 
     def __str__(self) -> str:
         return f"a {self.dtype} buffer of shape {list(self.handle.shape)} in {self.space}"
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(self.not_a_tensor)
+
+    def __iter__(self) -> NoReturn:
+        """Triton's reductions take whatever is no tensor for a tuple of them."""
+        raise TypeError(self.not_a_tensor)
+
+    @property
+    def not_a_tensor(self) -> str:
+        return f"expected a tensor, not {self}; a buffer is read with to_tensor and sliced with subview"
 
     @property
     def shape(self) -> Any:

@@ -176,6 +176,8 @@ def pipe(
     if not all(isinstance(reader, str) for reader in names) or len(set(names)) < len(names):
         raise ValueError(f"`readers` must hold different names, not {describe(readers)}")
     for label, field in fields.items():
+        if hasattr(Slot, label):
+            raise ValueError(f"a field cannot be called `{label}`")
         shape = field.handle.shape if isinstance(field, Buffer) else ()
         if isinstance(field, Workspace):
             shape = (field.capacity, *field.sizes)

@@ -22,8 +22,8 @@ class BoundKernel:
     def __init__(self, kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any], target: str = "check") -> None:
         kernel, kwargs = unwrapped(kernel, args, kwargs)
         dispatcher = Dispatcher.of(kernel, target)
-        self.arguments, types, _ = dispatcher.bind(*args, **kwargs)
-        self.source = dispatcher.source(args, kwargs)
+        self.arguments, types, options = dispatcher.bind(*args, **kwargs)
+        self.source, types = dispatcher.read(self.arguments, types, options)
         flat = flatten_arguments([type for type, _ in types], list(self.arguments.values()))
         self.values = {parameter.name: _tensor_under(value) for parameter, value in zip(self.source.parameters, flat)}
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
-from types import ModuleType
+from enum import Enum
+from types import FunctionType, ModuleType
 from typing import Any
 
 import triton.language as tl
 
 from tle_codegen.compat.jit import JITCallable
-from tle_codegen.compat.language import Symbol, unwrap
+from tle_codegen.compat.language import Symbol, aggregate_members, unwrap
 from tle_codegen.frontend.comments import comment_hints
 
 #: Keywords that only our ``tl.load`` and ``tl.cast`` take.
@@ -22,7 +23,8 @@ def _resolve(node: ast.AST, scope: dict[str, Any]) -> Any:
         return scope.get(node.id)
     if isinstance(node, ast.Attribute):
         owner = _resolve(node.value, scope)
-        return getattr(owner, node.attr, None) if isinstance(owner, ModuleType | type) else None
+        owner = owner.value if isinstance(owner, tl.constexpr) else owner
+        return None if owner is None else getattr(owner, node.attr, None)
     return None
 
 
@@ -35,9 +37,9 @@ def references(function: JITCallable, seen: set[int] | None = None) -> Iterator[
     yield function
     local_names = {*function.fn.__code__.co_varnames, *function.fn.__code__.co_cellvars}
     scope = {name: value for name, value in function.get_capture_scope().items() if name not in local_names}
-    scope |= {f"default of {name}": parameter.default for name, parameter in function.signature.parameters.items()}
     named = [_resolve(node, scope) for node in ast.walk(function.parse())]
-    for value in named + [value for name, value in scope.items() if name.startswith("default of ")]:
+    defaults = [parameter.default for parameter in function.signature.parameters.values()]
+    for value in named + defaults:
         for part in _parts(value):
             if isinstance(part, JITCallable):
                 yield from references(part, seen)
@@ -46,9 +48,9 @@ def references(function: JITCallable, seen: set[int] | None = None) -> Iterator[
 
 
 def _parts(value: Any) -> list[Any]:
-    if getattr(value, "__triton_aggregate__", False):
-        return list(getattr(value, "hash_attrs", ()))
-    if getattr(value, "__triton_builtin__", False) and hasattr(value, "registered_parts"):
+    if (members := aggregate_members(value)) is not None:
+        return members
+    if isinstance(value, FunctionType) and hasattr(value, "registered_parts"):
         return [value, *value.registered_parts()]  # what a builtin looks up by a string
     inner = unwrap(value) if isinstance(value, tl.constexpr) else value
     return [value, *inner] if isinstance(inner, tuple) else [value, inner] if inner is not value else [value]
@@ -74,9 +76,9 @@ def uses_tle(function: JITCallable) -> bool:
 def source_key(function: JITCallable) -> str:
     """Triton's key for the source, and what that leaves out.
 
-    That is file names, constants reached through modules, and even the text once Triton has failed to make a key.
+    That is file names, constants reached through attributes, and even the text once Triton has failed to make a key.
     """
-    constants = Symbol | tl.constexpr | tl.dtype | int | float | str
+    constants = Symbol | tl.constexpr | tl.dtype | Enum | int | float | str | tuple | list | dict
     parts = [
         (value.fn.__code__.co_filename, value.cache_key, value.src) if isinstance(value, JITCallable) else repr(value)
         for value in references(function)

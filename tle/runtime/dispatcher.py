@@ -29,6 +29,9 @@ from tle_codegen.frontend import kernel_source
 from tle_codegen.hints import HintManager
 from tle_codegen.target import Artifact, KernelSource, Options, Target, get_target, replacement_in
 
+#: Each argument's type, and what else it is specialised by.
+Types = list[tuple[Any, Any]]
+
 
 class Dispatcher:
     """The compiled forms of one kernel on one device."""
@@ -75,10 +78,20 @@ class Dispatcher:
 
     def source(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> KernelSource:
         """The kernel's IR for these arguments, without compiling it further."""
-        arguments, types, options = self.bind(*args, **kwargs)
-        return kernel_source(self.kernel, specialize(arguments, types), self.target, options)
+        return self.read(*self.bind(*args, **kwargs))[0]
 
-    def _compile(self, arguments: dict[str, Any], types: list[tuple[Any, Any]], options: Options) -> CompiledKernel:
+    def read(self, arguments: dict[str, Any], types: Types, options: Options) -> tuple[KernelSource, Types]:
+        """The IR that a launch with these bound arguments would compile, and the types that they then have."""
+        source = kernel_source(self.kernel, specialize(arguments, types), self.target, options)
+        general = without_constant_ones(self.kernel, arguments, types)
+        if general != types:
+            try:
+                _ = source.function
+            except CompileError:
+                return self.read(arguments, general, options)
+        return source, types
+
+    def _compile(self, arguments: dict[str, Any], types: Types, options: Options) -> CompiledKernel:
         try:
             return self._compile_as(arguments, types, options)
         except CompileError as error:
@@ -89,7 +102,7 @@ class Dispatcher:
                     return self._compile_as(arguments, general, options)
             raise
 
-    def _compile_as(self, arguments: dict[str, Any], types: list[tuple[Any, Any]], options: Options) -> CompiledKernel:
+    def _compile_as(self, arguments: dict[str, Any], types: Types, options: Options) -> CompiledKernel:
         kernel, target = self.kernel, self.target
         specialization = specialize(arguments, types)
         source = kernel_source(kernel, specialization, target, options)
@@ -102,7 +115,12 @@ class Dispatcher:
         key = repr([identity, specialization.signature, constants, specialization.attrs, options])
         stages = Stages(source, target, key)
         options = stages.with_override(options)
-        environment = target.fingerprint(), HintManager.fingerprint(), replacement_in(options)
+        environment = (
+            target.fingerprint(),
+            HintManager.fingerprint(),
+            triton.knobs.language.fp32_default,
+            replacement_in(options),
+        )
         artifact = cached_artifact(key + repr(environment), lambda: _compile_source(target, source, options))
         stages.dump(artifact)
         return CompiledKernel(target, _without_warnings(source), artifact, [type for type, _ in types])

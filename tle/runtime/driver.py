@@ -25,7 +25,7 @@ from tle_codegen.target import get_target
 _NAME = "tle"
 
 
-class _HostEvent:
+class HostEvent:
     """``torch.cuda.Event``, for launches that have finished when they return."""
 
     def __init__(self, enable_timing: bool = True) -> None:
@@ -34,7 +34,7 @@ class _HostEvent:
     def record(self) -> None:
         self.seconds = time.perf_counter()
 
-    def elapsed_time(self, end: _HostEvent) -> float:
+    def elapsed_time(self, end: HostEvent) -> float:
         return (end.seconds - self.seconds) * 1e3
 
 
@@ -73,7 +73,7 @@ class _Driver(DriverBase):
 
     def get_device_interface(self) -> Any:
         if default_device_type() == "cpu":
-            return SimpleNamespace(Event=_HostEvent, synchronize=lambda: None)
+            return SimpleNamespace(Event=HostEvent, synchronize=lambda: None)
         return torch.get_device_module(default_device_type())
 
     def get_benchmarker(self) -> Callable[..., Any]:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, NoReturn
 
 import triton.language as tl
 from triton.compiler.code_generator import flatten_values_to_ir, unflatten_ir_values
@@ -58,6 +58,11 @@ class Composite(core.base_value):
     def type(self) -> Any:
         return _CompositeType(self)
 
+    @property
+    def not_a_tensor(self) -> str:
+        """The complaint when this stands where a tensor should."""
+        return f"expected a tensor, not a {type(self).__name__}"
+
     def _flatten_ir(self, handles: list[ir.Value]) -> None:
         handles += _handles_in(self)
 
@@ -107,6 +112,10 @@ class _CompositeType(core.base_type):
     def __str__(self) -> str:
         return _describe(self.example, only_compared=True)
 
+    def __getattr__(self, name: str) -> NoReturn:
+        """Triton asks what only a tensor's type can answer."""
+        raise AttributeError(self.example.not_a_tensor)
+
     def mangle(self) -> str:
         return _describe(self.example, only_compared=False)
 
@@ -118,10 +127,24 @@ class _CompositeType(core.base_type):
         return _rebuilt(self.example, iter(handles[cursor:end])), end
 
 
-class Symbol(Composite):
-    """A named constant, such as an address space. Kernels may read one from a global variable."""
+class Global:
+    """Kernels may read a subclass, or one of its instances, from a global variable."""
 
     __triton_builtin__ = True
+
+
+def mark_as_builtin(function: Callable[..., Any]) -> None:
+    """Unlike ``builtin``, this leaves the check on the caller to the function."""
+    function.__triton_builtin__ = True  # type: ignore[attr-defined]
+
+
+def aggregate_members(value: object) -> list[Any] | None:
+    """The methods and constants of one of Triton's aggregate classes; ``None`` for anything else."""
+    return list(getattr(value, "hash_attrs", ())) if getattr(value, "__triton_aggregate__", False) else None
+
+
+class Symbol(Composite, Global):
+    """A named constant, such as an address space."""
 
     def __eq__(self, other: object) -> bool:
         """Triton's generator cannot take the ``NotImplemented`` that the default gives for another symbol."""

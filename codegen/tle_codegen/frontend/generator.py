@@ -226,6 +226,8 @@ class Generator(StockGenerator):
 
     def visit_With(self, node: ast.With) -> None:
         first, *others = node.items
+        if not isinstance(first.context_expr, ast.Call):
+            raise TypeError("a kernel's `with` takes a call, such as `tle.scope(...)` or `dsa.hint(...)`")
         body: list[ast.stmt] = [ast.copy_location(ast.With(others, node.body), node)] if others else node.body
         statement = self._instantiate(first.context_expr, BlockStatement)
         if statement is None:

@@ -18,7 +18,7 @@ class Semantic(TritonSemantic):
 
     def to_tensor(self, value: Any, *args: Any, **kwargs: Any) -> tl.tensor:
         if isinstance(value, Composite):
-            raise TypeError(f"expected a tensor, not {value}; a buffer is read with to_tensor and sliced with subview")
+            raise TypeError(value.not_a_tensor)
         return super().to_tensor(value, *args, **kwargs)
 
     def arange(self, start: int, end: int, *, ret_ty: tl.block_type | None = None) -> tl.tensor:
@@ -46,7 +46,10 @@ class Semantic(TritonSemantic):
         return self.or_(self.cast(input, tl.int1), self.cast(other, tl.int1))
 
     def not_(self, input: tl.tensor) -> tl.tensor:
-        return self.invert(self.cast(input, tl.int1))
+        if not input.dtype.is_bool():
+            # Ascend's Triton flips the bits and Python does not, so either choice would surprise someone.
+            raise TypeError(f"`not` takes a boolean, not {input.dtype}; write `x == 0`, or `~x` to flip the bits")
+        return self.invert(input)
 
     def dot(self, lhs: tl.tensor, rhs: tl.tensor, acc: Any, input_precision: str | None, *args: Any) -> tl.tensor:
         """Ascend's ``hf32`` permits what ``tf32`` does: float32 operands with a short mantissa."""

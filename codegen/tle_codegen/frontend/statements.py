@@ -7,14 +7,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
+from tle_codegen.compat.language import Global
+
 if TYPE_CHECKING:
     from tle_codegen.frontend.generator import Generator
 
 
-class LoopIterator:
+class LoopIterator(Global):
     """A ``tl.range`` whose loop gets more attributes, and perhaps hints."""
-
-    __triton_builtin__ = True
 
     def __init__(self, bounds: Sequence[Any], attrs: dict[str, Any], hints: dict[str, Any] | None = None) -> None:
         self.bounds = bounds
@@ -25,10 +25,8 @@ class LoopIterator:
         raise RuntimeError(f"`{type(self).__name__}` works only in a kernel that TLE compiles")
 
 
-class BlockStatement(ABC):
+class BlockStatement(Global, ABC):
     """Something that stands after ``with``."""
-
-    __triton_builtin__ = True
 
     @abstractmethod
     def emit(self, generator: Generator, body: Sequence[ast.stmt]) -> None:

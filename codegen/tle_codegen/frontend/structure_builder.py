@@ -41,7 +41,7 @@ class StructureBuilder(ir.Builder):
         return op
 
     def constant_here(self, value: ir.Value) -> int | float | None:
-        """The number that a variable was given in this very block. From further out, a loop or a guard may intervene."""
+        """The number that a variable got in this very block. From further out, a loop or a guard may intervene."""
         return ir.constant_of(value) if value.op and value.op.parent is self.block else None
 
     # Locations: our code generator sets `location` for each node it visits.

@@ -150,6 +150,25 @@ def test_an_argument_called_kernel_and_a_global_that_differs_from_itself():
     assert out.isnan()
 
 
+SETTINGS = """
+import types
+
+settings = types.ModuleType("settings")
+settings.sizes = [{size}]
+
+@triton.jit
+def kernel(out):
+    tl.store(out, settings.sizes[0])
+"""
+
+
+def test_a_constant_behind_an_attribute_is_part_of_the_cache_key(tmp_path):
+    for size in (3, 5):
+        out = torch.zeros(1)
+        kernel_from(SETTINGS.format(size=size), tmp_path)[(1,)](out)
+        assert out.item() == size
+
+
 def test_a_cache_hit_warns_once_although_the_ir_is_built_again(tmp_path):
     for _ in range(2):
         kernel = kernel_from("@triton.jit\ndef kernel(x):\n    tl.store(x, 1)  # @hint: unheard_of", tmp_path)

@@ -5,6 +5,7 @@ import torch
 import triton
 import triton.language as tl
 
+import tle
 import tle.dsa.ascend as dsa
 from helpers import Output, random
 
@@ -23,6 +24,11 @@ def test_an_extent_is_clamped_although_triton_makes_a_constant_of_the_argument_1
     x, out = random(n, device=device), Output(n, device=device)
     unrolled_tiles[(1,)](x, out.tensor, n)
     out.check(x)
+
+
+def test_the_analyses_read_that_kernel_too():
+    report = tle.analysis.check_bounds(unrolled_tiles, (1,), torch.zeros(1), torch.zeros(1), 1)
+    assert {verdict.status for verdict in report.verdicts} == {tle.analysis.Status.PROVED}
 
 
 @triton.jit

@@ -25,6 +25,7 @@ class Clock:
 @pytest.fixture
 def clock(monkeypatch):
     monkeypatch.setattr(testing, "time", Clock())
+    monkeypatch.setattr("tle.runtime.driver.time", testing.time)
     monkeypatch.setattr(torch.accelerator, "is_available", lambda: False)
     return testing.time
 
