@@ -7,6 +7,7 @@ import torch
 import triton
 import triton.language as tl
 
+import tle
 import tle.dsa.ascend as dsa
 from helpers import Output, random
 from tle.runtime.launch import needs_tle
@@ -52,15 +53,35 @@ def test_every_spelling_of_a_cast_can_saturate(device):
 def truth_of_numbers(x, out):
     at = tl.program_id(0)
     left, right = tl.load(x + 2 * at), tl.load(x + 2 * at + 1)
-    tl.store(out + 3 * at, left and right)
-    tl.store(out + 3 * at + 1, left or right)
-    tl.store(out + 3 * at + 2, not left)
+    tl.store(out + 2 * at, left and right)
+    tl.store(out + 2 * at + 1, left or right)
 
 
 def test_a_number_is_true_unless_it_is_zero(device):
-    out = Output((3, 3), torch.int32, device)
+    out = Output((3, 2), torch.int32, device)
     truth_of_numbers[(3,)](torch.tensor([2, 4, 0, -2, 0, 0], dtype=torch.int32, device=device), out.tensor)
-    out.check([[1, 1, 0], [0, 1, 1], [0, 0, 1]])
+    out.check([[1, 1], [0, 1], [0, 0]])
+
+
+def test_not_of_an_integer_is_ambiguous():
+    @triton.jit
+    def negate(x):
+        tl.store(x, not tl.load(x))
+
+    with pytest.raises(tle.CompileError, match="write `x == 0`, or `~x`"):
+        tle.compile(negate, torch.int32, target="check")
+
+
+@triton.jit
+def round_to_even(x, out):
+    lanes = tl.arange(0, 4)
+    tl.store(out + lanes, dsa.libdevice.rint(tl.load(x + lanes)))
+
+
+def test_rint_rounds_ties_to_even(device):
+    out = Output(4, torch.float16, device)
+    round_to_even[(1,)](torch.tensor([0.5, 1.5, -2.5, 2.75], dtype=torch.float16, device=device), out.tensor)
+    out.check([0, 2, -2, 3])
 
 
 @triton.jit

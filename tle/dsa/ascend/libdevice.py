@@ -11,8 +11,8 @@ import triton.language as tl
 from tle.dsa._arguments import builtin
 
 _FROM_LIBDEVICE = """acos acosh asin asinh atan atan2 atanh copysign cosh cyl_bessel_i0 div_rz erfinv expm1 fast_dividef
-    fast_expf float_as_int fmod hypot ilogb isinf isnan ldexp lgamma log10 log1p nearbyint nextafter pow round signbit
-    sinh tan tanh trunc"""
+    fast_expf float_as_int fmod hypot ilogb isinf isnan ldexp lgamma log10 log1p nearbyint nextafter pow rint round
+    signbit sinh tan tanh trunc"""
 _FROM_MATH = "abs ceil cos div_rn erf exp exp2 fdiv floor fma log log2 rsqrt sin sqrt sqrt_rn"
 _PREDICATES = ("isinf", "isnan", "signbit")
 #: These depend on the bits of their own type, so float32 cannot stand in.
