@@ -36,6 +36,28 @@ def faults_in(final: FinalIR, register_based: bool) -> Iterator[Fault]:
                 yield Fault("made one core use the memory of another here", op.location)
             if op.name == "func.call":
                 yield from _call_faults(op, final)
+            if op.name == "hivm.hir.pointer_cast" and len(op.operand_groups()[0]) > 1:
+                yield Fault("never chooses between the copies of this buffer", op.location)
+        if not register_based:
+            yield from _unloaded_operands(function)
+
+
+def _unloaded_operands(function: mlir_text.Op) -> Iterator[Fault]:
+    calls = [(op.attributes["callee"].name, op) for op in function.walk() if op.name == "func.call"]
+    loaded = {cast for routine, call in calls if routine.startswith("nd2nz") for cast in _storage(call.operands[1])}
+    for routine, call in calls:
+        operands = map(_storage, call.operands[:2]) if routine.startswith("mma_tile") else ()
+        if any(storage and loaded.isdisjoint(storage) for storage in operands):
+            yield Fault("never loads an operand of this matrix product", call.location)
+
+
+def _storage(view: mlir_text.Value) -> set[mlir_text.Op]:
+    """The planned buffers that a memref is a view of, or is selected from."""
+    if view.op is None or not space_of(view.type):
+        return set()
+    if view.op.name == "hivm.hir.pointer_cast":
+        return {view.op}
+    return {cast for operand in view.op.operands for cast in _storage(operand)}
 
 
 def _call_faults(call: mlir_text.Op, final: FinalIR) -> Iterator[Fault]:

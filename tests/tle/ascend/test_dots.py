@@ -193,6 +193,16 @@ def result_feeds_the_next_trip_through_memory(a, b, c, out, n, one):
         tl.store(a + 8 * step + 8 + tile(M, K), tl.clamp(squared, -2, 2))
 
 
+@form
+def computed_operand_beside_a_loaded_one(a, b, c, out, n, one):
+    total = tl.zeros((M, N), out.dtype.element_ty)
+    for step in range(5 * one):
+        first, second = left(a + 8 * step), left(a + 16 * step)
+        loaded = tl.load(b + 8 * step + tile(K, N))
+        total = tl.dot(tl.where(rows(M) < n, first, second), loaded, total)
+    put(out, total)
+
+
 # Three cores
 
 

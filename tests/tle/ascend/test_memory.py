@@ -130,3 +130,16 @@ def test_a_product_of_block_pointers_needs_no_vector_core():
         compiled = through_block_pointers[(4,)](a, b, out.tensor, 40, 50, 37)
     out.check(a.float() @ b.float())
     assert set(compiled.memory) == {"L1", "L0C"}
+
+
+@triton.jit
+def one_trip(x, out):
+    for start in dsa.pipeline(1, num_stages=4):
+        tl.store(out + start + tl.arange(0, 32), tl.load(x + start + tl.arange(0, 32)))
+
+
+def test_a_pipeline_of_one_trip_needs_one_copy():
+    x, out = random(32), Output(32)
+    with tle.target("sim"):
+        assert one_trip[(1,)](x, out.tensor).memory == {"UB": 128}
+    out.check(x)

@@ -18,6 +18,11 @@ def annotate(function: ir.Function, chip: Chip) -> ir.Function:
     return _Annotator(function, chip).run(function)
 
 
+def _runs_once(loop: ir.Operation) -> bool:
+    bounds = [int(bound) for bound in map(ir.constant_of, ir.ops.steering(loop)) if bound is not None]
+    return len(bounds) == 3 and bounds[1] - bounds[0] <= bounds[2]
+
+
 class _Annotator(ir.Rewriter):
     def __init__(self, function: ir.Function, chip: Chip) -> None:
         super().__init__()
@@ -46,6 +51,8 @@ class _Annotator(ir.Rewriter):
 
     def _multi_buffer(self, scratch: ir.Operation, storage: ir.Value, copies: int) -> None:
         loops = {outer.name for outer in scratch.ancestors()} & {"scf.for", "scf.while"}
+        if loops and _runs_once(next(outer for outer in scratch.ancestors() if outer.name in loops)):
+            return  # The vendor compiler drops such a loop, and then cannot choose between the copies.
         if loops == {"scf.for"}:
             self.op("ascend.mark", [storage], annotations={MULTI_BUFFER: copies})
         elif copies > 1:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from tle_codegen import ir
 from tle_codegen.ascend.rewrites.buffers import MULTI_BUFFER
+from tle_codegen.ascend.rewrites.dots import FOR_CUBE
 from tle_codegen.ascend.rewrites.events import core_of
 
 _TENSOR_MAKING = {f"memory.{name}" for name in ("scratch", "fill", "freeze")} | {
@@ -19,7 +20,30 @@ def guard_loops(function: ir.Function) -> ir.Function:
 
 def _must_stay_in_step(op: ir.Operation) -> bool:
     is_mixed = op.name == "scf.for" and not core_of(op) and any(inner.name == "tt.dot" for inner in op.walk())
-    return is_mixed and not _can_be_skewed(op)
+    return is_mixed and (not _can_be_skewed(op) or _starts_on_both_cores(op))
+
+
+def _starts_on_both_cores(loop: ir.Operation) -> bool:
+    """If a vector core has the first stage of a skewed loop, the cube's loads are put there too, and lost."""
+    inside = list(loop.regions[0].walk())
+    direct = {op.operands[2] for op in inside if op.name == "memory.read_box" and FOR_CUBE in op.attrs}
+    early: set[ir.Value] = set()
+    for op in inside:
+        if op.name == "tt.dot":
+            if direct and not early.isdisjoint(op.operands[:2]):
+                return True
+        elif (op.name == "memory.scratch" and op.result not in direct) or _is_early(op, early):
+            early.update(op.results)
+    return False
+
+
+def _is_early(op: ir.Operation, early: set[ir.Value]) -> bool:
+    """Whether a vector core can compute it before any product of the iteration."""
+    if op.name in ("memory.scratch", "memory.freeze", "tt.trans"):
+        return not early.isdisjoint(op.operands)
+    assert op.parent
+    own = [operand for operand in op.operands if operand.shape and operand.op and operand.op.parent is op.parent]
+    return early.issuperset(own)
 
 
 def _can_be_skewed(loop: ir.Operation) -> bool:
@@ -86,7 +110,7 @@ class _Loops(ir.Rewriter):
     def _send(self, values: Sequence[ir.Value], slots: Sequence[ir.Value | None]) -> list[ir.Value]:
         """Writes the tensors, and gives the scalars."""
         for value, slot in zip(values, slots):
-            if slot and not value.defined_by("ub.poison"):
+            if slot:
                 self.op("tle.write", [value, slot])
         return [value for value in values if not value.shape]
 

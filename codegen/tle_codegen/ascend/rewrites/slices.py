@@ -30,19 +30,23 @@ def _unpacked(value: ir.Value) -> ir.Type:
 
 
 class _Undefined(ir.Rewriter):
-    """The vendor compiler gives no address to a tensor that nothing writes, so an undefined one is zeros."""
+    """An undefined tensor becomes zeros: the vendor compiler gives it no address, and loses insertions into it."""
 
     def __init__(self, function: ir.Function) -> None:
         super().__init__()
         self.users = function.users()
 
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
-        if op.name == "ub.poison" and not all(self._fills(user, op.result) for user in self.users.get(op.result, ())):
+        if op.name == "ub.poison" and not all(map(self._begins_join, self.users.get(op.result, ()))):
             return [self.constant(0, op.result.type)]
         return super().rewrite(op)
 
-    def _fills(self, user: ir.Operation, tensor: ir.Value) -> bool:
-        return user.name in ("scf.for", "scf.while") or (user.name == "tle.insert_slice" and user.operands[0] is tensor)
+    def _begins_join(self, op: ir.Operation) -> bool:
+        return op.name == "tle.insert_slice" and _is_interleaving(op.operands[0], op.operands[1])
+
+
+def _is_interleaving(whole: ir.Value, part: ir.Value) -> bool:
+    return part.shape == (*whole.shape[:-1], 1) and whole.shape[-1] == 2
 
 
 class _Masks(LaneRewriter):
@@ -118,8 +122,7 @@ class _Slices(ir.Rewriter):
 
     def _insert(self, whole: ir.Value, part: ir.Value, offsets: list[ir.Value], steps: tuple[int, ...]) -> ir.Value:
         has_whole_blocks = _starts_blocks(whole, offsets[-1]) and part.shape[-1] * part.element.bytes % BLOCK_BYTES == 0
-        is_interleaving = part.shape == (*whole.shape[:-1], 1) and whole.shape[-1] == 2
-        if (has_whole_blocks or is_interleaving) and ir.constant_of(offsets[-1]) is not None:
+        if (has_whole_blocks or _is_interleaving(whole, part)) and ir.constant_of(offsets[-1]) is not None:
             return self.value("tle.insert_slice", [whole, part, *offsets], whole.type, strides=steps)
         # A load would go straight into its place, and overwrite the rest of its first and last blocks.
         if not has_whole_blocks and part.defined_by("memory.freeze", "tle.to_tensor", *ir.ops.SHAPING - {"tt.splat"}):
