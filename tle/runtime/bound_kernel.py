@@ -11,6 +11,7 @@ import torch
 
 from tle.runtime.api import unwrapped
 from tle.runtime.dispatcher import Dispatcher
+from tle.runtime.options import checked_options
 from tle_codegen.analysis.accesses import build_access_graph
 from tle_codegen.analysis.graph import AccessGraph
 from tle_codegen.frontend.arguments import flatten_arguments
@@ -22,8 +23,8 @@ class BoundKernel:
     def __init__(self, kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any], target: str = "check") -> None:
         kernel, kwargs = unwrapped(kernel, args, kwargs)
         dispatcher = Dispatcher.of(kernel, target)
-        self.arguments, types, options = dispatcher.bind(*args, **kwargs)
-        self.source, types = dispatcher.read(self.arguments, types, options)
+        self.arguments, types, options = dispatcher.bind(args, kwargs)
+        self.source, types = dispatcher.read(self.arguments, types, checked_options(kernel, options))
         flat = flatten_arguments([type for type, _ in types], list(self.arguments.values()))
         self.values = {parameter.name: _tensor_under(value) for parameter, value in zip(self.source.parameters, flat)}
 

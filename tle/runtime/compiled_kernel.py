@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
@@ -31,7 +31,14 @@ class CompiledKernel:
         remarks: What else the target did, each with a ``message`` and a ``location``.
     """
 
-    def __init__(self, target: Target, source: KernelSource, artifact: Artifact, types: Sequence[Any]) -> None:
+    def __init__(
+        self,
+        target: Target,
+        source: KernelSource,
+        artifact: Artifact,
+        types: Sequence[Any],
+        examples: Mapping[str, Any],
+    ) -> None:
         self.name = source.name
         self.target = target.name
         self.asm: dict[str, str] = artifact.asm
@@ -42,6 +49,7 @@ class CompiledKernel:
         self._source = source
         self._artifact = artifact
         self._types = types
+        self._dtypes = {name: getattr(value, "dtype", None) for name, value in examples.items()}
         is_flat = all(isinstance(type, str) and not type.startswith("tensordesc") for type in types)
         self._positions = [index for index, type in enumerate(types) if type != "constexpr"] if is_flat else None
 
@@ -61,6 +69,9 @@ class CompiledKernel:
         def launch(*values: Any) -> None:
             if len(values) != len(self._types):
                 raise TypeError(f"{self.name} takes {len(self._types)} arguments, not {len(values)}")
+            for (name, dtype), value in zip(self._dtypes.items(), values):
+                if dtype is not None and getattr(value, "dtype", dtype) != dtype:
+                    raise TypeError(f"{self.name} was compiled for `{name}` of {dtype}, not of {value.dtype}")
             self._launch(self._checked_grid(grid), values)
 
         return launch
@@ -99,7 +110,6 @@ class CompiledKernel:
     def _init_handles(self) -> None:
         _ = self._stock
 
-    def __getattr__(self, name: str) -> Any:
-        if name in ("n_regs", "n_spills", "metadata"):
-            return getattr(self._stock, name)
-        raise AttributeError(f"a kernel compiled by TLE has no attribute {name!r}")
+    n_regs = property(operator.attrgetter("_stock.n_regs"))
+    n_spills = property(operator.attrgetter("_stock.n_spills"))
+    metadata = property(operator.attrgetter("_stock.metadata"))

@@ -39,7 +39,7 @@ class Dispatcher:
     def __init__(self, kernel: JITFunction, target: Target) -> None:
         self.kernel = kernel
         self.target = target
-        self.bind = make_binder(kernel, target.specializes_alignment)
+        self._binder = make_binder(kernel, target.specializes_alignment)
         self.compiled: dict[Hashable, CompiledKernel] = {}
 
     @classmethod
@@ -48,17 +48,23 @@ class Dispatcher:
         key = target, device_index
         return dispatchers.get(key) or dispatchers.setdefault(key, cls(kernel, get_target(target)))
 
-    def lookup(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[CompiledKernel, dict[str, Any]]:
-        """The compiled kernel for these arguments, and the arguments by name."""
+    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[dict[str, Any], Types, dict[str, Any]]:
+        """The arguments by name, their types, and the launch options."""
         kernel = self.kernel
         try:
-            arguments, types, options = self.bind(*args, **kwargs)
+            arguments, types, options = self._binder(*args, **kwargs)
         except TypeError as error:
             raise TypeError(f"{kernel.__name__}: {str(error).removeprefix('dynamic_func() ')}") from None
         except KeyError as dtype:
             raise TypeError(f"{kernel.__name__}: Triton has no type for tensors of {dtype}") from None
         if kernel.debug or triton.knobs.runtime.debug:
             options["debug"] = options.get("debug", True)
+        return arguments, types, options
+
+    def lookup(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[CompiledKernel, dict[str, Any]]:
+        """The compiled kernel for these arguments, and the arguments by name."""
+        kernel = self.kernel
+        arguments, types, options = self.bind(args, kwargs)
         # The text tells apart what compares equal: 1, 1.0 and True, or named tuples with different fields.
         ambiguous = [
             getattr(kind, "_fields", key) for kind, key in types if kind == "constexpr" or type(kind) is not str
@@ -78,7 +84,7 @@ class Dispatcher:
 
     def source(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> KernelSource:
         """The kernel's IR for these arguments, without compiling it further."""
-        return self.read(*self.bind(*args, **kwargs))[0]
+        return self.read(*self.bind(args, kwargs))[0]
 
     def read(self, arguments: dict[str, Any], types: Types, options: Options) -> tuple[KernelSource, Types]:
         """The IR that a launch with these bound arguments would compile, and the types that they then have."""
@@ -123,7 +129,7 @@ class Dispatcher:
         )
         artifact = cached_artifact(key + repr(environment), lambda: _compile_source(target, source, options))
         stages.dump(artifact)
-        return CompiledKernel(target, _without_warnings(source), artifact, [type for type, _ in types])
+        return CompiledKernel(target, _without_warnings(source), artifact, [type for type, _ in types], arguments)
 
 
 def _constant_key(value: Any) -> Any:

@@ -19,6 +19,7 @@ from triton.backends.driver import DriverBase
 
 from tle.runtime.targets import default_device_type, target_for
 from tle_codegen.compat.drivers import extend_device_properties
+from tle_codegen.errors import SetupError
 from tle_codegen.ir.ops import VECTOR_UNITS
 from tle_codegen.target import get_target
 
@@ -85,6 +86,9 @@ class _Driver(DriverBase):
 
     def clear_cache(self, cache: None) -> None:
         """Timings are taken with warm caches."""
+
+    def launcher_cls(self, *args: object) -> NoReturn:
+        raise SetupError("this kernel was compiled for a GPU, and there is none here to run it on")
 
     def map_python_to_cpp_type(self, type: str) -> str:
         return type

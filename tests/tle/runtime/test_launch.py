@@ -39,6 +39,15 @@ def test_empty_grids_and_warmups_run_nothing():
     assert not out.any()
     compiled[(1, 1, 1)](out, 8, 1, 8)
     assert out.all()
+    with pytest.raises(TypeError, match=r"compiled for `out` of torch\.int32, not of torch\.int8"):
+        compiled[(1, 1, 1)](out.to(torch.int8), 8, 1, 8)
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
+def test_a_kernel_compiled_for_a_missing_gpu_says_so():
+    out = torch.zeros(8, dtype=torch.int32)
+    with pytest.raises(tle.SetupError, match="compiled for a GPU"):
+        tle.compile(fill, out, 8, 1, target="cuda:90")[(1,)](out, 8, 1, 8)
 
 
 @pytest.mark.parametrize("grid", [4, (1.5,), (1, 1, 1, 1), (-1,), (2**31,)], ids=str)
@@ -53,6 +62,8 @@ def test_bad_arguments_are_named():
         fill[(1,)](out, 8, 1, num_wraps=4)
     with pytest.raises(TypeError, match=r"fill: missing .* 'VALUE'"):
         fill[(1,)](out, 8)
+    with pytest.raises(KeyError, match="did you mean 'BLOCK'"):
+        tle.analysis.check_bounds(fill, (1,), out, 8, 1, BLOKC=16)
     with pytest.raises(TypeError, match="no type for tensors of 'complex64'"):
         fill[(1,)](out.to(torch.complex64), 8, 1)
     with pytest.raises(tle.LaunchError, match="'meta'"):
