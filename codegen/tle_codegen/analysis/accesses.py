@@ -203,13 +203,14 @@ class _GraphBuilder:
         whole = op.operands[0]
         part = op.operands[1] if op.name == "tle.insert_slice" else op.result
         offsets = op.operands[len(op.operands) - len(whole.shape) :]
-        if all(ir.constant_of(offset) is not None for offset in offsets):
-            return
         spans = [(size - 1) * stride + 1 for size, stride in zip(part.shape, op.attrs.get("strides", ()))]
         spans = [1] * (len(whole.shape) - len(spans)) + spans
         limits = tuple(size - span for size, span in zip(whole.shape, spans))
         starts = tuple(self._terms[offset] for offset in offsets)
-        self._windows.append(Window(_name(whole), starts, limits, self._path, self._open_loops, op))
+        # The front end refuses a constant that is out of range, but folding can make one of a run-time offset.
+        numbers = map(ir.constant_of, offsets)
+        if not all(number is not None and 0 <= number <= limit for number, limit in zip(numbers, limits)):
+            self._windows.append(Window(_name(whole), starts, limits, self._path, self._open_loops, op))
 
     def _read_if(self, op: ir.Operation) -> None:
         condition = self._terms[op.operands[0]]

@@ -30,7 +30,7 @@ def _in_float32(function: Callable[..., tl.tensor]) -> Callable[..., tl.tensor]:
         return _semantic.cast(result, dtypes.pop()) if len(dtypes) == 1 else result
 
     widening.__name__ = function.__name__
-    return builtin(widening)  # type: ignore[no-any-return]
+    return builtin(widening)
 
 
 MATH = {function: _in_float32(function) for function in (getattr(tl, name) for name in _FLOAT_FUNCTIONS.split())}
