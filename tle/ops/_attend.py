@@ -10,7 +10,7 @@ from triton import cdiv
 
 from tle.ops._kernels.addressing import Results, Selector, View, Work
 from tle.ops._kernels.combine import combine_splits
-from tle.ops._plans import plan_on
+from tle.ops._plans import Problem, plan_on
 
 #: Shorter splits spend more on their partial results than they save.
 _MIN_SLOTS_PER_SPLIT = 128
@@ -22,6 +22,10 @@ def view(tensor: torch.Tensor | None) -> View | None:
     if tensor is None:
         return None
     return View(tensor, tuple(stride if size > 1 else 0 for stride, size in zip(tensor.stride(), tensor.shape)))
+
+
+def _is_aligned(rows: View) -> bool:
+    return rows.strides[-1] == 1 and math.gcd(rows.data.data_ptr(), *rows.strides[:-1]) % 16 == 0
 
 
 def empty_results(query: torch.Tensor, width: int) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
@@ -47,7 +51,9 @@ def attend(
     if not queries * heads:
         return
     rope_width = 0 if query_rope is None else query_rope.shape[-1]
-    plan = plan_on(query.device, heads, width, rope_width, value is not None)
+    inputs = [view(tensor) for tensor in (query, query_rope, key, key_rope, value)]
+    is_aligned = all(map(_is_aligned, filter(None, inputs)))
+    plan = plan_on(query.device, Problem(heads, width, rope_width, value is not None, is_aligned))
     programs = queries * cdiv(heads, plan.block_h)
     slots = max(selector.entries * selector.KEYS_PER_ENTRY.value, 1)
     wanted = max(1, min(plan.busy_programs // programs, slots // _MIN_SLOTS_PER_SPLIT))
@@ -61,7 +67,7 @@ def attend(
         partials = Results(out, peaks, torch.empty_like(peaks), None, tl.constexpr(False))
     tiles = programs * splits
     plan.kernel[(min(tiles, plan.busy_programs) if plan.is_persistent else tiles,)](
-        *map(view, (query, query_rope, key, key_rope, value)),
+        *inputs,
         Work(selector, tl.constexpr(heads), queries, slots_per_split, tiles),
         partials,
         scale * math.log2(math.e),

@@ -25,16 +25,27 @@ class Plan(NamedTuple):
     is_persistent: bool = False
 
 
+class Problem(NamedTuple):
+    heads: int
+    width: int
+    rope_width: int
+    separate_values: bool
+    #: Whether the compiler will know that every row is contiguous, and starts at a multiple of 16 bytes.
+    is_aligned: bool
+
+
 @cache
-def plan_for(target: str, cores: int, heads: int, width: int, rope_width: int, separate_values: bool) -> Plan:
+def plan_for(target: str, cores: int, problem: Problem) -> Plan:
+    heads, width, rope_width, separate_values, is_aligned = problem
+
     def portable(block_h: int, block_n: int, stages: int, **options: int) -> Plan:
         sizes = {"BLOCK_H": block_h, "BLOCK_N": block_n, "STAGES": stages}
         return Plan(sparse_attention, block_h, block_n, sizes | options, cores)
 
     fitted = max(16, triton.next_power_of_2(heads))
-    if target == "cuda:90" and not (separate_values or width % 128 or rope_width % 16):
+    if target == "cuda:90" and is_aligned and not (separate_values or width % 128 or rope_width % 16):
         return Plan(specialised_attention, 64, 128, {}, cores, is_persistent=True)
-    if target == "cuda:90":
+    if target == "cuda:90" and is_aligned:
         return portable(64, 32 if separate_values else 64, 2, num_warps=8)
     if target.startswith(("cuda", "hip")):
         return portable(16, 16 if separate_values else 32, 1, num_warps=4)
@@ -43,10 +54,10 @@ def plan_for(target: str, cores: int, heads: int, width: int, rope_width: int, s
     return portable(min(fitted, 128), 128, 1)
 
 
-def plan_on(device: torch.device, heads: int, width: int, rope_width: int, separate_values: bool) -> Plan:
+def plan_on(device: torch.device, problem: Problem) -> Plan:
     cores = (
         torch.cuda.get_device_properties(device).multi_processor_count
         if device.type == "cuda"
         else torch.get_num_threads()
     )
-    return plan_for(target_for(device), cores, heads, width, rope_width, separate_values)
+    return plan_for(target_for(device), cores, problem)

@@ -246,7 +246,7 @@ def test_a_kernel_whose_scratch_does_not_fit_beside_its_buffers_takes_the_genera
 @pytest.fixture
 def specialised(monkeypatch):
     """The operators choose the kernel that they run on Hopper, for a device with two multiprocessors."""
-    monkeypatch.setattr(_attend, "plan_on", lambda device, *sizes: _plans.plan_for("cuda:90", 2, *sizes))
+    monkeypatch.setattr(_attend, "plan_on", lambda device, problem: _plans.plan_for("cuda:90", 2, problem))
 
 
 @pytest.mark.parametrize(("target", "heads", "topk", "width"), [("check", 70, 150, 192), ("cpu", 64, 300, 128)])
@@ -257,6 +257,14 @@ def test_the_specialised_kernel_is_right_and_free_of_races_on_the_host(specialis
         results = tle.ops.sparse_mla(q, kv, indices, 0.5, 128, topk_length=lengths)
     for result, expected in zip(results, _reference.sparse_mla(q, kv, indices, 0.5, 128, topk_length=lengths)):
         torch.testing.assert_close(result.double(), expected, rtol=2e-2, atol=2e-2)
+
+
+def test_rows_that_cannot_be_copied_as_vectors_get_the_portable_kernel(specialised):
+    q, kv = torch.empty(1, 64, 129, dtype=torch.bfloat16)[..., 1:], torch.empty(8, 1, 128, dtype=torch.bfloat16)
+    launched = []
+    with tle.target("check"), observe_launches(lambda launch: launched.append(launch.kernel.__name__)):
+        tle.ops.sparse_mla(q, kv, torch.empty(1, 1, 8, dtype=torch.int32), 0.5, 128)
+    assert launched == ["sparse_attention"]
 
 
 def test_the_specialised_kernel_assembles_cleanly(specialised, tmp_path):
