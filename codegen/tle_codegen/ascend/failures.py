@@ -17,6 +17,7 @@ from tle_codegen.errors import CapacityError, CompileError, Note
 #: Makes the compiler print the IR that a pass failed on, which holds the buffers that did not fit.
 DUMP_FLAGS = ("--mlir-print-ir-after-failure", "--mlir-print-debuginfo")
 
+_PADDING_SYMPTOMS = ("After EnableStrideAlign Failed", "PlanMemory Traverse IR Failed")
 _OVERFLOW = re.compile(r"(\w+) overflow, requires (\d+) bits while (\d+) bits available")
 _ERROR = re.compile(r"^(?P<place>.*?)(?:error|LLVM ERROR): (?P<text>.*)$", re.MULTILINE)
 _PLACE = re.compile(r'"(?P<file>[^"]+)":(?P<line>\d+):(?P<column>\d+)')
@@ -60,6 +61,8 @@ def rejection_of(outcome: Outcome, origins: Origins, reproducer: Path) -> Compil
     else:
         what = "cannot compile this operation" if place else "cannot compile this kernel"
     notes = [Note(f"it said: {error['text']}") for error in errors[:1]]
+    if any(symptom in outcome.log for symptom in _PADDING_SYMPTOMS):
+        notes.append(Note("it failed at padding rows to 32 bytes; tiles whose rows are multiples of that need none"))
     return vendor_error(what, place, origins, reproducer, notes)
 
 

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from tle_codegen import ir
 from tle_codegen.analysis.pointers import Access, PointerAnalysis
 from tle_codegen.ascend.chips import BLOCK_BYTES, KIB, Chip
+from tle_codegen.ascend.rewrites.buffers import MULTI_BUFFER
 from tle_codegen.ascend.rewrites.dots import is_product
 from tle_codegen.ascend.rewrites.reductions import gather
 from tle_codegen.linalg import LaneRewriter
@@ -101,7 +102,7 @@ class _Strides(_AccessRewriter):
         size = ir.pointee_of(access.pointers.type).bytes
         if len(shape) - 1 not in access.box_axes or (isinstance(stride, int) and stride <= 1):
             return None
-        if math.prod(shape) * BLOCK_BYTES > _MOST_SPREAD_BYTES or size not in (2, 4):
+        if math.prod(shape) * BLOCK_BYTES * op.hints.get(MULTI_BUFFER, 1) > _MOST_SPREAD_BYTES or size not in (2, 4):
             return None
         lanes = BLOCK_BYTES // size
         spread = (*shape, lanes)
