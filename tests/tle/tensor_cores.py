@@ -188,7 +188,7 @@ def strided(a, b, c, length, a_strides, b_strides):
     a += rows[:, None] * a_strides[0] + depths[None, :] * a_strides[1]
     b += depths[:, None] * b_strides[0] + columns[None, :] * b_strides[1]
     total = tl.zeros([64, 64], tl.float32)
-    for start in dsa.pipeline(0, length, 32, num_stages=3):
+    for start in dsa.pipeline(0, length, 32, num_stages=2):
         dsa.copy(a, left, mask=depths[None, :] < length - start, other=0.0)
         dsa.copy(b, right, mask=depths[:, None] < length - start, other=0.0)
         total = tl.dot(dsa.to_tensor(left), dsa.to_tensor(right), total)

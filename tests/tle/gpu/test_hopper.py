@@ -133,7 +133,7 @@ def test_a_tail_that_outlives_its_iteration_is_not_multi_buffered():
 
 @pytest.mark.parametrize(
     ("length", "strides", "copies"),
-    [(144, ((144, 1), (64, 1)), 3), (144, ((1, 96), (1, 144)), 3), (77, ((77, 1), (64, 1)), 1)],
+    [(144, ((144, 1), (64, 1)), 2), (144, ((1, 96), (1, 144)), 2), (77, ((77, 1), (64, 1)), 1)],
 )
 def test_a_copy_is_asynchronous_if_its_rows_or_its_columns_are_aligned(length, strides, copies):
     lowered = Lowered(kernels.strided, F16, F16, F32, length, *strides)
