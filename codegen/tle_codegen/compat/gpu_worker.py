@@ -2,6 +2,7 @@
 
 MLIR writes its diagnostics straight to the standard error stream, and aborts on IR that it does not expect. In a
 worker, both become an exception. Workers are started on demand and kept, one for each thread that is compiling.
+Each serves one target, because Triton 3.6 remembers the fp8 conversions of the first that it sees.
 """
 
 from __future__ import annotations
@@ -13,6 +14,7 @@ import pickle
 import subprocess
 import sys
 import tempfile
+from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,6 +23,8 @@ import triton
 from triton.backends.compiler import GPUTarget, Language
 from triton.compiler import ASTSource
 from triton.compiler.compiler import parse
+
+from tle_codegen.compat import TRITON_VERSION
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,11 @@ class TritonFailure(Exception):
         self.log = log
 
 
+def _workarounds(job: Job) -> dict[str, str]:
+    """Triton 3.6 asks for an exchange among AMD's buffer atomics that LLVM does not have."""
+    return {"AMDGCN_USE_BUFFER_ATOMICS": "0"} if TRITON_VERSION < (3, 7) and job.target.backend == "hip" else {}
+
+
 class _Worker:
     def __init__(self) -> None:
         self.log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 - it lives as long as the process
@@ -64,7 +73,7 @@ class _Worker:
         self.log.seek(0)
         self.log.truncate()
         try:
-            pickle.dump((job, dict(os.environ), os.getcwd()), self.process.stdin)
+            pickle.dump((job, {**os.environ, **_workarounds(job)}, os.getcwd()), self.process.stdin)
             self.process.stdin.flush()
             reply = pickle.load(self.process.stdout)
         except (EOFError, BrokenPipeError):
@@ -78,20 +87,21 @@ class _Worker:
         self.log.close()
 
 
-_idle: list[_Worker] = []
+_idle: defaultdict[GPUTarget, list[_Worker]] = defaultdict(list)
 os.register_at_fork(after_in_child=_idle.clear)
 
 
 @atexit.register
 def _stop_workers() -> None:
-    while _idle:
-        _idle.pop().stop()
+    for workers in _idle.values():
+        while workers:
+            workers.pop().stop()
 
 
-def _take_worker() -> _Worker:
+def _take_worker(target: GPUTarget) -> _Worker:
     while True:
         try:
-            worker = _idle.pop()
+            worker = _idle[target].pop()
         except IndexError:
             return _Worker()
         if worker.process.poll() is None:
@@ -100,13 +110,13 @@ def _take_worker() -> _Worker:
 
 
 def compile_module(job: Job) -> Output:
-    worker = _take_worker()
+    worker = _take_worker(job.target)
     try:
         reply, log = worker.run(job)
     except BaseException:
         worker.stop()
         raise
-    _idle.append(worker)
+    _idle[job.target].append(worker)
     if isinstance(reply, str):
         raise TritonFailure(reply, log)
     sys.stderr.write(log)  # the dumps that Triton's own settings ask for

@@ -10,7 +10,7 @@ from tle_codegen import ir
 def rotate_whiles(function: ir.Function) -> ir.Function:
     """Triton 3.6 and 3.7 take a carried tensor to be the result at the same position, and crash if it is not.
 
-    So the test runs ahead of the loop and at the end of its body, and the loop carries the results and then the outcome.
+    So the test runs ahead of the loop and at the end of its body, and the loop carries the results, then the outcome.
     """
     return _Rotator().run(function)
 

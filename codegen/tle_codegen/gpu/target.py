@@ -36,7 +36,8 @@ class GpuTarget(Target):
         defaults = stock.stock_options(architecture.stock, {})
         self.default_dot_precision = defaults["default_dot_input_precision"]
         self.default_imprecise_depth = defaults["max_num_imprecise_acc_default"]
-        self.libdevice = f"triton.language.extra.{self.backend}.libdevice"
+        if self.backend == "hip":
+            self.libdevice = "tle_codegen.compat.gpu_amd_libdevice"
 
     def fingerprint(self) -> str:
         return f"{self.name}-{stock.settings_key(self.architecture.stock)}"
