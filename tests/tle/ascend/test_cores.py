@@ -136,3 +136,15 @@ def test_multibuffer_sets_the_number_of_copies():
     a, _, out, compiled = simulate(three_copies)
     out.check(a)
     assert [report.copies for report in compiled._artifact.buffers if report.name == "rows"] == [3]
+
+
+@triton.jit
+def three_products(a, b, out, steps):
+    for step in range(steps):
+        tl.store(out + tile(step * 32), tl.dot(tl.load(a + tile(step * 32)), tl.load(b + tile(0))))
+
+
+def test_unit_flags_order_products_and_their_stores():
+    a, b, out, compiled = simulate(three_products, unit_flag=True)
+    out.check(a @ b)
+    assert "set_flag[<PIPE_M>, <PIPE_FIX>" not in compiled.asm["hivm"]

@@ -119,6 +119,8 @@ def _multiply(
             core.set_event("MTE1", "MTE2", event)
     if 0 not in (m, k, n):
         core.order("MTE1", "M")
+        if rest[-1]:  # Unit flags hand L0C to and fro in place of events.
+            core.order("FIX", "M")
         core.use_pipe("M")
         if not accumulator.element.is_float:
             product = product.astype(np.int64)
@@ -135,6 +137,8 @@ def _store_matrix(
         raise Unknown("a fixpipe with a leaky ReLU or split channels")
     if 0 in target.sizes:
         return
+    if unit_flag:
+        core.order("M", "FIX")
     _require_rows(target)
     values = _read_matrix(core, source, _pitch_from_strides(source), *target.sizes)
     if activation == _RELU:
