@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from typing import Any
 
 from tle_codegen import ir, native
@@ -18,6 +18,7 @@ from tle_codegen.ascend.final_ir import FinalIR
 from tle_codegen.ascend.lowering import lower
 from tle_codegen.ascend.options import flags_of, settings_of
 from tle_codegen.ascend.origins import Origins
+from tle_codegen.ascend.rewrites.dots import with_negative_arguments
 from tle_codegen.ascend.toolchain import Toolchain
 from tle_codegen.errors import CompileError, LaunchError, warn
 from tle_codegen.location import Location
@@ -46,6 +47,8 @@ class AscendTarget(Target):
 
     def compile(self, source: KernelSource, options: Options) -> Artifact:
         function, settings = source.function, settings_of(options, self.chip, source.location)
+        if negative := options.get("negative_arguments"):
+            function = with_negative_arguments(function, negative)
         edited = replacement_in(options)
         try:
             return self._compile(function, settings, relayed=False, edited=edited)
@@ -94,19 +97,30 @@ class AscendTarget(Target):
             buffers=buffers,
             remarks=lowered.remarks,
             binary=outcome.binary,
-            metadata={"generic": outcome.final_ir, "abi": abi, "settings": settings, "barrier": _barrier(function)},
+            metadata={
+                "generic": outcome.final_ir,
+                "abi": abi,
+                "settings": settings,
+                "barrier": _barrier(function),
+                "multiplies": function.contains("tt.dot", "tt.dot_scaled"),
+            },
         )
 
     def load(self, artifact: Artifact, source: KernelSource) -> Launcher:
-        direct, abi, barrier = (
-            self.load_kernel(artifact, source),
-            artifact.metadata["abi"],
-            artifact.metadata["barrier"],
-        )
+        abi, barrier = artifact.metadata["abi"], artifact.metadata["barrier"]
+        integers = [position for position, parameter in enumerate(source.parameters) if parameter.type[0] == "i"]
+        possible_strides = integers if artifact.metadata["multiplies"] else []
+        forms: dict[tuple[bool, tuple[int, ...]], Launcher] = {(False, ()): self.load_kernel(artifact, source)}
 
-        @cache
-        def folded() -> Launcher:
-            return self.load_kernel(self.compile(source, {**artifact.metadata["settings"], "fold_grid": True}), source)
+        def form_for(grid: Grid, arguments: Sequence[Any]) -> Launcher:
+            """A grid that must be folded, or a stride that is negative, needs another compile."""
+            folded = abi.block_count(grid) > MAX_BLOCKS
+            negative = tuple(position for position in possible_strides if arguments[position] < 0)
+            if (folded, negative) not in forms:
+                options = {**artifact.metadata["settings"], "negative_arguments": negative}
+                options |= {"fold_grid": True} if folded else {}
+                forms[folded, negative] = self.load_kernel(self.compile(source, options), source)
+            return forms[folded, negative]
 
         def launch(grid: Grid, arguments: Sequence[Any]) -> None:
             programs = math.prod(grid)
@@ -115,7 +129,7 @@ class AscendTarget(Target):
             if barrier and programs > abi.resident_blocks:
                 message = f"this barrier waits for all {programs} programs, but {self.chip.name} runs only"
                 raise LaunchError(f"{message} {abi.resident_blocks} at once", barrier)
-            (direct if abi.block_count(grid) <= MAX_BLOCKS else folded())(grid, arguments)
+            form_for(grid, arguments)(grid, arguments)
 
         return launch
 

@@ -160,3 +160,18 @@ def test_a_dot_operand_that_a_loop_copies_within(device):
     out = Output((16, 16), device=device)
     rewritten_operand[(1,)](a, b, out.tensor, 3)
     out.check(a.cpu().float()[:, [15, 15, 15, *range(3, 16)]] @ b.cpu().float())
+
+
+@tle.jit
+def rows_by_stride(a, b, out, first, stride):
+    rows, columns = tl.arange(0, 32)[:, None], tl.arange(0, 32)[None, :]
+    product = tl.dot(tl.load(a + first + rows * stride + columns), tl.load(b + rows * 32 + columns))
+    tl.store(out + rows * 32 + columns, product)
+
+
+@pytest.mark.parametrize("descends", [False, True])
+def test_a_dot_operand_whose_row_stride_argument_is_negative(device, descends):
+    a, b = random((2, 32, 32), torch.float16, device)
+    out = Output((32, 32), device=device)
+    rows_by_stride[(1,)](a, b, out.tensor, *((992, -32) if descends else (0, 32)))
+    out.check((a.flip(0) if descends else a).float().cpu() @ b.float().cpu(), atol=1e-4)

@@ -15,6 +15,15 @@ from tle_codegen.passes import simplify
 #: The attribute of a load that goes straight to L1.
 FOR_CUBE = "for_cube"
 PAD_ONLY_K = "dot_pad_only_k"
+_NEGATIVE = "ascend.negative"
+
+
+def with_negative_arguments(function: ir.Function, positions: Sequence[int]) -> ir.Function:
+    """The form of a kernel for a launch in which these arguments are negative."""
+    function = ir.Rewriter().run(function)
+    for position in positions:
+        function.args[position].facts[_NEGATIVE] = ()
+    return function
 
 
 def route_dots(function: ir.Function) -> ir.Function:
@@ -39,7 +48,9 @@ def untransposed(operand: ir.Value) -> ir.Value:
 
 
 def _may_descend(stride: Stride | Irregular) -> bool:
-    """A stride that the kernel is given is taken to be a tensor's, and so never negative."""
+    """The cube cannot load rows that descend. Only a launch can tell whether an argument is negative."""
+    if isinstance(stride, ir.Value) and _NEGATIVE in stride.facts:
+        return True
     if isinstance(stride, Formula):
         return stride.operation == "subi" or any(map(_may_descend, stride.operands))
     if isinstance(stride, ir.Value) and stride.op and stride.op.name in ir.ops.ELEMENTWISE | ir.ops.SHAPING:
