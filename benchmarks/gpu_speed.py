@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import argparse
 import math
+import random
 import statistics
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -30,7 +31,7 @@ from tle.ops._kernels.portable import sparse_attention
 Run = Callable[[], torch.Tensor]
 TOPK, WIDTH, VALUES, PAGE = 2048, 576, 512, 128
 SCALE = WIDTH**-0.5
-TOLERANCE, ROUNDS, REPEATS = 5e-3, 5, 200
+TOLERANCE, ROUNDS, REPEATS = 5e-3, 15, 200
 
 
 class Case(NamedTuple):
@@ -179,7 +180,9 @@ def report(case: Case) -> None:
 
     peer = min(case.peers, key=lambda run: milliseconds(run, 60))
     runs = {"plain Triton": peer, **case.others}
-    rounds = [{name: milliseconds(run, 160) for name, run in runs.items()} for _ in range(ROUNDS)]
+    # The clock swings, and a fixed order can give one kernel the dip in every round.
+    orders = [random.sample(list(runs), len(runs)) for _ in range(ROUNDS)]
+    rounds = [{name: milliseconds(runs[name], 160) for name in order} for order in orders]
     times = {name: statistics.median(taken[name] for taken in rounds) for name in runs}
     print(case.title + (", replayed as a CUDA graph" if case.in_graph else ""))
     for name, run in runs.items():
@@ -197,6 +200,7 @@ def main() -> None:
     parser.add_argument("groups", nargs="*", help=f"any of {', '.join(groups)} (default: all)")
     names = parser.parse_args().groups or groups
     torch.manual_seed(0)
+    random.seed(0)
     print(f"{torch.cuda.get_device_name()}, Triton {triton.__version__}, torch {torch.__version__}")
     cases = [case for name in names for case in groups[name]()]
     with ThreadPoolExecutor(16) as pool:  # compiles side by side
