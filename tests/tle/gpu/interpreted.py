@@ -32,3 +32,10 @@ def pytest_configure(config):
     patch = pytest.MonkeyPatch()
     config.add_cleanup(patch.undo)
     interpret_on_cpu(patch)
+
+
+def pytest_collection_modifyitems(items):
+    """What sm_80 refuses, "cpu" now refuses too."""
+    for item in items:
+        for mark in [mark for mark in item.iter_markers("refused") if "cuda:80".startswith(mark.args)]:
+            item.add_marker(pytest.mark.refused("cpu", **mark.kwargs))
