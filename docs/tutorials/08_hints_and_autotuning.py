@@ -60,5 +60,5 @@ print(tuned.best_config.kwargs)
 
 timed = sorted((trial.config.kwargs["ROWS"], trial.milliseconds) for trial in tuned.trials if not trial.dropped)
 figure, axes = plt.subplots(figsize=(6, 2.6), layout="tight")
-axes.bar([str(rows) for rows, _ in timed], [time for _, time in timed])
+axes.bar(range(len(timed)), [time for _, time in timed], tick_label=[rows for rows, _ in timed])
 axes.set(xlabel="ROWS", ylabel="ms, where this page was built")
