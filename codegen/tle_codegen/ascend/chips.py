@@ -5,9 +5,9 @@ from __future__ import annotations
 import difflib
 from dataclasses import dataclass
 
+from tle_codegen.ir.ops import VECTOR_UNITS
+
 KIB = 1024
-#: Vector cores for each cube core, on every chip.
-SUB_VECTORS = 2
 #: The most blocks that one launch may have.
 MAX_BLOCKS = 65535
 #: The bytes that a transfer or a vector instruction moves at a time.
@@ -23,7 +23,7 @@ class Chip:
 
     @property
     def vector_cores(self) -> int:
-        return self.cube_cores * SUB_VECTORS
+        return self.cube_cores * VECTOR_UNITS
 
     @property
     def capacities(self) -> dict[str, int]:

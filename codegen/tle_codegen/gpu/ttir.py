@@ -133,17 +133,6 @@ _SCOPES = _enumeration("gpu cta sys", 1)
 _PRECISIONS = _enumeration("tf32 tf32x3 ieee bf16x3 bf16x6")
 _FORMATS = _enumeration("e4m3 e5m2 e2m3 e3m2 e2m1 bf16 fp16")
 _ROUNDINGS = _enumeration("rtz rtne")
-#: The bits of infinity and of NaN, for which MLIR has no literal. A type without an infinity makes it NaN.
-_SPECIAL_BITS = {
-    ir.F64: (0x7FF0 << 48, 0x7FF8 << 48),
-    ir.F32: (0x7F800000, 0x7FC00000),
-    ir.BF16: (0x7F80, 0x7FC0),
-    ir.F16: (0x7C00, 0x7E00),
-    ir.F8E5M2: (0x7C, 0x7E),
-    ir.F8E4M3FN: (0x7F, 0x7F),
-    ir.F8E4M3FNUZ: (0x80, 0x80),
-    ir.F8E5M2FNUZ: (0x80, 0x80),
-}
 _Spelt = tuple[str, Mapping[str, Any]]
 
 
@@ -159,7 +148,7 @@ def _constant(op: ir.Operation) -> _Spelt:
         literal = f"{number:.17e}"
     else:
         sign = int(math.copysign(1, number) < 0) << (type.bits - 1)
-        literal = hex(_SPECIAL_BITS[type][math.isnan(number)] | sign)
+        literal = hex(ir.types.SPECIAL_BITS[type][math.isnan(number)] | sign)
     return op.name, {"value": Raw(f"{literal} : {type}")}
 
 

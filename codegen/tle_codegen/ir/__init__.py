@@ -1,6 +1,6 @@
 """TLE IR: a small SSA form of Triton's ops and ours. docs/ir.md gives the meaning of each op."""
 
-from tle_codegen.ir import ops
+from tle_codegen.ir import ops, types
 from tle_codegen.ir.builder import Builder
 from tle_codegen.ir.core import Block, Function, Operation, Value
 from tle_codegen.ir.ops import Copy, Loop, constant_of, is_buffer, root_of
@@ -40,5 +40,5 @@ __all__ = [
     "Block", "BufferType", "Builder", "Copy", "ElementType", "Function", "Loop", "Operation", "PipeType",
     "PointerType", "Rewriter", "ScalarType", "Space", "TensorType", "Type", "Value",
     "constant_of", "element_of", "inherit", "is_buffer", "ops", "pointee_of", "print_function", "root_of",
-    "shape_of", "shaped", "verify",
+    "shape_of", "shaped", "types", "verify",
 ]  # fmt: skip

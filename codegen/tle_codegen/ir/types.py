@@ -37,6 +37,17 @@ BF16 = ScalarType("bf16", 16, True)
 F8E4M3FN, F8E4M3FNUZ, F8E5M2, F8E5M2FNUZ = (
     ScalarType(name, 8, True) for name in ("f8E4M3FN", "f8E4M3FNUZ", "f8E5M2", "f8E5M2FNUZ")
 )
+#: The bits of infinity and of NaN, for which MLIR has no literal. A type without an infinity makes it NaN.
+SPECIAL_BITS = {
+    F64: (0x7FF0 << 48, 0x7FF8 << 48),
+    F32: (0x7F800000, 0x7FC00000),
+    BF16: (0x7F80, 0x7FC0),
+    F16: (0x7C00, 0x7E00),
+    F8E5M2: (0x7C, 0x7E),
+    F8E4M3FN: (0x7F, 0x7F),
+    F8E4M3FNUZ: (0x80, 0x80),
+    F8E5M2FNUZ: (0x80, 0x80),
+}
 
 
 @dataclass(frozen=True)

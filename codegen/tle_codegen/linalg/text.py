@@ -11,17 +11,6 @@ from tle_codegen import ir
 from tle_codegen.analysis.pointers.sources import stored_type
 
 _PLAIN_BYTES = frozenset(range(32, 127)) - frozenset(b'"\\')
-#: The bits of positive infinity and of a NaN. A type without infinities has NaN in their place.
-_SPECIAL_BITS = {
-    ir.F64: (0x7FF << 52, 0xFFF << 51),
-    ir.F32: (0x7F800000, 0x7FC00000),
-    ir.BF16: (0x7F80, 0x7FC0),
-    ir.F16: (0x7C00, 0x7E00),
-    ir.F8E5M2: (0x7C, 0x7E),
-    ir.F8E4M3FN: (0x7F, 0x7F),
-    ir.F8E4M3FNUZ: (0x80, 0x80),
-    ir.F8E5M2FNUZ: (0x80, 0x80),
-}
 
 
 @dataclass(frozen=True)
@@ -122,7 +111,7 @@ def literal(number: int | float, type: ir.ScalarType) -> str:
         return f"{number} : {type}"
     if math.isfinite(number):
         return f"{number:.17e} : {type}"
-    infinity, nan = _SPECIAL_BITS[type]
+    infinity, nan = ir.types.SPECIAL_BITS[type]
     return f"{nan if math.isnan(number) else infinity | (number < 0) << (type.bits - 1):#x} : {type}"
 
 

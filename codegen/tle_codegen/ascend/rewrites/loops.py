@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tle_codegen import ir
-from tle_codegen.ascend.chips import SUB_VECTORS
 from tle_codegen.ascend.rewrites.events import EVENT_OPS
 from tle_codegen.errors import Note
 
@@ -111,7 +110,7 @@ class _Binder(ir.Rewriter):
         if op not in self.loops:
             return super().rewrite(op)
         lower, upper, step = self.mapped(op.operands)
-        zero, one, count = (self.constant(number, lower.type) for number in (0, 1, SUB_VECTORS))
+        zero, one, count = (self.constant(number, lower.type) for number in (0, 1, ir.ops.VECTOR_UNITS))
 
         def share(unit: ir.Value) -> None:
             first = self.binary("addi", lower, self.binary("muli", unit, step))

@@ -12,8 +12,9 @@ import numpy as np
 
 from tle_codegen import mlir_text as mlir
 from tle_codegen.ascend.abi import KernelAbi
-from tle_codegen.ascend.chips import SUB_VECTORS, Chip
+from tle_codegen.ascend.chips import Chip
 from tle_codegen.ascend.final_ir import FinalIR
+from tle_codegen.ir.ops import VECTOR_UNITS
 from tle_codegen.target import Grid
 
 from . import ops  # noqa: F401  (registers the decoders)
@@ -63,7 +64,7 @@ class Kernel:
         entries = {_CORE_KINDS[core]: function for core, function in final.entries}
         self._bodies = {kind: Body(entry.regions[0]) for kind, entry in entries.items()}
         self._elements = [element_of(argument.type) for argument in final.entries[0][1].body.arguments]
-        self._core_kinds = [CUBE] + [VECTOR] * SUB_VECTORS if len(entries) > 1 else list(entries)
+        self._core_kinds = [CUBE] + [VECTOR] * VECTOR_UNITS if len(entries) > 1 else list(entries)
         self._abi = abi
         self._capacities = chip.capacities
 
