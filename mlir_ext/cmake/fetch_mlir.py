@@ -37,3 +37,4 @@ def main() -> None:
 
 if __name__ == "__main__":
     main()
+    os._exit(0)  # rattler's threads outlive its calls, and can abort an interpreter that is shutting down.
