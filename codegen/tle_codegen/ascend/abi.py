@@ -29,6 +29,8 @@ class KernelAbi:
     task_type: TaskType
     #: For each block.
     workspace_bytes: int
+    #: How many of those are TLE's. They come first, of all blocks, and the entry is given the address after them.
+    shared_bytes: int
     #: The lock is this many ``i64``, each set to ``lock_init`` before a launch.
     lock_count: int
     lock_init: int
@@ -38,13 +40,14 @@ class KernelAbi:
     folded: bool
 
     @classmethod
-    def read(cls, final: FinalIR, entry: str, chip: Chip, folded: bool) -> KernelAbi:
+    def read(cls, final: FinalIR, entry: str, chip: Chip, folded: bool, shared_bytes: int = 0) -> KernelAbi:
         cores = {core for core, _ in final.entries}
         task_type = TaskType.MIXED if len(cores) > 1 else TaskType.CUBE if "AIC" in cores else TaskType.VECTOR
         return cls(
             entry,
             task_type,
-            workspace_bytes=_reported(final, "infer_workspace_shape_function"),
+            workspace_bytes=_reported(final, "infer_workspace_shape_function") + shared_bytes,
+            shared_bytes=shared_bytes,
             lock_count=_reported(final, "infer_sync_block_lock_num_function"),
             lock_init=_reported(final, "infer_sync_block_lock_init_function"),
             resident_blocks=chip.vector_cores if task_type is TaskType.VECTOR else chip.cube_cores,

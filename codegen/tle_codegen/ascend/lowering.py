@@ -14,6 +14,7 @@ from tle_codegen.ascend.rewrites.accesses import fit_boxes, orient_accesses
 from tle_codegen.ascend.rewrites.annotations import annotate
 from tle_codegen.ascend.rewrites.atomics import lower_atomics
 from tle_codegen.ascend.rewrites.buffers import place_buffers
+from tle_codegen.ascend.rewrites.carried import carry_in_buffers
 from tle_codegen.ascend.rewrites.control import confine_buffers, guard_loops
 from tle_codegen.ascend.rewrites.dots import route_dots, unbatch_dots
 from tle_codegen.ascend.rewrites.events import EVENT_OPS, check_pairing
@@ -42,8 +43,18 @@ class Lowered:
     shared_bytes: int
 
 
-def lower(function: ir.Function, chip: Chip, settings: dict[str, Any], relayed: bool = False) -> Lowered:
-    """``relayed`` asks for the form of ``rewrites.relay``, in which the vendor compiler has nothing to divide."""
+@dataclass(frozen=True)
+class Form:
+    """Slower ways to write a kernel, which leave the vendor compiler less to get wrong."""
+
+    #: As ``rewrites.relay`` writes it, with nothing to divide between the cores.
+    relayed: bool = False
+    #: As ``rewrites.carried`` writes it, with no tensor passing into or out of a loop or a branch.
+    buffered: bool = False
+
+
+def lower(function: ir.Function, chip: Chip, settings: dict[str, Any], form: Form) -> Lowered:
+    relayed = form.relayed
     check_supported(function, chip)
     check_pairing(function)
     profile = AscendProfile(function, chip)
@@ -54,7 +65,7 @@ def lower(function: ir.Function, chip: Chip, settings: dict[str, Any], relayed: 
         if function.contains("tle.scope"):
             warn(f"on Ascend the scopes of this kernel take turns, and do not overlap: {reason}", location)
         lowered, remarks = _in_sequence(function, profile, relayed)
-    lowered = guard_loops(lowered)
+    lowered = guard_loops(carry_in_buffers(lowered, everywhere=form.buffered))
     # The vendor compiler fills L0A and L0B by itself, and can take minutes to give up on UB.
     check_declared(function, {space: chip.capacities[space] for space in ("L0A", "L0B")})
     check_declared(lowered, {"UB": chip.capacities["UB"]})

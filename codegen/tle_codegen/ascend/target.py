@@ -6,7 +6,6 @@ import math
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -15,7 +14,7 @@ from tle_codegen.ascend import audit, failures, memory
 from tle_codegen.ascend.abi import KernelAbi
 from tle_codegen.ascend.chips import MAX_BLOCKS, find_chip
 from tle_codegen.ascend.final_ir import FinalIR
-from tle_codegen.ascend.lowering import lower
+from tle_codegen.ascend.lowering import Form, lower
 from tle_codegen.ascend.options import flags_of, settings_of
 from tle_codegen.ascend.origins import Origins
 from tle_codegen.ascend.rewrites.dots import with_negative_arguments
@@ -51,7 +50,7 @@ class AscendTarget(Target):
             function = with_negative_arguments(function, negative)
         edited = replacement_in(options)
         try:
-            return self._compile(function, settings, relayed=False, edited=edited)
+            return self._compile(function, settings, Form(), edited=edited)
         except failures.VendorError as failure:
             if edited or not (artifact := self._try_otherwise(function, settings, failure)):
                 raise
@@ -61,20 +60,22 @@ class AscendTarget(Target):
         """The ways round the vendor compiler's weak spots. If none works, its first failure says most."""
         if self.chip.register_based:
             with suppress(CompileError):
-                return self._compile(function, {**settings, "enable_auto_vectorize_v2": False}, relayed=False)
+                return self._compile(function, {**settings, "enable_auto_vectorize_v2": False}, Form())
+        with suppress(CompileError):
+            return self._compile(function, settings, Form(buffered=True))
         if function.contains("tt.dot", "tt.dot_scaled"):
             with suppress(CompileError):
-                artifact = self._compile(function, settings, relayed=True)
+                artifact = self._compile(function, settings, Form(relayed=True, buffered=True))
                 outcome = "so one vector core runs it and waits for the cube at each product, which is slow"
                 warn(f"Huawei's compiler cannot divide this kernel between the cores, {outcome}", failure.location)
                 return artifact
         return None
 
     def _compile(
-        self, function: ir.Function, settings: dict[str, Any], relayed: bool, edited: str | None = None
+        self, function: ir.Function, settings: dict[str, Any], form: Form, edited: str | None = None
     ) -> Artifact:
         origins = Origins(function)
-        lowered = lower(function, self.chip, settings, relayed)
+        lowered = lower(function, self.chip, settings, form)
         lowered.linalg = edited or lowered.linalg
         flags = flags_of(lowered.settings) + _link_flags(function)
         outcome = self.toolchain.compile(lowered.linalg, [*flags, *failures.DUMP_FLAGS])
@@ -89,8 +90,7 @@ class AscendTarget(Target):
         buffers = memory.planned_buffers(final, origins)
         if unplanned := failures.failed_ir(outcome):
             memory.warn_of_lost_copies(unplanned, buffers, origins)
-        abi = KernelAbi.read(final, function.name, self.chip, folded=settings.get("fold_grid", False))
-        abi = replace(abi, workspace_bytes=abi.workspace_bytes + lowered.shared_bytes)
+        abi = KernelAbi.read(final, function.name, self.chip, settings.get("fold_grid", False), lowered.shared_bytes)
         return Artifact(
             asm={"linalg": lowered.linalg, "hivm": readable.result()},
             memory=memory.used_memory(final) | ({"workspace": abi.workspace_bytes} if abi.workspace_bytes else {}),

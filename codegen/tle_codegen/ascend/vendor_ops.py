@@ -131,12 +131,14 @@ def sub_vec_id(emitter: Emitter, op: ir.Operation) -> Ref:
 
 @lowers("ascend.workspace")
 def workspace(emitter: Emitter, op: ir.Operation) -> Ref:
-    whole = emitter.leading[1]
+    """Our part lies before the address that the kernel is given, for the vendor compiler plans what lies after it."""
+    whole, size = emitter.leading[1], emitter.constant(op.attrs["bytes"], ir.I64)
     start = emitter.value(f"memref.extract_aligned_pointer_as_index {whole} : {whole.type} -> index", "index")
     address = emitter.value(f"arith.index_cast {start} : index to i64", ir.I64)
     (block,) = _generic(emitter, "hivm.hir.get_block_idx", [], [ir.I64])
-    offset = emitter.value(f"arith.muli {block}, {emitter.constant(op.attrs['bytes'], ir.I64)} : i64", ir.I64)
-    return emitter.value(f"arith.addi {address}, {offset} : i64", ir.I64)
+    offset = emitter.value(f"arith.muli {block}, {size} : i64", ir.I64)
+    end = emitter.value(f"arith.subi {address}, {offset} : i64", ir.I64)
+    return emitter.value(f"arith.subi {end}, {size} : i64", ir.I64)
 
 
 @lowers("ascend.lock")

@@ -44,7 +44,7 @@ class _LoadedKernel:
         self._binary = artifact.binary
         self._runtime = Runtime(source.location)
         types = [parameter.type for parameter in source.parameters]
-        self._block = ArgumentBlock(["u64", "*i64", "*i8", *types, "i32", "i32", "i32"])
+        self._block = ArgumentBlock(["u64", "*i64", "u64", *types, "i32", "i32", "i32"])
         self._loaded: dict[int, tuple[int, int]] = {}
 
     def __call__(self, grid: Grid, arguments: Sequence[Any]) -> None:
@@ -60,7 +60,8 @@ class _LoadedKernel:
         if device not in self._loaded:
             self._loaded[device] = self._load()
         function, flag_address = self._loaded[device]
-        packed = self._block.pack([flag_address, lock, workspace, *arguments, *grid])
+        workspace_address = 0 if workspace is None else workspace.data_ptr() + abi.shared_bytes * block_count
+        packed = self._block.pack([flag_address, lock, workspace_address, *arguments, *grid])
         self._runtime.launch(function, block_count, stream, packed)
 
     def _stream_after_queued_work(self, device: int) -> int:

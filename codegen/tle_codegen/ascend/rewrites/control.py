@@ -69,54 +69,7 @@ class _Loops(ir.Rewriter):
             # The last mark of a loop limits how many of its iterations overlap.
             unused = self.value("memory.scratch", [], ir.BufferType((1,), ir.I8, ir.Space.UB))
             self.op("ascend.mark", [unused], annotations={MULTI_BUFFER: 1})
-        if op.name == "scf.while" and any(value.shape for value in op.operands + op.results):
-            return self._through_buffers(op)
         return super().rewrite(op)
-
-    def _through_buffers(self, loop: ir.Operation) -> list[ir.Value]:
-        """The vendor compiler cannot plan the memory of tensors that a ``while`` carries."""
-        test, body = loop.regions
-        into_test = self._slots(test.args)
-        is_passed_on = test.terminator.operands[1:]
-        into_body = [
-            into_test[test.args.index(passed)] if passed in test.args else own
-            for passed, own in zip(is_passed_on, self._slots(body.args))
-        ]
-
-        def region(old: ir.Block, incoming: list[ir.Value | None], outgoing: list[ir.Value | None]) -> ir.Block:
-            with self.inside(ir.Block(arg.type for arg in old.args if not arg.shape)) as new:
-                values = self.inline(old, self._receive(incoming, new.args))
-                lead = len(values) - len(outgoing)
-                kept = [None if old is test and slot in into_test else slot for slot in outgoing]
-                self.op(old.terminator.name, values[:lead] + self._send(values[lead:], kept))
-            return new
-
-        inits = self._send(self.mapped(loop.operands), into_test)
-        regions = [region(test, into_test, into_body), region(body, into_body, into_test)]
-        new = self.op("scf.while", inits, [result.type for result in loop.results if not result.shape], regions)
-        return self._receive(into_body, new.results)
-
-    def _slots(self, values: Sequence[ir.Value]) -> list[ir.Value | None]:
-        slots = [
-            self.value("tle.alloc", [], ir.BufferType(value.shape, value.element, ir.Space.UB))
-            if value.shape and isinstance(value.element, ir.ScalarType)
-            else None
-            for value in values
-        ]
-        for slot, value in zip(slots, values):
-            ir.inherit([value], filter(None, [slot]))
-        return slots
-
-    def _send(self, values: Sequence[ir.Value], slots: Sequence[ir.Value | None]) -> list[ir.Value]:
-        """Writes the tensors, and gives the scalars."""
-        for value, slot in zip(values, slots):
-            if slot:
-                self.op("tle.write", [value, slot])
-        return [value for value in values if not value.shape]
-
-    def _receive(self, slots: Sequence[ir.Value | None], scalars: Sequence[ir.Value]) -> list[ir.Value]:
-        rest = iter(scalars)
-        return [self.to_tensor(slot) if slot else next(rest) for slot in slots]
 
 
 def confine_buffers(function: ir.Function) -> ir.Function:

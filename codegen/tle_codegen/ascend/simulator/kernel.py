@@ -74,6 +74,7 @@ class Kernel:
         lock = Buffer.in_global_memory("the lock", np.full(abi.lock_count, abi.lock_init, np.int64).view(np.uint8))
         workspace = Buffer.in_global_memory("the workspace", poisoned(abi.workspace_bytes * block_count))
         launch = Launch(block_count, self._core_kinds, self._capacities, GlobalMemory(workspace))
+        workspace = workspace._replace(base=abi.shared_bytes * block_count)
         bound = [
             launch.global_memory.bind(f"`{name}`", argument) if hasattr(argument, "data_ptr") else argument
             for name, argument in arguments.items()

@@ -30,8 +30,6 @@ class SimulatorTarget(AscendTarget):
     #: A custom op's routine is machine code, so its portable body runs instead.
     calls_vendor_routines = False
 
-    calls_vendor_routines = False
-
     def __init__(self, chip_name: str) -> None:
         super().__init__(chip_name)
         self.name = f"sim:{chip_name}"
