@@ -13,7 +13,8 @@ bool consumes(Operation *op) {
   // The Ascend compiler folds these into their users.
   if (isa<linalg::TransposeOp, linalg::BroadcastOp, arith::SelectOp, arith::BitcastOp>(op))
     return false;
-  return op->hasTrait<OpTrait::Elementwise>() || isa<linalg::LinalgOp>(op);
+  return op->hasTrait<OpTrait::Elementwise>() || isa<linalg::LinalgOp>(op) ||
+         op->getName().getStringRef() == "hivm.hir.vor";
 }
 
 /// Whether the buffer may be written while the tensor, or one that may share its storage, is needed.

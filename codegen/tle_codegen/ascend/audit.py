@@ -38,8 +38,11 @@ def faults_in(final: FinalIR, register_based: bool) -> Iterator[Fault]:
                 yield from _call_faults(op, final)
             if op.name == "hivm.hir.pointer_cast" and len(op.operand_groups()[0]) > 1:
                 yield Fault("never chooses between the copies of this buffer", op.location)
+            if op.name == "hivm.hir.pointer_cast" and getattr(op.results[0].type, "layout", None):
+                yield Fault("planned no room for the padding of this buffer", op.location)
         if not register_based:
             yield from _unloaded_operands(function)
+        yield from _early_copies(function)
 
 
 def _unloaded_operands(function: mlir_text.Op) -> Iterator[Fault]:
@@ -49,6 +52,18 @@ def _unloaded_operands(function: mlir_text.Op) -> Iterator[Fault]:
         operands = map(_storage, call.operands[:2]) if routine.startswith("mma_tile") else ()
         if any(storage and loaded.isdisjoint(storage) for storage in operands):
             yield Fault("never loads an operand of this matrix product", call.location)
+
+
+def _early_copies(function: mlir_text.Op) -> Iterator[Fault]:
+    """To view padded rows as one, the vendor compiler copies them, even if the view is there to be written."""
+    touched: set[mlir_text.Op] = set()
+    for op in function.walk():
+        if op.name in ("memref.store", "func.call", "scf.for", "scf.yield"):
+            storages = [_storage(operand) for operand in op.operands]
+            is_copy = op.name == "func.call" and op.attributes["callee"].name.startswith("copy_ubuf_to_ubuf")
+            if is_copy and any(source.location == op.location for source in storages[0] - touched):
+                yield Fault("reshapes this tile before it is loaded", op.location)
+            touched.update(*storages)
 
 
 def _storage(view: mlir_text.Value) -> set[mlir_text.Op]:

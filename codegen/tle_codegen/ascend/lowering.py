@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tle_codegen import ir, linalg, native
 from tle_codegen.ascend.chips import Chip
+from tle_codegen.ascend.forms import Form
 from tle_codegen.ascend.memory import check_declared
+from tle_codegen.ascend.options import flags_of
 from tle_codegen.ascend.profile import AscendProfile
 from tle_codegen.ascend.rewrites import cores, floats, functions, integers
-from tle_codegen.ascend.rewrites.accesses import fit_boxes, orient_accesses
+from tle_codegen.ascend.rewrites.accesses import fit_boxes, orient_accesses, spread_strided_accesses
 from tle_codegen.ascend.rewrites.annotations import annotate
 from tle_codegen.ascend.rewrites.atomics import lower_atomics
 from tle_codegen.ascend.rewrites.buffers import place_buffers
@@ -26,6 +28,7 @@ from tle_codegen.ascend.rewrites.relay import relay_dots
 from tle_codegen.ascend.rewrites.rules import RuleRewriter
 from tle_codegen.ascend.rewrites.signs import settle_lower_bounds
 from tle_codegen.ascend.rewrites.slices import fit_slices
+from tle_codegen.ascend.rewrites.spread import confine_spreading
 from tle_codegen.ascend.rewrites.turns import in_turns
 from tle_codegen.ascend.support import check_supported
 from tle_codegen.ascend.vendor_ops import reveal_calls
@@ -36,35 +39,24 @@ from tle_codegen.passes import simplify
 @dataclass
 class Lowered:
     linalg: str
-    #: The launch's settings, with those that the kernel needs.
-    settings: dict[str, Any]
-    remarks: list[Note]
+    #: For the launch's settings, and those that the kernel needs.
+    flags: list[str]
+    remarks: list[Note] = field(compare=False)
     #: What each block needs of the workspace for buffers that its cores share.
     shared_bytes: int
 
 
-@dataclass(frozen=True)
-class Form:
-    """Slower ways to write a kernel, which leave the vendor compiler less to get wrong."""
-
-    #: As ``rewrites.relay`` writes it, with nothing to divide between the cores.
-    relayed: bool = False
-    #: As ``rewrites.carried`` writes it, with no tensor passing into or out of a loop or a branch.
-    buffered: bool = False
-
-
 def lower(function: ir.Function, chip: Chip, settings: dict[str, Any], form: Form) -> Lowered:
-    relayed = form.relayed
     check_supported(function, chip)
     check_pairing(function)
     profile = AscendProfile(function, chip)
     try:
-        lowered, remarks = _in_sequence(function, profile, relayed) if relayed else _on_own_cores(function, profile)
+        lowered, remarks = (_in_sequence if form.relayed else _on_own_cores)(function, profile, form)
     except cores.Unsuited as unsuited:
         reason, location = unsuited.reason
         if function.contains("tle.scope"):
             warn(f"on Ascend the scopes of this kernel take turns, and do not overlap: {reason}", location)
-        lowered, remarks = _in_sequence(function, profile, relayed)
+        lowered, remarks = _in_sequence(function, profile, form)
     lowered = guard_loops(carry_in_buffers(lowered, everywhere=form.buffered))
     # The vendor compiler fills L0A and L0B by itself, and can take minutes to give up on UB.
     check_declared(function, {space: chip.capacities[space] for space in ("L0A", "L0B")})
@@ -72,11 +64,14 @@ def lower(function: ir.Function, chip: Chip, settings: dict[str, Any], form: For
     text = linalg.emit(annotate(confine_buffers(lowered), chip), profile)
     shared_bytes = max((op.attrs["bytes"] for op in lowered.walk() if op.name == "ascend.workspace"), default=0)
     text = reveal_calls(native.run_passes(text, "tle-to-linalg,tle-to-hivm", locations=True))
-    return Lowered(text, settings | _required_settings(lowered), remarks, shared_bytes)
+    flags = flags_of(settings | _required_settings(lowered))
+    if form.by_lanes and not chip.register_based:
+        flags.append("--disable-size-align-for-cast=true")  # Else a cast to `i8` pads two axes to 32 lanes.
+    return Lowered(text, flags, remarks, shared_bytes)
 
 
-def _on_own_cores(function: ir.Function, profile: AscendProfile) -> tuple[ir.Function, list[Note]]:
-    lowered, remarks = _to_boxes(cores.assign_cores(function), profile)
+def _on_own_cores(function: ir.Function, profile: AscendProfile, form: Form) -> tuple[ir.Function, list[Note]]:
+    lowered, remarks = _to_boxes(cores.assign_cores(function), profile, form)
     crossing = next(cores.crossings(lowered), None) if lowered.contains("tle.scope", *EVENT_OPS) else None
     lock = next((op for op in lowered.walk() if op.name == "ascend.lock"), None)
     if lock and lowered.contains(*EVENT_OPS):
@@ -89,15 +84,18 @@ def _on_own_cores(function: ir.Function, profile: AscendProfile) -> tuple[ir.Fun
     return lowered, remarks
 
 
-def _in_sequence(function: ir.Function, profile: AscendProfile, relayed: bool) -> tuple[ir.Function, list[Note]]:
+def _in_sequence(function: ir.Function, profile: AscendProfile, form: Form) -> tuple[ir.Function, list[Note]]:
     function, is_scheduled = in_turns(function)
-    return _to_boxes(function, profile, relayed or is_scheduled)
+    return _to_boxes(function, profile, replace(form, relayed=True) if is_scheduled else form)
 
 
-def _to_boxes(function: ir.Function, profile: AscendProfile, relayed: bool = False) -> tuple[ir.Function, list[Note]]:
+def _to_boxes(function: ir.Function, profile: AscendProfile, form: Form) -> tuple[ir.Function, list[Note]]:
     """The shared lowering, with our rewrites between its stages."""
+    relayed = form.relayed
     function, remarks = (function, []) if relayed else bind_sub_blocks(function)
-    function = orient_accesses(linalg.carry_offsets(place_buffers(settle_lower_bounds(function))), profile.chip)
+    function = orient_accesses(linalg.carry_offsets(place_buffers(settle_lower_bounds(function))))
+    if not (form.by_lanes or profile.chip.register_based):
+        function = spread_strided_accesses(function)
     function = simplify(unbatch_dots(functions.expand_in_single_precision(use_vector_routines(function), profile)))
     if relayed and function.contains("tt.dot"):
         function = relay_dots(function)
@@ -106,8 +104,8 @@ def _to_boxes(function: ir.Function, profile: AscendProfile, relayed: bool = Fal
     function = lower_atomics(function, function.contains("tt.dot") and (relayed or not _divides_itself(function)))
     function = fit_boxes(function if _divides_itself(function) else order_cores(function), profile.chip)
     function = lower_reductions(simplify(flatten_short_axes(function)))
-    function = simplify(fit_slices(function, profile.chip))
-    rules = RuleRewriter(profile, floats.UNITS, functions.RULES, integers.RULES, floats.RULES)
+    function = simplify(fit_slices(confine_spreading(function) if form.by_lanes else function, profile.chip))
+    rules = RuleRewriter(profile, profile.chip, floats.UNITS, functions.RULES, integers.RULES, floats.RULES)
     return simplify(rules.run(function)), remarks
 
 

@@ -15,6 +15,7 @@ from tle_codegen.location import Location
 from tle_codegen.target import BufferReport
 
 _SPACES = {"ub": "UB", "cbuf": "L1", "ca": "L0A", "cb": "L0B", "cc": "L0C"}
+_SPREAD = ", with a block of 32 bytes for each lane"
 _TEMPORARY = "temporary"
 
 
@@ -26,6 +27,8 @@ class _Storage:
     place: mlir_text.Location | None
     copies: int = 1
     addresses: tuple[int, ...] = ()
+    #: Whether each lane has a block to itself.
+    is_spread: bool = False
 
     @property
     def space(self) -> str:
@@ -80,15 +83,28 @@ def _requested(unplanned: mlir_text.Op) -> Iterator[_Storage]:
         for op in unplanned.walk()
         if "hivm.multi_buffer" in op.attributes and op.operands
     }
+    columns = {op.operands[0] for op in unplanned.walk() if _is_first_column(op)}
     for op in unplanned.walk():
         if op.name == "memref.alloc" and isinstance(type := op.results[0].type, mlir_text.ShapedType):
-            yield _Storage(type, op.location, copies.get(op.results[0], 1))
+            is_spread = op.results[0] in columns and type.shape[-1] != 1
+            yield _Storage(type, op.location, copies.get(op.results[0], 1), is_spread=is_spread)
+
+
+def _is_first_column(op: mlir_text.Op) -> bool:
+    attributes = op.attributes
+    return op.name == "memref.subview" and (attributes["static_offsets"][-1], attributes["static_sizes"][-1]) == (0, 1)
+
+
+def is_due_to_spreading(overflow: CapacityError) -> bool:
+    spread = sum(report.bytes * report.copies for report in overflow.buffers if report.reason.endswith(_SPREAD))
+    return spread > overflow.required - overflow.limit
 
 
 def _report(storage: _Storage, origins: Origins) -> BufferReport:
     name, location, placement, needed = _identify(storage, origins)
     shape = "x".join(map(str, (*storage.type.shape, storage.element)))
     padding = f", of which {storage.bytes - needed} bytes are padding" if needed < storage.bytes else ""
+    padding += _SPREAD * storage.is_spread
     address = storage.addresses[0] if storage.addresses else None
     return BufferReport(
         name, location, storage.space, storage.bytes, placement, shape + padding, storage.copies, address

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -10,12 +11,13 @@ from functools import cached_property, partial
 from typing import Any
 
 from tle_codegen import ir, native
-from tle_codegen.ascend import audit, failures, memory
+from tle_codegen.ascend import audit, failures, memory, toolchain
 from tle_codegen.ascend.abi import KernelAbi
 from tle_codegen.ascend.chips import MAX_BLOCKS, find_chip
 from tle_codegen.ascend.final_ir import FinalIR
-from tle_codegen.ascend.lowering import Form, lower
-from tle_codegen.ascend.options import flags_of, settings_of
+from tle_codegen.ascend.forms import Form, fallbacks
+from tle_codegen.ascend.lowering import Lowered, lower
+from tle_codegen.ascend.options import settings_of
 from tle_codegen.ascend.origins import Origins
 from tle_codegen.ascend.rewrites.dots import with_negative_arguments
 from tle_codegen.ascend.toolchain import Toolchain
@@ -48,36 +50,39 @@ class AscendTarget(Target):
         function, settings = source.function, settings_of(options, self.chip, source.location)
         if negative := options.get("negative_arguments"):
             function = with_negative_arguments(function, negative)
-        edited = replacement_in(options)
+        lowered, edited = lower(function, self.chip, settings, Form()), replacement_in(options)
+        lowered.linalg = edited or lowered.linalg
         try:
-            return self._compile(function, settings, Form(), edited=edited)
-        except failures.VendorError as failure:
-            if edited or not (artifact := self._try_otherwise(function, settings, failure)):
+            return self._compile(function, settings, lowered)
+        except CompileError as failure:
+            if edited or not (artifact := self._try_otherwise(function, settings, failure, [lowered])):
                 raise
             return artifact
 
-    def _try_otherwise(self, function: ir.Function, settings: dict[str, Any], failure: CompileError) -> Artifact | None:
+    def _try_otherwise(
+        self, function: ir.Function, settings: dict[str, Any], failure: CompileError, tried: list[Lowered]
+    ) -> Artifact | None:
         """The ways round the vendor compiler's weak spots. If none works, its first failure says most."""
-        if self.chip.register_based:
+        if self.chip.register_based and isinstance(failure, failures.VendorError):
+            plainer = {**settings, "enable_auto_vectorize_v2": False}
             with suppress(CompileError):
-                return self._compile(function, {**settings, "enable_auto_vectorize_v2": False}, Form())
-        with suppress(CompileError):
-            return self._compile(function, settings, Form(buffered=True))
-        if function.contains("tt.dot", "tt.dot_scaled"):
+                return self._compile(function, plainer, lower(function, self.chip, plainer, Form()))
+        deadline = time.monotonic() + toolchain.TIMEOUT_SECONDS
+        for form in fallbacks(function, failure):
             with suppress(CompileError):
-                artifact = self._compile(function, settings, Form(relayed=True, buffered=True))
-                outcome = "so one vector core runs it and waits for the cube at each product, which is slow"
-                warn(f"Huawei's compiler cannot divide this kernel between the cores, {outcome}", failure.location)
+                lowered = lower(function, self.chip, settings, form)
+                if lowered in tried or time.monotonic() > deadline:
+                    continue
+                tried.append(lowered)
+                artifact = self._compile(function, settings, lowered)
+                for message in form.warnings():
+                    warn(message, failure.location)
                 return artifact
         return None
 
-    def _compile(
-        self, function: ir.Function, settings: dict[str, Any], form: Form, edited: str | None = None
-    ) -> Artifact:
+    def _compile(self, function: ir.Function, settings: dict[str, Any], lowered: Lowered) -> Artifact:
         origins = Origins(function)
-        lowered = lower(function, self.chip, settings, form)
-        lowered.linalg = edited or lowered.linalg
-        flags = flags_of(lowered.settings) + _link_flags(function)
+        flags = lowered.flags + _link_flags(function)
         outcome = self.toolchain.compile(lowered.linalg, [*flags, *failures.DUMP_FLAGS])
         reproducer = partial(self.toolchain.save_reproducer, lowered.linalg, flags, outcome.log)
         if outcome.status != 0 or not outcome.final_ir:

@@ -21,12 +21,16 @@ BOX_OPS = ("memory.read_box", "memory.write_box", "memory.update_box")
 _MOST_SPREAD_BYTES = 64 * KIB
 
 
-def orient_accesses(function: ir.Function, chip: Chip) -> ir.Function:
+def orient_accesses(function: ir.Function) -> ir.Function:
     """Loads a repeated row once, and moves a column-major tile as its transpose."""
     function = simplify(push_slices(_Repeats(function).run(function)))
     function = _Flattened(function).run(function)
-    function = _Transposes(function).run(function)
-    return function if chip.register_based else _Strides(function).run(function)
+    return _Transposes(function).run(function)
+
+
+def spread_strided_accesses(function: ir.Function) -> ir.Function:
+    """Without this, the scalar unit makes them."""
+    return _Strides(function).run(function)
 
 
 class _AccessRewriter(ir.Rewriter):

@@ -79,7 +79,20 @@ def _to_unsigned(builder: RuleRewriter, call: Call) -> ir.Value:
 
 @RULES.of("sitofp")
 def _from_signed(builder: RuleRewriter, call: Call) -> ir.Value | None:
-    return builder.choose(call.operands[0], -1, 0, call.type) if call.source == ir.I1 else None
+    (value,) = call.operands
+    if (call.source, call.result) == (ir.I16, ir.BF16):
+        return builder.convert("truncf", builder.convert("sitofp", value, ir.F32), call.result)
+    return builder.choose(value, -1, 0, call.type) if call.source == ir.I1 else None
+
+
+@RULES.of("subf", "subi")
+def _subtract_from_broadcast(builder: RuleRewriter, call: Call) -> ir.Value | None:
+    """The vendor compiler makes this an addition too, and forgets the broadcast."""
+    left, right = call.operands
+    if not left.defined_by("tt.broadcast") or not (splat := right.defined_by("tt.splat")):
+        return None
+    kind = call.name[-1]
+    return builder.binary(f"add{kind}", left, builder.splat(builder.binary(f"mul{kind}", splat.operands[0], -1), left.shape))
 
 
 @RULES.of("uitofp")

@@ -40,6 +40,17 @@ def _compare(builder: RuleRewriter, call: Call) -> ir.Value | None:
     return None
 
 
+@RULES.of("select")
+def _select_wide(builder: RuleRewriter, call: Call) -> ir.Value | None:
+    """For 64 bits the vendor compiler wants a byte of the comparison for each lane, but the vector unit writes bits."""
+    mask, *sides = call.operands
+    if not mask.shape or call.result != ir.I64 or mask.defined_by("ascend.in_ub") or builder.chip.register_based:
+        return None
+    if (test := mask.defined_by("arith.cmpi")) and test.operands[0].element == ir.I64:
+        return None
+    return builder.select(builder.value("ascend.in_ub", [mask], mask.type), *sides)
+
+
 @RULES.of("maxui", "minui")
 def _unsigned_extreme(builder: RuleRewriter, call: Call) -> ir.Value | None:
     if not call.operands[0].shape:

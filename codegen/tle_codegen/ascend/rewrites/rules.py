@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from tle_codegen import ir
+from tle_codegen.ascend.chips import Chip
 from tle_codegen.linalg import Expander, Profile
 from tle_codegen.linalg.lanewise import Index
 
@@ -54,8 +55,9 @@ class Rules:
 
 
 class RuleRewriter(Expander):
-    def __init__(self, profile: Profile, *tables: Rules) -> None:
+    def __init__(self, profile: Profile, chip: Chip, *tables: Rules) -> None:
         super().__init__(profile)
+        self.chip = chip
         self.expansions = {}
         self.tables = tables
 

@@ -5,6 +5,7 @@ A mask is packed, eight lanes to a byte, and only elementwise ops know that. Els
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
@@ -86,6 +87,18 @@ def _starts_blocks(whole: ir.Value, column: ir.Value) -> bool:
     return all(lanes * whole.element.bytes % BLOCK_BYTES == 0 for lanes in (whole.shape[-1], alignment_of(column)))
 
 
+def _needs_whole_blocks(op: ir.Operation) -> bool:
+    """Atomic updates and some casts skip rows that start inside a block. Arithmetic on ``bf16`` begins with one."""
+    if op.name == "memory.update_box" or op.name in ir.ops.CASTS:
+        return True
+    computes = op.name in ir.ops.ELEMENTWISE or op.name in ("tt.reduce", "ascend.call", "ascend.round")
+    return computes and any(operand.element == ir.BF16 for operand in op.operands)
+
+
+def _reads_one_lane(op: ir.Operation) -> bool:
+    return op.name == "tle.extract_element" or (op.name == "tle.extract_slice" and math.prod(op.result.shape) == 1)
+
+
 class _Slices(ir.Rewriter):
     def __init__(self, function: ir.Function, chip: Chip) -> None:
         super().__init__()
@@ -110,10 +123,13 @@ class _Slices(ir.Rewriter):
         result.name = op.result.name
         assert result.op
         result.op.hints = dict(op.hints)
-        is_cast = any(user.name in ir.ops.CASTS for user in self._readers(op.result))
-        if op.name == "tle.extract_slice" and is_cast and (steps[-1] > 1 or not _starts_blocks(whole, rest[-1])):
-            return [self.value("ascend.in_ub", [result], result.type)]  # Some casts skip rows inside a block.
-        return [result]
+        if op.name == "tle.extract_slice":
+            is_unaligned = steps[-1] > 1 or not _starts_blocks(whole, rest[-1])
+            needs_copy = is_unaligned and any(map(_needs_whole_blocks, self._readers(op.result)))
+        else:
+            # After a store of one lane, the vendor compiler takes any lane of that storage to have the stored value.
+            needs_copy = math.prod(sizes) == 1 and any(map(_reads_one_lane, self._readers(op.result)))
+        return [self.value("ascend.in_ub", [result], result.type) if needs_copy else result]
 
     def _readers(self, tensor: ir.Value) -> Iterator[ir.Operation]:
         """The users, also of the tensor's views and of what loops and branches hand on."""

@@ -1,0 +1,46 @@
+"""Slower ways to write a kernel, which leave the vendor compiler less to get wrong."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tle_codegen import ir
+from tle_codegen.ascend import memory
+from tle_codegen.ascend.failures import VendorError
+from tle_codegen.errors import CapacityError, CompileError
+
+
+@dataclass(frozen=True)
+class Form:
+    #: As ``rewrites.carried`` writes it, with no tensor passing into or out of a loop or a branch.
+    buffered: bool = False
+    #: As ``rewrites.spread`` writes it, with the scalar unit moving the lanes that change axes.
+    by_lanes: bool = False
+    #: As ``rewrites.relay`` writes it, with nothing to divide between the cores.
+    relayed: bool = False
+
+    def warnings(self) -> Iterator[str]:
+        if self.relayed:
+            yield (
+                "Huawei's compiler cannot divide this kernel between the cores, "
+                "so one vector core runs it and waits for the cube at each product, which is slow"
+            )
+        if self.by_lanes:
+            yield (
+                "Huawei's compiler cannot lay out this kernel's tiles, so the scalar unit moves some of their lanes, "
+                "which is slow; contiguous rows that are multiples of 32 bytes avoid it"
+            )
+
+
+def fallbacks(function: ir.Function, failure: CompileError) -> list[Form]:
+    """The forms that may help after the plain one has failed, the fastest first."""
+    if isinstance(failure, CapacityError) and memory.is_due_to_spreading(failure):
+        layouts = [(False, True), (True, True)]
+    elif isinstance(failure, VendorError):
+        layouts = [(False, False), (True, False), (False, True), (True, True)]
+    else:
+        return []
+    divisions = [False, True] if function.contains("tt.dot", "tt.dot_scaled") else [False]
+    forms = [Form(buffered, by_lanes, relayed) for buffered, by_lanes in layouts for relayed in divisions]
+    return sorted(set(forms) - {Form()}, key=lambda form: (form.by_lanes, form.relayed, form.buffered))
