@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from tle_codegen import mlir_text
 from tle_codegen.ascend.final_ir import FinalIR, space_of
+from tle_codegen.ascend.overlays import overwritten_uses
 
 _UNLOWERED_DIALECTS = ("linalg", "tensor", "bufferization", "hfusion", "scope", "tle", "ub")
 _UNLOWERED_OPS = ("scf.parallel", "scf.forall", "memref.alloc", "memref.copy")
@@ -43,6 +44,8 @@ def faults_in(final: FinalIR, register_based: bool) -> Iterator[Fault]:
         if not register_based:
             yield from _unloaded_operands(function)
         yield from _early_copies(function)
+        for op in overwritten_uses(function):
+            yield Fault("overwrites a tile that a loop or a branch hands on, before this use of it", op.location)
 
 
 def _unloaded_operands(function: mlir_text.Op) -> Iterator[Fault]:

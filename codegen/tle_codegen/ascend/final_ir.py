@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from tle_codegen import mlir_text
 
 
@@ -30,3 +32,11 @@ def space_of(type: mlir_text.Type) -> str:
     """The vendor's name for the memory that a memref lies in, such as ``gm`` or ``cbuf``; else an empty string."""
     space = type.space if isinstance(type, mlir_text.ShapedType) else None
     return space.body if isinstance(space, mlir_text.DialectAttribute) else ""
+
+
+def bytes_of(type: mlir_text.Type) -> int:
+    """Of a memref without gaps."""
+    assert isinstance(type, mlir_text.ShapedType) and isinstance(type.element, mlir_text.ScalarType)
+    element = type.element.name
+    bits = 8 if element.startswith("f8") else int(element.lstrip("bfiu").replace("ndex", "64"))
+    return -(-math.prod(size or 0 for size in type.shape) * bits // 8)

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tle_codegen import ir
-from tle_codegen.ascend import memory
 from tle_codegen.ascend.failures import VendorError
-from tle_codegen.errors import CapacityError, CompileError
+from tle_codegen.ascend.memory import PaddingError
+from tle_codegen.errors import CompileError
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Form:
 
 def fallbacks(function: ir.Function, failure: CompileError) -> list[Form]:
     """The forms that may help after the plain one has failed, the fastest first."""
-    if isinstance(failure, CapacityError) and memory.is_due_to_spreading(failure):
+    if isinstance(failure, PaddingError):
         layouts = [(False, True), (True, True)]
     elif isinstance(failure, VendorError):
         layouts = [(False, False), (True, False), (False, True), (True, True)]

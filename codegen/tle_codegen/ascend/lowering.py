@@ -30,6 +30,7 @@ from tle_codegen.ascend.rewrites.signs import settle_lower_bounds
 from tle_codegen.ascend.rewrites.slices import fit_slices
 from tle_codegen.ascend.rewrites.spread import confine_spreading
 from tle_codegen.ascend.rewrites.turns import in_turns
+from tle_codegen.ascend.rewrites.workspace import lay_out_workspace, spill_operands
 from tle_codegen.ascend.support import check_supported
 from tle_codegen.ascend.vendor_ops import reveal_calls
 from tle_codegen.errors import Note, warn
@@ -61,8 +62,8 @@ def lower(function: ir.Function, chip: Chip, settings: dict[str, Any], form: For
     # The vendor compiler fills L0A and L0B by itself, and can take minutes to give up on UB.
     check_declared(function, {space: chip.capacities[space] for space in ("L0A", "L0B")})
     check_declared(lowered, {"UB": chip.capacities["UB"]})
+    shared_bytes = lay_out_workspace(lowered)
     text = linalg.emit(annotate(confine_buffers(lowered), chip), profile)
-    shared_bytes = max((op.attrs["bytes"] for op in lowered.walk() if op.name == "ascend.workspace"), default=0)
     text = reveal_calls(native.run_passes(text, "tle-to-linalg,tle-to-hivm", locations=True))
     flags = flags_of(settings | _required_settings(lowered))
     if form.by_lanes and not chip.register_based:
@@ -86,6 +87,8 @@ def _on_own_cores(function: ir.Function, profile: AscendProfile, form: Form) -> 
 
 def _in_sequence(function: ir.Function, profile: AscendProfile, form: Form) -> tuple[ir.Function, list[Note]]:
     function, is_scheduled = in_turns(function)
+    if is_scheduled and function.contains("tt.dot", "tt.dot_scaled"):
+        function = simplify(spill_operands(function))
     return _to_boxes(function, profile, replace(form, relayed=True) if is_scheduled else form)
 
 

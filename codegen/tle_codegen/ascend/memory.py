@@ -8,15 +8,18 @@ from dataclasses import dataclass
 
 from tle_codegen import ir, mlir_text
 from tle_codegen.analysis.lifetimes import buffer_lifetimes
-from tle_codegen.ascend.final_ir import FinalIR, space_of
+from tle_codegen.ascend.final_ir import FinalIR, bytes_of, space_of
 from tle_codegen.ascend.origins import Origins
 from tle_codegen.errors import CapacityError, warn
 from tle_codegen.location import Location
 from tle_codegen.target import BufferReport
 
 _SPACES = {"ub": "UB", "cbuf": "L1", "ca": "L0A", "cb": "L0B", "cc": "L0C"}
-_SPREAD = ", with a block of 32 bytes for each lane"
 _TEMPORARY = "temporary"
+
+
+class PaddingError(CapacityError):
+    """The kernel would fit, but for tiles that are mostly padding."""
 
 
 @dataclass(frozen=True)
@@ -27,8 +30,6 @@ class _Storage:
     place: mlir_text.Location | None
     copies: int = 1
     addresses: tuple[int, ...] = ()
-    #: Whether each lane has a block to itself.
-    is_spread: bool = False
 
     @property
     def space(self) -> str:
@@ -41,8 +42,7 @@ class _Storage:
 
     @property
     def bytes(self) -> int:
-        bits = 8 if self.element.startswith("f8") else int(self.element.lstrip("bfiu").replace("ndex", "64"))
-        return -(-math.prod(size or 0 for size in self.type.shape) * bits // 8)
+        return bytes_of(self.type)
 
 
 def used_memory(final: FinalIR) -> dict[str, int]:
@@ -83,28 +83,27 @@ def _requested(unplanned: mlir_text.Op) -> Iterator[_Storage]:
         for op in unplanned.walk()
         if "hivm.multi_buffer" in op.attributes and op.operands
     }
-    columns = {op.operands[0] for op in unplanned.walk() if _is_first_column(op)}
     for op in unplanned.walk():
         if op.name == "memref.alloc" and isinstance(type := op.results[0].type, mlir_text.ShapedType):
-            is_spread = op.results[0] in columns and type.shape[-1] != 1
-            yield _Storage(type, op.location, copies.get(op.results[0], 1), is_spread=is_spread)
+            yield _Storage(type, op.location, copies.get(op.results[0], 1))
 
 
-def _is_first_column(op: mlir_text.Op) -> bool:
-    attributes = op.attributes
-    return op.name == "memref.subview" and (attributes["static_offsets"][-1], attributes["static_sizes"][-1]) == (0, 1)
-
-
-def is_due_to_spreading(overflow: CapacityError) -> bool:
-    spread = sum(report.bytes * report.copies for report in overflow.buffers if report.reason.endswith(_SPREAD))
-    return spread > overflow.required - overflow.limit
+def _bytes_of_sparse_tiles(unplanned: mlir_text.Op) -> int:
+    """The vendor compiler pads a tile by allocating a larger one, and viewing its corner."""
+    sparse = {
+        whole: bytes_of(whole.type)
+        for op in unplanned.walk()
+        if op.name == "memref.subview" and len(op.operands) == 1 and not any(op.attributes["static_offsets"])
+        for whole in op.operands
+        if whole.op and whole.op.name == "memref.alloc" and 4 * bytes_of(op.results[0].type) <= bytes_of(whole.type)
+    }
+    return sum(sparse.values())
 
 
 def _report(storage: _Storage, origins: Origins) -> BufferReport:
     name, location, placement, needed = _identify(storage, origins)
     shape = "x".join(map(str, (*storage.type.shape, storage.element)))
     padding = f", of which {storage.bytes - needed} bytes are padding" if needed < storage.bytes else ""
-    padding += _SPREAD * storage.is_spread
     address = storage.addresses[0] if storage.addresses else None
     return BufferReport(
         name, location, storage.space, storage.bytes, placement, shape + padding, storage.copies, address
@@ -140,7 +139,9 @@ def overflow_error(
     space = _SPACES[vendor_space]
     storages = _requested(unplanned) if unplanned else ()
     reports = [_report(storage, origins) for storage in storages if storage.space == space and storage.bytes]
-    return _capacity_error(space, required, limit, reports, origins.function.location)
+    is_padding = space == "UB" and unplanned and _bytes_of_sparse_tiles(unplanned) > required - limit
+    kind = PaddingError if is_padding else CapacityError
+    return _capacity_error(space, required, limit, reports, origins.function.location, kind)
 
 
 def check_declared(function: ir.Function, capacities: Mapping[str, int]) -> None:
@@ -179,7 +180,7 @@ def warn_of_lost_copies(unplanned: mlir_text.Op, planned: list[BufferReport], or
 
 
 def _capacity_error(
-    space: str, required: int, limit: int, reports: list[BufferReport], kernel: Location | None
+    space: str, required: int, limit: int, reports: list[BufferReport], kernel: Location | None, kind: type[CapacityError] = CapacityError
 ) -> CapacityError:
     reports = sorted(reports, key=lambda report: -report.bytes * report.copies)
     lines = [f"the kernel needs {required} bytes of {space}, but the chip has {limit}: {required - limit} too many"]
@@ -194,7 +195,7 @@ def _capacity_error(
     if spare := sum(report.bytes * (report.copies - 1) for report in reports):
         lines.append(f"Or lower `num_stages`: the extra copies of multi-buffering take {spare} bytes.")
     location = reports[0].location if reports else kernel
-    return CapacityError("\n".join(lines), location, space=space, required=required, limit=limit, buffers=reports)
+    return kind("\n".join(lines), location, space=space, required=required, limit=limit, buffers=reports)
 
 
 def _table(reports: list[BufferReport]) -> list[str]:

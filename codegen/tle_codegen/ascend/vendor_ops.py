@@ -7,7 +7,7 @@ Besides ops of TLE IR, these ops of our rewrites are lowered here:
 | ``ascend.mark`` | value | Annotates the value with ``annotations`` |
 | ``ascend.lock``, ``ascend.unlock`` | none; the lock | Blocks pass between the two in turn |
 | ``ascend.drain`` | | Waits until the queues of the ``core`` are empty |
-| ``ascend.workspace`` | | The address of the block's own ``bytes`` of global memory |
+| ``ascend.workspace`` | | The address of the block's own ``area`` of global memory |
 | ``ascend.load_uncached`` | address | ``memory.load`` of what another core may have written |
 | ``ascend.in_ub`` | tensor | The same tensor, as the result of a vector instruction |
 | ``ascend.freeze_whole`` | scratch | ``memory.freeze``, hiding which part was loaded |
@@ -132,13 +132,14 @@ def sub_vec_id(emitter: Emitter, op: ir.Operation) -> Ref:
 @lowers("ascend.workspace")
 def workspace(emitter: Emitter, op: ir.Operation) -> Ref:
     """Our part lies before the address that the kernel is given, for the vendor compiler plans what lies after it."""
-    whole, size = emitter.leading[1], emitter.constant(op.attrs["bytes"], ir.I64)
+    whole = emitter.leading[1]
     start = emitter.value(f"memref.extract_aligned_pointer_as_index {whole} : {whole.type} -> index", "index")
     address = emitter.value(f"arith.index_cast {start} : index to i64", ir.I64)
     (block,) = _generic(emitter, "hivm.hir.get_block_idx", [], [ir.I64])
-    offset = emitter.value(f"arith.muli {block}, {size} : i64", ir.I64)
+    stride, depth = (emitter.constant(op.attrs[name], ir.I64) for name in ("stride", "depth"))
+    offset = emitter.value(f"arith.muli {block}, {stride} : i64", ir.I64)
     end = emitter.value(f"arith.subi {address}, {offset} : i64", ir.I64)
-    return emitter.value(f"arith.subi {end}, {size} : i64", ir.I64)
+    return emitter.value(f"arith.subi {end}, {depth} : i64", ir.I64)
 
 
 @lowers("ascend.lock")

@@ -95,8 +95,10 @@ class _StaleLanes(ir.Rewriter):
         self.users = function.users()
 
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
-        if op.name == "arith.select" and op.operands[1].defined_by("tt.load") and self._is_unseen_outside_mask(op):
-            return [self[op.operands[1]]]
+        if op.name == "arith.select":
+            _, new, old = op.operands
+            if new is old or (new.defined_by("tt.load") and self._is_unseen_outside_mask(op)):
+                return [self[new]]
         return super().rewrite(op)
 
     def _is_unseen_outside_mask(self, merge: ir.Operation) -> bool:

@@ -69,7 +69,15 @@ class _Loops(ir.Rewriter):
             # The last mark of a loop limits how many of its iterations overlap.
             unused = self.value("memory.scratch", [], ir.BufferType((1,), ir.I8, ir.Space.UB))
             self.op("ascend.mark", [unused], annotations={MULTI_BUFFER: 1})
+        if op.name == "scf.for":
+            # The planner keeps what a loop yields for the next trip only if the loop starts from one known buffer.
+            return self.clone(op, [self._in_one_buffer(operand) for operand in self.mapped(op.operands)]).results
         return super().rewrite(op)
+
+    def _in_one_buffer(self, value: ir.Value) -> ir.Value:
+        choice = value.defined_by("scf.if", "arith.select")
+        is_chosen = value.shape and choice and not choice.operands[0].shape
+        return self.value("ascend.in_ub", [value], value.type) if is_chosen else value
 
 
 def confine_buffers(function: ir.Function) -> ir.Function:

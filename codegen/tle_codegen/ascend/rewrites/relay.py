@@ -112,7 +112,7 @@ class _Relay(ir.Rewriter, VariableBuilder):
         return request
 
     def _pointer(self, offset: int, element: ir.ElementType) -> ir.Value:
-        return workspace_pointer(self, _MAILBOXES * _MAILBOX_BYTES + 3 * self.room, offset, element)
+        return workspace_pointer(self, "relay", _MAILBOXES * _MAILBOX_BYTES + 3 * self.room, offset, element)
 
     def _mailbox(self, round: ir.Value) -> ir.Value:
         first = self._pointer(3 * self.room, ir.I32)

@@ -1,9 +1,10 @@
-"""Moves the buffers that both kinds of core use to global memory, the only one that they share."""
+"""Moves buffers to global memory, the only one that both kinds of core share."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import accumulate
 
 from tle_codegen import ir
 from tle_codegen.ascend.rewrites.events import core_of
@@ -16,9 +17,19 @@ def padded(size: int) -> int:
     return -(-size // _ALIGNMENT) * _ALIGNMENT
 
 
-def workspace_pointer(builder: ir.Builder, size: int, offset: int, element: ir.ElementType) -> ir.Value:
-    """Points ``offset`` bytes into the ``size`` that each block has."""
-    address = builder.binary("addi", builder.value("ascend.workspace", [], ir.I64, bytes=size), offset)
+def lay_out_workspace(function: ir.Function) -> int:
+    """Tells each ``ascend.workspace`` where its area lies, and gives the bytes that a block needs for them all."""
+    uses = [op for op in function.walk() if op.name == "ascend.workspace"]
+    sizes = {op.attrs["area"]: op.attrs["bytes"] for op in uses}
+    ends = dict(zip(sizes, accumulate(sizes.values())))
+    for op in uses:
+        op.attrs |= {"depth": ends[op.attrs["area"]], "stride": sum(sizes.values())}
+    return sum(sizes.values())
+
+
+def workspace_pointer(builder: ir.Builder, area: str, size: int, offset: int, element: ir.ElementType) -> ir.Value:
+    """Points ``offset`` bytes into an area, of which each block has ``size`` bytes."""
+    address = builder.binary("addi", builder.value("ascend.workspace", [], ir.I64, area=area, bytes=size), offset)
     return builder.value("tt.int_to_ptr", [address], ir.PointerType(element))
 
 
@@ -35,20 +46,26 @@ def share_through_workspace(function: ir.Function) -> ir.Function:
     for op in function.walk():
         for buffer in ir.ops.buffers_read(op) + ir.ops.buffers_written(op):
             cores[ir.root_of(buffer)].add(core_of(op))
-    offsets, size = {}, 0
-    for root in (root for root, users in cores.items() if len(users) > 1):
-        assert isinstance(root.type, ir.BufferType)
-        offsets[root], size = size, size + padded(root.type.bytes)
-    return _Sharer(offsets, size).run(function)
+    return _Mover(root for root, users in cores.items() if len(users) > 1).run(function)
 
 
-class _Sharer(ir.Rewriter):
-    """An op on a shared buffer works on a private copy of its part, which is fetched before it and stored after it."""
+def spill_operands(function: ir.Function) -> ir.Function:
+    """For a kernel that one vector core runs: the buffers that it asked to have in L1 would crowd its UB."""
+    allocs = (op.result for op in function.walk() if op.name == "tle.alloc")
+    roots = (root for root in allocs if isinstance(root.type, ir.BufferType) and root.type.space is ir.Space.L1)
+    return _Spiller(roots).run(function)
 
-    def __init__(self, offsets: dict[ir.Value, int], size: int) -> None:
+
+class _Mover(ir.Rewriter):
+    """An op on a moved buffer works on a private copy of its part, which is fetched before it and stored after it."""
+
+    def __init__(self, roots: Iterable[ir.Value]) -> None:
         super().__init__()
-        self.offsets = offsets
-        self.size = size
+        self.offsets: dict[ir.Value, int] = {}
+        self.size = 0
+        for root in roots:
+            assert isinstance(root.type, ir.BufferType)
+            self.offsets[root], self.size = self.size, self.size + padded(root.type.bytes)
 
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
         read, written = ir.ops.buffers_read(op), ir.ops.buffers_written(op)
@@ -68,8 +85,16 @@ class _Sharer(ir.Rewriter):
 
     def _pointers(self, buffer: ir.Value) -> ir.Value:
         root, view, rank = ir.root_of(buffer), buffer.defined_by("tle.subview"), len(buffer.shape)
-        first, strides = workspace_pointer(self, self.size, self.offsets[root], root.element), row_major(root.shape)
+        first = workspace_pointer(self, "buffers", self.size, self.offsets[root], root.element)
+        strides = row_major(root.shape)
         for offset, stride in zip(self.mapped(view.operands[1:]) if view else (), strides):
             first = self.value("tt.addptr", [first, self.binary("muli", offset, stride)], first.type)
         steps = view.attrs["strides"][-rank:] if view else (1,) * rank
         return tile_at(self, first, buffer.shape, [stride * step for stride, step in zip(strides[-rank:], steps)])
+
+
+class _Spiller(_Mover):
+    def _pointers(self, buffer: ir.Value) -> ir.Value:
+        """The vendor compiler does not order accesses through addresses that were integers."""
+        self.op("ascend.drain", core="vector")
+        return super()._pointers(buffer)

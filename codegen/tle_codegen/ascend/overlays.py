@@ -1,0 +1,113 @@
+"""Finds tiles that the vendor's memory planner overwrote while a loop or a branch was still handing them on.
+
+The planner gives each buffer one span of the program's text. What a loop yields is also needed at the start of the
+next trip, which that span covers only if the planner could merge it with the loop's initial value.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from tle_codegen.ascend.final_ir import FinalIR, bytes_of, space_of
+from tle_codegen.mlir_text import Block, Op, Value
+
+_ALLOCATION = "hivm.hir.pointer_cast"
+_CONTROL_FLOW = ("scf.for", "scf.if")
+_BOUNDS = 3
+
+
+def overwritten_uses(function: Op) -> list[Op]:
+    walk = _Walk(function)
+    walk.block(function.body, set())
+    return walk.faults
+
+
+def _root(view: Value) -> Value:
+    while view.op and view.op.name not in (_ALLOCATION, "arith.select", *_CONTROL_FLOW) and view.op.operands:
+        view = view.op.operands[0]
+    return view
+
+
+def _roots(values: Iterable[Value]) -> list[Value]:
+    return [_root(value) for value in values if space_of(value.type) not in ("", "gm")]
+
+
+def _yielded(op: Op) -> list[list[Value]]:
+    return [block.ops[-1].operands for region in op.regions for block in region.blocks]
+
+
+def _overlap(one: Value, other: Value) -> bool:
+    assert one.op and other.op
+    start, other_start = (FinalIR.constant(allocation.operands[0]) or 0 for allocation in (one.op, other.op))
+    end = min(start + bytes_of(one.type), other_start + bytes_of(other.type))
+    return space_of(one.type) == space_of(other.type) and max(start, other_start) < end
+
+
+class _Walk:
+    """The state at each point is the set of roots that have been overwritten."""
+
+    def __init__(self, function: Op) -> None:
+        self.faults: list[Op] = []
+        self.written: set[Value] = set()
+        self.sources: dict[Value, list[Value]] = defaultdict(list)
+        for op in function.walk():
+            if op.name == "scf.for":
+                for receivers in (op.results, op.body.arguments[1:]):
+                    self._connect(receivers, [op.operands[_BOUNDS:], *_yielded(op)])
+            elif op.name == "scf.if":
+                self._connect(op.results, _yielded(op))
+            elif op.name == "arith.select":
+                self._connect(op.results, [[side] for side in op.operands[1:]])
+        self.handed_on = [value for value in self.sources if not (value.op and value.op.name == "arith.select")]
+        self.allocations = {value: self._allocations(value, set()) for value in self.sources}
+
+    def _connect(self, receivers: Sequence[Value], senders: Iterable[Sequence[Value]]) -> None:
+        for values in senders:
+            for receiver, value in zip(receivers, values):
+                for root in _roots([value]):
+                    self.sources[receiver].append(root)
+
+    def _allocations(self, root: Value, seen: set[Value]) -> set[Value]:
+        if root not in self.sources:
+            return {root} if root.op and root.op.name == _ALLOCATION else set()
+        seen.add(root)
+        return {found for source in self.sources[root] if source not in seen for found in self._allocations(source, seen)}
+
+    def block(self, block: Block, lost: set[Value]) -> set[Value]:
+        for op in block.ops:
+            if op.name == "scf.if":
+                sides = [side for region in op.regions for side in region.blocks]
+                ends = [self._hand_on(self.block(side, lost), side.ops[-1].operands, op.results) for side in sides]
+                lost = set().union(*ends, lost - set(op.results))
+            elif op.name == "scf.for" and (_roots(op.results) or any(inner.name == _ALLOCATION for inner in op.walk())):
+                carried = op.body.arguments[1:]
+                lost = self._hand_on(lost, op.operands[_BOUNDS:], carried)
+                for _ in range(2):
+                    lost = self._hand_on(self.block(op.body, lost), op.body.ops[-1].operands, carried)
+                lost = self._hand_on(lost, carried, op.results)
+            elif op.name == "scf.while":
+                for region in op.regions * 2:
+                    lost = self.block(region.blocks[0], lost)
+            elif op.name in (_ALLOCATION, "arith.select"):
+                self.written.difference_update(op.results)
+            else:
+                # Any other loop may be one instruction that was expanded after planning, and works in place.
+                lost = self._instruction(op, lost)
+        return lost
+
+    def _hand_on(self, lost: set[Value], values: Sequence[Value], receivers: Sequence[Value]) -> set[Value]:
+        return (lost - set(receivers)) | {to for value, to in zip(values, receivers) if _root(value) in lost}
+
+    def _instruction(self, op: Op, lost: set[Value]) -> set[Value]:
+        """The first access to an allocation writes it."""
+        accesses = (inner for inner in op.walk() if inner.name in ("func.call", "memref.load", "memref.store"))
+        roots = {root for access in accesses for root in _roots(access.operands)}
+        if roots & lost:
+            self.faults.append(op)
+        fresh = roots.difference(self.written, self.handed_on)
+        self.written |= fresh
+        begun = {allocation for root in fresh for allocation in self.allocations.get(root, self._allocations(root, set()))}
+        return lost | {
+            value for value in self.handed_on if any(_overlap(old, new) for new in begun for old in self.allocations[value])
+        }
