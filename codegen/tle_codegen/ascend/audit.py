@@ -5,17 +5,21 @@ Our rewrites keep these faults from arising. This is the second line of defence,
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from tle_codegen import mlir_text
-from tle_codegen.ascend.final_ir import FinalIR, space_of
+from tle_codegen.ascend.chips import BLOCK_BYTES
+from tle_codegen.ascend.final_ir import FinalIR, bytes_of, space_of
 from tle_codegen.ascend.overlays import overwritten_uses
 
 _UNLOWERED_DIALECTS = ("linalg", "tensor", "bufferization", "hfusion", "scope", "tle", "ub")
 _UNLOWERED_OPS = ("scf.parallel", "scf.forall", "memref.alloc", "memref.copy")
 _ACCESSES = ("func.call", "memref.load", "memref.store")
 _FOREIGN_SPACES = {"AIC": ("ub",), "AIV": ("cbuf", "cc")}
+_CAST_OF_BLOCKS = re.compile(r"vcast_(.*bfloat16_t.*|float_to_half)_\dd_with_mode")
 _MATMUL_SIZES = slice(3, 6)
 
 
@@ -84,3 +88,15 @@ def _call_faults(call: mlir_text.Op, final: FinalIR) -> Iterator[Fault]:
         yield Fault("lost the sizes of this matrix product", call.location)
     if routine.startswith("load_gm_to_cbuf"):
         yield Fault("loads this operand of a matrix product in the wrong layout", call.location)
+    if _CAST_OF_BLOCKS.match(routine) and any(map(_has_rows_inside_blocks, call.operands[:2])):
+        yield Fault("converts rows that do not start a block here, which its routine skips", call.location)
+
+
+def _has_rows_inside_blocks(view: mlir_text.Value) -> bool:
+    """As far as its type tells, before that is made dynamic for a call."""
+    type = view.op.operands[0].type if view.op and view.op.name == "memref.cast" else view.type
+    assert isinstance(type, mlir_text.ShapedType)
+    if set(type.shape) == {1}:
+        return False
+    starts = [type.layout.offset, *type.layout.strides[:-1]] if type.layout else type.shape[1:][-1:]
+    return any(bytes_of(replace(type, shape=(start,))) % BLOCK_BYTES for start in starts)

@@ -17,6 +17,7 @@ from tle_codegen.ascend.rewrites.annotations import annotate
 from tle_codegen.ascend.rewrites.atomics import lower_atomics
 from tle_codegen.ascend.rewrites.buffers import place_buffers
 from tle_codegen.ascend.rewrites.carried import carry_in_buffers
+from tle_codegen.ascend.rewrites.casts import keep_casts
 from tle_codegen.ascend.rewrites.control import confine_buffers, guard_loops
 from tle_codegen.ascend.rewrites.dots import route_dots, unbatch_dots
 from tle_codegen.ascend.rewrites.events import EVENT_OPS, check_pairing
@@ -109,7 +110,7 @@ def _to_boxes(function: ir.Function, profile: AscendProfile, form: Form) -> tupl
     function = lower_reductions(simplify(flatten_short_axes(function)))
     function = simplify(fit_slices(confine_spreading(function) if form.by_lanes else function, profile.chip))
     rules = RuleRewriter(profile, profile.chip, floats.UNITS, functions.RULES, integers.RULES, floats.RULES)
-    return simplify(rules.run(function)), remarks
+    return keep_casts(simplify(rules.run(function))), remarks
 
 
 def _divides_itself(function: ir.Function) -> bool:

@@ -180,7 +180,12 @@ def warn_of_lost_copies(unplanned: mlir_text.Op, planned: list[BufferReport], or
 
 
 def _capacity_error(
-    space: str, required: int, limit: int, reports: list[BufferReport], kernel: Location | None, kind: type[CapacityError] = CapacityError
+    space: str,
+    required: int,
+    limit: int,
+    reports: list[BufferReport],
+    kernel: Location | None,
+    kind: type[CapacityError] = CapacityError,
 ) -> CapacityError:
     reports = sorted(reports, key=lambda report: -report.bytes * report.copies)
     lines = [f"the kernel needs {required} bytes of {space}, but the chip has {limit}: {required - limit} too many"]

@@ -59,8 +59,12 @@ class _Walk:
                 self._connect(op.results, _yielded(op))
             elif op.name == "arith.select":
                 self._connect(op.results, [[side] for side in op.operands[1:]])
-        self.handed_on = [value for value in self.sources if not (value.op and value.op.name == "arith.select")]
-        self.allocations = {value: self._allocations(value, set()) for value in self.sources}
+        #: Each value that a loop or a branch gives, with the allocations that it may be.
+        self.handed_on = {
+            value: self._allocations(value, set())
+            for value in self.sources
+            if not (value.op and value.op.name == "arith.select")
+        }
 
     def _connect(self, receivers: Sequence[Value], senders: Iterable[Sequence[Value]]) -> None:
         for values in senders:
@@ -72,7 +76,9 @@ class _Walk:
         if root not in self.sources:
             return {root} if root.op and root.op.name == _ALLOCATION else set()
         seen.add(root)
-        return {found for source in self.sources[root] if source not in seen for found in self._allocations(source, seen)}
+        return {
+            found for source in self.sources[root] if source not in seen for found in self._allocations(source, seen)
+        }
 
     def block(self, block: Block, lost: set[Value]) -> set[Value]:
         for op in block.ops:
@@ -107,7 +113,9 @@ class _Walk:
             self.faults.append(op)
         fresh = roots.difference(self.written, self.handed_on)
         self.written |= fresh
-        begun = {allocation for root in fresh for allocation in self.allocations.get(root, self._allocations(root, set()))}
+        begun = [allocation for root in fresh for allocation in self._allocations(root, set())]
         return lost | {
-            value for value in self.handed_on if any(_overlap(old, new) for new in begun for old in self.allocations[value])
+            value
+            for value, allocations in self.handed_on.items()
+            if any(_overlap(old, new) for new in begun for old in allocations)
         }

@@ -38,17 +38,17 @@ class _Carrier(ir.Rewriter):
             return self.handlers[op.name](op)
         return super().rewrite(op)
 
-    def _while(self, loop: ir.Operation) -> list[ir.Value]:
-        test, body = loop.regions
+    def _while(self, op: ir.Operation) -> list[ir.Value]:
+        test, body = op.regions
         into_test = self._slots(test.args)
         is_passed_on = test.terminator.operands[1:]
         into_body = [
             into_test[test.args.index(passed)] if passed in test.args else own
             for passed, own in zip(is_passed_on, self._slots(body.args))
         ]
-        inits = self._send(self.mapped(loop.operands), into_test)
+        inits = self._send(self.mapped(op.operands), into_test)
         regions = [self._region(test, into_test, [None, *into_body]), self._region(body, into_body, into_test)]
-        return self._finish(loop, inits, regions, into_body)
+        return self._finish(op, inits, regions, into_body)
 
     def _for(self, op: ir.Operation) -> list[ir.Value]:
         slots = self._slots(op.results)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from tle_codegen import ir
 from tle_codegen.ascend.rewrites.rules import Call, RuleRewriter, Rules
+from tle_codegen.ascend.rewrites.uses import sole_source
 
 RULES = Rules()
 #: Which unit runs an op. They come before all other rules.
@@ -89,10 +90,11 @@ def _from_signed(builder: RuleRewriter, call: Call) -> ir.Value | None:
 def _subtract_from_broadcast(builder: RuleRewriter, call: Call) -> ir.Value | None:
     """The vendor compiler makes this an addition too, and forgets the broadcast."""
     left, right = call.operands
-    if not left.defined_by("tt.broadcast") or not (splat := right.defined_by("tt.splat")):
+    if not (splat := right.defined_by("tt.splat")) or not sole_source(left).defined_by("tt.broadcast"):
         return None
     kind = call.name[-1]
-    return builder.binary(f"add{kind}", left, builder.splat(builder.binary(f"mul{kind}", splat.operands[0], -1), left.shape))
+    negated = builder.binary(f"mul{kind}", splat.operands[0], -1)
+    return builder.binary(f"add{kind}", left, builder.splat(negated, left.shape))
 
 
 @RULES.of("uitofp")

@@ -6,12 +6,12 @@ A mask is packed, eight lanes to a byte, and only elementwise ops know that. Els
 from __future__ import annotations
 
 import math
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from tle_codegen import ir
 from tle_codegen.analysis.alignment import alignment_of
 from tle_codegen.ascend.chips import BLOCK_BYTES, Chip
+from tle_codegen.ascend.rewrites.uses import Readers, sole_source
 from tle_codegen.linalg import LaneRewriter
 
 _HANDING_ON = ir.ops.CONTROL_FLOW | ir.ops.TERMINATORS
@@ -103,12 +103,7 @@ class _Slices(ir.Rewriter):
     def __init__(self, function: ir.Function, chip: Chip) -> None:
         super().__init__()
         self.chip = chip
-        self.users = function.users()
-        self.views: dict[ir.Value, list[ir.Value]] = defaultdict(list)
-        for op in function.walk():
-            is_view = op.name in ("tt.reshape", "tt.expand_dims", "tle.extract_slice")
-            for source, view in [(op.operands[0], op.result)] if is_view else ir.ops.flows(op):
-                self.views[source].append(view)
+        self.readers = Readers(function)
 
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
         if op.name not in ("tle.extract_slice", "tle.insert_slice"):
@@ -125,16 +120,11 @@ class _Slices(ir.Rewriter):
         result.op.hints = dict(op.hints)
         if op.name == "tle.extract_slice":
             is_unaligned = steps[-1] > 1 or not _starts_blocks(whole, rest[-1])
-            needs_copy = is_unaligned and any(map(_needs_whole_blocks, self._readers(op.result)))
+            needs_copy = is_unaligned and any(map(_needs_whole_blocks, self.readers.of(op.result)))
         else:
             # After a store of one lane, the vendor compiler takes any lane of that storage to have the stored value.
-            needs_copy = math.prod(sizes) == 1 and any(map(_reads_one_lane, self._readers(op.result)))
+            needs_copy = math.prod(sizes) == 1 and any(map(_reads_one_lane, self.readers.of(op.result)))
         return [self.value("ascend.in_ub", [result], result.type) if needs_copy else result]
-
-    def _readers(self, tensor: ir.Value) -> Iterator[ir.Operation]:
-        """The users, also of the tensor's views and of what loops and branches hand on."""
-        for view in ir.ops.reachable([tensor], self.views):
-            yield from self.users.get(view, ())
 
     def _insert(self, whole: ir.Value, part: ir.Value, offsets: list[ir.Value], steps: tuple[int, ...]) -> ir.Value:
         has_whole_blocks = _starts_blocks(whole, offsets[-1]) and part.shape[-1] * part.element.bytes % BLOCK_BYTES == 0
@@ -152,8 +142,8 @@ class _Slices(ir.Rewriter):
         )
 
     def _with_leading_axis(self, tensor: ir.Value) -> ir.Value:
-        """The vendor compiler gets the strides wrong when it adds an axis to a view."""
-        is_view = tensor.defined_by("tle.extract_slice")
+        """The vendor compiler gets the strides wrong when it adds an axis to a view, or to ``min(view, view)``."""
+        is_view = sole_source(tensor).defined_by("tle.extract_slice")
         return self.expand_dims(self.value("ascend.in_ub", [tensor], tensor.type) if is_view else tensor, 0)
 
     def _by_columns(self, whole: ir.Value, part: ir.Value, offsets: list[ir.Value], steps: tuple[int, ...]) -> ir.Value:
