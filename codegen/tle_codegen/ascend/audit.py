@@ -90,13 +90,26 @@ def _call_faults(call: mlir_text.Op, final: FinalIR) -> Iterator[Fault]:
         yield Fault("loads this operand of a matrix product in the wrong layout", call.location)
     if _CAST_OF_BLOCKS.match(routine) and any(map(_has_rows_inside_blocks, call.operands[:2])):
         yield Fault("converts rows that do not start a block here, which its routine skips", call.location)
+    if routine.startswith("store_ubuf_to_gm") and _scatters_packed_lanes(*call.operands[:2]):
+        yield Fault("stores these lanes apart without giving each a block to start from", call.location)
+
+
+def _static_type(view: mlir_text.Value) -> mlir_text.ShapedType:
+    """The type that a call's operand had before it was made dynamic."""
+    type = view.op.operands[0].type if view.op and view.op.name == "memref.cast" else view.type
+    assert isinstance(type, mlir_text.ShapedType)
+    return type
+
+
+def _scatters_packed_lanes(source: mlir_text.Value, target: mlir_text.Value) -> bool:
+    local, remote = _static_type(source), _static_type(target)
+    is_packed, is_contiguous = (not type.layout or type.layout.strides[-1] == 1 for type in (local, remote))
+    has_lanes = any(set(_static_type(cast.results[0]).shape) != {1} for cast in _storage(source))
+    return is_packed and not is_contiguous and local.shape[-1] != 1 and has_lanes
 
 
 def _has_rows_inside_blocks(view: mlir_text.Value) -> bool:
-    """As far as its type tells, before that is made dynamic for a call."""
-    type = view.op.operands[0].type if view.op and view.op.name == "memref.cast" else view.type
-    assert isinstance(type, mlir_text.ShapedType)
-    if set(type.shape) == {1}:
-        return False
-    starts = [type.layout.offset, *type.layout.strides[:-1]] if type.layout else type.shape[1:][-1:]
+    type = _static_type(view)
+    offset, *pitches = [type.layout.offset, *type.layout.strides[:-1]] if type.layout else [0, *type.shape[1:][-1:]]
+    starts = [offset] if set(type.shape) == {1} else [offset, *pitches]
     return any(bytes_of(replace(type, shape=(start,))) % BLOCK_BYTES for start in starts)

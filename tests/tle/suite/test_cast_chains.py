@@ -13,6 +13,13 @@ from tiles import check
 INTEGERS = [torch.int8, torch.uint8, torch.int16, torch.int32, torch.int64]
 FLOATS = [torch.float16, torch.bfloat16, torch.float32]
 LANES, CHAINS = 64, 6
+STARTS = {
+    "rows + columns": lambda x: x,
+    "rows": lambda x: x[:, :1],
+    "columns": lambda x: x[:1],
+    "tl.arange(0, 1)[:, None]": lambda x: x[:1, :1],
+    "0": lambda x: x[0, 0],
+}
 ON_INTEGERS = {
     "x + x": lambda x: x + x,
     "x * x": lambda x: x * x,
@@ -22,6 +29,7 @@ ON_INTEGERS = {
     "x // 3": lambda x: x.div(3, rounding_mode="trunc"),
     "x % 7": lambda x: x.fmod(7),
     "tl.abs(x)": torch.abs,
+    "(x << 7 != 0).to(x.dtype)": lambda x: (x << 7 != 0).to(x.dtype),
     "tl.where(x > 5, x, x ^ 9)": lambda x: torch.where(x > 5, x, x ^ 9),
 }
 ON_FLOATS = {"tl.abs(x)": torch.abs, "tl.where(x > 5, x, -x)": lambda x: torch.where(x > 5, x, -x)}
@@ -41,14 +49,18 @@ def is_defined(x, dtype):
 
 def draw_chain(random, x):
     """Its statements, and its result."""
-    steps = []
-    for _ in range(random.randint(2, 5)):
+    start = random.choice([*STARTS])
+    steps, x, length = [f"x = tl.load(source + {start})"], STARTS[start](x.view(8, 8)), random.randint(2, 5)
+    spreading = random.randrange(length)
+    for position in range(length):
+        if position == spreading:
+            steps.append("x = tl.broadcast_to(x, [8, 8])")
         casts = [cast_to(dtype) for dtype in INTEGERS + FLOATS if dtype != x.dtype and is_defined(x, dtype)]
         others = list((ON_FLOATS if x.is_floating_point() else ON_INTEGERS).items())
         text, step = random.choice(casts if random.random() < 0.7 else others)
         steps.append(f"x = {text}")
         x = step(x)
-    return steps, x
+    return steps, x.expand(8, 8).flatten()
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -57,10 +69,10 @@ def test_chains(device, tmp_path, seed):
     scale = random.choice([100, 100, 20000])
     fractions = torch.rand(LANES, generator=torch.Generator().manual_seed(seed))
     source = (scale * (fractions - random.choice([0, 0.5]))).to(random.choice([*FLOATS, torch.int16, torch.int32]))
-    lines, expected = [f"lanes = tl.arange(0, {LANES})"], []
+    lines, expected = ["rows, columns = tl.arange(0, 8)[:, None] * 8, tl.arange(0, 8)[None, :]"], []
     for number in range(CHAINS):
         steps, result = draw_chain(random, source)
-        lines += ["x = tl.load(source + lanes)", *steps, f"tl.store(out{number} + lanes, x)"]
+        lines += [*steps, f"tl.store(out{number} + rows + columns, x)"]
         expected.append(result)
     parameters = ", ".join(f"out{number}" for number in range(CHAINS))
     text = "\n    ".join([f"@triton.jit\ndef kernel(source, {parameters}):", *lines])

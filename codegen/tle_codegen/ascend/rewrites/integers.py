@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from tle_codegen import ir
 from tle_codegen.ascend.rewrites.rules import Call, RuleRewriter, Rules
+from tle_codegen.ascend.rewrites.uses import is_uniform, sole_source
 
 RULES = Rules()
 _ON_BOOLEANS = {
@@ -17,6 +18,11 @@ _SHIFTS = ("shli", "shrsi", "shrui")
 def flip_sign(builder: ir.Builder, value: ir.Value) -> ir.Value:
     """Turns the unsigned order of integers into their signed order, and back."""
     return builder.binary("xori", value, 1 << (value.element.bits - 1))
+
+
+def loses_sign(value: ir.Value) -> bool:
+    """The vendor compiler can widen unsigned bytes, but takes them for signed if it does so before a broadcast."""
+    return value.element == ir.I8 and bool(is_uniform(value) or sole_source(value).defined_by("tt.broadcast"))
 
 
 @RULES.of(*_ON_BOOLEANS)
@@ -110,7 +116,7 @@ def _divide_by_power_of_two(builder: RuleRewriter, call: Call, divisor: int) -> 
 @RULES.of("extui")
 def _zero_extend(builder: RuleRewriter, call: Call) -> ir.Value | None:
     (value,) = call.operands
-    if not value.shape or call.source.bits <= 8:
+    if not value.shape or (call.source.bits <= 8 and not loses_sign(value)):
         return None
     return builder.binary("andi", builder.int_cast(value, call.result), (1 << call.source.bits) - 1)
 

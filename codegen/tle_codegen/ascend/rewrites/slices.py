@@ -130,8 +130,9 @@ class _Slices(ir.Rewriter):
         has_whole_blocks = _starts_blocks(whole, offsets[-1]) and part.shape[-1] * part.element.bytes % BLOCK_BYTES == 0
         if (has_whole_blocks or _is_interleaving(whole, part)) and ir.constant_of(offsets[-1]) is not None:
             return self.value("tle.insert_slice", [whole, part, *offsets], whole.type, strides=steps)
-        # A load would go straight into its place, and overwrite the rest of its first and last blocks.
-        if not has_whole_blocks and part.defined_by("memory.freeze", "tle.to_tensor", *ir.ops.SHAPING - {"tt.splat"}):
+        # A cast or a load would go straight into its place, and the load overwrite the rest of its blocks.
+        is_loaded = part.defined_by("memory.freeze", "tle.to_tensor", *ir.ops.SHAPING - {"tt.splat"})
+        if not has_whole_blocks and (is_loaded or (part.op and _needs_whole_blocks(part.op))):
             part = self.value("ascend.in_ub", [part], part.type)
         if self.chip.register_based:
             return self.value("tle.insert_slice", [whole, part, *offsets], whole.type, strides=steps)
