@@ -80,6 +80,7 @@ def _bitwise(core: Core, lhs: Memref, rhs: Memref, result: Memref, *scratch: Mem
 
 @routine(rf"vcmps?_(?P<name>{one_of(_COMPARISONS)})_1d_{TYPE}")
 def _compare(core: Core, lhs: Memref, rhs: Any, result: Memref, *scratch: Memref, name: str) -> None:
+    require(result.element.bits == 1, "the result of a comparison to be packed bits")
     finish(core, [(result, _COMPARISONS[name](core.read(lhs), value_of(core, rhs, lhs)))], scratch)
 
 

@@ -1,0 +1,90 @@
+"""What the vendor compiler is given for the kernels of the suite that it once got wrong, and what the audit sees."""
+
+import re
+
+import pytest
+import torch
+import triton.language as tl
+
+import tle
+import tle.dsa.ascend as dsa
+from suite import test_cast_chains as chains
+from suite import test_odd_tiles as odd
+from tle_codegen.ascend import lowering, target
+from tle_codegen.ascend.rewrites import control
+
+F16, F32, I32 = torch.float16, torch.float32, torch.int32
+
+
+def linalg_of(kernel, *arguments):
+    return tle.compile(kernel, *arguments, target="Ascend910B4").asm["linalg"]
+
+
+@pytest.fixture
+def no_fallback(monkeypatch, tmp_path):
+    """The vendor compiler's first answer stands, and comes from no cache."""
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(target, "fallbacks", lambda function, failure: [])
+
+
+def fresh(kernel):
+    return tle.jit(kernel.fn)
+
+
+def test_tiles_pass_through_buffers_only_if_they_must():
+    carries_tensors = re.compile(r"scf\.(if|for) .*-> \(.*tensor<")
+    assert carries_tensors.search(linalg_of(odd.chosen_then_carried, I32, I32, 2))
+    assert not carries_tensors.search(linalg_of(odd.slice_or_load, F32, F32, 3))
+
+
+def test_lanes_move_on_the_scalar_unit_with_a_warning(monkeypatch, tmp_path):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    with pytest.warns(tle.KernelWarning, match="the scalar unit moves some of their lanes"):
+        linalg = linalg_of(fresh(odd.strided_cube_reduced), torch.bfloat16, I32)
+    assert "triton_gather" not in linalg
+
+
+def test_a_copy_stands_between_a_narrowing_and_a_widening():
+    linalg = linalg_of(chains.narrowed_each_trip, F16, torch.int16, F32, 5)
+    for cast in ("truncf", "trunci"):
+        narrowed = re.search(rf"(%\w+) = arith\.{cast} .*tensor<", linalg)[1]
+        assert f'"hivm.hir.vor"({narrowed}, ' in linalg
+
+
+@pytest.mark.filterwarnings("ignore::tle.KernelWarning")
+def test_the_ring_of_scopes_that_take_turns_lies_in_the_workspace():
+    compiled = tle.compile(odd.products_of_roles, F16, F16, F32, 4, target="Ascend910B4")
+    assert "3x128x64" not in compiled.asm["linalg"]
+    assert compiled.memory["workspace"] > 3 * 128 * 64 * 2
+
+
+@pytest.mark.parametrize(
+    ("kernel", "arguments", "fault"),
+    [
+        (odd.gathered_rows_regrouped, (F16, I32, F16), "reshapes this tile before it is loaded"),
+        (odd.chosen_column, (F16, F16, 2), "stores these lanes apart"),
+    ],
+    ids=["early copy", "packed column"],
+)
+def test_the_audit_refuses_what_would_be_wrong(no_fallback, kernel, arguments, fault):
+    with pytest.raises(tle.CompileError, match=fault):
+        linalg_of(fresh(kernel), *arguments)
+
+
+def test_the_audit_sees_a_carried_tile_overwritten(no_fallback, monkeypatch):
+    monkeypatch.setattr(control._Loops, "_in_one_buffer", lambda self, value: value)
+    with pytest.raises(tle.CompileError, match="overwrites a tile that a loop or a branch hands on"):
+        linalg_of(fresh(odd.chosen_then_carried), I32, I32, 2)
+
+
+def test_the_audit_sees_a_cast_inside_a_block(no_fallback, monkeypatch):
+    monkeypatch.setattr(lowering, "fit_slices", lambda function, chip: function)
+    with pytest.raises(tle.CompileError, match="converts rows that do not start a block"):
+        linalg_of(fresh(widened_from_inside), torch.bfloat16, F32)
+
+
+@tle.jit
+def widened_from_inside(x, out):
+    lanes = tl.arange(0, 32)
+    sums = tl.cumsum(tl.load(x + lanes), 0)
+    tl.store(out + tl.arange(0, 8), dsa.extract_slice(sums, [3], [8], [1]).to(tl.float32))
