@@ -24,7 +24,7 @@ from triton.backends.compiler import GPUTarget, Language
 from triton.compiler import ASTSource
 from triton.compiler.compiler import parse
 
-from tle_codegen.compat import TRITON_VERSION
+from tle_codegen.compat import TRITON_VERSION, ptx
 
 
 @dataclass(frozen=True)
@@ -133,7 +133,7 @@ class _TextSource(ASTSource):
         self.replacement = Path(path).read_text() if (path := job.options.get("ir_override")) else ""
 
     def hash(self) -> str:
-        return hashlib.sha256((self.text + self.replacement).encode()).hexdigest()
+        return hashlib.sha256((self.text + self.replacement + ptx.PACKED_ARITHMETIC.pattern).encode()).hexdigest()
 
     def make_ir(self, target: GPUTarget, options: Any, codegen_fns: Any, module_map: Any, context: Any) -> Any:
         with tempfile.NamedTemporaryFile("w", suffix=".mlir", encoding="utf-8") as file:
@@ -151,6 +151,7 @@ def _compile(job: Job) -> Output:
 def serve() -> None:
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
+    ptx.amend_backend()
     while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
         job, environment, directory = pickle.load(sys.stdin.buffer)
         os.chdir(directory)

@@ -175,3 +175,34 @@ def test_a_dot_operand_whose_row_stride_argument_is_negative(device, descends):
     out = Output((32, 32), device=device)
     rows_by_stride[(1,)](a, b, out.tensor, *((992, -32) if descends else (0, 32)))
     out.check((a.flip(0) if descends else a).float().cpu() @ b.float().cpu(), atol=1e-4)
+
+
+@tle.jit
+def halves_around_a_loop(x, a, b, products, out, size, trips):
+    start = tl.program_id(0) * 3 % 4
+    block = tl.advance(tl.make_block_ptr(x, [size], [1], [start], [24], [0]), [2])
+    buffer = dsa.to_buffer(tl.load(block, boundary_check=[0], padding_option="zero"), dsa.UB)
+    dsa.copy(buffer, buffer, [13])
+    for trip in range(trips):
+        product = tl.dot(tl.load(a + trip + tl.arange(0, 24)[None, :]), tl.load(b + tl.arange(0, 24)[:, None] * 32))
+        tl.store(products + trip + tl.arange(0, 16)[:, None] * 32, product)
+    dsa.copy(buffer, out + tl.program_id(0) * 24 + tl.arange(0, 24), [24])
+
+
+def test_lane_numbers_that_a_gpu_packs_in_pairs(device):
+    x, out = random(32, torch.int32, device), Output(24, torch.int32, device)
+    a, b = random(32, torch.float16, device), random((24, 32), torch.float16, device)
+    halves_around_a_loop[(1,)](x, a, b, torch.empty(512, device=device), out.tensor, 20, 2)
+    out.check(torch.cat([x[2:20], x.new_zeros(6)]))
+
+
+@tle.jit
+def first_of_two_replaced(x, out):
+    pair = dsa.insert_slice(tl.load(x + tl.arange(0, 2)), tl.load(x + 5 + tl.arange(0, 1)), [0], [1], [1])
+    tl.store(out + tl.arange(0, 2), pair)
+
+
+def test_a_loaded_lane_replaces_one_of_two(device):
+    x, out = random(8, device=device), Output(2, device=device)
+    first_of_two_replaced[(1,)](x, out.tensor)
+    out.check(x[[5, 1]])

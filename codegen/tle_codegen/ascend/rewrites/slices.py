@@ -50,6 +50,15 @@ def _is_interleaving(whole: ir.Value, part: ir.Value) -> bool:
     return part.shape == (*whole.shape[:-1], 1) and whole.shape[-1] == 2
 
 
+def _is_joining(whole: ir.Value, part: ir.Value, column: ir.Value) -> bool:
+    """Whether it is one of the two insertions that ``tl.join`` becomes."""
+    if not _is_interleaving(whole, part):
+        return False
+    if ir.constant_of(column) == 1 and (first := whole.defined_by("tle.insert_slice")):
+        return ir.constant_of(first.operands[-1]) == 0 and bool(first.operands[0].defined_by("ub.poison"))
+    return bool(whole.defined_by("ub.poison"))
+
+
 class _Masks(LaneRewriter):
     """Each mask gets its ``i8`` form where it is made, outside any loop over lanes. Unused ones are dead code."""
 
@@ -128,7 +137,7 @@ class _Slices(ir.Rewriter):
 
     def _insert(self, whole: ir.Value, part: ir.Value, offsets: list[ir.Value], steps: tuple[int, ...]) -> ir.Value:
         has_whole_blocks = _starts_blocks(whole, offsets[-1]) and part.shape[-1] * part.element.bytes % BLOCK_BYTES == 0
-        if (has_whole_blocks or _is_interleaving(whole, part)) and ir.constant_of(offsets[-1]) is not None:
+        if (has_whole_blocks or _is_joining(whole, part, offsets[-1])) and ir.constant_of(offsets[-1]) is not None:
             return self.value("tle.insert_slice", [whole, part, *offsets], whole.type, strides=steps)
         # A cast or a load would go straight into its place, and the load overwrite the rest of its blocks.
         is_loaded = part.defined_by("memory.freeze", "tle.to_tensor", *ir.ops.SHAPING - {"tt.splat"})
