@@ -178,21 +178,23 @@ def test_a_dot_operand_whose_row_stride_argument_is_negative(device, descends):
 
 
 @tle.jit
-def halves_around_a_loop(x, a, b, products, out, size, trips):
+def halves_around_a_loop(x, a, b, products, out, size, trips, shorts):
     start = tl.program_id(0) * 3 % 4
     block = tl.advance(tl.make_block_ptr(x, [size], [1], [start], [24], [0]), [2])
     buffer = dsa.to_buffer(tl.load(block, boundary_check=[0], padding_option="zero"), dsa.UB)
+    short = tl.load(shorts)
     dsa.copy(buffer, buffer, [13])
     for trip in range(trips):
         product = tl.dot(tl.load(a + trip + tl.arange(0, 24)[None, :]), tl.load(b + tl.arange(0, 24)[:, None] * 32))
         tl.store(products + trip + tl.arange(0, 16)[:, None] * 32, product)
     dsa.copy(buffer, out + tl.program_id(0) * 24 + tl.arange(0, 24), [24])
+    tl.store(shorts + 32 + tl.arange(0, 32)[None, :], short)
 
 
 def test_lane_numbers_that_a_gpu_packs_in_pairs(device):
     x, out = random(32, torch.int32, device), Output(24, torch.int32, device)
     a, b = random(32, torch.float16, device), random((24, 32), torch.float16, device)
-    halves_around_a_loop[(1,)](x, a, b, torch.empty(512, device=device), out.tensor, 20, 2)
+    halves_around_a_loop[(1,)](x, a, b, torch.empty(512, device=device), out.tensor, 20, 2, random(64, torch.int16, device))
     out.check(torch.cat([x[2:20], x.new_zeros(6)]))
 
 

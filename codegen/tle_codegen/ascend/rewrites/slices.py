@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from tle_codegen import ir
 from tle_codegen.analysis.alignment import alignment_of
 from tle_codegen.ascend.chips import BLOCK_BYTES, Chip
-from tle_codegen.ascend.rewrites.uses import Readers, sole_source
+from tle_codegen.ascend.rewrites.uses import VIEWS, Readers, sole_source
 from tle_codegen.linalg import LaneRewriter
 
 _HANDING_ON = ir.ops.CONTROL_FLOW | ir.ops.TERMINATORS
@@ -112,7 +112,7 @@ class _Slices(ir.Rewriter):
     def __init__(self, function: ir.Function, chip: Chip) -> None:
         super().__init__()
         self.chip = chip
-        self.readers = Readers(function)
+        self.readers = Readers(function, (*VIEWS, "tt.broadcast"))  # A cast may be moved ahead of a broadcast.
 
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
         if op.name not in ("tle.extract_slice", "tle.insert_slice"):
