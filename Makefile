@@ -30,6 +30,7 @@ test: install
 # The suite through Huawei's compiler: simulated for the 910B, and compiled for the 950.
 test-ascend: install
 	$(PYTEST) tests/tle/suite --target sim --compile-for Ascend950PR_9579
+	$(PYTEST) tests/tle/generated -k the_target_agree --target sim
 
 # The suite through the GPU's passes, interpreted for its numbers, and compiled for each GPU.
 test-gpu-offline: install

@@ -47,7 +47,7 @@ def faults_in(final: FinalIR, register_based: bool) -> Iterator[Fault]:
                 yield Fault("planned no room for the padding of this buffer", op.location)
         if not register_based:
             yield from _unloaded_operands(function)
-        yield from _early_copies(function)
+        yield from _stale_copies(function)
         for op in overwritten_uses(function):
             yield Fault("overwrites a tile that a loop or a branch hands on, before this use of it", op.location)
 
@@ -61,16 +61,22 @@ def _unloaded_operands(function: mlir_text.Op) -> Iterator[Fault]:
             yield Fault("never loads an operand of this matrix product", call.location)
 
 
-def _early_copies(function: mlir_text.Op) -> Iterator[Fault]:
-    """To view padded rows as one, the vendor compiler copies them, even if the view is there to be written."""
+def _stale_copies(function: mlir_text.Op) -> Iterator[Fault]:
+    """To reshape padded rows the vendor compiler copies them, and goes on as if the copy were a view."""
     touched: set[mlir_text.Op] = set()
+    copied: dict[mlir_text.Op, mlir_text.Op] = {}
     for op in function.walk():
-        if op.name in ("memref.store", "func.call", "scf.for", "scf.yield"):
-            storages = [_storage(operand) for operand in op.operands]
-            is_copy = op.name == "func.call" and op.attributes["callee"].name.startswith("copy_ubuf_to_ubuf")
-            if is_copy and any(source.location == op.location for source in storages[0] - touched):
-                yield Fault("reshapes this tile before it is loaded", op.location)
-            touched.update(*storages)
+        if op.name not in (*_ACCESSES, "scf.for", "scf.yield"):
+            continue
+        storages = [_storage(operand) for operand in op.operands]
+        for storage in copied.keys() & set().union(*storages):
+            yield Fault("reshapes a copy of this tile, and then uses both as one", copied[storage].location)
+        if op.name == "func.call" and op.attributes["callee"].name.startswith("copy_ubuf_to_ubuf"):
+            sources, targets = storages[:2]
+            is_early = any(source.location == op.location for source in sources - touched)
+            if is_early or (touched.isdisjoint(targets) and _has_rows_inside_blocks(op.operands[1])):
+                copied |= dict.fromkeys(sources, op)
+        touched.update(*storages)
 
 
 def _storage(view: mlir_text.Value) -> set[mlir_text.Op]:

@@ -61,7 +61,7 @@ def test_the_ring_of_scopes_that_take_turns_lies_in_the_workspace():
 @pytest.mark.parametrize(
     ("kernel", "arguments", "fault"),
     [
-        (odd.gathered_rows_regrouped, (F16, I32, F16), "reshapes this tile before it is loaded"),
+        (odd.gathered_rows_regrouped, (F16, I32, F16), "reshapes a copy of this tile"),
         (odd.chosen_column, (F16, F16, 2), "stores these lanes apart"),
     ],
     ids=["early copy", "packed column"],

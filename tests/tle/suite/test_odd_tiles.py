@@ -58,6 +58,33 @@ def test_a_flattened_tile_meets_one_that_is_loaded_by_lanes(device):
     out.check(x[:, :2].flatten() + x.flatten().flip(0)[:24])
 
 
+@tle.jit
+def regrouped_then_patched(x, out, row):
+    tile = tl.reshape(tl.load(x + grid(3, 27, 30)), [9, 9])
+    tile = dsa.insert_slice(tile, tl.load(x + 90 + grid(1, 9, 9)), [row, 0], [1, 9], [1, 1])
+    tl.store(out + grid(9, 9, 9), tl.trans(tile))
+
+
+def test_a_row_is_inserted_into_a_reshaped_tile(device):
+    x, out = random((4, 30), device=device), Output((9, 9), device=device)
+    regrouped_then_patched[(1,)](x, out.tensor, 2)
+    tile = x[:3, :27].reshape(9, 9)
+    tile[2] = x[3, :9]
+    out.check(tile.T)
+
+
+@tle.jit
+def slice_spread_over_rows(x, out, start):
+    row = dsa.extract_slice(-tl.load(x + tl.arange(0, 8)), [start], [6], [1])
+    tl.store(out + grid(5, 6, 6), tl.broadcast_to(row[None, :], [5, 6]) + tl.load(x + grid(5, 6, 6)))
+
+
+def test_a_slice_is_broadcast_and_added(device):
+    x, out = whole_numbers((30,), torch.bfloat16, device), Output((5, 6), torch.bfloat16, device)
+    slice_spread_over_rows[(1,)](x, out.tensor, 2)
+    out.check(x.view(5, 6) - x[2:8])
+
+
 @triton.jit
 def chosen_then_carried(x, out, loads):
     lanes = tl.arange(0, 8)[:, None] * 32 + tl.arange(0, 32)[None, :]

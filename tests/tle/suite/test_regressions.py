@@ -194,7 +194,9 @@ def halves_around_a_loop(x, a, b, products, out, size, trips, shorts):
 def test_lane_numbers_that_a_gpu_packs_in_pairs(device):
     x, out = random(32, torch.int32, device), Output(24, torch.int32, device)
     a, b = random(32, torch.float16, device), random((24, 32), torch.float16, device)
-    halves_around_a_loop[(1,)](x, a, b, torch.empty(512, device=device), out.tensor, 20, 2, random(64, torch.int16, device))
+    halves_around_a_loop[(1,)](
+        x, a, b, torch.empty(512, device=device), out.tensor, 20, 2, random(64, torch.int16, device)
+    )
     out.check(torch.cat([x[2:20], x.new_zeros(6)]))
 
 
