@@ -210,3 +210,16 @@ def test_a_loaded_lane_replaces_one_of_two(device):
     x, out = random(8, device=device), Output(2, device=device)
     first_of_two_replaced[(1,)](x, out.tensor)
     out.check(x[[5, 1]])
+
+
+@tle.jit
+def filled_tail(x, out, n, OTHER: tl.constexpr):
+    lanes = tl.arange(0, 2048)
+    tl.store(out + lanes, tl.load(x + lanes, lanes < n, other=OTHER))
+
+
+@pytest.mark.parametrize(("dtype", "other"), [(torch.int8, -3), (torch.int16, -3), (torch.uint8, 200)])
+def test_every_masked_lane_of_a_word_gets_other(device, dtype, other):
+    x, out = random(2048, dtype, device), Output(2048, dtype, device)
+    filled_tail[(1,)](x, out.tensor, 1024, other)
+    out.check(torch.cat([x[:1024], x.new_full([1024], other)]))
