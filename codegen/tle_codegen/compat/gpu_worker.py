@@ -1,7 +1,7 @@
 """Runs stock Triton's compiler in a process of its own.
 
-MLIR writes its diagnostics straight to the standard error stream, and aborts on IR that it does not expect. In a
-worker, both become an exception. Workers are started on demand and kept, one for each thread that is compiling.
+MLIR writes its diagnostics straight to the standard error stream, and aborts or hangs on IR that it does not expect. In
+a worker, each becomes an exception. Workers are started on demand and kept, one for each thread that is compiling.
 Each serves one target, because Triton 3.6 remembers the fp8 conversions of the first that it sees.
 """
 
@@ -11,6 +11,7 @@ import atexit
 import hashlib
 import os
 import pickle
+import signal
 import subprocess
 import sys
 import tempfile
@@ -25,6 +26,8 @@ from triton.compiler import ASTSource
 from triton.compiler.compiler import parse
 
 from tle_codegen.compat import TRITON_VERSION, ptx
+
+TIMEOUT_SECONDS = 900
 
 
 @dataclass(frozen=True)
@@ -73,11 +76,13 @@ class _Worker:
         self.log.seek(0)
         self.log.truncate()
         try:
-            pickle.dump((job, {**os.environ, **_workarounds(job)}, os.getcwd()), self.process.stdin)
+            pickle.dump((job, {**os.environ, **_workarounds(job)}, os.getcwd(), TIMEOUT_SECONDS), self.process.stdin)
             self.process.stdin.flush()
             reply = pickle.load(self.process.stdout)
         except (EOFError, BrokenPipeError):
-            reply = f"its compiler crashed with status {self.process.wait()}"
+            status = self.process.wait()
+            is_late = status == -signal.SIGALRM
+            reply = "its compiler " + (f"ran for {TIMEOUT_SECONDS} s" if is_late else f"crashed with status {status}")
         self.log.seek(0)
         return reply, self.log.read().decode(errors="replace")
 
@@ -153,7 +158,8 @@ def serve() -> None:
     os.dup2(2, 1)
     ptx.amend_backend()
     while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
-        job, environment, directory = pickle.load(sys.stdin.buffer)
+        job, environment, directory, seconds = pickle.load(sys.stdin.buffer)
+        signal.alarm(seconds)  # It also ends a worker that hangs after its caller has gone.
         os.chdir(directory)
         os.environ.clear()  # Triton's settings live there
         os.environ.update(environment)
@@ -162,6 +168,7 @@ def serve() -> None:
             reply = _compile(job)
         except Exception as error:
             reply = str(error) or type(error).__name__
+        signal.alarm(0)
         sys.stdout.flush()
         pickle.dump(reply, replies)
         replies.flush()

@@ -10,7 +10,7 @@ from tle_codegen.gpu.aliasing import LOOPS, Aliasing, accesses_in
 from tle_codegen.gpu.combiners import flatten_combiners
 from tle_codegen.gpu.dots import split_dots
 from tle_codegen.gpu.fills import fill_after_loads
-from tle_codegen.gpu.loops import rotate_whiles
+from tle_codegen.gpu.loops import rotate_whiles, transposing_loops_to_whiles
 from tle_codegen.gpu.movement import padded
 from tle_codegen.gpu.ordering import order_accesses
 from tle_codegen.gpu.padding import pad
@@ -36,7 +36,7 @@ def lower_general(function: ir.Function, plan: Plan) -> ir.Function:
     function = simplify(StoreSplitter(_repeatable_loads(function, plan)).run(function))
     if not plan.options.get("num_warps"):
         plan.options["num_warps"] = _warps_for(function, plan)
-    function = flatten_combiners(pad(order_accesses(function, plan)))
+    function = flatten_combiners(pad(transposing_loops_to_whiles(order_accesses(function, plan))))
     return simplify(rotate_whiles(fill_after_loads(function)))
 
 

@@ -1,10 +1,53 @@
-"""Gives each ``while`` that carries tensors the one form that Triton's layout passes handle."""
+"""Gives loops that carry tensors the forms that Triton's layout passes handle."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
 from tle_codegen import ir
+from tle_codegen.ir import ops
+
+#: Triton computes none of these again for the sake of another layout.
+_LAYOUT_ANCHORS = ("tt.dot", "tt.dot_scaled")
+
+
+def transposing_loops_to_whiles(function: ir.Function) -> ir.Function:
+    """Triton never finishes choosing the layout of a tensor that a ``for`` hands back to itself transposed."""
+    transposes = [op.result for op in function.walk() if op.name == "tt.trans"]
+    if not transposes:
+        return function
+    edges = {
+        value: [made for made in dependents if made.shape and not made.defined_by(*_LAYOUT_ANCHORS)]
+        for value, dependents in ops.dependents(function).items()
+    }
+    onward = {value: ops.reachable([value], edges) for value in transposes}
+
+    def returns_transposed(carried: ir.Value) -> bool:
+        return any(carried in onward[value] for value in ops.reachable([carried], edges) & onward.keys())
+
+    loops = (op for op in function.walk() if op.name == "scf.for")
+    return _Counter({op for op in loops if any(map(returns_transposed, ops.Loop.of(op).carried))}).run(function)
+
+
+class _Counter(ir.Rewriter):
+    def __init__(self, loops: set[ir.Operation]) -> None:
+        super().__init__()
+        self.loops = loops
+
+    def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
+        if op not in self.loops:
+            return super().rewrite(op)
+        loop = ops.Loop.of(op)
+        types = [value.type for value in loop.body.args]
+
+        def trip(index: ir.Value, *carried: ir.Value) -> list[ir.Value]:
+            yielded = self.inline(loop.body, [index, *carried])
+            return [self.binary("addi", index, self[loop.step]), *yielded]
+
+        with self.inside(ir.Block(types)) as test:
+            self.op("scf.condition", [self.compare("slt", test.args[0], self[loop.upper]), *test.args])
+        initial = self.mapped([loop.lower, *loop.inits])
+        return self.op("scf.while", initial, types, [test, self.region(types, trip)]).results[1:]
 
 
 def rotate_whiles(function: ir.Function) -> ir.Function:

@@ -10,6 +10,7 @@ import tle.dsa.ascend as dsa
 from gpu.interpreted import interpret_on_cpu, lowered
 from gpu.random_tiles import Program
 from helpers import Output, line_of, random
+from suite.test_regressions import transposed_each_trip
 from tle_codegen.check import run_function
 from tle_codegen.target import KernelSource, Parameter, get_target
 
@@ -275,6 +276,19 @@ def test_a_while_may_carry_a_tensor_that_only_its_test_reads(gpu):
     until_negative[(1,)](x, out.tensor)
     out.check(torch.full((1024,), 3))
     assert "scf.while" in tle.compile(until_negative, x, x, target="cuda:80").asm["ttgir"]
+
+
+@triton.jit
+def transposed_into_dot(x, n):
+    state = tl.load(tile_at(x, 16, 16))
+    for _ in range(n):
+        state = tl.dot(tl.trans(state), state)
+    tl.store(tile_at(x, 16, 16), state)
+
+
+def test_only_a_loop_that_hands_back_a_transpose_becomes_a_while():
+    assert "scf.for" not in op_names(transposed_each_trip, torch.int32, torch.int32, 2, 9, 8)
+    assert "scf.for" in op_names(transposed_into_dot, FLOATS, 3)
 
 
 @triton.jit

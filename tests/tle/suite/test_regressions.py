@@ -223,3 +223,22 @@ def test_every_masked_lane_of_a_word_gets_other(device, dtype, other):
     x, out = random(2048, dtype, device), Output(2048, dtype, device)
     filled_tail[(1,)](x, out.tensor, 1024, other)
     out.check(torch.cat([x[:1024], x.new_full([1024], other)]))
+
+
+@tle.jit
+def transposed_each_trip(x, out, start, stop, SIZE: tl.constexpr):
+    offsets = tl.arange(0, SIZE)[:, None] * SIZE + tl.arange(0, SIZE)[None, :]
+    tile, other = tl.load(x + offsets), offsets
+    for trip in range(start, stop, 2):
+        tile, other = tl.trans(other) + trip, tile
+    tl.store(out + offsets, tile)
+
+
+@pytest.mark.parametrize(("size", "stop"), [(8, 0), (8, 6), (6, 8)])
+def test_a_loop_hands_a_tile_back_transposed(device, size, stop):
+    x, out = random((size, size), torch.int32, device), Output((size, size), torch.int32, device)
+    transposed_each_trip[(1,)](x, out.tensor, 1, stop, size)
+    tile, other = x.cpu(), torch.arange(size * size).view(size, size)
+    for trip in range(1, stop, 2):
+        tile, other = other.T + trip, tile
+    out.check(tile)
