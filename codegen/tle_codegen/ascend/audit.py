@@ -13,6 +13,7 @@ from typing import NamedTuple
 from tle_codegen import mlir_text
 from tle_codegen.ascend.chips import BLOCK_BYTES
 from tle_codegen.ascend.final_ir import FinalIR, bytes_of, space_of
+from tle_codegen.ascend.in_place import overtaking_writes
 from tle_codegen.ascend.overlays import overwritten_uses
 
 _UNLOWERED_DIALECTS = ("linalg", "tensor", "bufferization", "hfusion", "scope", "tle", "ub")
@@ -48,6 +49,8 @@ def faults_in(final: FinalIR, register_based: bool) -> Iterator[Fault]:
         if not register_based:
             yield from _unloaded_operands(function)
         yield from _stale_copies(function)
+        for op in overtaking_writes(function):
+            yield Fault("computes this in place, over lanes that it has yet to read", op.location)
         for op in overwritten_uses(function):
             yield Fault("overwrites a tile that a loop or a branch hands on, before this use of it", op.location)
 

@@ -11,7 +11,7 @@ from tle_codegen.ascend.forms import Form
 from tle_codegen.ascend.memory import check_declared
 from tle_codegen.ascend.options import flags_of
 from tle_codegen.ascend.profile import AscendProfile
-from tle_codegen.ascend.rewrites import cores, floats, functions, integers
+from tle_codegen.ascend.rewrites import cores, floats, functions, integers, spread
 from tle_codegen.ascend.rewrites.accesses import fit_boxes, orient_accesses, spread_strided_accesses
 from tle_codegen.ascend.rewrites.annotations import annotate
 from tle_codegen.ascend.rewrites.atomics import lower_atomics
@@ -29,7 +29,6 @@ from tle_codegen.ascend.rewrites.relay import relay_dots
 from tle_codegen.ascend.rewrites.rules import RuleRewriter
 from tle_codegen.ascend.rewrites.signs import settle_lower_bounds
 from tle_codegen.ascend.rewrites.slices import fit_slices
-from tle_codegen.ascend.rewrites.spread import confine_spreading
 from tle_codegen.ascend.rewrites.turns import in_turns
 from tle_codegen.ascend.rewrites.workspace import lay_out_workspace, spill_operands
 from tle_codegen.ascend.support import check_supported
@@ -108,8 +107,9 @@ def _to_boxes(function: ir.Function, profile: AscendProfile, form: Form) -> tupl
     function = lower_atomics(function, function.contains("tt.dot") and (relayed or not _divides_itself(function)))
     function = fit_boxes(function if _divides_itself(function) else order_cores(function), profile.chip)
     function = lower_reductions(simplify(flatten_short_axes(function)))
-    function = simplify(fit_slices(confine_spreading(function) if form.by_lanes else function, profile.chip))
-    rules = RuleRewriter(profile, profile.chip, floats.UNITS, functions.RULES, integers.RULES, floats.RULES)
+    function = simplify(fit_slices(spread.confine_spreading(function) if form.by_lanes else function, profile.chip))
+    tables = [floats.UNITS, functions.RULES, integers.RULES, floats.RULES]
+    rules = RuleRewriter(profile, profile.chip, *tables, *([spread.RULES] if form.by_lanes else []))
     return keep_casts(simplify(rules.run(function))), remarks
 
 

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Sequence
 from tle_codegen.ascend.final_ir import FinalIR, bytes_of, space_of
 from tle_codegen.mlir_text import Block, Op, Value
 
-_ALLOCATION = "hivm.hir.pointer_cast"
+ALLOCATION = "hivm.hir.pointer_cast"
 _CONTROL_FLOW = ("scf.for", "scf.if")
 _BOUNDS = 3
 
@@ -23,14 +23,14 @@ def overwritten_uses(function: Op) -> list[Op]:
     return walk.faults
 
 
-def _root(view: Value) -> Value:
-    while view.op and view.op.name not in (_ALLOCATION, "arith.select", *_CONTROL_FLOW) and view.op.operands:
+def root_of(view: Value) -> Value:
+    while view.op and view.op.name not in (ALLOCATION, "arith.select", *_CONTROL_FLOW) and view.op.operands:
         view = view.op.operands[0]
     return view
 
 
 def _roots(values: Iterable[Value]) -> list[Value]:
-    return [_root(value) for value in values if space_of(value.type) not in ("", "gm")]
+    return [root_of(value) for value in values if space_of(value.type) not in ("", "gm")]
 
 
 def _yielded(op: Op) -> list[list[Value]]:
@@ -74,7 +74,7 @@ class _Walk:
 
     def _allocations(self, root: Value, seen: set[Value]) -> set[Value]:
         if root not in self.sources:
-            return {root} if root.op and root.op.name == _ALLOCATION else set()
+            return {root} if root.op and root.op.name == ALLOCATION else set()
         seen.add(root)
         return {
             found for source in self.sources[root] if source not in seen for found in self._allocations(source, seen)
@@ -86,7 +86,7 @@ class _Walk:
                 sides = [side for region in op.regions for side in region.blocks]
                 ends = [self._hand_on(self.block(side, lost), side.ops[-1].operands, op.results) for side in sides]
                 lost = set().union(*ends, lost - set(op.results))
-            elif op.name == "scf.for" and (_roots(op.results) or any(inner.name == _ALLOCATION for inner in op.walk())):
+            elif op.name == "scf.for" and (_roots(op.results) or any(inner.name == ALLOCATION for inner in op.walk())):
                 carried = op.body.arguments[1:]
                 lost = self._hand_on(lost, op.operands[_BOUNDS:], carried)
                 for _ in range(2):
@@ -95,7 +95,7 @@ class _Walk:
             elif op.name == "scf.while":
                 for region in op.regions * 2:
                     lost = self.block(region.blocks[0], lost)
-            elif op.name in (_ALLOCATION, "arith.select"):
+            elif op.name in (ALLOCATION, "arith.select"):
                 self.written.difference_update(op.results)
             else:
                 # Any other loop may be one instruction that was expanded after planning, and works in place.
@@ -103,7 +103,7 @@ class _Walk:
         return lost
 
     def _hand_on(self, lost: set[Value], values: Sequence[Value], receivers: Sequence[Value]) -> set[Value]:
-        return (lost - set(receivers)) | {to for value, to in zip(values, receivers) if _root(value) in lost}
+        return (lost - set(receivers)) | {to for value, to in zip(values, receivers) if root_of(value) in lost}
 
     def _instruction(self, op: Op, lost: set[Value]) -> set[Value]:
         """The first access to an allocation writes it."""

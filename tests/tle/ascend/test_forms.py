@@ -63,8 +63,9 @@ def test_the_ring_of_scopes_that_take_turns_lies_in_the_workspace():
     [
         (odd.gathered_rows_regrouped, (F16, I32, F16), "reshapes a copy of this tile"),
         (odd.chosen_column, (F16, F16, 2), "stores these lanes apart"),
+        (odd.scaled_remainders, (I32, I32), "computes this in place"),
     ],
-    ids=["early copy", "packed column"],
+    ids=["early copy", "packed column", "in place"],
 )
 def test_the_audit_refuses_what_would_be_wrong(no_fallback, kernel, arguments, fault):
     with pytest.raises(tle.CompileError, match=fault):

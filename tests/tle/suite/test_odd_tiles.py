@@ -225,3 +225,17 @@ def test_a_ring_of_large_operands_fits(device):
     out = Output((128, 64), device=device)
     products_of_roles[(1,)](a, b, out.tensor, 4)
     out.check(a.float().sum(0) @ b.float())
+
+
+@tle.jit
+def scaled_remainders(x, out):
+    planes = tl.arange(0, 12)[:, None, None]
+    remainders = tl.load(x + planes * 50 + grid(9, 5, 5)[None, :, :]) % 5
+    tl.store(out + planes * 45 + grid(9, 5, 5)[None, :, :], tl.load(x + planes) * remainders)
+
+
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
+def test_a_remainder_that_is_padded_more_than_its_operand(device, dtype):
+    x, out = torch.randint(0, 99, (12, 50)).to(device, dtype), Output((12, 45), dtype, device)
+    scaled_remainders[(1,)](x, out.tensor)
+    out.check(x[0, :12, None] * (x[:, :45] % 5))

@@ -10,9 +10,12 @@ from collections.abc import Callable, Sequence
 from functools import partial, reduce
 
 from tle_codegen import ir
+from tle_codegen.ascend.rewrites.rules import Call, RuleRewriter, Rules
 from tle_codegen.linalg import LaneRewriter
 from tle_codegen.linalg.lanewise import Index
 from tle_codegen.linalg.text import row_major
+
+RULES = Rules()
 
 
 def confine_spreading(function: ir.Function) -> ir.Function:
@@ -21,6 +24,13 @@ def confine_spreading(function: ir.Function) -> ir.Function:
 
 def _long_axes(shape: Sequence[int]) -> list[int]:
     return [size for size in shape if size > 1]
+
+
+@RULES.of("addi", "subi", "muli", "minsi", "maxsi", "shli", "shrsi", "divsi", "remsi", "math.absi")
+def _out_of_place(builder: RuleRewriter, call: Call) -> ir.Value | None:
+    """The vendor's own scalar loops for these may write over their operand, with other padding."""
+    is_scalar_work = call.source == ir.I64 or (call.source == ir.I32 and call.short_name == "remsi")
+    return builder.on_scalar_unit(call) if is_scalar_work and len(_long_axes(call.operands[0].shape)) > 1 else None
 
 
 class _Confiner(LaneRewriter):
