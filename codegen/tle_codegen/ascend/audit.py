@@ -42,6 +42,8 @@ def faults_in(final: FinalIR, register_based: bool) -> Iterator[Fault]:
                 yield Fault("made one core use the memory of another here", op.location)
             if op.name == "func.call":
                 yield from _call_faults(op, final)
+            if op.name == "func.call" and not register_based:
+                yield from _block_faults(op)
             if op.name == "hivm.hir.pointer_cast" and len(op.operand_groups()[0]) > 1:
                 yield Fault("never chooses between the copies of this buffer", op.location)
             if op.name == "hivm.hir.pointer_cast" and getattr(op.results[0].type, "layout", None):
@@ -97,6 +99,11 @@ def _call_faults(call: mlir_text.Op, final: FinalIR) -> Iterator[Fault]:
         yield Fault("lost the sizes of this matrix product", call.location)
     if routine.startswith("load_gm_to_cbuf"):
         yield Fault("loads this operand of a matrix product in the wrong layout", call.location)
+
+
+def _block_faults(call: mlir_text.Op) -> Iterator[Fault]:
+    """The routines for 910B step through UB in blocks. Those for 950 step in bytes."""
+    routine = call.attributes["callee"].name
     if _CAST_OF_BLOCKS.match(routine) and any(map(_has_rows_inside_blocks, call.operands[:2])):
         yield Fault("converts rows that do not start a block here, which its routine skips", call.location)
     if routine.startswith("store_ubuf_to_gm") and _scatters_packed_lanes(*call.operands[:2]):
