@@ -3,6 +3,7 @@
 import itertools
 import re
 import subprocess
+from unittest import mock
 
 import pytest
 import torch
@@ -13,12 +14,14 @@ import tensor_cores as kernels
 import tle
 import tle.dsa.ascend as dsa
 from helpers import Output, line_of
+from suite.test_regressions import rings_of_many_sizes
 from tle.ops import _attend, _plans, _reference
 from tle.runtime.dispatcher import Dispatcher
 from tle.runtime.launch import observe_launches
 from tle_codegen import ir, passes
 from tle_codegen.check import run_function
 from tle_codegen.gpu import Architecture
+from tle_codegen.gpu.hopper import hazards
 from tle_codegen.gpu.hopper.copies import select_copies
 from tle_codegen.gpu.hopper.layouts import Layout, Tiling
 from tle_codegen.gpu.hopper.pipelining import multi_buffer
@@ -103,6 +106,14 @@ def test_a_dot_that_reads_registers_ends_within_its_iteration():
 
 def test_the_slots_of_a_ring_written_by_hand_are_told_apart():
     assert Lowered(kernels.ring_by_hand, F16, F16, F32, 5).loops == ["dots<=0 barrier copy copies<=1 barrier dot"]
+
+
+def test_rings_that_seldom_line_up_are_not_followed_round():
+    follow = hazards._Synchroniser._follow
+    with mock.patch.object(hazards._Synchroniser, "_follow", autospec=True, side_effect=follow) as followed:
+        lowered = Lowered(rings_of_many_sizes, F16, F16, F32, 30)
+    assert followed.call_count < 10
+    assert lowered.loops == [" ".join(["copies<=0 barrier copy"] * 4)]
 
 
 def test_a_buffer_is_read_in_place_only_while_it_is_unchanged():

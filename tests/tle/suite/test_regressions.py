@@ -242,3 +242,26 @@ def test_a_loop_hands_a_tile_back_transposed(device, size, stop):
     for trip in range(1, stop, 2):
         tile, other = other.T + trip, tile
     out.check(tile)
+
+
+@tle.jit
+def rings_of_many_sizes(a, b, out, n):
+    lanes = tl.arange(0, 64)[None, :]
+    left = dsa.to_buffer(tl.load(a + tl.arange(0, 64)[:, None] * 64 + lanes), dsa.L1)
+    for trip in range(n):
+        for size in tl.static_range(13, 17):
+            dsa.copy(a + (trip + size) * 64 + lanes, dsa.subview(left, [trip % size, 0], [1, 64], [1, 1]))
+    offsets = tl.arange(0, 64)[:, None] * 64 + lanes
+    right = dsa.to_buffer(tl.load(b + offsets), dsa.L1)
+    tl.store(out + offsets, tl.dot(dsa.to_tensor(left), dsa.to_tensor(right)))
+
+
+def test_rings_that_seldom_line_up(device):
+    a, b = random((2, 64, 64), torch.int8, device).half()
+    out = Output((64, 64), device=device)
+    rings_of_many_sizes[(1,)](a, b, out.tensor, 30)
+    left = a.cpu().float()
+    for trip in range(30):
+        for size in range(13, 17):
+            left[trip % size] = a[trip + size]
+    out.check(left @ b.cpu().float())

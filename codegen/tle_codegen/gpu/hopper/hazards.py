@@ -29,11 +29,14 @@ from tle_codegen.gpu.hopper.footprints import (
     shared_writes,
 )
 from tle_codegen.gpu.hopper.snapshots import SIGNALS, Snapshots, role_of
+from tle_codegen.gpu.hopper.storage import is_shared
 from tle_codegen.gpu.plan import Plan
 
 _QUEUES = {"tle.copy": "copies", "hopper.dot": "dots"}
 #: The assembler takes no larger count for dots.
 _MOST_PENDING = {"copies": 63, "dots": 7}
+#: Each iteration of a period is followed, so past this a loop's counters are taken as unknown.
+_LONGEST_PERIOD = 48
 
 
 def synchronise(function: ir.Function, plan: Plan) -> ir.Function:
@@ -150,6 +153,8 @@ class _Synchroniser(ir.Rewriter):
 
     def _follow_loop(self, op: ir.Operation, state: _State) -> _State:
         counters, period = list(self._counters(op)), _period(op)
+        if period > _LONGEST_PERIOD:
+            counters, period = [], 1
         seen: dict[int, list[_State]] = defaultdict(list)
         exits = []
         for iteration in itertools.count():
@@ -273,7 +278,9 @@ def _steady_reads(loop: ir.Operation) -> list[_Access]:
 
 def _period(loop: ir.Operation) -> int:
     """The iterations after which every ring in a loop is back at the same slot."""
-    views = (view.op for op in loop.walk() for view in op.operands if view.defined_by("tle.subview"))
+    views = (
+        view.op for op in loop.walk() for view in op.operands if view.defined_by("tle.subview") and is_shared(view)
+    )
     positions = (ring_position(offset) for view in views if view for offset in view.operands[1:])
     pipes = (op.operands[0].op for op in loop.walk() if op.name in ir.ops.PIPE_OPS)
     return math.lcm(
