@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from tle_codegen.ascend.final_ir import FinalIR, bytes_of, space_of
-from tle_codegen.mlir_text import Block, Op, Value
+from tle_codegen.mlir_text import Block, Op, Type, Value
 
 ALLOCATION = "hivm.hir.pointer_cast"
 _CONTROL_FLOW = ("scf.for", "scf.if")
@@ -37,9 +37,13 @@ def _yielded(op: Op) -> list[list[Value]]:
     return [block.ops[-1].operands for region in op.regions for block in region.blocks]
 
 
+def _place(allocation: Value) -> tuple[int, Type]:
+    assert allocation.op
+    return FinalIR.constant(allocation.op.operands[0]) or 0, allocation.type
+
+
 def _overlap(one: Value, other: Value) -> bool:
-    assert one.op and other.op
-    start, other_start = (FinalIR.constant(allocation.operands[0]) or 0 for allocation in (one.op, other.op))
+    start, other_start = _place(one)[0], _place(other)[0]
     end = min(start + bytes_of(one.type), other_start + bytes_of(other.type))
     return space_of(one.type) == space_of(other.type) and max(start, other_start) < end
 
@@ -89,8 +93,9 @@ class _Walk:
             elif op.name == "scf.for" and (_roots(op.results) or any(inner.name == ALLOCATION for inner in op.walk())):
                 carried = op.body.arguments[1:]
                 lost = self._hand_on(lost, op.operands[_BOUNDS:], carried)
+                untouched = {value for value in self.handed_on.keys() - lost if self._is_sliced_in_step(value, op)}
                 for _ in range(2):
-                    lost = self._hand_on(self.block(op.body, lost), op.body.ops[-1].operands, carried)
+                    lost = self._hand_on(self.block(op.body, lost - untouched), op.body.ops[-1].operands, carried)
                 lost = self._hand_on(lost, carried, op.results)
             elif op.name == "scf.while":
                 for region in op.regions * 2:
@@ -101,6 +106,23 @@ class _Walk:
                 # Any other loop may be one instruction that was expanded after planning, and works in place.
                 lost = self._instruction(op, lost)
         return lost
+
+    def _is_sliced_in_step(self, value: Value, loop: Op) -> bool:
+        """Whether each trip takes the same slice of a tile and of all that lies over it, and so spares the rest."""
+        own, inside = self.handed_on[value], set(loop.body.ops)
+        uses = [
+            (op, view, _place(allocation))
+            for op in loop.walk()
+            for view in op.operands
+            for root in _roots([view])
+            for allocation in self._allocations(root, set())
+            if any(_overlap(allocation, other) for other in own) and (view is root or view.op not in inside)
+        ]
+        if not uses or any(op.name != "memref.subview" or view is not root_of(view) for op, view, _ in uses):
+            return False
+        slices = [(op.operands[1:], op.results[0].type, place) for op, _, place in uses]
+        moves = any(offset.op in inside or offset is loop.body.arguments[0] for offset in slices[0][0])
+        return moves and all(other == slices[0] for other in slices)
 
     def _hand_on(self, lost: set[Value], values: Sequence[Value], receivers: Sequence[Value]) -> set[Value]:
         return (lost - set(receivers)) | {to for value, to in zip(values, receivers) if root_of(value) in lost}

@@ -89,3 +89,22 @@ def widened_from_inside(x, out):
     lanes = tl.arange(0, 32)
     sums = tl.cumsum(tl.load(x + lanes), 0)
     tl.store(out + tl.arange(0, 8), dsa.extract_slice(sums, [3], [8], [1]).to(tl.float32))
+
+
+@tle.jit
+def running_softmax(q, k, v, out, steps):
+    tile = odd.grid(64, 64, 64)
+    queries, total = tl.load(q + tile), tl.zeros([64, 64], tl.float32)
+    peak, mass = tl.full([64], float("-inf"), tl.float32), tl.zeros([64], tl.float32)
+    for step in range(steps):
+        scores = tl.dot(queries, tl.trans(tl.load(k + step * 4096 + tile))) * 0.125
+        higher = tl.maximum(peak, tl.max(scores, 1))
+        weights, decay = tl.exp(scores - higher[:, None]), tl.exp(peak - higher)
+        peak, mass = higher, mass * decay + tl.sum(weights, 1)
+        total = total * decay[:, None] + tl.dot(weights.to(tl.float16), tl.load(v + step * 4096 + tile))
+    tl.store(out + tile, total / mass[:, None])
+
+
+def test_the_audit_lets_a_carried_tile_be_updated_slice_by_slice(no_fallback):
+    compiled = tle.compile(running_softmax, F16, F16, F16, F32, 4, target="Ascend910B4")
+    assert "multibuffer_unroll_factor" in compiled.asm["hivm"]
