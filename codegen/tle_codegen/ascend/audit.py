@@ -12,13 +12,12 @@ from typing import NamedTuple
 
 from tle_codegen import mlir_text
 from tle_codegen.ascend.chips import BLOCK_BYTES
-from tle_codegen.ascend.final_ir import FinalIR, bytes_of, space_of
+from tle_codegen.ascend.final_ir import ACCESSES, ALLOCATION, FinalIR, before_cast, bytes_of, space_of
 from tle_codegen.ascend.in_place import overtaking_writes
 from tle_codegen.ascend.overlays import overwritten_uses
 
 _UNLOWERED_DIALECTS = ("linalg", "tensor", "bufferization", "hfusion", "scope", "tle", "ub")
 _UNLOWERED_OPS = ("scf.parallel", "scf.forall", "memref.alloc", "memref.copy")
-_ACCESSES = ("func.call", "memref.load", "memref.store")
 _FOREIGN_SPACES = {"AIC": ("ub",), "AIV": ("cbuf", "cc")}
 _CAST_OF_BLOCKS = re.compile(r"vcast_(.*bfloat16_t.*|float_to_half)_\dd_with_mode")
 _MATMUL_SIZES = slice(3, 6)
@@ -38,15 +37,15 @@ def faults_in(final: FinalIR, register_based: bool) -> Iterator[Fault]:
         for op in function.walk():
             if op.name in _UNLOWERED_OPS or op.name.partition(".")[0] in _UNLOWERED_DIALECTS:
                 yield Fault(f"left this operation unlowered, as {op.name}", op.location)
-            if op.name in _ACCESSES and any(space_of(operand.type) in foreign for operand in op.operands):
+            if op.name in ACCESSES and any(space_of(operand.type) in foreign for operand in op.operands):
                 yield Fault("made one core use the memory of another here", op.location)
             if op.name == "func.call":
                 yield from _call_faults(op, final)
             if op.name == "func.call" and not register_based:
                 yield from _block_faults(op)
-            if op.name == "hivm.hir.pointer_cast" and len(op.operand_groups()[0]) > 1:
+            if op.name == ALLOCATION and len(op.operand_groups()[0]) > 1:
                 yield Fault("never chooses between the copies of this buffer", op.location)
-            if op.name == "hivm.hir.pointer_cast" and getattr(op.results[0].type, "layout", None):
+            if op.name == ALLOCATION and getattr(op.results[0].type, "layout", None):
                 yield Fault("planned no room for the padding of this buffer", op.location)
         if not register_based:
             yield from _unloaded_operands(function)
@@ -71,7 +70,7 @@ def _stale_copies(function: mlir_text.Op) -> Iterator[Fault]:
     touched: set[mlir_text.Op] = set()
     copied: dict[mlir_text.Op, mlir_text.Op] = {}
     for op in function.walk():
-        if op.name not in (*_ACCESSES, "scf.for", "scf.yield"):
+        if op.name not in (*ACCESSES, "scf.for", "scf.yield"):
             continue
         storages = [_storage(operand) for operand in op.operands]
         for storage in copied.keys() & set().union(*storages):
@@ -88,7 +87,7 @@ def _storage(view: mlir_text.Value) -> set[mlir_text.Op]:
     """The planned buffers that a memref is a view of, or is selected from."""
     if view.op is None or not space_of(view.type):
         return set()
-    if view.op.name == "hivm.hir.pointer_cast":
+    if view.op.name == ALLOCATION:
         return {view.op}
     return {cast for operand in view.op.operands for cast in _storage(operand)}
 
@@ -111,8 +110,7 @@ def _block_faults(call: mlir_text.Op) -> Iterator[Fault]:
 
 
 def _static_type(view: mlir_text.Value) -> mlir_text.ShapedType:
-    """The type that a call's operand had before it was made dynamic."""
-    type = view.op.operands[0].type if view.op and view.op.name == "memref.cast" else view.type
+    type = before_cast(view).type
     assert isinstance(type, mlir_text.ShapedType)
     return type
 

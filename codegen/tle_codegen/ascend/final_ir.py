@@ -6,6 +6,9 @@ import math
 
 from tle_codegen import mlir_text
 
+ALLOCATION = "hivm.hir.pointer_cast"
+ACCESSES = ("func.call", "memref.load", "memref.store")
+
 
 class FinalIR:
     def __init__(self, generic_text: str) -> None:
@@ -26,6 +29,15 @@ class FinalIR:
         if value.op and value.op.name in ("arith.constant", "llvm.mlir.constant"):
             return int(value.op.attributes["value"])
         return None
+
+
+def address_of(allocation: mlir_text.Op) -> int | None:
+    return FinalIR.constant(allocation.operands[0])
+
+
+def before_cast(view: mlir_text.Value) -> mlir_text.Value:
+    """A call's operand as it was before its type was made dynamic."""
+    return view.op.operands[0] if view.op and view.op.name == "memref.cast" else view
 
 
 def space_of(type: mlir_text.Type) -> str:

@@ -12,24 +12,22 @@ from itertools import combinations
 
 import numpy as np
 
-from tle_codegen.ascend.final_ir import FinalIR, bytes_of, space_of
-from tle_codegen.ascend.overlays import ALLOCATION, root_of
+from tle_codegen.ascend.final_ir import ACCESSES, ALLOCATION, address_of, before_cast, bytes_of, space_of
+from tle_codegen.ascend.overlays import root_of
 from tle_codegen.mlir_text import Op, ShapedType, Value
-
-_ACCESSES = ("func.call", "memref.load", "memref.store")
 
 
 def overtaking_writes(function: Op) -> Iterator[Op]:
     """Of two buffers at one address, an instruction writes the one whose accesses begin later."""
     first_access: dict[Op, int] = {}
-    for access in (op for op in function.walk() if op.name in _ACCESSES):
+    for access in (op for op in function.walk() if op.name in ACCESSES):
         for allocation in filter(None, map(_allocation, access.operands)):
             first_access.setdefault(allocation, len(first_access))
     for op in _instructions(function):
         views = [(found, view) for view in _outer_views(op) if (found := _allocation(view)) and found in first_access]
         views.sort(key=lambda pair: first_access[pair[0]])
         for (old, read), (new, written) in combinations(views, 2):
-            if old is not new and _address(old) == _address(new) is not None and _overtakes(written, read):
+            if old is not new and address_of(old) == address_of(new) is not None and _overtakes(written, read):
                 yield op
 
 
@@ -42,8 +40,7 @@ def _instructions(function: Op) -> Iterator[Op]:
 
 def _outer_views(instruction: Op) -> set[Value]:
     inside = set(instruction.walk())
-    views = {operand for op in inside for operand in op.operands if operand.op not in inside}
-    return {view.op.operands[0] if view.op and view.op.name == "memref.cast" else view for view in views}
+    return {before_cast(operand) for op in inside for operand in op.operands if operand.op not in inside}
 
 
 def _allocation(view: Value) -> Op | None:
@@ -51,13 +48,9 @@ def _allocation(view: Value) -> Op | None:
     return source if source and source.name == ALLOCATION else None
 
 
-def _address(allocation: Op) -> int | None:
-    return FinalIR.constant(allocation.operands[0])
-
-
 def _overtakes(written: Value, read: Value) -> bool:
     ahead, behind = _bit_offsets(written), _bit_offsets(read)
-    return ahead.size == behind.size and bool(np.any(ahead > behind) and np.isin(ahead[ahead > behind], behind).any())
+    return ahead.size == behind.size and bool(np.isin(ahead[ahead > behind], behind).any())
 
 
 def _bit_offsets(view: Value) -> np.ndarray:

@@ -9,10 +9,9 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from tle_codegen.ascend.final_ir import FinalIR, bytes_of, space_of
+from tle_codegen.ascend.final_ir import ACCESSES, ALLOCATION, address_of, bytes_of, space_of
 from tle_codegen.mlir_text import Block, Op, Type, Value
 
-ALLOCATION = "hivm.hir.pointer_cast"
 _CONTROL_FLOW = ("scf.for", "scf.if")
 _BOUNDS = 3
 
@@ -39,7 +38,7 @@ def _yielded(op: Op) -> list[list[Value]]:
 
 def _place(allocation: Value) -> tuple[int, Type]:
     assert allocation.op
-    return FinalIR.constant(allocation.op.operands[0]) or 0, allocation.type
+    return address_of(allocation.op) or 0, allocation.type
 
 
 def _overlap(one: Value, other: Value) -> bool:
@@ -129,7 +128,7 @@ class _Walk:
 
     def _instruction(self, op: Op, lost: set[Value]) -> set[Value]:
         """The first access to an allocation writes it."""
-        accesses = (inner for inner in op.walk() if inner.name in ("func.call", "memref.load", "memref.store"))
+        accesses = (inner for inner in op.walk() if inner.name in ACCESSES)
         roots = {root for access in accesses for root in _roots(access.operands)}
         if roots & lost:
             self.faults.append(op)
