@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from tle_codegen import ir, mlir_text
 from tle_codegen.analysis.lifetimes import buffer_lifetimes
-from tle_codegen.ascend.final_ir import FinalIR, bytes_of, space_of
+from tle_codegen.ascend.final_ir import ALLOCATION, FinalIR, address_of, bytes_of, space_of
 from tle_codegen.ascend.origins import Origins
 from tle_codegen.errors import CapacityError, warn
 from tle_codegen.location import Location
@@ -62,14 +62,14 @@ def _planned(final: FinalIR) -> Iterator[_Storage]:
     """Each ``pointer_cast`` has one address. Those of a multi-buffered allocation meet in a chain of selects."""
     groups: dict[mlir_text.Value, list[mlir_text.Op]] = {}
     for op in final.module.walk():
-        if op.name == "hivm.hir.pointer_cast" and final.constant(op.operands[0]) is not None:
+        if op.name == ALLOCATION and address_of(op) is not None:
             groups[op.results[0]] = [op]
         elif op.name == "arith.select" and all(choice in groups for choice in op.operands[1:]):
             first, second = (groups[choice] for choice in op.operands[1:])
             if first[0].location == second[0].location == op.location:
                 groups[op.results[0]] = groups.pop(op.operands[1]) + groups.pop(op.operands[2], [])
     for casts in groups.values():
-        addresses = tuple(sorted({final.constant(cast.operands[0]) or 0 for cast in casts}))
+        addresses = tuple(sorted({address_of(cast) or 0 for cast in casts}))
         type = casts[0].results[0].type
         assert isinstance(type, mlir_text.ShapedType)
         storage = _Storage(type, casts[0].location, len(addresses), addresses)
