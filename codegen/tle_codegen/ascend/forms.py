@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from tle_codegen import ir
 from tle_codegen.ascend.failures import VendorError
 from tle_codegen.ascend.memory import PaddingError
-from tle_codegen.errors import CompileError
+from tle_codegen.errors import CapacityError, CompileError
 
 
 @dataclass(frozen=True)
@@ -19,8 +19,15 @@ class Form:
     by_lanes: bool = False
     #: As ``rewrites.relay`` writes it, with nothing to divide between the cores.
     relayed: bool = False
+    #: With the cube using strides that were read from memory, which spares UB but is wrong if one is negative.
+    trusting: bool = False
 
     def warnings(self) -> Iterator[str]:
+        if self.trusting:
+            yield (
+                "this kernel compiles only if the cube uses a row stride whose sign is unknown, and a negative one "
+                "gives wrong results; promise its sign with `tl.assume(stride > 0)`"
+            )
         if self.relayed:
             yield (
                 "Huawei's compiler cannot divide this kernel between the cores, "
@@ -39,8 +46,12 @@ def fallbacks(function: ir.Function, failure: CompileError) -> list[Form]:
         layouts = [(False, True), (True, True)]
     elif isinstance(failure, VendorError):
         layouts = [(False, False), (True, False), (False, True), (True, True)]
+    elif isinstance(failure, CapacityError):
+        layouts = []
     else:
         return []
-    divisions = [False, True] if function.contains("tt.dot", "tt.dot_scaled") else [False]
+    multiplies = function.contains("tt.dot", "tt.dot_scaled")
+    divisions = [False, True] if multiplies else [False]
     forms = [Form(buffered, by_lanes, relayed) for buffered, by_lanes in layouts for relayed in divisions]
-    return sorted(set(forms) - {Form()}, key=lambda form: (form.by_lanes, form.relayed, form.buffered))
+    safe = sorted(set(forms) - {Form()}, key=lambda form: (form.by_lanes, form.relayed, form.buffered))
+    return [*safe, Form(trusting=True)] if multiplies else safe

@@ -22,7 +22,7 @@ from tle_codegen.ascend.rewrites.control import confine_buffers, guard_loops
 from tle_codegen.ascend.rewrites.dots import route_dots, unbatch_dots
 from tle_codegen.ascend.rewrites.events import EVENT_OPS, check_pairing
 from tle_codegen.ascend.rewrites.loops import BIND_SUB_BLOCK, bind_sub_blocks
-from tle_codegen.ascend.rewrites.mixed import order_cores
+from tle_codegen.ascend.rewrites.mixed import barrier_on_an_event, order_cores
 from tle_codegen.ascend.rewrites.ranks import flatten_short_axes
 from tle_codegen.ascend.rewrites.reductions import lower_reductions, use_vector_routines
 from tle_codegen.ascend.rewrites.relay import relay_dots
@@ -77,6 +77,8 @@ def _on_own_cores(function: ir.Function, profile: AscendProfile, form: Form) -> 
     lock = next((op for op in lowered.walk() if op.name == "ascend.lock"), None)
     if lock and lowered.contains(*EVENT_OPS):
         raise cores.Unsuited(Note("an atomic that takes a lock would keep the cube waiting for good", lock.location))
+    if not crossing and (barrier := barrier_on_an_event(lowered)):
+        raise cores.Unsuited(Note("the barrier here needs event 14, which the kernel may use too", barrier.location))
     if crossing and lowered.contains("tle.scope"):
         raise cores.Unsuited(crossing)
     if crossing:
@@ -102,7 +104,7 @@ def _to_boxes(function: ir.Function, profile: AscendProfile, form: Form) -> tupl
     function = simplify(unbatch_dots(functions.expand_in_single_precision(use_vector_routines(function), profile)))
     if relayed and function.contains("tt.dot"):
         function = relay_dots(function)
-    function = route_dots(function)
+    function = route_dots(function, form.trusting)
     function = simplify(linalg.pointers_to_offsets(linalg.lower_accesses(function, profile)))
     function = lower_atomics(function, function.contains("tt.dot") and (relayed or not _divides_itself(function)))
     function = fit_boxes(function if _divides_itself(function) else order_cores(function), profile.chip)

@@ -50,12 +50,14 @@ class AscendTarget(Target):
         function, settings = source.function, settings_of(options, self.chip, source.location)
         if negative := options.get("negative_arguments"):
             function = with_negative_arguments(function, negative)
-        lowered, edited = lower(function, self.chip, settings, Form()), replacement_in(options)
-        lowered.linalg = edited or lowered.linalg
+        edited = replacement_in(options)
+        tried: list[Lowered] = []
         try:
+            tried.append(lowered := lower(function, self.chip, settings, Form()))
+            lowered.linalg = edited or lowered.linalg
             return self._compile(function, settings, lowered)
         except CompileError as failure:
-            if edited or not (artifact := self._try_otherwise(function, settings, failure, [lowered])):
+            if edited or not (artifact := self._try_otherwise(function, settings, failure, tried)):
                 raise
             return artifact
 

@@ -10,8 +10,10 @@ import triton.language as tl
 
 import tle
 from tle import dsa
+from tle.dsa import ascend
 
 M, K, N = tl.constexpr(19), tl.constexpr(24), tl.constexpr(40)
+F16, F32 = torch.float16, torch.float32
 FORMS = []
 
 
@@ -85,6 +87,50 @@ def descending_rows(a, b, c, out, n, one):
     put(out, tl.dot(tl.load(a + 4096 - rows(M) * K * one + columns(K)), right(b)))
 
 
+@triton.jit
+def product_by_stride(a, b, stride):
+    return tl.dot(tl.load(a + 4096 + rows(M) * stride + columns(K)), right(b))
+
+
+@triton.jit
+def loaded_stride(c, WIDTH: tl.constexpr):
+    """Negative, as `c` starts with -1."""
+    return tl.load(c).to(tl.int32) * WIDTH
+
+
+@form
+def descending_rows_by_a_loaded_stride(a, b, c, out, n, one):
+    put(out, product_by_stride(a, b, loaded_stride(c, K)))
+
+
+@form
+def rows_repeat_by_a_stride_of_zero(a, b, c, out, n, one):
+    put(out, product_by_stride(a, b, one // 2))
+
+
+@form
+def stride_negated_in_each_trip(a, b, c, out, n, one):
+    stride = K * one
+    for trip in range(2 * one):
+        put(out + trip * M * N, product_by_stride(a, b, stride))
+        stride = -stride
+
+
+@form
+def stride_from_a_loop_index(a, b, c, out, n, one):
+    for sign in range(-one, 2, 2):
+        put(out + (sign + 1) * M * N, product_by_stride(a, b, sign * K))
+
+
+@form
+def stride_chosen_in_a_branch(a, b, c, out, n, one):
+    stride = K * one
+    if n > 5:
+        tl.store(c, 0)
+        stride = -stride
+    put(out, product_by_stride(a, b, stride))
+
+
 @form
 def masked_columns_are_zero(a, b, c, out, n, one):
     put(out, tl.dot(left(a), tl.load(b + tile(K, N), columns(N) < n, 0)))
@@ -111,6 +157,11 @@ def every_other_row_is_masked(a, b, c, out, n, one):
 @form
 def column_major_result(a, b, c, out, n, one):
     tl.store(out + rows(M) + columns(N) * M, product(a, b))
+
+
+@form
+def result_descends_by_a_loaded_stride(a, b, c, out, n, one):
+    tl.store(out + 4096 + rows(M) * loaded_stride(c, N) + columns(N), product(a, b))
 
 
 @form
@@ -220,6 +271,55 @@ def overlapping_stores(a, b, c, out, n, one):
     tl.store(out + 4 * N + tile(16, N), dsa.extract_slice(values * 2, (0, 0), (16, N), (1, 1)))
 
 
+@triton.jit
+def square(a, b):
+    return tl.dot(tl.load(a + tile(32, 32)), tl.load(b + tile(32, 32)))
+
+
+@form
+def trips_overlap_after_a_product(a, b, c, out, n, one):
+    values = square(a, b)
+    for trip in range(4 * one):
+        tl.store(out + trip * 16 * 32 + tile(32, 32), values + trip)
+
+
+@form
+def trips_overlap_with_a_product_each(a, b, c, out, n, one):
+    for trip in range(6 * one):
+        tl.store(out + trip * 16 * 32 + tile(32, 32), square(a + 32 * trip, b) + trip)
+
+
+@form
+def trips_of_a_while_overlap(a, b, c, out, n, one):
+    values, trip = square(a, b), 0
+    while trip < 4 * one:
+        tl.store(out + trip * 16 * 32 + tile(32, 32), values + trip)
+        trip += 1
+
+
+@form
+def trips_of_an_outer_loop_overlap(a, b, c, out, n, one):
+    values = square(a, b)
+    for outer in range(3 * one):
+        for inner in range(3 * one):
+            if inner != one:
+                tl.store(out + (outer + 4 * inner) * 16 * 32 + tile(32, 32), values + outer)
+
+
+@form
+def trips_overlap_as_they_descend(a, b, c, out, n, one):
+    values = square(a, b)
+    for trip in range(4 * one):
+        tl.store(out + (4 - trip) * 16 * 32 + tile(32, 32), values + trip)
+
+
+@form
+def copies_of_a_buffer_overlap(a, b, c, out, n, one):
+    values = square(a, b)
+    for trip in range(4 * one):
+        dsa.copy(dsa.to_buffer(values + trip), out + trip * 16 * 32 + tile(32, 32), [32, 32])
+
+
 @form
 def rows_read_back_in_reverse(a, b, c, out, n, one):
     put(out, product(a, b) + 1)
@@ -242,15 +342,87 @@ CASES = [(kernel, torch.float16) for kernel in FORMS] + [
 ]
 
 
-@pytest.mark.parametrize(("kernel", "dtype"), CASES, ids=lambda value: getattr(value, "__name__", str(value)))
-def test_form(kernel, dtype):
+def assert_right(kernel, dtype, **options):
     sums = torch.float32 if dtype.is_floating_point else torch.int32
     expected = [torch.randint(-2, 3, (8192,)).to(kind) for kind in (dtype, dtype, sums, sums)]
+    expected[2][0] = -1
     actual = [tensor.clone() for tensor in expected]
     for target, tensors in (("check", expected), ("sim", actual)):
         with tle.target(target):
-            kernel[(1,)](*tensors, 13, 1)
+            kernel[(1,)](*tensors, 13, 1, **options)
     torch.testing.assert_close(actual, expected, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(("kernel", "dtype"), CASES, ids=lambda value: getattr(value, "__name__", str(value)))
+def test_form(kernel, dtype):
+    assert_right(kernel, dtype)
+
+
+def test_trips_overlap_with_no_multi_buffering():
+    """The vendor compiler halves the stores of a loop only if it does not skew it."""
+    assert_right(trips_overlap_with_a_product_each, F16, multibuffer=False)
+
+
+@triton.jit(do_not_specialize=["one"])
+def trips_overlap_in_a_scope(a, b, c, out, n, one, EVENT: tl.constexpr, READS: tl.constexpr):
+    with tle.scope(core_mode="cube"):
+        tl.store(c + 1024 + tile(32, 32), square(a, b))
+        ascend.sync_block_set("cube", "vector", EVENT)
+    trips = 4 * one
+    if READS:
+        trips -= tl.load(c).to(tl.int32)
+    with tle.scope(core_mode="vector"):
+        for trip in range(trips):
+            tl.store(out + trip * 16 * 32 + tile(32, 32), tl.load(b + tile(32, 32)).to(tl.float32) + trip)
+        ascend.sync_block_wait("cube", "vector", EVENT)
+
+
+@pytest.mark.filterwarnings("ignore:.*take turns")
+@pytest.mark.parametrize("event", [0, 14])
+@pytest.mark.parametrize("reads", [False, True])
+def test_our_barriers_leave_the_events_of_the_kernel_alone(event, reads):
+    assert_right(trips_overlap_in_a_scope, F16, EVENT=event, READS=reads)
+
+
+@triton.jit
+def repeated_store(a, b, out, n, MOVES: tl.constexpr, PARALLEL: tl.constexpr):
+    values = square(a, b)
+    if PARALLEL:
+        for trip in dsa.parallel(n):
+            tl.store(out + trip * 1024 + tile(32, 32), values + trip)
+    else:
+        for trip in range(n):
+            tl.store(out + (trip * 1024 if MOVES else 0) + tile(32, 32), values + trip)
+
+
+@pytest.mark.parametrize(
+    ("moves", "parallel", "waits"), [(True, False, True), (False, False, False), (True, True, False)]
+)
+def test_vector_cores_wait_for_each_other_only_if_trips_may_overlap(moves, parallel, waits):
+    compiled = tle.compile(repeated_store, F16, F16, F32, 13, moves, parallel, target="Ascend910B4")
+    assert ("ALL_SUB_VECTOR" in compiled.asm["linalg"]) == waits
+
+
+@triton.jit
+def grouped(a, b, out, strides, SIZE: tl.constexpr, PROMISED: tl.constexpr):
+    stride = tl.load(strides + tl.program_id(0))
+    if PROMISED:
+        tl.assume(stride > 0)
+    lhs, rhs = tl.load(a + rows(SIZE) * stride + columns(512)), tl.load(b + rows(512) * stride + columns(16))
+    tl.store(out + rows(SIZE) * stride + columns(16), tl.dot(lhs, rhs))
+
+
+@pytest.mark.parametrize("promised", [False, True])
+def test_the_cube_uses_a_loaded_stride_only_if_its_sign_is_promised(promised):
+    compiled = tle.compile(grouped, F16, F16, F32, torch.int32, 16, promised, target="Ascend910B4")
+    assert ("UB" not in compiled.memory) == promised
+
+
+def test_a_loaded_stride_is_trusted_with_a_warning_if_nothing_else_fits(monkeypatch, tmp_path):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    with pytest.warns(tle.KernelWarning, match="a negative one gives wrong results"):
+        compiled = tle.compile(grouped, F16, F16, F32, torch.int32, 400, False, target="Ascend910B4")
+    assert "UB" not in compiled.memory
 
 
 @triton.jit

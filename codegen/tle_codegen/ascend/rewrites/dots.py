@@ -9,7 +9,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tle_codegen import ir
-from tle_codegen.analysis.pointers import Access, Formula, Irregular, PointerAnalysis, Stride
+from tle_codegen.analysis.pointers import Formula, Irregular, PointerAnalysis, Stride
+from tle_codegen.ascend.rewrites.signs import maybe_negative
 from tle_codegen.passes import simplify
 
 #: The attribute of a load that goes straight to L1.
@@ -26,12 +27,14 @@ def with_negative_arguments(function: ir.Function, positions: Sequence[int]) -> 
     return function
 
 
-def route_dots(function: ir.Function) -> ir.Function:
+def route_dots(function: ir.Function, trusting: bool) -> ir.Function:
+    """If ``trusting``, no stride that is read from memory is negative."""
     if not function.contains("tt.dot"):
         return function
-    for rewriter in (_Fusion, _Operands, _Accumulators, _Results):
-        function = simplify(rewriter(function).run(function))
-    return function
+    function = simplify(_Fusion(function).run(function))
+    function = simplify(_Operands(function, trusting).run(function))
+    function = simplify(_Accumulators(function).run(function))
+    return simplify(_Results(function, trusting).run(function))
 
 
 def unbatch_dots(function: ir.Function) -> ir.Function:
@@ -47,28 +50,34 @@ def untransposed(operand: ir.Value) -> ir.Value:
     return transpose.operands[0] if transpose else operand
 
 
-def _may_descend(stride: Stride | Irregular) -> bool:
-    """The cube cannot load rows that descend. Only a launch can tell whether an argument is negative."""
-    if isinstance(stride, ir.Value) and _NEGATIVE in stride.facts:
-        return True
-    if isinstance(stride, Formula):
-        return stride.operation == "subi" or any(map(_may_descend, stride.operands))
-    if isinstance(stride, ir.Value) and stride.op and stride.op.name in ir.ops.ELEMENTWISE | ir.ops.SHAPING:
-        return stride.op.name == "arith.subi" or any(map(_may_descend, stride.op.operands))
-    number = ir.constant_of(stride) if isinstance(stride, ir.Value) else stride
-    return isinstance(number, int) and number < 0
+class _CubeAccesses:
+    """The accesses that the cube can make by itself."""
 
+    def __init__(self, function: ir.Function, trusting: bool) -> None:
+        self.analysis = PointerAnalysis(function)
+        # Only a launch can tell whether an argument is negative.
+        self.maybe_negative = maybe_negative(
+            function, [arg for arg in function.args if _NEGATIVE in arg.facts], trusting
+        )
 
-def _starts_at_origin(access: Access) -> bool:
-    """Whether the lanes that are on form a box of contiguous rows, from the first lane on."""
-    bounds = [bound for condition in access.conditions for bound in condition.bounds.values()]
-    row_stride, column_stride = access.strides
-    return (
-        not access.looped
-        and (column_stride == 1 or access.pointers.shape[1] == 1)
-        and (access.pointers.shape[0] == 1 or not (row_stride == 0 or _may_descend(row_stride)))
-        and all(bound and bound.rising_relation in ("lt", "le") for bound in bounds)
-    )
+    def __contains__(self, op: ir.Operation) -> bool:
+        """Whether the lanes that are on form a box of contiguous, ascending rows, from the first lane on."""
+        access = self.analysis.access(op)
+        if access is None:
+            return False
+        bounds = [bound for condition in access.conditions for bound in condition.bounds.values()]
+        row_stride, column_stride = access.strides
+        return (
+            not access.looped
+            and (column_stride == 1 or access.pointers.shape[1] == 1)
+            and (access.pointers.shape[0] == 1 or not (row_stride == 0 or self._may_descend(row_stride)))
+            and all(bound and bound.rising_relation in ("lt", "le") for bound in bounds)
+        )
+
+    def _may_descend(self, stride: Stride | Irregular) -> bool:
+        if isinstance(stride, Formula):
+            return stride.operation == "subi" or any(map(self._may_descend, stride.operands))
+        return stride < 0 if isinstance(stride, int) else stride in self.maybe_negative
 
 
 class _DotRewriter(ir.Rewriter):
@@ -117,18 +126,14 @@ class _Fusion(_DotRewriter):
 
 
 class _Operands(_DotRewriter):
-    def __init__(self, function: ir.Function) -> None:
+    def __init__(self, function: ir.Function, trusting: bool) -> None:
         super().__init__(function)
-        analysis = PointerAnalysis(function)
+        for_cube = _CubeAccesses(function, trusting)
         sources = (
             untransposed(operand) for op in function.walk() if op.name == "tt.dot" for operand in op.operands[:2]
         )
         loads = {load for source in sources if (load := source.defined_by("tt.load"))}
-        self.direct = {
-            load
-            for load in loads
-            if (access := analysis.access(load)) and _starts_at_origin(access) and all(map(is_zero, load.operands[2:]))
-        }
+        self.direct = {load for load in loads if load in for_cube and all(map(is_zero, load.operands[2:]))}
         #: The cube's own copy of each direct load.
         self.in_l1: dict[ir.Value, ir.Value] = {}
 
@@ -274,9 +279,9 @@ def is_product(value: ir.Value) -> bool:
 class _Results(_DotRewriter):
     """The vendor compiler folds slices, casts, biases and stores into the move out of L0C, even those it cannot."""
 
-    def __init__(self, function: ir.Function) -> None:
+    def __init__(self, function: ir.Function, trusting: bool) -> None:
         super().__init__(function)
-        self.analysis = PointerAnalysis(function)
+        self.for_cube = _CubeAccesses(function, trusting)
         self.in_l0c: set[ir.Value] = set()
 
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
@@ -305,8 +310,7 @@ class _Results(_DotRewriter):
 
     def _takes(self, user: ir.Operation, value: ir.Value) -> bool:
         if user.name in ("tt.store", "tt.atomic_rmw"):
-            access = self.analysis.access(user)
-            return access is not None and _starts_at_origin(access) and not any(map(self.users.get, user.results))
+            return user in self.for_cube and not any(map(self.users.get, user.results))
         if user.name == "scf.yield":
             return _is_carried_sum(value)
         if user.name in ("arith.addf", "arith.addi"):

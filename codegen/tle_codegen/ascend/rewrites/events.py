@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
@@ -101,6 +102,20 @@ def _free_ids(function: ir.Function) -> range:
     used = [ir.constant_of(op.operands[0]) for op in function.walk() if op.name in EVENT_OPS]
     used += [op.attrs["event_id"] for op in function.walk() if op.name == "tle.sync_block_all"]
     return range(0) if None in used else range(int(max(filter(None, used), default=0)) + bool(used), ir.ops.EVENT_IDS)
+
+
+def may_use_id(function: ir.Function, number: int) -> bool:
+    ids = [op.operands[0] for op in function.walk() if op.name in EVENT_OPS]
+    return any(_highest(event) >= number and ir.constant_of(event) in (number, None) for event in ids)
+
+
+def _highest(event: ir.Value) -> float:
+    if (constant := ir.constant_of(event)) is not None:
+        return constant
+    if total := event.defined_by("arith.addi"):
+        return sum(map(_highest, total.operands))
+    remainder = event.defined_by("arith.remsi")
+    return abs(ir.constant_of(remainder.operands[1]) or math.inf) - 1 if remainder else math.inf
 
 
 def signal(builder: ir.Builder, core: str, sets: bool, event: ir.Value, after_writes: bool = True) -> None:

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tle_codegen import ir
+from tle_codegen.ascend.rewrites.events import may_use_id
 from tle_codegen.linalg import LaneRewriter
 
 _READS = ("memory.read_box", "memory.load")
@@ -17,6 +18,7 @@ _WRITES = ("memory.write_box", "memory.update_box", "memory.store")
 _PREVENTS_HALVING = "MayImplicitTransposeWithLastAxis"
 #: The one that the vendor compiler keeps for barriers between vector cores.
 _BARRIER_FLAG = 14
+_BARRIER = {"mode": "all_sub_vector", "event_id": _BARRIER_FLAG}
 
 
 def _bases(function: ir.Function, names: Sequence[str]) -> list[ir.Value]:
@@ -41,6 +43,12 @@ def order_cores(function: ir.Function) -> ir.Function:
     return _Ordering(function).run(function) if function.contains("tt.dot") else function
 
 
+def barrier_on_an_event(function: ir.Function) -> ir.Operation | None:
+    """A barrier between the vector cores whose flag the kernel may also use as an event."""
+    barriers = (op for op in function.walk() if op.name == "tle.sync_block_all" and op.attrs == _BARRIER)
+    return next(barriers, None) if may_use_id(function, _BARRIER_FLAG) else None
+
+
 class _Ordering(LaneRewriter):
     def __init__(self, function: ir.Function) -> None:
         super().__init__()
@@ -48,8 +56,15 @@ class _Ordering(LaneRewriter):
         self.can_be_halved = not any(
             may_be_among(base, read + self.written[:position]) for position, base in enumerate(self.written)
         )
+        halved = [op for op in function.walk() if self.can_be_halved and _stores_a_vector_tile(op)]
+        #: One core's half of a tile may lie where the other core stored in an earlier trip.
+        self.trip_ends = {loop.regions[-1].terminator for op in halved for loop in _loops_that_move(op)}
+        if self.trip_ends and may_use_id(function, _BARRIER_FLAG):
+            self.can_be_halved, self.trip_ends = False, set()
 
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
+        if op in self.trip_ends:
+            self._wait_for_the_other_core()
         if not self.can_be_halved and op.name in _WRITES and _is_vector(op.operands[2]):
             self.op("ascend.mark", [self[op.operands[2]]], annotations={_PREVENTS_HALVING: True})
         if op.name == "memory.load" and _runs_on_every_core(op) and may_be_among(op.operands[0], self.written):
@@ -60,10 +75,37 @@ class _Ordering(LaneRewriter):
         """All cores must get one value, for it may steer them. What DMA fetched, the cube is sent."""
         zero, scratch = self.constant(0), self.scratch(op.result, (1,))
         box = [zero, self.constant(1), self.constant(1, ir.I64)]
-        self.op("tle.sync_block_all", mode="all_sub_vector", event_id=_BARRIER_FLAG)
+        self._wait_for_the_other_core()
         self.op("memory.read_box", [*self.mapped(op.operands), scratch, *box])
-        self.op("tle.sync_block_all", mode="all_sub_vector", event_id=_BARRIER_FLAG)
+        self._wait_for_the_other_core()
         return self.element(self.freeze(scratch, op.result.element), [zero])
+
+    def _wait_for_the_other_core(self) -> None:
+        self.op("tle.sync_block_all", **_BARRIER)
+
+
+def _stores_a_vector_tile(op: ir.Operation) -> bool:
+    return op.name == "memory.write_box" and _is_vector(op.operands[2])
+
+
+def _loops_that_move(store: ir.Operation) -> list[ir.Operation]:
+    """The kernel's loops around a store, in which it may change its place and so overlap itself."""
+    loops = [op for op in store.ancestors() if op.name in ("scf.for", "scf.while")]
+    place = [*store.operands[:2], *store.operands[3:]]
+    return [
+        loop
+        for loop in loops
+        if not ("lanes" in loop.attrs or loop.attrs.get("parallel") or _varying_in(loop).isdisjoint(place))
+    ]
+
+
+def _varying_in(loop: ir.Operation) -> set[ir.Value]:
+    varying: set[ir.Value] = set()
+    for op in loop.walk():
+        varying.update(arg for region in op.regions for arg in region.args)
+        if op.regions or not ir.ops.is_pure(op) or not varying.isdisjoint(op.operands):
+            varying.update(op.results)
+    return varying
 
 
 def _is_vector(stored: ir.Value) -> bool:
