@@ -25,8 +25,9 @@ from triton.testing import do_bench, do_bench_cudagraph
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 import tle
-from tle.ops._kernels.addressing import Results, Selector, View, Work
+from tle.ops._kernels.addressing import Selector, View, Work
 from tle.ops._kernels.portable import sparse_attention
+from tle.ops._kernels.softmax import Results
 
 Run = Callable[[], torch.Tensor]
 TOPK, WIDTH, VALUES, PAGE = 2048, 576, 512, 128

@@ -8,8 +8,9 @@ import torch
 import triton.language as tl
 from triton import cdiv
 
-from tle.ops._kernels.addressing import Results, Selector, View, Work
+from tle.ops._kernels.addressing import Selector, View, Work
 from tle.ops._kernels.combine import combine_splits
+from tle.ops._kernels.softmax import Results
 from tle.ops._plans import Problem, plan_on
 
 #: Shorter splits spend more on their partial results than they save.
@@ -64,7 +65,7 @@ def attend(
     if splits > 1:
         out = query.new_empty((splits, queries, heads, width), dtype=torch.float32)
         peaks = out.new_empty(out.shape[:-1])
-        partials = Results(out, peaks, torch.empty_like(peaks), None, tl.constexpr(False))
+        partials = Results(out, peaks, torch.empty_like(peaks), None, tl.constexpr(False), tl.constexpr(True))
     tiles = programs * splits
     plan.kernel[(min(tiles, plan.busy_programs) if plan.is_persistent else tiles,)](
         *inputs,

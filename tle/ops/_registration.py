@@ -8,9 +8,35 @@ from typing import Any
 import torch
 
 
-def register(name: str, run: Callable[..., Any], shapes: Callable[..., Any]) -> None:
-    """Defines ``torch.ops.tle.<name>``. With ``torch.library.custom_op``, the first call would import Dynamo."""
+def _define(name: str, run: Callable[..., Any], shapes: Callable[..., Any]) -> None:
+    """With ``torch.library.custom_op``, the first call would import Dynamo."""
     qualified = f"tle::{name}"
     torch.library.define(qualified, torch.library.infer_schema(run, mutates_args=()))
     torch.library.impl(qualified, "default", run)
     torch.library.register_fake(qualified, shapes)
+
+
+def _refuse_backward(gradients: list[torch.Tensor], name: str) -> torch.Tensor:
+    raise NotImplementedError(
+        f"tle.ops.{name} has no backward pass; detach its inputs, or call it under torch.no_grad()"
+    )
+
+
+# torch.compile traces the backward pass while it compiles the forward one. As an operator, the refusal waits to be run.
+_define("_refuse_backward", _refuse_backward, lambda gradients, name: gradients[0].new_empty(()))
+
+
+def register(name: str, run: Callable[..., Any], shapes: Callable[..., Any]) -> None:
+    """Defines ``torch.ops.tle.<name>``, whose backward pass raises."""
+
+    def keep_shapes(ctx: Any, inputs: tuple[Any, ...], output: object) -> None:
+        ctx.shapes = [getattr(value, "shape", None) for value in inputs]
+
+    def backward(ctx: Any, *gradients: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        refusal = torch.ops.tle._refuse_backward(list(gradients), name)
+        return tuple(
+            refusal.expand(shape) if needed else None for shape, needed in zip(ctx.shapes, ctx.needs_input_grad)
+        )
+
+    _define(name, run, shapes)
+    torch.library.register_autograd(f"tle::{name}", backward, setup_context=keep_shapes)

@@ -7,7 +7,8 @@ import triton.language as tl
 
 from tle.ops._arguments import FLOATS, MAX_ROPE_WIDTH, MAX_WIDTH, contiguous, require
 from tle.ops._attend import attend, empty_results, view
-from tle.ops._kernels.addressing import Results, Selector
+from tle.ops._kernels.addressing import Selector
+from tle.ops._kernels.softmax import Results
 from tle.ops._registration import register
 
 Outputs = tuple[torch.Tensor, torch.Tensor, torch.Tensor]

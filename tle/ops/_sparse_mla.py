@@ -7,7 +7,8 @@ import triton.language as tl
 
 from tle.ops._arguments import FLOATS, MAX_ROPE_WIDTH, MAX_WIDTH, contiguous, require
 from tle.ops._attend import attend, empty_results, view
-from tle.ops._kernels.addressing import Results, Selector
+from tle.ops._kernels.addressing import Selector
+from tle.ops._kernels.softmax import Results
 from tle.ops._registration import register
 
 Outputs = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
@@ -22,7 +23,7 @@ def sparse_mla(
     attn_sink: torch.Tensor | None = None,
     topk_length: torch.Tensor | None = None,
 ) -> Outputs:
-    """Attends from each query to the rows of ``kv`` that its ``indices`` name. There is no backward pass.
+    """Attends from each query to the rows of ``kv`` that its ``indices`` name. ``backward()`` raises.
 
     Args:
         q: ``[s_q, heads, d_qk]``, bfloat16 or float16. ``d_qk`` is usually 576 or 512.

@@ -83,6 +83,31 @@ def test_under_torch_compile(device):
     torch.testing.assert_close(compiled(*arguments), both(*arguments), rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_backward_raises_and_forward_still_works(device, is_compiled):
+    mla = mla_arguments(device) | {"attn_sink": random(16, device=device)}
+    flash = flash_arguments(device)
+    expected = both(mla, flash)
+    for tensor in mla["q"], mla["attn_sink"], flash["key"]:
+        tensor.requires_grad_()
+    backend = "inductor" if device == "cuda" else "aot_eager"
+    run = torch.compile(both, fullgraph=True, backend=backend) if is_compiled else both
+    for number in range(2):
+        results = run(mla, flash)
+        torch.testing.assert_close(results, expected, rtol=0, atol=0)
+        with pytest.raises(NotImplementedError, match=r"tle\.ops\.sparse_\w+ has no backward pass"):
+            results[number].sum().backward()
+    with torch.no_grad():
+        assert not any(result.requires_grad for result in both(mla, flash))
+
+
+def test_a_tangent_is_refused():
+    arguments = mla_arguments()
+    q = arguments.pop("q")
+    with pytest.raises(NotImplementedError, match="`q` has a tangent"), torch.autograd.forward_ad.dual_level():
+        tle.ops.sparse_mla(torch.autograd.forward_ad.make_dual(q, q), **arguments)
+
+
 def test_a_cache_past_two_to_the_31_elements(device):
     """Only the rows that are named get pages of memory."""
     arguments, step = mla_arguments(device), 44_000

@@ -1,4 +1,4 @@
-"""Where sparse attention finds its queries and keys, and leaves its results: strides, lengths, paging and splits."""
+"""Where sparse attention finds its queries and keys: strides, lengths, paging and splits."""
 
 from typing import Any, NamedTuple
 
@@ -6,10 +6,6 @@ import triton
 import triton.language as tl
 
 from tle import dsa
-
-#: Stands for "no key yet". Being finite, it keeps ``exp2(peak - peak)`` from being NaN.
-FLOOR = tl.constexpr(-1e30)
-LN2 = tl.constexpr(0.6931471805599453)
 
 
 class View(NamedTuple):
@@ -40,16 +36,6 @@ class Selector(NamedTuple):
     PACKED_QUERIES: Any = tl.constexpr(False)  # then the lengths are running totals
     PACKED_KEYS: Any = tl.constexpr(False)
     CAUSAL: Any = tl.constexpr(False)
-
-
-class Results(NamedTuple):
-    """Contiguous ``[split, query, head, ...]`` tensors."""
-
-    out: Any
-    peaks: Any
-    totals: Any
-    sinks: Any
-    LOG_TOTALS: Any  # whether `totals` gets the log-sum-exp, or the sum relative to the peak
 
 
 class Selection(NamedTuple):
@@ -187,29 +173,3 @@ def copy_queries(queries, tile, buffer):
         starts = first + tile.heads.to(tl.int64) * queries.strides[2]
         pointers = starts[:, None] + tl.arange(0, buffer.shape[1])[None, :].to(tl.int64) * queries.strides[3]
         dsa.copy(pointers, buffer, mask=tile.live[:, None], other=0.0, eviction_policy="evict_first")
-
-
-@triton.jit
-def normalizer(results, heads, live, peak, total):
-    """What turns sums of values weighted by ``exp2(score - peak)`` into the output."""
-    denominator = total
-    if results.sinks is not None:
-        denominator += tl.exp2(tl.load(results.sinks + heads, mask=live, other=0.0) / LN2 - peak)
-    return tl.where(total == 0, 0.0, 1 / denominator)
-
-
-@triton.jit
-def store_output(results, tile, sums, peak, total, WIDTH: tl.constexpr, FIRST: tl.constexpr = 0):
-    """``sums`` are the columns from ``FIRST`` on."""
-    out = sums * normalizer(results, tile.heads, tile.live, peak, total)[:, None]
-    pointers = results.out + tile.rows[:, None] * WIDTH + tl.arange(FIRST, FIRST + sums.shape[1])[None, :]
-    tl.store(pointers, out, mask=tile.live[:, None], eviction_policy="evict_first")
-
-
-@triton.jit
-def store_statistics(results, rows, live, peak, total):
-    """``peak`` is in units of log 2. ``rows`` count ``[split, query, head]``."""
-    tl.store(results.peaks + rows, tl.where(total == 0, float("-inf"), peak * LN2), mask=live)
-    if results.LOG_TOTALS:
-        total = tl.where(total == 0, float("inf"), (peak + tl.log2(total)) * LN2)
-    tl.store(results.totals + rows, total, mask=live)

@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 
 import tle.dsa.ascend as dsa
-from tle.ops._kernels import addressing
+from tle.ops._kernels import addressing, softmax
 
 
 @triton.jit
@@ -32,7 +32,7 @@ def sparse_attention(
         q_rope = dsa.alloc([BLOCK_H, ROPE_WIDTH], dtype, dsa.L1)
         addressing.copy_queries(query_rope, tile, q_rope)
 
-    peak = tl.full([BLOCK_H], addressing.FLOOR, tl.float32)
+    peak, was_valid = softmax.lowest_peak(BLOCK_H), tl.zeros([BLOCK_N], tl.float32)
     total = tl.zeros([BLOCK_H], tl.float32)
     out = tl.zeros([BLOCK_H, WIDTH], tl.float32)
     for start in dsa.pipeline(tile.first, tile.end, BLOCK_N, num_stages=STAGES):
@@ -49,11 +49,13 @@ def sparse_attention(
         if ROPE_WIDTH:
             scores = tl.dot(dsa.to_tensor(q_rope), tl.trans(dsa.to_tensor(k_rope)), scores)
         scores = tl.where(block.valid[None, :], scores * scale, float("-inf"))
+        was_valid = tl.where(block.valid, 1.0, was_valid)
 
-        new_peak = tl.maximum(peak, tl.max(scores, 1))
+        new_peak = softmax.update_peak(peak, scores)
         weights, decay = tl.exp2(scores - new_peak[:, None]), tl.exp2(peak - new_peak)
         out = tl.dot(weights.to(dtype), dsa.to_tensor(v), out * decay[:, None])
         peak, total = new_peak, total * decay + tl.sum(weights, 1)
 
-    addressing.store_output(results, tile, out, peak, total, WIDTH)
-    addressing.store_statistics(results, tile.rows, tile.live, peak, total)
+    has_keys = tl.full([BLOCK_H], tl.max(was_valid, 0), tl.float32) > 0
+    softmax.store_output(results, tile, out, peak, total, has_keys, WIDTH)
+    softmax.store_statistics(results, tile.rows, tile.live, peak, total, has_keys)

@@ -11,7 +11,7 @@ import triton.language as tl
 
 import tle
 import tle.dsa.ascend as dsa
-from tle.ops._kernels import addressing
+from tle.ops._kernels import addressing, softmax
 
 BLOCK, SIDES = tl.constexpr(64), tl.constexpr(("left", "right"))
 #: Weights are relative to a base that may lag the peak by this many powers of two. Most rescales are then by 1.
@@ -36,13 +36,14 @@ def _side(p, HALF: tl.constexpr, ROPE: tl.constexpr):
 
 
 @triton.jit
-def _gather(work, q_pipe, sides, queries, query_rope, keys, key_rope, HALF: tl.constexpr):
+def _gather(work, q_pipe, found_pipe, sides, queries, query_rope, keys, key_rope, HALF: tl.constexpr):
     step = 0
     for turn in range(addressing.turns(work)):
         tile, q = addressing.tile_of_turn(work, turn, BLOCK), q_pipe.writer().acquire(turn)
         addressing.copy_queries(queries, tile, q.q)
         addressing.copy_queries(query_rope, tile, q.rope)
         q_pipe.writer().commit(turn)
+        was_valid = tl.zeros([BLOCK], tl.float32)
         for start in range(tile.first, tl.maximum(tile.end, tile.first + 1), 2 * BLOCK):
             for side in tl.static_range(2):
                 block = addressing.find_keys(work.selector, tile, start + side * BLOCK, BLOCK)
@@ -53,7 +54,11 @@ def _gather(work, q_pipe, sides, queries, query_rope, keys, key_rope, HALF: tl.c
                 sides[side].near.writer().commit(step)
                 addressing.copy_keys(keys, block, sides[side].far.writer().acquire(step).k, (1 - side) * HALF)
                 sides[side].far.writer().commit(step)
+                was_valid = tl.where(block.valid, 1.0, was_valid)
             step += 1
+        has_keys = tl.full([BLOCK], tl.max(was_valid, 0), tl.float32)
+        dsa.to_buffer(has_keys, bind_buffer=found_pipe.writer().acquire(turn).has_keys)
+        found_pipe.writer().commit(turn)
 
 
 @triton.jit
@@ -85,14 +90,14 @@ def _take_block(state, q, mine, theirs, step, scale, q_pipe, turn, is_last, SIDE
         out = tl.dot(dsa.to_tensor(p), dsa.to_tensor(values), out)
     bias = dsa.to_tensor(near.bias)
     scores = scores * scale + bias[None, :]
-    peak = tl.maximum(peak, tl.max(scores, 1))
+    peak = softmax.update_peak(peak, scores)
     mine.far.reader(SIDES[SIDE]).release(step)
     if FOLLOWS:
         theirs.far.reader(SIDES[SIDE]).release(before)
         theirs.weights.reader().release(before)
     if is_last:
         q_pipe.reader(SIDES[SIDE]).release(turn)
-    base = tl.where(peak > old_base + LAG, peak, old_base)
+    base = tl.where(peak - old_base > LAG, peak, old_base)
     weights, decay = tl.exp2(scores - base[:, None]), tl.exp2(old_base - base)
     total = total * decay + tl.sum(weights, 1)
     message = mine.weights.writer().acquire(step)
@@ -107,11 +112,11 @@ def _take_block(state, q, mine, theirs, step, scale, q_pipe, turn, is_last, SIDE
 
 
 @triton.jit
-def _attend(work, q_pipe, mine, theirs, results, scale, HALF: tl.constexpr, SIDE: tl.constexpr):
-    step, floor = 0, tl.full([BLOCK], addressing.FLOOR, tl.float32)
+def _attend(work, q_pipe, found_pipe, mine, theirs, results, scale, HALF: tl.constexpr, SIDE: tl.constexpr):
+    step, lowest = 0, softmax.lowest_peak(BLOCK)
     for turn in range(addressing.turns(work)):
         tile, q = addressing.tile_of_turn(work, turn, BLOCK), q_pipe.reader(SIDES[SIDE]).wait(turn).slot
-        state = tl.zeros([BLOCK, HALF], tl.float32), floor, tl.zeros([BLOCK], tl.float32), floor
+        state = tl.zeros([BLOCK, HALF], tl.float32), lowest, tl.zeros([BLOCK], tl.float32), lowest
         last = step + tl.maximum(tile.end - tile.first - 1, 0) // (2 * BLOCK)
         if SIDE == 0:
             state = _take_block(state, q, mine, theirs, step, scale, q_pipe, turn, step == last, SIDE, False)
@@ -125,9 +130,11 @@ def _attend(work, q_pipe, mine, theirs, results, scale, HALF: tl.constexpr, SIDE
             out = tl.dot(dsa.to_tensor(p), dsa.to_tensor(values), out)
             theirs.far.reader(SIDES[SIDE]).release(last)
             theirs.weights.reader().release(last)
-        else:
-            addressing.store_statistics(results, tile.rows, tile.live, peak, total * tl.exp2(base - peak))
-        addressing.store_output(results, tile, out, base, total, 2 * HALF, SIDE * HALF)
+        has_keys = dsa.to_tensor(found_pipe.reader(SIDES[SIDE]).wait(turn).slot.has_keys) > 0
+        found_pipe.reader(SIDES[SIDE]).release(turn)
+        if SIDE == 1:
+            softmax.store_statistics(results, tile.rows, tile.live, peak, total * tl.exp2(base - peak), has_keys)
+        softmax.store_output(results, tile, out, base, total, has_keys, 2 * HALF, SIDE * HALF)
         step = last + 1
 
 
@@ -139,10 +146,11 @@ def specialised_attention(
     p = _slot((BLOCK, BLOCK), keys.data.dtype.element_ty)  # the sides use it in turn
     q, rope = _slot((BLOCK, WIDTH), p.dtype), _slot((BLOCK, ROPE_WIDTH or 1), p.dtype)
     q_pipe = tle.pipe(capacity=1, readers=SIDES, q=q, rope=rope)
+    found_pipe = tle.pipe(capacity=1, readers=SIDES, has_keys=_slot((BLOCK,)))
     left, right = _side(p, WIDTH // 2, ROPE_WIDTH or 1), _side(p, WIDTH // 2, ROPE_WIDTH or 1)
     with tle.scope(role="gather"):
-        _gather(work, q_pipe, (left, right), queries, query_rope, keys, key_rope, WIDTH // 2)
+        _gather(work, q_pipe, found_pipe, (left, right), queries, query_rope, keys, key_rope, WIDTH // 2)
     with tle.scope(role="left"):
-        _attend(work, q_pipe, left, right, results, scale, WIDTH // 2, 0)
+        _attend(work, q_pipe, found_pipe, left, right, results, scale, WIDTH // 2, 0)
     with tle.scope(role="right"):
-        _attend(work, q_pipe, right, left, results, scale, WIDTH // 2, 1)
+        _attend(work, q_pipe, found_pipe, right, left, results, scale, WIDTH // 2, 1)
