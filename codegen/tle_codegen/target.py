@@ -20,6 +20,8 @@ Grid = tuple[int, int, int]
 Launcher = Callable[[Grid, Sequence[Any]], None]
 #: The launch keywords that are no kernel arguments, such as ``num_warps``. A target ignores those of other targets.
 Options = Mapping[str, Any]
+#: The option by which the runtime, and no user, asks for a kernel whose arguments overlap.
+OVERLAPPING = "overlapping_arguments"
 
 
 def replacement_in(options: Options) -> str | None:
@@ -65,6 +67,20 @@ class BufferReport:
 
 
 @dataclass
+class AliasAssumptions:
+    """Which tensor arguments share memory, as ascending pairs of their positions."""
+
+    #: The pairs for which the kernel has to be right although they overlap.
+    overlapping: tuple[tuple[int, int], ...] = ()
+    #: The pairs that the compiler took to be disjoint. The runtime checks them at each launch.
+    disjoint: set[tuple[int, int]] = field(default_factory=set)
+
+    @classmethod
+    def of(cls, options: Options) -> AliasAssumptions:
+        return cls(options.get(OVERLAPPING, ()))
+
+
+@dataclass
 class Artifact:
     """What compiling produced. The runtime pickles it into the disk cache, so it holds plain data and no IR."""
 
@@ -75,6 +91,7 @@ class Artifact:
     remarks: list[Note] = field(default_factory=list)
     binary: bytes = b""
     metadata: dict[str, Any] = field(default_factory=dict)
+    aliasing: AliasAssumptions = field(default_factory=AliasAssumptions)
 
 
 class Target(ABC):

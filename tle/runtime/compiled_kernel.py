@@ -8,9 +8,10 @@ from functools import cached_property
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
+from tle.runtime.overlap import OverlapGuard
 from tle_codegen.errors import LaunchError, Note
 from tle_codegen.frontend.arguments import flatten_arguments
-from tle_codegen.target import Artifact, BufferReport, Grid, KernelSource, Launcher, Target
+from tle_codegen.target import Artifact, BufferReport, Grid, KernelSource, Launcher, Options, Target
 
 if TYPE_CHECKING:
     from tle_codegen.analysis.accesses import AccessGraph
@@ -38,6 +39,7 @@ class CompiledKernel:
         artifact: Artifact,
         types: Sequence[Any],
         examples: Mapping[str, Any],
+        options: Options,
     ) -> None:
         self.name = source.name
         self.target = target.name
@@ -49,6 +51,7 @@ class CompiledKernel:
         self._source = source
         self._artifact = artifact
         self._types = types
+        self._options = options
         self._dtypes = {name: getattr(value, "dtype", None) for name, value in examples.items()}
         is_flat = all(isinstance(type, str) and not type.startswith("tensordesc") for type in types)
         self._positions = [index for index, type in enumerate(types) if type != "constexpr"] if is_flat else None
@@ -77,8 +80,17 @@ class CompiledKernel:
         return launch
 
     @cached_property
-    def _launcher(self) -> Launcher:
+    def _loaded(self) -> Launcher:
         return self._target.load(self._artifact, self._source)
+
+    @cached_property
+    def _launcher(self) -> Launcher:
+        disjoint = self._artifact.aliasing.disjoint
+        return (
+            OverlapGuard(self._loaded, disjoint, self._target, self._source, self._options)
+            if disjoint
+            else self._loaded
+        )
 
     def _flatten(self, values: Sequence[Any]) -> list[Any]:
         if self._positions is None:
@@ -105,7 +117,7 @@ class CompiledKernel:
     @cached_property
     def _stock(self) -> Any:
         stand_in = SimpleNamespace(n_regs=1, n_spills=0, metadata=SimpleNamespace(name=self.name, shared=1))
-        return getattr(self._launcher, "kernel", stand_in)
+        return getattr(self._loaded, "kernel", stand_in)
 
     def _init_handles(self) -> None:
         _ = self._stock

@@ -129,7 +129,9 @@ class Dispatcher:
         )
         artifact = cached_artifact(key + repr(environment), lambda: _compile_source(target, source, options))
         stages.dump(artifact)
-        return CompiledKernel(target, _without_warnings(source), artifact, [type for type, _ in types], arguments)
+        return CompiledKernel(
+            target, _without_warnings(source), artifact, [type for type, _ in types], arguments, options
+        )
 
 
 def _constant_key(value: Any) -> Any:

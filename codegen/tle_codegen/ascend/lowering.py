@@ -23,6 +23,7 @@ from tle_codegen.ascend.rewrites.dots import route_dots, unbatch_dots
 from tle_codegen.ascend.rewrites.events import EVENT_OPS, check_pairing
 from tle_codegen.ascend.rewrites.loops import BIND_SUB_BLOCK, bind_sub_blocks
 from tle_codegen.ascend.rewrites.mixed import barrier_on_an_event, order_cores
+from tle_codegen.ascend.rewrites.ordering import order_accesses
 from tle_codegen.ascend.rewrites.ranks import flatten_short_axes
 from tle_codegen.ascend.rewrites.reductions import lower_reductions, use_vector_routines
 from tle_codegen.ascend.rewrites.relay import relay_dots
@@ -35,6 +36,7 @@ from tle_codegen.ascend.support import check_supported
 from tle_codegen.ascend.vendor_ops import reveal_calls
 from tle_codegen.errors import Note, warn
 from tle_codegen.passes import simplify
+from tle_codegen.target import AliasAssumptions
 
 
 @dataclass
@@ -45,34 +47,38 @@ class Lowered:
     remarks: list[Note] = field(compare=False)
     #: What each block needs of the workspace for buffers that its cores share.
     shared_bytes: int
+    aliasing: AliasAssumptions = field(compare=False)
 
 
 def lower(function: ir.Function, chip: Chip, settings: dict[str, Any], form: Form) -> Lowered:
+    aliasing = AliasAssumptions.of(settings)
     check_supported(function, chip)
     check_pairing(function)
     profile = AscendProfile(function, chip)
     try:
-        lowered, remarks = (_in_sequence if form.relayed else _on_own_cores)(function, profile, form)
+        lowered, remarks = (_in_sequence if form.relayed else _on_own_cores)(function, profile, form, aliasing)
     except cores.Unsuited as unsuited:
         reason, location = unsuited.reason
         if function.contains("tle.scope"):
             warn(f"on Ascend the scopes of this kernel take turns, and do not overlap: {reason}", location)
-        lowered, remarks = _in_sequence(function, profile, form)
-    lowered = guard_loops(carry_in_buffers(lowered, everywhere=form.buffered))
+        lowered, remarks = _in_sequence(function, profile, form, aliasing)
+    lowered = guard_loops(carry_in_buffers(lowered, everywhere=form.buffered), aliasing)
     # The vendor compiler fills L0A and L0B by itself, and can take minutes to give up on UB.
     check_declared(function, {space: chip.capacities[space] for space in ("L0A", "L0B")})
     check_declared(lowered, {"UB": chip.capacities["UB"]})
     shared_bytes = lay_out_workspace(lowered)
-    text = linalg.emit(annotate(confine_buffers(lowered), chip), profile)
+    text = linalg.emit(annotate(confine_buffers(lowered), chip, aliasing), profile)
     text = reveal_calls(native.run_passes(text, "tle-to-linalg,tle-to-hivm", locations=True))
     flags = flags_of(settings | _required_settings(lowered))
     if form.by_lanes and not chip.register_based:
         flags.append("--disable-size-align-for-cast=true")  # Else a cast to `i8` pads two axes to 32 lanes.
-    return Lowered(text, flags, remarks, shared_bytes)
+    return Lowered(text, flags, remarks, shared_bytes, aliasing)
 
 
-def _on_own_cores(function: ir.Function, profile: AscendProfile, form: Form) -> tuple[ir.Function, list[Note]]:
-    lowered, remarks = _to_boxes(cores.assign_cores(function), profile, form)
+def _on_own_cores(
+    function: ir.Function, profile: AscendProfile, form: Form, aliasing: AliasAssumptions
+) -> tuple[ir.Function, list[Note]]:
+    lowered, remarks = _to_boxes(cores.assign_cores(function, aliasing), profile, form, aliasing)
     crossing = next(cores.crossings(lowered), None) if lowered.contains("tle.scope", *EVENT_OPS) else None
     lock = next((op for op in lowered.walk() if op.name == "ascend.lock"), None)
     if lock and lowered.contains(*EVENT_OPS):
@@ -84,17 +90,24 @@ def _on_own_cores(function: ir.Function, profile: AscendProfile, form: Form) -> 
     if crossing:
         remarks.append(Note(f"the vendor compiler's syncs replace the kernel's: {crossing.message}", crossing.location))
         lowered = cores.drop_events(lowered)
-    return lowered, remarks
+    lowered, waits = order_accesses(lowered, aliasing)
+    return lowered, remarks + waits
 
 
-def _in_sequence(function: ir.Function, profile: AscendProfile, form: Form) -> tuple[ir.Function, list[Note]]:
-    function, is_scheduled = in_turns(function)
+def _in_sequence(
+    function: ir.Function, profile: AscendProfile, form: Form, aliasing: AliasAssumptions
+) -> tuple[ir.Function, list[Note]]:
+    function, is_scheduled = in_turns(function, aliasing)
     if is_scheduled and function.contains("tt.dot", "tt.dot_scaled"):
         function = simplify(spill_operands(function))
-    return _to_boxes(function, profile, replace(form, relayed=True) if is_scheduled else form)
+    lowered, remarks = _to_boxes(function, profile, replace(form, relayed=True) if is_scheduled else form, aliasing)
+    lowered, waits = order_accesses(lowered, aliasing)
+    return lowered, remarks + waits
 
 
-def _to_boxes(function: ir.Function, profile: AscendProfile, form: Form) -> tuple[ir.Function, list[Note]]:
+def _to_boxes(
+    function: ir.Function, profile: AscendProfile, form: Form, aliasing: AliasAssumptions
+) -> tuple[ir.Function, list[Note]]:
     """The shared lowering, with our rewrites between its stages."""
     relayed = form.relayed
     function, remarks = (function, []) if relayed else bind_sub_blocks(function)
@@ -107,7 +120,7 @@ def _to_boxes(function: ir.Function, profile: AscendProfile, form: Form) -> tupl
     function = route_dots(function, form.trusting)
     function = simplify(linalg.pointers_to_offsets(linalg.lower_accesses(function, profile)))
     function = lower_atomics(function, function.contains("tt.dot") and (relayed or not _divides_itself(function)))
-    function = fit_boxes(function if _divides_itself(function) else order_cores(function), profile.chip)
+    function = fit_boxes(function if _divides_itself(function) else order_cores(function, aliasing), profile.chip)
     function = lower_reductions(simplify(flatten_short_axes(function)))
     function = simplify(fit_slices(spread.confine_spreading(function) if form.by_lanes else function, profile.chip))
     tables = [floats.UNITS, functions.RULES, integers.RULES, floats.RULES]

@@ -7,7 +7,7 @@ from typing import Any
 from tle_codegen.ascend.chips import Chip
 from tle_codegen.errors import CompileError, warn
 from tle_codegen.location import Location
-from tle_codegen.target import Options
+from tle_codegen.target import OVERLAPPING, Options
 
 #: For each option, its flag and the values that it may have: ``bool``, ``int`` or some words.
 _FLAGS: dict[str, tuple[str, type | tuple[str, ...]]] = {
@@ -55,8 +55,8 @@ def settings_of(options: Options, chip: Chip, location: Location | None) -> dict
         if not valid:
             raise CompileError(f"the launch option {name} must be {expected}, not {value!r}", location)
         settings[name] = value if isinstance(allowed, tuple) else allowed(value)
-    return settings
+    return settings | {OVERLAPPING: options.get(OVERLAPPING, ())}
 
 
 def flags_of(settings: dict[str, Any]) -> list[str]:
-    return [f"--{_FLAGS[name][0]}={str(value).lower()}" for name, value in settings.items()]
+    return [f"--{_FLAGS[name][0]}={str(value).lower()}" for name, value in settings.items() if name in _FLAGS]

@@ -104,6 +104,7 @@ class AscendTarget(Target):
             buffers=buffers,
             remarks=lowered.remarks,
             binary=outcome.binary,
+            aliasing=lowered.aliasing,
             metadata={
                 "generic": outcome.final_ir,
                 "abi": abi,

@@ -7,6 +7,7 @@ Besides ops of TLE IR, these ops of our rewrites are lowered here:
 | ``ascend.mark`` | value | Annotates the value with ``annotations`` |
 | ``ascend.lock``, ``ascend.unlock`` | none; the lock | Blocks pass between the two in turn |
 | ``ascend.drain`` | | Waits until the queues of the ``core`` are empty |
+| ``ascend.join_cores`` | | The cube and the vector cores of a block drain their queues and wait for each other |
 | ``ascend.workspace`` | | The address of the block's own ``area`` of global memory |
 | ``ascend.load_uncached`` | address | ``memory.load`` of what another core may have written |
 | ``ascend.in_ub`` | tensor | The same tensor, as the result of a vector instruction |
@@ -18,11 +19,12 @@ Besides ops of TLE IR, these ops of our rewrites are lowered here:
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tle_codegen import ir
 from tle_codegen.ascend.rewrites.atomics import FIRST_CORE_ONLY
+from tle_codegen.ascend.rewrites.events import route_from
 from tle_codegen.linalg import Emitter, Lowering, Ref, type_text
 from tle_codegen.linalg.ops import memory
 from tle_codegen.linalg.text import dictionary, join, quoted, typed
@@ -31,6 +33,8 @@ LOWERINGS: dict[str, Lowering] = {}
 #: MLIR looks up no symbol through an op that it does not know, such as a scope. So our passes must not see calls.
 _HIDDEN_CALL = "ascend.hidden_call"
 _ATOMIC_KINDS = {"add": "add", "fadd": "add", "max": "max", "min": "min"}
+#: The vendor compiler's own syncs use this flag for nothing but such a meeting.
+_JOIN_FLAG = 15
 _BARRIER_PIPES = {
     "all": ("tcube_pipe", "tvector_pipe"),
     "all_cube": ("tcube_pipe",),
@@ -90,20 +94,33 @@ def scope(emitter: Emitter, op: ir.Operation) -> None:
 
 @lowers("tle.sync_block_set", "tle.sync_block_wait")
 def sync(emitter: Emitter, op: ir.Operation) -> None:
-    sets, (event,) = op.name == "tle.sync_block_set", op.operands
+    (event,) = op.operands
+    constant = ir.constant_of(event)
+    flag = emitter.shared(f"arith.extsi {emitter[event]} : i32 to i64", ir.I64) if constant is None else int(constant)
+    _signal(emitter, op.name == "tle.sync_block_set", flag, op.attrs)
+
+
+def _signal(emitter: Emitter, sets: bool, flag: Ref | int, route: Mapping[str, str]) -> None:
     attributes = [
-        f"tcore_type = {_core(op.attrs['sender' if sets else 'receiver'])}",
-        f"tpipe = #hivm.pipe<{op.attrs['sender_pipe']}>",
-        f"pipe = #hivm.pipe<{op.attrs['receiver_pipe']}>",
+        f"tcore_type = {_core(route['sender' if sets else 'receiver'])}",
+        f"tpipe = #hivm.pipe<{route['sender_pipe']}>",
+        f"pipe = #hivm.pipe<{route['receiver_pipe']}>",
     ]
-    operands = []
-    if (constant := ir.constant_of(event)) is None:
-        operands.append(emitter.shared(f"arith.extsi {emitter[event]} : i32 to i64", ir.I64))
-    else:
-        attributes.append(f"static_flag_id = {constant} : i64")
+    operands = [] if isinstance(flag, int) else [flag]
+    if not operands:
+        attributes.append(f"static_flag_id = {flag} : i64")
     if sets:
         attributes.append(_segments(len(operands), 0))
-    _generic(emitter, op.name.replace("tle.", "hivm.hir."), operands, attributes=attributes)
+    _generic(emitter, f"hivm.hir.sync_block_{'set' if sets else 'wait'}", operands, attributes=attributes)
+
+
+@lowers("ascend.join_cores")
+def join_cores(emitter: Emitter, op: ir.Operation) -> None:
+    for core in ("cube", "vector"):
+        _drain(emitter, core)
+    for sets in (True, False):
+        for core in ("cube", "vector"):
+            _signal(emitter, sets, _JOIN_FLAG, route_from(core))
 
 
 @lowers("tle.sync_block_all")
@@ -119,7 +136,11 @@ def barrier(emitter: Emitter, op: ir.Operation) -> None:
 
 @lowers("ascend.drain")
 def drain(emitter: Emitter, op: ir.Operation) -> None:
-    mode = f"sync_block_mode = #hivm.sync_block_mode<BARRIER_{op.attrs['core'].upper()}>"
+    _drain(emitter, op.attrs["core"])
+
+
+def _drain(emitter: Emitter, core: str) -> None:
+    mode = f"sync_block_mode = #hivm.sync_block_mode<BARRIER_{core.upper()}>"
     _generic(emitter, "hivm.hir.sync_block", [], attributes=[mode])
 
 

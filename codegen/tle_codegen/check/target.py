@@ -10,7 +10,7 @@ from tle_codegen.check import ops
 from tle_codegen.check.interpreter import Launch
 from tle_codegen.check.plan import Plan
 from tle_codegen.passes import form_threads
-from tle_codegen.target import Artifact, Grid, KernelSource, Launcher, Options, Target
+from tle_codegen.target import AliasAssumptions, Artifact, Grid, KernelSource, Launcher, Options, Target
 
 
 class CheckTarget(Target):
@@ -18,11 +18,12 @@ class CheckTarget(Target):
     checks_assertions = True
 
     def compile(self, source: KernelSource, options: Options) -> Artifact:
-        ops.require_meanings(form_threads(source.function))
-        return Artifact()
+        aliasing = AliasAssumptions.of(options)
+        ops.require_meanings(form_threads(source.function, aliasing))
+        return Artifact(aliasing=aliasing)
 
     def load(self, artifact: Artifact, source: KernelSource) -> Launcher:
-        plan = Plan(form_threads(source.function), diagnose=True)
+        plan = Plan(form_threads(source.function, artifact.aliasing), diagnose=True)
 
         def launch(grid: Grid, arguments: Sequence[Any]) -> None:
             Launch(plan, grid, arguments).run()
@@ -42,7 +43,7 @@ def run_function(function: ir.Function, grid: Sequence[int], arguments: Sequence
     Without ``diagnose``, undefined values, races and overflow pass in silence, and run-time offsets are clamped as
     other targets clamp them. An access outside a tensor and a deadlock are errors either way.
     """
-    function = form_threads(function)
+    function = form_threads(function, AliasAssumptions())
     ops.require_meanings(function)
     x, y, z = (*grid, 1, 1)[:3]
     Launch(Plan(function, diagnose), (x, y, z), arguments).run()

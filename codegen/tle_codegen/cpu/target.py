@@ -12,7 +12,16 @@ from tle_codegen.errors import CompileError
 from tle_codegen.linalg import to_linalg
 from tle_codegen.location import Location
 from tle_codegen.passes import form_threads, interleave_threads, resolve_buffers
-from tle_codegen.target import Artifact, BufferReport, KernelSource, Launcher, Options, Target, replacement_in
+from tle_codegen.target import (
+    AliasAssumptions,
+    Artifact,
+    BufferReport,
+    KernelSource,
+    Launcher,
+    Options,
+    Target,
+    replacement_in,
+)
 
 
 class CpuTarget(Target):
@@ -23,7 +32,8 @@ class CpuTarget(Target):
         return f"{native.describe_host()} {native.identity()}"
 
     def compile(self, source: KernelSource, options: Options) -> Artifact:
-        function = resolve_buffers(interleave_threads(form_threads(source.function)))
+        aliasing = AliasAssumptions.of(options)
+        function = resolve_buffers(interleave_threads(form_threads(source.function, aliasing)))
         text = replacement_in(options) or to_linalg(function)
         with _blaming(source.location):
             code = native.compile_for_cpu(text)
@@ -37,6 +47,7 @@ class CpuTarget(Target):
             buffers=buffers,
             binary=code.binary,
             metadata={"sites": sites},
+            aliasing=aliasing,
         )
 
     def load(self, artifact: Artifact, source: KernelSource) -> Launcher:

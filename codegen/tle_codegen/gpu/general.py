@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 
 from tle_codegen import ir
+from tle_codegen.analysis.alias import LOOPS, AliasAnalysis, accesses_in
 from tle_codegen.errors import CapacityError
-from tle_codegen.gpu.aliasing import LOOPS, Aliasing, accesses_in
 from tle_codegen.gpu.combiners import flatten_combiners
 from tle_codegen.gpu.dots import split_dots
 from tle_codegen.gpu.fills import fill_after_loads
@@ -66,7 +66,7 @@ def _place_in_registers(alloc: ir.Operation, plan: Plan) -> BufferReport:
 
 def _repeatable_loads(function: ir.Function, plan: Plan) -> Repeatable:
     """A load may be repeated if the kernel writes nothing to its tensor, and has no way to talk to other programs."""
-    aliasing = Aliasing(function, plan)
+    aliasing = AliasAnalysis(function, plan.aliasing)
     writes = [access for access in accesses_in(function) if ops.pointers_written(access)]
     is_alone = not function.contains(*ops.ATOMICS, "tt.barrier", "tt.elementwise_inline_asm")
     return lambda load: is_alone and not any(aliasing.may_share_tensor(load, write) for write in writes)

@@ -8,11 +8,11 @@ from tle_codegen.gpu import hopper
 from tle_codegen.gpu.formats import fit_types
 from tle_codegen.gpu.general import lower_general
 from tle_codegen.gpu.plan import Plan
-from tle_codegen.target import Options
+from tle_codegen.target import AliasAssumptions, Options
 
 
 def lower(function: ir.Function, plan: Plan) -> ir.Function:
-    function = passes.form_threads(fit_types(function, plan.architecture))
+    function = passes.form_threads(fit_types(function, plan.architecture), plan.aliasing)
     if not hopper.can_specialise(function, plan):
         function = passes.interleave_threads(function)
     function = hopper.use_shared_memory(passes.resolve_buffers(function), plan)
@@ -22,7 +22,7 @@ def lower(function: ir.Function, plan: Plan) -> ir.Function:
 def untuned(plan: Plan, options: Options, error: CompileError) -> Plan:
     """A fresh plan for a kernel that failed on the tuned path, as when Triton's scratch did not fit beside it."""
     reason = f"the tuned path failed: {error.message}"
-    fresh = Plan(plan.architecture, dict(options), arguments_overlap=plan.arguments_overlap, may_tune=False)
+    fresh = Plan(plan.architecture, dict(options), aliasing=AliasAssumptions.of(options), may_tune=False)
     fresh.declined = dict.fromkeys((buffer.location for buffer in plan.buffers), reason)
     fresh.remarks.append(Note(reason, error.location))
     return fresh

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tle_codegen import ir
+from tle_codegen.analysis.alias import LOOPS, AliasAnalysis, accesses_in
 from tle_codegen.errors import Note
-from tle_codegen.gpu.aliasing import LOOPS, Aliasing, accesses_in
 from tle_codegen.gpu.plan import Plan
 from tle_codegen.gpu.stores import are_pieces_of_one_store
 from tle_codegen.ir import ops
@@ -31,7 +31,7 @@ class _Orderer(ir.Rewriter):
     def __init__(self, function: ir.Function, plan: Plan) -> None:
         super().__init__()
         self.plan = plan
-        self.aliasing = Aliasing(function, plan)
+        self.aliasing = AliasAnalysis(function, plan.aliasing)
         self.users = function.users()
         self.barriers: set[ir.Operation] = set()
         self._scan(function.body, set())

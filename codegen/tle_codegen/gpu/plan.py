@@ -8,7 +8,7 @@ from typing import Any
 from tle_codegen.errors import Note
 from tle_codegen.gpu.architecture import Architecture
 from tle_codegen.location import Location
-from tle_codegen.target import BufferReport
+from tle_codegen.target import AliasAssumptions, BufferReport
 
 
 @dataclass
@@ -22,10 +22,7 @@ class Plan:
     remarks: list[Note] = field(default_factory=list)
     #: Why the tuned path left a buffer to the general one, by the location of its allocation.
     declined: dict[Location | None, str] = field(default_factory=dict)
-    #: Whether the kernel has to be right for tensors that share memory.
-    arguments_overlap: bool = False
-    #: If not, the pairs of positions whose tensors it takes to be apart.
-    distinct_arguments: set[tuple[int, int]] = field(default_factory=set)
+    aliasing: AliasAssumptions = field(default_factory=AliasAssumptions)
     #: Whether the tuned path may be taken, and whether it was.
     may_tune: bool = True
     is_tuned: bool = False

@@ -15,7 +15,7 @@ from tle_codegen.gpu.launcher import GpuLauncher
 from tle_codegen.gpu.lowering import lower, untuned, without_stages
 from tle_codegen.gpu.plan import Plan
 from tle_codegen.gpu.ttir import print_ttir
-from tle_codegen.target import Artifact, KernelSource, Launcher, Options, Target
+from tle_codegen.target import AliasAssumptions, Artifact, KernelSource, Launcher, Options, Target
 
 _TEXT_STAGES = ("ttir", "ttgir", "llir", "ptx", "amdgcn")
 
@@ -42,15 +42,11 @@ class GpuTarget(Target):
     def fingerprint(self) -> str:
         return f"{self.name}-{stock.settings_key(self.architecture.stock)}"
 
-    def compile(self, source: KernelSource, options: Options) -> Artifact:
-        return self._compile(source, options, arguments_overlap=False)
-
     def load(self, artifact: Artifact, source: KernelSource) -> Launcher:
-        options = artifact.metadata["options"]
-        return GpuLauncher(artifact, source, lambda: self._compile(source, options, arguments_overlap=True))
+        return GpuLauncher(artifact, source)
 
-    def _compile(self, source: KernelSource, options: Options, arguments_overlap: bool) -> Artifact:
-        plan = Plan(self.architecture, dict(options), arguments_overlap=arguments_overlap)
+    def compile(self, source: KernelSource, options: Options) -> Artifact:
+        plan = Plan(self.architecture, dict(options), aliasing=AliasAssumptions.of(options))
         self._stock_options(plan, source)
         try:
             function, output = self._build(plan, source)
@@ -66,7 +62,8 @@ class GpuTarget(Target):
             buffers=plan.buffers,
             remarks=plan.remarks,
             binary=output.files["cubin" if self.backend == "cuda" else "hsaco"],
-            metadata={"output": output, "options": dict(options), "distinct": sorted(plan.distinct_arguments)},
+            metadata={"output": output},
+            aliasing=plan.aliasing,
         )
 
     def _build(self, plan: Plan, source: KernelSource) -> tuple[ir.Function, Output]:

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tle_codegen import ir
-from tle_codegen.analysis.pointers.sources import is_pointer, pointer_sources
+from tle_codegen.analysis.pointers.sources import TENSORS, is_pointer, pointer_sources, tensors_of
 
 
 def pointers_to_offsets(function: ir.Function) -> ir.Function:
@@ -27,6 +27,7 @@ class _PointerErasure(ir.Rewriter):
         args = set(function.args)
         self.bases = {value: found[0] for value, found in sources.items() if len(found) == 1 and found[0] in args}
         self.memrefs: dict[ir.Value, ir.Value] = {}
+        self.function, self.sources = function, pointer_sources(function)
 
     def rewrite_region(self, old: ir.Block) -> ir.Block:
         is_kernel = old.parent is None
@@ -65,4 +66,5 @@ class _PointerErasure(ir.Rewriter):
     def _base_and_offset(self, pointer: ir.Value) -> tuple[ir.Value, ir.Value]:
         if pointer in self.bases:
             return self.memrefs[self.bases[pointer]], self[pointer]
-        return self.value("tt.int_to_ptr", [self[pointer]], pointer.type), self.constant(0, ir.I64)
+        attrs = {TENSORS: tuple(sorted(tensors_of(self.sources[pointer], self.function)))}
+        return self.value("tt.int_to_ptr", [self[pointer]], pointer.type, **attrs), self.constant(0, ir.I64)

@@ -204,7 +204,9 @@ def moved_ahead():
     def run(launch):
         plan = Plan(Architecture.parse("cuda:90"), {})
         source = Dispatcher.of(launch.kernel, "cuda:90").source(launch.args, launch.kwargs)
-        function = passes.simplify(carry_offsets(passes.resolve_buffers(passes.form_threads(source.function))))
+        function = passes.simplify(
+            carry_offsets(passes.resolve_buffers(passes.form_threads(source.function, plan.aliasing)))
+        )
         function = multi_buffer(select_copies(claim_buffers(function), plan), plan)
         functions.append(ir.verify(prefetch_indices(passes.simplify(function), plan)))
         values = dict(zip(launch.kernel.arg_names, launch.args))

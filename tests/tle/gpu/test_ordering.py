@@ -7,10 +7,11 @@ import triton.language as tl
 
 import tle
 import tle.dsa.ascend as dsa
+from tle.runtime.overlap import extent_of
 from tle_codegen.gpu import Architecture
-from tle_codegen.gpu.launcher import extent_of
 from tle_codegen.gpu.lowering import lower
 from tle_codegen.gpu.plan import Plan
+from tle_codegen.target import AliasAssumptions
 
 FLOATS = torch.empty(16)
 BLOCK = tl.constexpr(1024)
@@ -19,7 +20,7 @@ BLOCK = tl.constexpr(1024)
 def barriers(kernel, overlap=False):
     """For each barrier, the number of loops around it."""
     function = tle.compile(kernel, FLOATS, FLOATS, 4096, target="check")._source.function
-    function = lower(function, Plan(Architecture.parse("cuda:80"), {}, arguments_overlap=overlap))
+    function = lower(function, Plan(Architecture.parse("cuda:80"), {}, aliasing=AliasAssumptions(((0, 1),) * overlap)))
     found = (op for op in function.walk() if op.name == "tt.barrier")
     return [sum(outer.name == "scf.for" for outer in op.ancestors()) for op in found]
 
@@ -123,7 +124,7 @@ def test_stores_that_may_overlap_leave_a_loop_pipelined():
 
 def test_overlapping_arguments_need_barriers_of_their_own():
     assert barriers(streaming, overlap=True)
-    assert tle.compile(streaming, FLOATS, FLOATS, 4096, target="cuda:80")._artifact.metadata["distinct"] == [(0, 1)]
+    assert tle.compile(streaming, FLOATS, FLOATS, 4096, target="cuda:80")._artifact.aliasing.disjoint == {(0, 1)}
 
 
 def test_the_extent_of_a_view():

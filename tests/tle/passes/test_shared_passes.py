@@ -12,6 +12,7 @@ import tle
 import tle.dsa.ascend as dsa
 from tle.runtime.dispatcher import Dispatcher
 from tle_codegen import ir, passes
+from tle_codegen.target import AliasAssumptions
 
 
 def function_of(kernel):
@@ -75,7 +76,7 @@ def two_runs(x, n):
 
 
 def test_unscoped_memory_access_divides_the_concurrent_regions():
-    function = passes.form_threads(function_of(two_runs))
+    function = passes.form_threads(function_of(two_runs), AliasAssumptions())
     regions = [op for op in function.body.ops if op.name == "tle.concurrent"]
     assert [op.attrs["threads"] for op in regions] == [("a", "b"), ("cube", "vector 0", "vector 1")]
     for thread in regions[0].regions:

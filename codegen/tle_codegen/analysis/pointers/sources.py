@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterable
 
 from tle_codegen import ir
 
 _DERIVING = ir.ops.SHAPING | ir.ops.SLICES | {"tt.addptr", "arith.select", "tt.gather"}
+#: The attribute of a ``tt.int_to_ptr`` that the compiler made, with the tensors that it may point into.
+TENSORS = "tensors"
+#: The number of the global memory that the compiler keeps for itself, which no argument overlaps.
+WORKSPACE = -1
 
 
 def is_pointer(value: ir.Value) -> bool:
@@ -43,6 +48,19 @@ def pointer_sources(function: ir.Function, through_casts: bool = True) -> dict[i
         for value in ir.ops.reachable([root], derived):
             sources[value] += (root,)
     return sources
+
+
+def tensors_of(sources: Iterable[ir.Value], function: ir.Function) -> frozenset[int]:
+    """The positions of the arguments that these sources point into, or ``WORKSPACE``; none if it may be anywhere."""
+    tensors: set[int] = set()
+    for source in sources:
+        if source in function.args:
+            tensors.add(function.args.index(source))
+        elif (cast := source.defined_by("tt.int_to_ptr")) and cast.attrs.get(TENSORS):
+            tensors.update(cast.attrs[TENSORS])
+        else:
+            return frozenset()
+    return frozenset(tensors)
 
 
 def _keeps_storage(cast: ir.Operation) -> bool:

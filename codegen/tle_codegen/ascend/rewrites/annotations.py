@@ -5,17 +5,19 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tle_codegen import ir
+from tle_codegen.analysis.alias import AliasAnalysis, writes_in
 from tle_codegen.ascend.chips import Chip
 from tle_codegen.ascend.rewrites.buffers import MULTI_BUFFER
 from tle_codegen.ascend.rewrites.dots import FOR_CUBE, PAD_ONLY_K
-from tle_codegen.ascend.rewrites.mixed import may_be_among, written_bases
+from tle_codegen.ascend.rewrites.ordering import vendor_orders
 from tle_codegen.errors import warn
+from tle_codegen.target import AliasAssumptions
 
 _ON_TENSORS = (PAD_ONLY_K, "mayDiscretememaccess", "disable_bubble_up", "hivm.tile_mix_cube_num")
 
 
-def annotate(function: ir.Function, chip: Chip) -> ir.Function:
-    return _Annotator(function, chip).run(function)
+def annotate(function: ir.Function, chip: Chip, aliasing: AliasAssumptions) -> ir.Function:
+    return _Annotator(function, chip, aliasing).run(function)
 
 
 def _runs_once(loop: ir.Operation) -> bool:
@@ -24,15 +26,15 @@ def _runs_once(loop: ir.Operation) -> bool:
 
 
 class _Annotator(ir.Rewriter):
-    def __init__(self, function: ir.Function, chip: Chip) -> None:
+    def __init__(self, function: ir.Function, chip: Chip, aliasing: AliasAssumptions) -> None:
         super().__init__()
         self.chip = chip
-        # The vendor compiler bypasses the cache only for memory that the same core writes.
-        self.written = written_bases(function) if function.contains("tt.dot") else []
+        self.aliases, self.writes = AliasAnalysis(function, aliasing), writes_in(function)
+        self.is_mixed = function.contains("tt.dot")
         self.loads = {op.operands[2]: op for op in function.walk() if op.name == "memory.read_box"}
 
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
-        if op.name == "memory.load" and may_be_among(op.operands[0], self.written):
+        if op.name == "memory.load" and self._may_be_stale(op):
             return [self.value("ascend.load_uncached", self.mapped(op.operands), op.result.type)]
         if op.name == "memory.scratch":
             results = super().rewrite(op)
@@ -48,6 +50,11 @@ class _Annotator(ir.Rewriter):
         if marks and results and results[0].shape and not ir.is_buffer(results[0]):
             self.op("ascend.mark", results[:1], annotations=marks)
         return results
+
+    def _may_be_stale(self, load: ir.Operation) -> bool:
+        """The vendor compiler bypasses the cache only for an argument that it sees the same core write."""
+        unseen = (write for write in self.writes if self.is_mixed or not vendor_orders(write, load))
+        return self.aliases.may_share_with_any(load, unseen)
 
     def _multi_buffer(self, scratch: ir.Operation, storage: ir.Value, copies: int) -> None:
         loops = {outer.name for outer in scratch.ancestors()} & {"scf.for", "scf.while"}

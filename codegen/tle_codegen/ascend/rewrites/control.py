@@ -5,22 +5,24 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tle_codegen import ir
+from tle_codegen.analysis.alias import AliasAnalysis, accesses_in, writes_in
 from tle_codegen.ascend.rewrites.buffers import MULTI_BUFFER
 from tle_codegen.ascend.rewrites.dots import FOR_CUBE
 from tle_codegen.ascend.rewrites.events import core_of
+from tle_codegen.target import AliasAssumptions
 
 _TENSOR_MAKING = {f"memory.{name}" for name in ("scratch", "fill", "freeze")} | {
     f"ascend.{name}" for name in ("in_ub", "round", "call", "relu")
 }
 
 
-def guard_loops(function: ir.Function) -> ir.Function:
-    return _Loops().run(function)
+def guard_loops(function: ir.Function, aliasing: AliasAssumptions) -> ir.Function:
+    return _Loops(AliasAnalysis(function, aliasing)).run(function)
 
 
-def _must_stay_in_step(op: ir.Operation) -> bool:
+def _must_stay_in_step(op: ir.Operation, aliases: AliasAnalysis) -> bool:
     is_mixed = op.name == "scf.for" and not core_of(op) and any(inner.name == "tt.dot" for inner in op.walk())
-    return is_mixed and (not _can_be_skewed(op) or _starts_on_both_cores(op))
+    return is_mixed and (not _can_be_skewed(op, aliases) or _starts_on_both_cores(op))
 
 
 def _starts_on_both_cores(loop: ir.Operation) -> bool:
@@ -46,26 +48,29 @@ def _is_early(op: ir.Operation, early: set[ir.Value]) -> bool:
     return early.issuperset(own)
 
 
-def _can_be_skewed(loop: ir.Operation) -> bool:
+def _can_be_skewed(loop: ir.Operation, aliases: AliasAnalysis) -> bool:
     """The vendor compiler overlaps the cube's and the vector cores' work across iterations.
 
     It follows tensors alone: it ignores what passes through global memory, and drops ops with any other effect.
     """
-    read, written = [], []
-    for op in loop.regions[0].walk():
-        if op.name in ("memory.read_box", "memory.load"):
-            read.append(op.operands[0])
-        elif op.name in ("memory.write_box", "memory.update_box") and op.parent is loop.regions[0]:
-            written.append(op.operands[0])
-        elif not op.regions and op.name not in _TENSOR_MAKING and ir.ops.has_effects(op):
+    body = loop.regions[0]
+    accesses, writes = accesses_in(body), writes_in(body)
+    for op in body.walk():
+        is_followed = op.name in _TENSOR_MAKING or (op in accesses and (op not in writes or op.parent is body))
+        if not (op.regions or is_followed) and ir.ops.has_effects(op):
             return False
-    is_known = not written or all(base.op is None for base in read + written)
-    return is_known and len(set(written)) == len(written) and set(written).isdisjoint(read)
+    return not any(
+        aliases.may_share_tensor(write, other) for write in writes for other in accesses if other is not write
+    )
 
 
 class _Loops(ir.Rewriter):
+    def __init__(self, aliases: AliasAnalysis) -> None:
+        super().__init__()
+        self.aliases = aliases
+
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
-        if op.name == "scf.yield" and _must_stay_in_step(next(op.ancestors())):
+        if op.name == "scf.yield" and _must_stay_in_step(next(op.ancestors()), self.aliases):
             # The last mark of a loop limits how many of its iterations overlap.
             unused = self.value("memory.scratch", [], ir.BufferType((1,), ir.I8, ir.Space.UB))
             self.op("ascend.mark", [unused], annotations={MULTI_BUFFER: 1})

@@ -10,13 +10,14 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from tle_codegen import ir
-from tle_codegen.analysis.pointers import pointer_sources
+from tle_codegen.analysis.alias import AliasAnalysis, accesses_in, writes_in
 from tle_codegen.ascend.rewrites.dots import FOR_CUBE, is_product
 from tle_codegen.ascend.rewrites.events import EVENT_OPS, core_of, pipe_obstacle, pipes_to_events
 from tle_codegen.ascend.rewrites.workspace import share_through_workspace
 from tle_codegen.errors import Note
 from tle_codegen.passes import resolve_buffers, simplify
 from tle_codegen.passes.threads.grouping import group_scopes
+from tle_codegen.target import AliasAssumptions
 
 
 class Unsuited(Exception):
@@ -26,16 +27,16 @@ class Unsuited(Exception):
         self.reason = reason
 
 
-def assign_cores(function: ir.Function) -> ir.Function:
+def assign_cores(function: ir.Function, aliasing: AliasAssumptions) -> ir.Function:
     """Leaves at most one scope for each kind of core, and no pipe. Raises :class:`Unsuited`."""
     for op in function.walk():
         if op.name == "tle.scope" and "role" in op.attrs:
             raise Unsuited(Note("a block has no core for a scope with a role", op.location))
     if function.contains("tle.scope"):
-        function = simplify(group_scopes(function))
+        function = simplify(group_scopes(function, aliasing))
     function = resolve_buffers(function)
     if function.contains("tle.concurrent"):
-        function = _Scopes().run(_checked_threads(function))
+        function = _Scopes().run(_checked_threads(function, aliasing))
     elif pipe := _first(function, "tle.pipe"):
         raise Unsuited(Note("this pipe does not lead from a cube scope to a vector scope, or back", pipe.location))
     if obstacle := pipe_obstacle(function) or _sub_vector_obstacle(function):
@@ -47,25 +48,17 @@ def _first(function: ir.Function, *names: str) -> ir.Operation | None:
     return next((op for op in function.walk() if op.name in names), None)
 
 
-def _checked_threads(function: ir.Function) -> ir.Function:
+def _checked_threads(function: ir.Function, aliasing: AliasAssumptions) -> ir.Function:
     threads = _first(function, "tle.concurrent")
     assert threads
     if threads.results or threads.parent is not function.body:
         raise Unsuited(Note("these scopes hand values on, or stand inside code that cannot be split", threads.location))
-    sources = pointer_sources(function)
-    written = {
-        source
-        for pointers in filter(None, map(ir.ops.pointers_written, threads.walk()))
-        for source in sources[pointers]
-    }
+    aliases, writes = AliasAnalysis(function, aliasing), writes_in(threads)
     for op in function.body.ops:
-        read = {
-            source for pointers in filter(None, map(ir.ops.pointers_read, op.walk())) for source in sources[pointers]
-        }
-        is_ordered = (
-            ir.ops.has_effects(op) or read & written or any(inner.name == "tle.concurrent" for inner in op.walk())
-        )
-        if op is not threads and op.name not in EVENT_OPS and is_ordered:
+        if op is threads or op.name in EVENT_OPS:
+            continue
+        is_ordered = ir.ops.has_effects(op) or any(inner.name == "tle.concurrent" for inner in op.walk())
+        if is_ordered or any(aliases.may_share_with_any(read, writes) for read in accesses_in(op)):
             raise Unsuited(
                 Note("this stands outside the scopes, and would have to be ordered against both", op.location)
             )

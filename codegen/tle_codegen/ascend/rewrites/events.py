@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from tle_codegen import ir
 from tle_codegen.errors import CompileError, Note
@@ -120,9 +121,13 @@ def _highest(event: ir.Value) -> float:
 
 def signal(builder: ir.Builder, core: str, sets: bool, event: ir.Value, after_writes: bool = True) -> None:
     """A set or a wait by ``core``. A set follows its writes, or else its reads. A wait holds up all its queues."""
-    sender = core if sets else _OTHER[core]
-    queues = {"sender_pipe": _WRITING_QUEUE[sender] if after_writes else "PIPE_MTE2", "receiver_pipe": "PIPE_S"}
-    builder.op(EVENT_OPS[not sets], [event], sender=sender, receiver=_OTHER[sender], **queues)
+    builder.op(EVENT_OPS[not sets], [event], **route_from(core if sets else _OTHER[core], after_writes))
+
+
+def route_from(sender: str, after_writes: bool = True) -> dict[str, Any]:
+    """The attributes of a set, and of its wait."""
+    queue = _WRITING_QUEUE[sender] if after_writes else "PIPE_MTE2"
+    return {"sender": sender, "receiver": _OTHER[sender], "sender_pipe": queue, "receiver_pipe": "PIPE_S"}
 
 
 def pipes_to_events(function: ir.Function) -> ir.Function:

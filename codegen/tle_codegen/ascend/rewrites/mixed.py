@@ -8,11 +8,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tle_codegen import ir
+from tle_codegen.analysis.alias import AliasAnalysis, accesses_in, is_write, writes_in
 from tle_codegen.ascend.rewrites.events import may_use_id
 from tle_codegen.linalg import LaneRewriter
+from tle_codegen.target import AliasAssumptions
 
-_READS = ("memory.read_box", "memory.load")
-_WRITES = ("memory.write_box", "memory.update_box", "memory.store")
 #: Seeing this mark, the vendor compiler leaves all stores to the first vector core. Its flag for not halving them
 #: would have both cores make every store.
 _PREVENTS_HALVING = "MayImplicitTransposeWithLastAxis"
@@ -21,26 +21,9 @@ _BARRIER_FLAG = 14
 _BARRIER = {"mode": "all_sub_vector", "event_id": _BARRIER_FLAG}
 
 
-def _bases(function: ir.Function, names: Sequence[str]) -> list[ir.Value]:
-    return [op.operands[0] for op in function.walk() if op.name in names]
-
-
-def written_bases(function: ir.Function) -> list[ir.Value]:
-    return _bases(function, _WRITES)
-
-
-def may_be_among(base: ir.Value, others: Sequence[ir.Value]) -> bool:
-    """Different arguments are taken to be different tensors."""
-    return any(base is other or not (_is_argument(base) and _is_argument(other)) for other in others)
-
-
-def _is_argument(base: ir.Value) -> bool:
-    return base.op is None and isinstance(base.owner, ir.Block) and base.owner.parent is None
-
-
-def order_cores(function: ir.Function) -> ir.Function:
+def order_cores(function: ir.Function, aliasing: AliasAssumptions) -> ir.Function:
     """For a kernel that leaves it to the vendor compiler to divide its work between the vector cores."""
-    return _Ordering(function).run(function) if function.contains("tt.dot") else function
+    return _Ordering(function, aliasing).run(function) if function.contains("tt.dot") else function
 
 
 def barrier_on_an_event(function: ir.Function) -> ir.Operation | None:
@@ -50,11 +33,15 @@ def barrier_on_an_event(function: ir.Function) -> ir.Operation | None:
 
 
 class _Ordering(LaneRewriter):
-    def __init__(self, function: ir.Function) -> None:
+    def __init__(self, function: ir.Function, aliasing: AliasAssumptions) -> None:
         super().__init__()
-        self.written, read = written_bases(function), _bases(function, _READS)
+        self.aliases, self.writes = AliasAnalysis(function, aliasing), writes_in(function)
+        accesses = accesses_in(function)
         self.can_be_halved = not any(
-            may_be_among(base, read + self.written[:position]) for position, base in enumerate(self.written)
+            self.aliases.may_share_tensor(write, other)
+            for write in self.writes
+            for other in accesses
+            if other is not write
         )
         halved = [op for op in function.walk() if self.can_be_halved and _stores_a_vector_tile(op)]
         #: One core's half of a tile may lie where the other core stored in an earlier trip.
@@ -65,9 +52,9 @@ class _Ordering(LaneRewriter):
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
         if op in self.trip_ends:
             self._wait_for_the_other_core()
-        if not self.can_be_halved and op.name in _WRITES and _is_vector(op.operands[2]):
+        if not self.can_be_halved and is_write(op) and is_vector(op.operands[2]):
             self.op("ascend.mark", [self[op.operands[2]]], annotations={_PREVENTS_HALVING: True})
-        if op.name == "memory.load" and _runs_on_every_core(op) and may_be_among(op.operands[0], self.written):
+        if op.name == "memory.load" and _runs_on_every_core(op) and self.aliases.may_share_with_any(op, self.writes):
             return [self._load_in_step(op)]
         return super().rewrite(op)
 
@@ -85,7 +72,7 @@ class _Ordering(LaneRewriter):
 
 
 def _stores_a_vector_tile(op: ir.Operation) -> bool:
-    return op.name == "memory.write_box" and _is_vector(op.operands[2])
+    return op.name == "memory.write_box" and is_vector(op.operands[2])
 
 
 def _loops_that_move(store: ir.Operation) -> list[ir.Operation]:
@@ -108,10 +95,10 @@ def _varying_in(loop: ir.Operation) -> set[ir.Value]:
     return varying
 
 
-def _is_vector(stored: ir.Value) -> bool:
+def is_vector(stored: ir.Value) -> bool:
     """Whether it is a tensor that a vector core holds, and not the cube."""
     if cast := stored.defined_by("arith.truncf", "ascend.relu"):
-        return _is_vector(cast.operands[0])
+        return is_vector(cast.operands[0])
     if loop := stored.defined_by("scf.for"):
         return not ir.Loop.of(loop).yielded[loop.results.index(stored)].defined_by("tt.dot")
     return bool(stored.shape) and not stored.defined_by("tt.dot")

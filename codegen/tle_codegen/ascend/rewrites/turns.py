@@ -7,11 +7,12 @@ from graphlib import CycleError, TopologicalSorter
 
 from tle_codegen import ir
 from tle_codegen.passes import form_threads, interleave_threads, resolve_buffers, simplify
+from tle_codegen.target import AliasAssumptions
 
 
-def in_turns(function: ir.Function) -> tuple[ir.Function, bool]:
+def in_turns(function: ir.Function, aliasing: AliasAssumptions) -> tuple[ir.Function, bool]:
     """Also says whether it took a loop that schedules the threads."""
-    threads = simplify(_OneAfterAnother().run(form_threads(function)))
+    threads = simplify(_OneAfterAnother().run(form_threads(function, aliasing)))
     return resolve_buffers(interleave_threads(threads)), threads.contains("tle.concurrent")
 
 

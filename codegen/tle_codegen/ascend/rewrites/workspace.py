@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from itertools import accumulate
 
 from tle_codegen import ir
+from tle_codegen.analysis.pointers.sources import TENSORS, WORKSPACE
 from tle_codegen.ascend.rewrites.events import core_of
 from tle_codegen.linalg.text import row_major
 
@@ -30,7 +31,7 @@ def lay_out_workspace(function: ir.Function) -> int:
 def workspace_pointer(builder: ir.Builder, area: str, size: int, offset: int, element: ir.ElementType) -> ir.Value:
     """Points ``offset`` bytes into an area, of which each block has ``size`` bytes."""
     address = builder.binary("addi", builder.value("ascend.workspace", [], ir.I64, area=area, bytes=size), offset)
-    return builder.value("tt.int_to_ptr", [address], ir.PointerType(element))
+    return builder.value("tt.int_to_ptr", [address], ir.PointerType(element), **{TENSORS: (WORKSPACE,)})
 
 
 def tile_at(builder: ir.Builder, first: ir.Value, shape: Sequence[int], strides: Sequence[int]) -> ir.Value:

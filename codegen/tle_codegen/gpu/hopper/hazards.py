@@ -15,8 +15,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tle_codegen import ir
+from tle_codegen.analysis.alias import AliasAnalysis
 from tle_codegen.analysis.pointers.strides import is_defined_inside
-from tle_codegen.gpu.aliasing import Aliasing
 from tle_codegen.gpu.hopper.dots import dot_behind
 from tle_codegen.gpu.hopper.footprints import (
     ANYWHERE,
@@ -106,7 +106,7 @@ class _Synchroniser(ir.Rewriter):
     def __init__(self, function: ir.Function, plan: Plan) -> None:
         super().__init__()
         self.snapshots = Snapshots(function)
-        self.aliasing = Aliasing(function, plan)
+        self.aliasing = AliasAnalysis(function, plan.aliasing)
         self.counts = Counts()
         self.waits: dict[ir.Operation, dict[str, int]] = defaultdict(dict)
         self.barriers: set[ir.Operation] = set()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 
 from tle_codegen import ir
-from tle_codegen.gpu.aliasing import Aliasing, accesses_in
+from tle_codegen.analysis.alias import AliasAnalysis, accesses_in
 from tle_codegen.gpu.hopper.copies import is_asynchronous, row_layout
 from tle_codegen.gpu.hopper.lookahead import Lookahead, Slice, can_run_early, may_synchronise
 from tle_codegen.gpu.plan import Plan
@@ -47,7 +47,7 @@ class _ConstantLoads:
     """What the kernel never writes is the same before a wait as after it."""
 
     def __init__(self, function: ir.Function, plan: Plan) -> None:
-        self.aliasing = Aliasing(function, plan)
+        self.aliasing = AliasAnalysis(function, plan.aliasing)
         self.writes = [op for op in accesses_in(function) if ir.ops.pointers_written(op)]
         self.is_alone = not any(may_synchronise(op) for op in function.walk() if op.name not in ir.ops.PIPE_OPS)
 

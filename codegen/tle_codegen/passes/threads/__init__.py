@@ -9,15 +9,16 @@ from tle_codegen.passes.threads.grouping import group_scopes, thread_of
 from tle_codegen.passes.threads.scheduler import schedule
 from tle_codegen.passes.threads.variables import variables_to_values
 from tle_codegen.passes.threads.vector_units import split_vector_units
+from tle_codegen.target import AliasAssumptions
 
 
-def form_threads(function: ir.Function) -> ir.Function:
+def form_threads(function: ir.Function, aliasing: AliasAssumptions) -> ir.Function:
     """Replaces scopes by ``tle.concurrent``, and the events between cores by plain ones."""
     if not function.contains("tle.scope", "tle.sub_vec_id", *ir.ops.SYNC_OPS):
         return function
     for op in function.walk():
         _check(op)
-    return simplify(group_scopes(simplify(split_vector_units(function))))
+    return simplify(group_scopes(simplify(split_vector_units(function)), aliasing))
 
 
 def interleave_threads(function: ir.Function) -> ir.Function:

@@ -10,13 +10,26 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from tle_codegen import ir
-from tle_codegen.analysis.pointers.sources import pointer_sources
+from tle_codegen.analysis.alias import LOOPS, AliasAnalysis, writes_in
+from tle_codegen.errors import CompileError
+from tle_codegen.target import AliasAssumptions
 
 _DECLARATIONS = ("tle.alloc", "tle.pipe")
 
 
-def group_scopes(function: ir.Function) -> ir.Function:
-    return _Grouper(function).run(function)
+class _OverlapError(CompileError):
+    """Unscoped code reads an argument that overlaps one which the scopes around it write."""
+
+
+def group_scopes(function: ir.Function, aliasing: AliasAssumptions) -> ir.Function:
+    try:
+        return _Grouper(function, aliasing, splitting=AliasAssumptions()).run(function)
+    except _OverlapError:
+        # Ending the run at that read serialises its scopes, which would hang those that wait for each other in loops.
+        loops = (op for scope in _scopes_in(function.body.ops) for op in scope.walk() if op.name in LOOPS)
+        if any(op.name in ir.ops.SYNC_OPS for loop in loops for op in loop.walk()):
+            raise
+    return _Grouper(function, aliasing, splitting=aliasing).run(function)
 
 
 def thread_of(scope: ir.Operation) -> str:
@@ -26,6 +39,10 @@ def thread_of(scope: ir.Operation) -> str:
 
 def _scopes_in(ops: Iterable[ir.Operation]) -> list[ir.Operation]:
     return [inner for op in ops for inner in op.walk() if inner.name == "tle.scope"]
+
+
+def _writes_of_scopes(ops: Iterable[ir.Operation]) -> list[ir.Operation]:
+    return [write for scope in _scopes_in(ops) for write in writes_in(scope)]
 
 
 def _unscoped(op: ir.Operation) -> Iterable[ir.Operation]:
@@ -45,14 +62,14 @@ def _with_inputs(ops: Iterable[ir.Operation], run: Sequence[ir.Operation]) -> li
 
 
 class _Grouper(ir.Rewriter):
-    def __init__(self, function: ir.Function) -> None:
+    def __init__(self, function: ir.Function, aliasing: AliasAssumptions, splitting: AliasAssumptions) -> None:
         super().__init__()
         self.users = function.users()
         self.dependents = ir.ops.dependents(function)
-        self.sources = pointer_sources(function)
-        scoped = (inner for scope in _scopes_in(function.body.ops) for inner in scope.walk())
-        written = filter(None, map(ir.ops.pointers_written, scoped))
-        self.written = {source for pointers in written for source in self.sources.get(pointers, ())}
+        self.aliases = AliasAnalysis(function, aliasing)
+        #: The analysis that decides where a run ends.
+        self.splitting = AliasAnalysis(function, splitting)
+        self.writes = _writes_of_scopes(function.body.ops)
 
     def rewrite_ops(self, ops: Iterable[ir.Operation]) -> None:
         run: list[ir.Operation] = []
@@ -96,20 +113,19 @@ class _Grouper(ir.Rewriter):
     def _can_go_first(self, fill: ir.Operation, run: Sequence[ir.Operation]) -> bool:
         """Whether an op that writes a buffer has the same effect before the run's scopes as after them."""
         roots = {ir.root_of(operand) for operand in fill.operands if ir.is_buffer(operand)}
-        scopes, pointers = set(_scopes_in(run)), ir.ops.pointers_read(fill)
+        scopes = set(_scopes_in(run))
         return (
             all(root.defined_by("tle.alloc") and scopes.isdisjoint(self._scopes_using(root)) for root in roots)
-            and (pointers is None or self._is_unchanging(pointers))
+            and (not ir.ops.pointers_read(fill) or self._is_unchanging(fill))
             and not _scopes_in(_with_inputs([fill], run))
         )
 
-    def _is_unchanging(self, pointers: ir.Value) -> bool:
-        sources = self.sources.get(pointers, ())
-        return all(source.op is None for source in (*sources, *self.written)) and self.written.isdisjoint(sources)
+    def _is_unchanging(self, read: ir.Operation) -> bool:
+        return not self.splitting.may_share_with_any(read, self.writes)
 
     def _is_repeatable(self, op: ir.Operation, statement: ir.Operation) -> bool:
         if op.name == "tt.load":
-            return self._is_unchanging(op.operands[0]) and not ir.ops.has_effects(op)
+            return self._is_unchanging(op) and not ir.ops.has_effects(op)
         if op.name == "tle.alloc" and op is not statement:
             return len(set(map(thread_of, self._scopes_using(op.result)))) == 1
         if op.name == "tle.pipe":
@@ -129,6 +145,7 @@ class _Grouper(ir.Rewriter):
         while not _scopes_in(run[-1:]):
             after.insert(0, run.pop())
         first = [op for op in run if op.name in _DECLARATIONS or ir.ops.buffers_written(op)]
+        first += self._early_loads(run)
         super().rewrite_ops(_with_inputs(first, run))
         run = [op for op in run if op not in first]
         threads = list(dict.fromkeys(map(thread_of, _scopes_in(run))))
@@ -141,6 +158,21 @@ class _Grouper(ir.Rewriter):
         else:
             self._emit_concurrent(run, copies)
         super().rewrite_ops(after)
+
+    def _early_loads(self, run: Sequence[ir.Operation]) -> list[ir.Operation]:
+        """The unscoped loads that must precede the threads, because a scope writes an argument that overlaps theirs."""
+        loads, writes = [], _writes_of_scopes(run)
+        is_serial = len(set(map(thread_of, _scopes_in(run)))) == 1
+        for position, statement in enumerate(run):
+            for read in filter(ir.ops.pointers_read, _unscoped(statement)):
+                stays_in_order = is_serial and not ir.ops.buffers_written(read)
+                if stays_in_order or not self.aliases.may_share_with_any(read, writes):
+                    continue
+                is_stale = self.aliases.may_share_with_any(read, _writes_of_scopes(run[:position]))
+                if is_stale or _scopes_in(_with_inputs([statement], run)):
+                    raise _OverlapError("this reads memory that a concurrent scope writes", read.location)
+                loads.append(statement)
+        return loads
 
     def _emit_concurrent(self, run: Sequence[ir.Operation], copies: Sequence[_ThreadCopy]) -> None:
         owners = copies[0].owners

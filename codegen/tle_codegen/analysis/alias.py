@@ -1,8 +1,13 @@
-"""Whether two accesses to global memory, by one program, may touch the same address."""
+"""Whether two accesses to global memory, by one program, may touch the same address.
+
+Different arguments are taken to be disjoint, and each pair for which that mattered is recorded. The runtime checks
+those pairs at every launch, and compiles the kernel again for the arguments that do overlap.
+"""
 
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterable
 from functools import cached_property
 from typing import NamedTuple
 
@@ -10,18 +15,35 @@ from tle_codegen import ir
 from tle_codegen.analysis import terms
 from tle_codegen.analysis.accesses import build_access_graph
 from tle_codegen.analysis.graph import Access, AccessGraph
-from tle_codegen.analysis.pointers import pointer_sources
-from tle_codegen.gpu.plan import Plan
+from tle_codegen.analysis.pointers.sources import pointer_sources, tensors_of
 from tle_codegen.ir import ops
+from tle_codegen.target import AliasAssumptions
 
 #: The coefficient of each product of terms. The empty product holds the constant.
 _Polynomial = dict[tuple[terms.Term, ...], int]
-_MOST_PRODUCTS = 32
+_MAX_PRODUCTS = 32
 LOOPS = ("scf.for", "scf.while")
+#: The accesses of lowered IR, whose first operand is the base pointer.
+_LOWERED_READS = ("memory.read_box", "memory.load")
+_LOWERED_WRITES = ("memory.write_box", "memory.update_box", "memory.store")
 
 
-def accesses_in(op: ir.Operation | ir.Function) -> list[ir.Operation]:
-    return [inner for inner in op.walk() if ops.pointers_read(inner) or ops.pointers_written(inner)]
+def _pointers_of(op: ir.Operation) -> ir.Value | None:
+    if op.name in _LOWERED_READS + _LOWERED_WRITES:
+        return op.operands[0]
+    return ops.pointers_read(op) or ops.pointers_written(op)
+
+
+def is_write(op: ir.Operation) -> bool:
+    return op.name in _LOWERED_WRITES or ops.pointers_written(op) is not None
+
+
+def accesses_in(op: ir.Operation | ir.Block | ir.Function) -> list[ir.Operation]:
+    return list(filter(_pointers_of, op.walk()))
+
+
+def writes_in(op: ir.Operation | ir.Block | ir.Function) -> list[ir.Operation]:
+    return list(filter(is_write, op.walk()))
 
 
 class _Footprint(NamedTuple):
@@ -32,14 +54,13 @@ class _Footprint(NamedTuple):
     high: int
 
 
-class Aliasing:
-    """Takes different arguments not to overlap, unless the plan says they do, and records which it relied on."""
+class AliasAnalysis:
+    """Compares the tensors of accesses before and after lowering, and their addresses before it only."""
 
-    def __init__(self, function: ir.Function, plan: Plan) -> None:
+    def __init__(self, function: ir.Function, assumptions: AliasAssumptions) -> None:
         self._function = function
-        self._plan = plan
+        self._assumptions = assumptions
         self._sources = pointer_sources(function)
-        self._positions = {arg: position for position, arg in enumerate(function.args)}
 
     def may_overlap(self, earlier: ir.Operation, later: ir.Operation, across: ir.Operation | None = None) -> bool:
         """With ``across``, the accesses are made in different iterations of that loop."""
@@ -48,19 +69,23 @@ class Aliasing:
         return self.may_share_tensor(earlier, later) and not self._are_apart(earlier, later, across)
 
     def may_share_tensor(self, first: ir.Operation, second: ir.Operation) -> bool:
-        left, right = (self._arguments(op) for op in (first, second))
-        if self._plan.arguments_overlap or not left or not right or left & right:
+        left, right = self.tensors(first), self.tensors(second)
+        if not left or not right or left & right:
             return True
-        self._plan.distinct_arguments.update((min(one, other), max(one, other)) for one in left for other in right)
+        pairs = {(min(one, other), max(one, other)) for one in left for other in right if min(one, other) >= 0}
+        if not pairs.isdisjoint(self._assumptions.overlapping):
+            return True
+        self._assumptions.disjoint |= pairs
         return False
 
-    def _arguments(self, access: ir.Operation) -> set[int]:
-        """The positions of the arguments that an access goes through; none if it may go anywhere."""
-        pointers = ops.pointers_read(access) or ops.pointers_written(access)
+    def may_share_with_any(self, access: ir.Operation, others: Iterable[ir.Operation]) -> bool:
+        return any(self.may_share_tensor(access, other) for other in others)
+
+    def tensors(self, access: ir.Operation) -> frozenset[int]:
+        """The tensors that an access goes through, as :func:`tensors_of` numbers them."""
+        pointers = _pointers_of(access)
         assert pointers
-        sources = [source for source in self._sources[pointers] if not source.defined_by("ub.poison")]
-        known = all(source in self._positions for source in sources)
-        return {self._positions[source] for source in sources} if known else set()
+        return tensors_of(self._sources[pointers], self._function)
 
     @cached_property
     def _graph(self) -> AccessGraph:
@@ -134,7 +159,7 @@ def _expand(root: terms.Term) -> _Polynomial:
             elif term.op == "mul":
                 products = [(left + right, a * b) for left, a in args[0].items() for right, b in args[1].items()]
         total: Counter[tuple[terms.Term, ...]] = Counter()
-        for product, factor in products if len(products) <= _MOST_PRODUCTS else [((term,), 1)]:
+        for product, factor in products if len(products) <= _MAX_PRODUCTS else [((term,), 1)]:
             total[tuple(sorted(product, key=hash))] += factor
         return {product: factor for product, factor in total.items() if factor}
 
