@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import tle
-from generated.compare import IMPORTS
+from generated.compare import IMPORTS, torch_arguments
 from generated.kernels import generate
 from tle.analysis import check_bounds
 
@@ -27,10 +27,7 @@ def test_a_proof_and_a_fault_are_both_borne_out_by_a_run(seed, tmp_path):
     case, rng, path = generate(seed), random.Random(seed), tmp_path / "generated.py"
     path.write_text(IMPORTS + case.source)
     kernel = runpy.run_path(str(path))["kernel"]
-    whole = {
-        name: torch.from_numpy(value[1]).to(getattr(torch, value[0])) if isinstance(value, tuple) else value
-        for name, value in case.arguments().items()
-    }
+    whole = torch_arguments(case)
     assert not check_bounds(kernel, case.grid, **whole).faulty
     name = rng.choice([name for name, value in whole.items() if isinstance(value, torch.Tensor)])
     cut = whole | {name: whole[name][: rng.choice([20, 100, 300, 1000])]}

@@ -3,6 +3,7 @@
 import ast
 import zlib
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
@@ -13,6 +14,8 @@ INDEX_LIMIT = 15
 #: ``n`` is below this, and at least 2.
 TRIP_LIMIT = 6
 SENTINEL = 77
+#: The arguments that a kernel may write.
+OUTPUTS = ("out_", "alias_")
 
 
 @dataclass(frozen=True)
@@ -22,11 +25,25 @@ class Case:
     source: str
     grid: tuple[int, ...]
     output_size: int
+    warps: int | None = None
 
-    def arguments(self):
-        """Each argument by name: a number, or the name of a dtype and an array of small whole numbers."""
+    def arguments(self, tensor):
+        """Each argument by name: a number, or what ``tensor`` makes of a dtype's name and an array of whole numbers.
+
+        ``alias_float32_3`` is ``out_float32[3:]``.
+        """
+
+        @cache
+        def argument(name):
+            if name.startswith("alias_"):
+                _, dtype, shift = name.split("_")
+                whole = argument(f"out_{dtype}")
+                return whole[int(shift) :] if int(shift) else whole
+            value = self._argument(name)
+            return tensor(*value) if isinstance(value, tuple) else value
+
         kernel = ast.parse(self.source).body[-1]
-        return {parameter.arg: self._argument(parameter.arg) for parameter in kernel.args.args}
+        return {parameter.arg: argument(parameter.arg) for parameter in kernel.args.args}
 
     def _argument(self, name):
         random = np.random.default_rng([self.seed, zlib.crc32(name.encode())])

@@ -14,9 +14,11 @@ import torch
 import tle
 from tle_codegen.errors import KernelError
 
+from .case import OUTPUTS
 from .model import expected_outputs
 
 IMPORTS = "import triton.language as tl\n\nimport tle\nimport tle.dsa.ascend as dsa\n\n\n"
+_TORCH_NAMES = {"float8e4nv": "float8_e4m3fn", "float8e5": "float8_e5m2"}
 
 
 class Finding(NamedTuple):
@@ -51,13 +53,18 @@ def defined(case):
         yield runpy.run_path(str(path))["kernel"]
 
 
+def torch_arguments(case, device="cpu"):
+    def tensor(dtype, values):
+        return torch.from_numpy(values).to(getattr(torch, _TORCH_NAMES.get(dtype, dtype))).to(device)
+
+    return case.arguments(tensor)
+
+
 def launch(kernel, case, target):
     """The outputs by name; none from a target that is only compiled for."""
-    device = "cuda" if target == "cuda" else "cpu"
-    arguments = {
-        name: torch.from_numpy(value[1]).to(device, getattr(torch, value[0])) if isinstance(value, tuple) else value
-        for name, value in case.arguments().items()
-    }
+    arguments = torch_arguments(case, "cuda" if target == "cuda" else "cpu")
+    if case.warps:
+        arguments["num_warps"] = case.warps
     if target == "cuda":
         kernel[case.grid](**arguments)
     elif target.startswith(("cuda:", "hip:", "Ascend")):
@@ -66,7 +73,7 @@ def launch(kernel, case, target):
     else:
         with tle.target(target):
             kernel[case.grid](**arguments)
-    return {name: tensor.cpu().double().numpy() for name, tensor in arguments.items() if name.startswith("out_")}
+    return {name: tensor.cpu().double().numpy() for name, tensor in arguments.items() if name.startswith(OUTPUTS)}
 
 
 def _difference(expected, outputs):

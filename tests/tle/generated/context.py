@@ -27,8 +27,10 @@ class Variable:
 class Draft:
     """What belongs to the whole kernel. It uses few sizes and dtypes, so that its values often fit together."""
 
-    def __init__(self, random: Random):
+    def __init__(self, random: Random, refused=frozenset()):
         self.random = random
+        #: The dtypes that the target lacks.
+        self.refused = refused
         self.sizes = random.sample(_SIZES, 3)
         self.dtypes = random.choices(list(_DTYPES), list(_DTYPES.values()), k=2)
         self.helpers = []
@@ -100,9 +102,12 @@ class Context:
             self.depth + 1,
         )
 
-    def reserve(self, size, shared=False):
+    def reserve(self, size, shared=False, aligned=False):
         """An offset into the outputs with room for ``size`` elements: for each run of this place, or one for all."""
         size += self.random.choice([0, 0, 1, 3])
+        if aligned:
+            size += -size % 16
+            self.draft.output_size += -self.draft.output_size % 16
         terms = [str(self.draft.output_size)]
         for index, limit in [] if shared else self.instances:
             terms.append(f"{index} * {size}")
@@ -117,3 +122,7 @@ def fits(shape):
 
 def is_float(dtype):
     return "float" in dtype
+
+
+def is_float8(dtype):
+    return dtype.startswith("float8")

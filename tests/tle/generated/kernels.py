@@ -5,20 +5,22 @@ from random import Random
 
 from hypothesis import reject, strategies
 
-from . import control, products, scopes, statements
+from . import chains, control, overlaps, products, scopes, statements
 from .case import Case
 from .context import Context, Draft
 from .model import expected_outputs
 from .tiles import Invalid
 
 _FINALES = {scopes.pipeline_of_roles: 3, scopes.cube_and_vector: 2, products.pipelined: 3, products.specialized: 1}
+#: The dtypes that targets with these prefixes must refuse.
+_REFUSED = {("sim", "Ascend"): ("float8e4nv", "float8e5"), ("cuda:80", "cuda:86"): ("float8e4nv",)}
 
 
-def generate(seed):
+def generate(seed, target="check"):
     """The kernel of that seed. One in which a value outgrows its dtype is thrown away, and another drawn."""
     random = Random(seed)
     while True:
-        case = _draw(seed, random)
+        case = _draw(seed, random, target)
         try:
             expected_outputs(case)
         except Invalid:
@@ -27,9 +29,9 @@ def generate(seed):
 
 
 @strategies.composite
-def cases(draw):
+def cases(draw, target="check"):
     """For Hypothesis, which makes every choice and so can shrink them."""
-    case = _draw(draw(strategies.integers(0, 1000)), draw(strategies.randoms(use_true_random=False)))
+    case = _draw(draw(strategies.integers(0, 1000)), draw(strategies.randoms(use_true_random=False)), target)
     try:
         expected_outputs(case)
     except Invalid:
@@ -37,17 +39,38 @@ def cases(draw):
     return case
 
 
-def _draw(seed, random):
-    grid = random.choice([(1,), (2,), (2,), (3,), (2, 2)])
-    context = Context(Draft(random), instances=[("pid", math.prod(grid))])
-    lines = ["pid = tl.program_id(0)" + " * tl.num_programs(1) + tl.program_id(1)" * (len(grid) - 1)]
-    for rule in random.choices([statements.new_buffer, statements.new_tensor], [2, 1], k=2):
-        lines += rule(context)
-    has_finale = context.chance(0.25)
-    for _ in range(random.randint(0, 1) if has_finale else random.randint(1, 4)):
+def _first_values(context):
+    rules = context.random.choices([statements.new_buffer, statements.new_tensor], [2, 1], k=2)
+    return [line for rule in rules for line in rule(context)]
+
+
+def _mixture(context):
+    lines, has_finale = _first_values(context), context.chance(0.25)
+    for _ in range(context.random.randint(0, 1) if has_finale else context.random.randint(1, 4)):
         lines += context.choose(control.TOP_LEVEL)
-    if has_finale:
-        lines += context.choose(_FINALES)
+    return lines + context.choose(_FINALES) if has_finale else lines
+
+
+def _overlap(context):
+    lines = _first_values(context) + overlaps.accesses(context)
+    return lines + context.choose({overlaps.accesses: 30, **statements.RULES})
+
+
+def _dots(context):
+    return context.choose({chains.in_a_loop: 2, chains.in_roles: 1})
+
+
+#: A seed's last digit chooses its theme, so that any ten seeds in a row have them all.
+_THEMES = [_mixture, _mixture, _overlap, _mixture, _overlap, _dots, _dots, _dots, _dots, _mixture]
+
+
+def _draw(seed, random, target):
+    grid, theme = random.choice([(1,), (2,), (2,), (3,), (2, 2)]), _THEMES[seed % len(_THEMES)]
+    refused = {dtype for prefixes, dtypes in _REFUSED.items() if target.startswith(prefixes) for dtype in dtypes}
+    context = Context(Draft(random, refused), instances=[("pid", math.prod(grid))])
+    lines = ["pid = tl.program_id(0)" + " * tl.num_programs(1) + tl.program_id(1)" * (len(grid) - 1)]
+    lines += theme(context)
     lines += control.emit_all(context, context.variables)
     functions = [*context.draft.helpers, control.function("kernel", control.free_names(lines), lines)]
-    return Case(seed, "\n\n\n".join(functions) + "\n", grid, context.draft.output_size + 8)
+    warps = 8 if theme is _dots and context.chance(0.2) else None
+    return Case(seed, "\n\n\n".join(functions) + "\n", grid, context.draft.output_size + 8, warps)

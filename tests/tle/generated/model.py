@@ -14,6 +14,8 @@ from types import SimpleNamespace
 import numpy as np
 
 from . import tiles
+from .case import OUTPUTS
+from .context import is_float8
 from .tiles import Buffer, Invalid, Pointer, Tile, common_dtype, defined, lanes_of, lanewise, require
 
 _MOST_WHILE_TRIPS = 500
@@ -29,10 +31,7 @@ def expected_outputs(case):
 
 
 def _run(case):
-    arguments = {
-        name: Pointer(value[1].astype(np.float64), value[0]) if isinstance(value, tuple) else value
-        for name, value in case.arguments().items()
-    }
+    arguments = case.arguments(lambda dtype, values: Pointer(values.astype(np.float64), dtype))
     tl, dsa = Language(case.grid), Extension()
     names = {"tl": tl, "dsa": dsa, "tle": dsa}
     trips = itertools.count()
@@ -43,7 +42,7 @@ def _run(case):
         tl.program = program
         names["kernel"](**arguments)
     require(all(pipe.is_drained() for pipe in dsa.pipes), "a pipe's ends take different steps")
-    return {name: pointer.memory for name, pointer in arguments.items() if name.startswith("out_")}
+    return {name: pointer.memory for name, pointer in arguments.items() if name.startswith(OUTPUTS)}
 
 
 def _active(shape, mask):
@@ -128,13 +127,17 @@ class Language:
         chosen = np.where(condition.lanes == 1, lanes_of(if_true), lanes_of(if_false))
         return Tile(np.where(np.isnan(condition.lanes), np.nan, chosen), common_dtype(if_true, if_false))
 
-    def dot(self, left, right, total=0):
+    def dot(self, left, right, acc=0, input_precision=None, allow_tf32=None, max_num_imprecise_acc=0, out_dtype=None):
+        """The values must be exact in the least precision that the options allow, so that none changes the result."""
         require(len(left.shape) == len(right.shape) == 2, "a dot needs matrices")
         for operand in (left, right):
-            operand.to("float16")  # then tf32 holds it too
-        dtype = "int32" if common_dtype(left, right) == "int8" else "float32"
-        Tile(np.abs(left.lanes) @ np.abs(right.lanes) + np.abs(lanes_of(total)), "float32")
-        return Tile(left.lanes @ right.lanes, dtype) + total
+            operand.to("bfloat16" if input_precision == "bf16x3" else "float16")  # then tf32 holds it too
+        is_narrow = is_float8(left.dtype) and is_float8(right.dtype)
+        dtype = "int32" if not is_narrow and common_dtype(left, right) == "int8" else out_dtype or "float32"
+        require(not is_narrow or max_num_imprecise_acc <= left.shape[1], "max_num_imprecise_acc exceeds the depth")
+        largest = np.abs(left.lanes) @ np.abs(right.lanes) + np.abs(lanes_of(acc))
+        Tile(largest, "float16" if is_narrow or dtype == "float16" else "float32")
+        return Tile(left.lanes @ right.lanes, dtype) + acc
 
     def argmax(self, tile, axis):
         return Tile(defined(tile).argmax(axis), "int32")

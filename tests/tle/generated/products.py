@@ -2,10 +2,38 @@
 
 from . import addresses
 from .addresses import listed
-from .context import Variable
+from .context import Variable, is_float8
 from .control import bounds
 from .scopes import repeated, scope
 from .statements import emit, indented
+
+
+def alloc(shape, dtype):
+    return f"dsa.alloc({listed(shape)}, tl.{dtype}, dsa.L1)"
+
+
+def literal(number, dtype):
+    """Triton casts no integer to an 8-bit float."""
+    return float(number) if is_float8(dtype) else number
+
+
+def fill(context, buffer, shape, dtype, step):
+    (height, width), zero = shape, literal(0, dtype)
+    source = addresses.rows(f"in_{dtype} + {step} * {width} + pid * 16", shape, context.random.choice([0, 16]))
+    row, column = addresses.indices(shape, 0), addresses.indices(shape, 1)
+    chosen = f"tl.load(index + {step} * 8 + tl.arange(0, {height}))[:, None]"
+    halves = [f"dsa.subview({buffer}, [0, {at}], [{height}, {width // 2}], [1, 1])" for at in (0, width // 2)]
+    half = addresses.rows(f"in_{dtype} + {step} * 8", (height, width // 2))
+    forms = [
+        [f"dsa.copy({source}, {buffer}, {listed(shape)})"],
+        [f"dsa.copy({source}, {buffer}, mask={row} < m + {step}, other={zero})"],
+        [f"dsa.copy({source}, {buffer}, mask={column} < m, other={literal(context.random.randint(0, 1), dtype)})"],
+        [f"dsa.copy(in_{dtype} + {chosen} * {width} + {column}, {buffer}, mask={chosen} >= 0, other={zero})"],
+        [f"dsa.copy({half}, {halves[0]})", f"dsa.copy({half} + 64, {halves[1]})"],
+        [f"dsa.to_buffer(tl.load({source}){'' if is_float8(dtype) else ' + 1'}, bind_buffer={buffer})"],
+        [f"dsa.copy({source}, {buffer})", f"dsa.copy({source} + 32, {buffer}, [m, {width}])"],
+    ]
+    return context.random.choices(forms, [8, 2, 2, 3, 1, 1, 1])[0]
 
 
 class Product:
@@ -28,27 +56,10 @@ class Product:
         )
 
     def alloc(self, *shape):
-        return f"dsa.alloc({listed(shape)}, tl.{self.dtype}, dsa.L1)"
+        return alloc(shape, self.dtype)
 
     def fill(self, buffer, shape):
-        context, (height, width) = self.context, shape
-        source = addresses.rows(
-            f"in_{self.dtype} + {self.step} * {width} + pid * 16", shape, context.random.choice([0, 16])
-        )
-        row, column = addresses.indices(shape, 0), addresses.indices(shape, 1)
-        chosen = f"tl.load(index + {self.step} * 8 + tl.arange(0, {height}))[:, None]"
-        halves = [f"dsa.subview({buffer}, [0, {at}], [{height}, {width // 2}], [1, 1])" for at in (0, width // 2)]
-        half = addresses.rows(f"in_{self.dtype} + {self.step} * 8", (height, width // 2))
-        forms = [
-            [f"dsa.copy({source}, {buffer}, {listed(shape)})"],
-            [f"dsa.copy({source}, {buffer}, mask={row} < m + {self.step}, other=0)"],
-            [f"dsa.copy({source}, {buffer}, mask={column} < m, other={context.random.randint(0, 1)})"],
-            [f"dsa.copy(in_{self.dtype} + {chosen} * {width} + {column}, {buffer}, mask={chosen} >= 0, other=0)"],
-            [f"dsa.copy({half}, {halves[0]})", f"dsa.copy({half} + 64, {halves[1]})"],
-            [f"dsa.to_buffer(tl.load({source}) + 1, bind_buffer={buffer})"],
-            [f"dsa.copy({source}, {buffer})", f"dsa.copy({source} + 32, {buffer}, [m, {width}])"],
-        ]
-        return context.random.choices(forms, [8, 2, 2, 3, 1, 1, 1])[0]
+        return fill(self.context, buffer, shape, self.dtype, self.step)
 
     def accumulate(self, left, right):
         total, left, right = self.total.name, f"dsa.to_tensor({left})", f"dsa.to_tensor({right})"

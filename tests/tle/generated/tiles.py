@@ -9,7 +9,7 @@ import operator
 import numpy as np
 
 #: Up to here, each float type holds every whole number.
-EXACT_LIMITS = {"bfloat16": 2**8, "float16": 2**11, "float32": 2**24}
+EXACT_LIMITS = {"float8e5": 2**3, "float8e4nv": 2**4, "bfloat16": 2**8, "float16": 2**11, "float32": 2**24}
 INTEGER_BITS = {"int8": 8, "uint8": 8, "int16": 16, "int32": 32, "int64": 64}
 
 
@@ -121,6 +121,9 @@ class Pointer:
     def __add__(self, offsets):
         require(common_dtype(offsets) in INTEGER_BITS, "an offset is no integer")
         return Pointer(self.memory, self.dtype, self.offsets + lanes_of(offsets))
+
+    def __getitem__(self, part):
+        return Pointer(self.memory[part], self.dtype)
 
     def read(self, active):
         lanes = np.full(self.shape, np.nan)
