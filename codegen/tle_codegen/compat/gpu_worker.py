@@ -25,7 +25,7 @@ from triton.backends.compiler import GPUTarget, Language
 from triton.compiler import ASTSource
 from triton.compiler.compiler import parse
 
-from tle_codegen.compat import TRITON_VERSION, ptx
+from tle_codegen.compat import TRITON_VERSION, gpu_stages, ptx
 
 TIMEOUT_SECONDS = 900
 
@@ -156,7 +156,7 @@ def _compile(job: Job) -> Output:
 def serve() -> None:
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
-    ptx.amend_backend()
+    gpu_stages.amend_backend()
     while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
         job, environment, directory, seconds = pickle.load(sys.stdin.buffer)
         signal.alarm(seconds)  # It also ends a worker that hangs after its caller has gone.

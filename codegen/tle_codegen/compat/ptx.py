@@ -7,7 +7,6 @@ one half by itself, it drops a constant operand.
 from __future__ import annotations
 
 import re
-from typing import Any
 
 #: Part of the key of every kernel in Triton's cache.
 PACKED_ARITHMETIC = re.compile(r"^\t(add|min|max)\.([su]16)x2\s+(%\w+), (%\w+), (%\w+);", re.MULTILINE)
@@ -19,15 +18,3 @@ _BY_HALVES = (
 
 def unpack_arithmetic(ptx: str) -> str:
     return PACKED_ARITHMETIC.sub(_BY_HALVES, ptx)
-
-
-def amend_backend() -> None:
-    """For a process that compiles nothing but our kernels."""
-    from triton.backends.nvidia.compiler import CUDABackend
-
-    make_ptx = CUDABackend.make_ptx
-
-    def make_amended_ptx(*arguments: Any) -> str:
-        return unpack_arithmetic(make_ptx(*arguments))
-
-    CUDABackend.make_ptx = make_amended_ptx

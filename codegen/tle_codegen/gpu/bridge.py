@@ -1,7 +1,8 @@
 """Gives tensors a layout in the middle of TTIR, where Triton's own ops have none yet.
 
 A ``tt.bitcast`` adds or drops the layout that Triton is about to give every tensor. It then does nothing and is
-removed, and Triton spreads our layouts to the code around them.
+removed, and Triton spreads our layouts to the code around them. Every op here keeps each element in its place by
+Triton's own definition of it, so no choice that Triton makes can change a value.
 """
 
 from __future__ import annotations
@@ -11,6 +12,7 @@ from dataclasses import dataclass
 from typing import Any, cast
 
 from tle_codegen import ir
+from tle_codegen.compat.gpu_stages import IDENTITY
 from tle_codegen.gpu import ttir
 from tle_codegen.gpu.movement import padded
 
@@ -39,7 +41,7 @@ def layout_text(name: str, **fields: Any) -> str:
     return f"#ttg.{name}<{{{', '.join(f'{key} = {value}' for key, value in fields.items())}}}>"
 
 
-@ttir.spelling("bridge.bitcast", "bridge.broadcast", "bridge.trans")
+@ttir.spelling(*(f"bridge.{name}" for name in ("bitcast", "broadcast", "expand_dims", "gather", "make_range", "trans")))
 def _as_triton_op(op: ir.Operation) -> tuple[str, Mapping[str, Any]]:
     """Under names of their own, our passes do not take these for ops on plain tensors."""
     return op.name.replace("bridge", "tt"), op.attrs
@@ -77,6 +79,23 @@ class Bridge(ir.Rewriter):
         restored = encoded(shape, element, self.default_encoding(backwards, reverse=True))
         tensor = self.value("bridge.trans", [tensor], restored, order=order)
         return self.value("ttg.convert_layout", [tensor], encoded(shape, element, encoding))
+
+    def anchor(self, tensor: ir.Value, shape: Sequence[int], element: ir.ElementType, encoding: str) -> ir.Value:
+        """The same tensor in a layout that Triton hands on to its users.
+
+        Triton does that for few ops. The one used here is a gather of each element from its own place, which the
+        worker removes once the layouts are chosen.
+        """
+        encodings = [encoding]
+        for axis in reversed(range(1, len(shape))):
+            encodings.insert(0, layout_text("slice", dim=axis, parent=encodings[0]))
+        rows = self.value("bridge.make_range", [], encoded(shape[:1], ir.I32, encodings[0]), start=0, end=shape[0])
+        for axis, wider in enumerate(encodings[1:], 1):
+            rows = self.value("bridge.expand_dims", [rows], encoded((shape[0], *[1] * axis), ir.I32, wider), axis=axis)
+        rows = self.value("bridge.broadcast", [rows], encoded(shape, ir.I32, encoding))
+        tensor = self.value("ttg.convert_layout", [tensor], encoded(shape, element, encoding))
+        attrs = {"axis": 0, "efficient_layout": ttir.UNIT, IDENTITY: True}
+        return self.value("bridge.gather", [tensor, rows], tensor.type, **attrs)
 
     def leave(self, tensor: ir.Value, type: ir.Type) -> ir.Value:
         """The inverse of :meth:`enter`."""

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from tle_codegen import ir
 from tle_codegen.gpu import ttir
@@ -123,11 +122,8 @@ class ThreadBuilder(Bridge):
         for index, register in registers.items():
             struct = self.value("llvm.insertvalue", [struct, register], struct.type, position=position(index))
         tensor = self.value(CAST, [struct], encoded(layout.shape, element, layout.encoding))
-        if layout.alias:
-            # Triton's verifier accepts this only if its layout of that name is just what we take it to be.
-            named = encoded(layout.shape, element, layout.alias)
-            tensor = self.value("bridge.trans", [tensor], named, order=tuple(range(len(shape))))
-        tensor = self.leave(self.value("hopper.anchor", [tensor], tensor.type), ir.shaped(shape, element))
+        tensor = self.anchor(tensor, layout.shape, element, layout.alias or layout.encoding)
+        tensor = self.leave(tensor, ir.shaped(shape, element))
         name = "tt.int_to_ptr" if isinstance(ir.element_of(type), ir.PointerType) else "tt.bitcast"
         return tensor if tensor.type == type else self.value(name, [tensor], type)
 
@@ -150,12 +146,6 @@ class ThreadBuilder(Bridge):
         vectors = [self.value("llvm.bitcast", [word], foreign(f"vector<{count}x{element}>")) for word in words]
         indices = [self.constant(index) for index in range(count)]
         return [self.value("llvm.extractelement", [vector, index], element) for vector in vectors for index in indices]
-
-
-@ttir.spelling("hopper.anchor")
-def _anchor(op: ir.Operation) -> tuple[str, Mapping[str, Any]]:
-    """Triton spreads the layout of such a reshape to its users. It would swallow a real conversion before it."""
-    return "tt.reshape", {"allow_reorder": ttir.UNIT, "efficient_layout": ttir.UNIT}
 
 
 def word_type(element: ir.ElementType, count: int) -> ir.ScalarType:
