@@ -1,4 +1,4 @@
-"""The tuned path on a Hopper GPU, against plain Triton in the same run.
+"""The tuned path on a Hopper GPU, against plain Triton in the same run, and FlashMLA if `flash_mla` can be imported.
 
 python benchmarks/gpu_speed.py [prefill] [decode] [matmul] [attention]
 """
@@ -6,6 +6,7 @@ python benchmarks/gpu_speed.py [prefill] [decode] [matmul] [attention]
 from __future__ import annotations
 
 import argparse
+import importlib.util
 import math
 import random
 import statistics
@@ -29,17 +30,21 @@ from tle.ops._kernels.addressing import Selector, View, Work
 from tle.ops._kernels.portable import sparse_attention
 from tle.ops._kernels.softmax import Results
 
+flash_mla = importlib.import_module("flash_mla") if importlib.util.find_spec("flash_mla") else None
+
 Run = Callable[[], torch.Tensor]
 TOPK, WIDTH, VALUES, PAGE = 2048, 576, 512, 128
 SCALE = WIDTH**-0.5
+FLASH_MLA = "FlashMLA"
 TOLERANCE, ROUNDS, REPEATS = 5e-3, 15, 200
 
 
 class Case(NamedTuple):
-    """The fastest of ``peers`` counts. ``expected`` holds the last rows of the result."""
+    """The fastest of ``peers`` counts. ``expected`` holds the result at the indices ``checked`` of its first axis."""
 
     title: str
     operations: float
+    checked: torch.Tensor
     expected: torch.Tensor
     peers: list[Run]
     others: dict[str, Run]
@@ -48,6 +53,12 @@ class Case(NamedTuple):
 
 def normal(*shape: int) -> torch.Tensor:
     return torch.randn(shape, device="cuda", dtype=torch.bfloat16)
+
+
+def sample(size: int, count: int) -> torch.Tensor:
+    """The first and the last index, and a random one from each of ``count`` equal stretches."""
+    stretches = torch.arange(size).tensor_split(min(count, size))
+    return torch.tensor(sorted({0, size - 1, *(random.choice(part.tolist()) for part in stretches)}), device="cuda")
 
 
 def portable(q: torch.Tensor, kv: torch.Tensor, indices: torch.Tensor) -> torch.Tensor:
@@ -87,9 +98,12 @@ def paged(q: torch.Tensor, kv: torch.Tensor, indices: torch.Tensor) -> Run:
 def sparse(queries: int, heads: int, rows: int, is_main: bool = False) -> Case:
     q, kv = normal(queries, heads, WIDTH), normal(rows, 1, WIDTH)
     indices = torch.rand(queries, 1, rows, device="cuda").topk(TOPK).indices.int()
-    keys = kv[indices[-16:, 0].long(), 0].double()
-    expected = (q[-16:].double() @ keys.mT * SCALE).softmax(-1) @ keys[..., :VALUES]
+    checked = sample(queries, 256)
+    keys = kv[indices[checked, 0].long(), 0].double()
+    expected = (q[checked].double() @ keys.mT * SCALE).softmax(-1) @ keys[..., :VALUES]
     others = {"sparse_mla": lambda: tle.ops.sparse_mla(q, kv, indices, SCALE)[0]}
+    if flash_mla and queries >= 1024:  # That kernel is made for prefill.
+        others[FLASH_MLA] = lambda: flash_mla.flash_mla_sparse_fwd(q, kv, indices, SCALE)[0]
     if is_main:
         others |= {
             "sparse_flash_attention, paged": paged(q, kv, indices),
@@ -97,7 +111,8 @@ def sparse(queries: int, heads: int, rows: int, is_main: bool = False) -> Case:
         }
     title = f"sparse attention: {queries} queries, {heads} heads, s_kv {rows}, topk {TOPK}"
     peers = [lambda: baseline_triton.sparse_mla(q, kv, indices, SCALE)[0]]
-    return Case(title, 2 * queries * heads * TOPK * (WIDTH + VALUES), expected, peers, others, in_graph=queries < 1024)
+    operations = 2 * queries * heads * TOPK * (WIDTH + VALUES)
+    return Case(title, operations, checked, expected, peers, others, in_graph=queries < 1024)
 
 
 def prefill() -> Iterator[Case]:
@@ -122,7 +137,7 @@ def matmul() -> Iterator[Case]:
         for *blocks, warps, stages in gpu_peers.MATMUL_CONFIGS
     ]
     others = {"dsa.pipeline": partial(run, gpu_kernels.matmul, 128, 256, 64, 4), "torch.matmul": lambda: a @ b}
-    yield Case(f"matmul: {size} cubed", 2 * size**3, a[-256:].double() @ b.double(), peers, others)
+    yield Case(f"matmul: {size} cubed", 2 * size**3, torch.arange(size), a.double() @ b.double(), peers, others)
 
 
 def attention() -> Iterator[Case]:
@@ -152,13 +167,20 @@ def attention() -> Iterator[Case]:
         "roles and pipes": roles,
         "torch SDPA": lambda: F.scaled_dot_product_attention(q[None], k[None], v[None], is_causal=True)[0],
     }
-    expected = F.scaled_dot_product_attention(q[-1:].double(), k[-1:].double(), v[-1:].double(), is_causal=True)
+    expected = torch.stack(
+        [
+            F.scaled_dot_product_attention(*(x[head].double() for x in (q, k, v)), is_causal=True)
+            for head in range(heads)
+        ]
+    )
     title = f"causal attention: {heads} heads of size {width}, length {length}"
-    yield Case(title, 2 * heads * length**2 * width, expected, peers, others)
+    yield Case(title, 2 * heads * length**2 * width, torch.arange(heads), expected, peers, others)
 
 
-def error_of(run: Run, expected: torch.Tensor) -> float:
-    error = ((run()[-len(expected) :] - expected).norm() / expected.norm()).item()
+def error_of(run: Run, case: Case) -> float:
+    """The largest relative error of any checked slice, so that one wrong tile cannot hide among the others."""
+    difference, expected = (run()[case.checked] - case.expected).flatten(1), case.expected.flatten(1)
+    error = (difference.norm(dim=1) / expected.norm(dim=1)).max().item()
     if not error < TOLERANCE:
         raise SystemExit(f"wrong result: relative error {error:.1e}")
     return error
@@ -188,10 +210,13 @@ def report(case: Case) -> None:
     print(case.title + (", replayed as a CUDA graph" if case.in_graph else ""))
     for name, run in runs.items():
         first = run()
-        steady = "identical" if all(torch.equal(run(), first) for _ in range(REPEATS)) else "DIFFERENT"
-        time, error, extra = times[name], error_of(run, case.expected), extra_bytes(run) / 2**20
+        if not all(torch.equal(run(), first) for _ in range(REPEATS)):
+            raise SystemExit(f"{name} gives different results from launch to launch")
+        time, error, extra = times[name], error_of(run, case), extra_bytes(run) / 2**20
         speed = f"{time:7.3f} ms {case.operations / time / 1e9:4.0f} TFLOP/s {times['plain Triton'] / time:5.2f}x"
-        checks = f"error {error:.1e}, {REPEATS} launches {steady}, {extra:.1f} MiB extra"
+        if FLASH_MLA in times:
+            speed += f", {times[FLASH_MLA] / time:4.2f}x of {FLASH_MLA}"
+        checks = f"error {error:.1e}, {REPEATS} launches identical, {extra:.1f} MiB extra"
         print(f"  {name:30} {speed}  {checks}", flush=True)
 
 
@@ -205,9 +230,7 @@ def main() -> None:
     print(f"{torch.cuda.get_device_name()}, Triton {triton.__version__}, torch {torch.__version__}")
     cases = [case for name in names for case in groups[name]()]
     with ThreadPoolExecutor(16) as pool:  # compiles side by side
-        checks = [
-            pool.submit(error_of, run, case.expected) for case in cases for run in (*case.others.values(), *case.peers)
-        ]
+        checks = [pool.submit(error_of, run, case) for case in cases for run in (*case.others.values(), *case.peers)]
     for check in checks:
         check.result()
     for case in cases:

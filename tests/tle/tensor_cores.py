@@ -216,3 +216,35 @@ def late_release(a, b, c, indices, steps):
             if step > 0:
                 ring.reader().release(step - 1)
     tl.store(tile(c, lanes, lanes, 64), total)
+
+
+@triton.jit
+def left_from_a_pipe(a, b, c, steps):
+    """The right operand is loaded, so Triton makes the dot, and the left one is read into registers for it."""
+    rows, depth = tl.arange(0, 128), tl.arange(0, 64)
+    ring = tle.pipe(capacity=3, left=dsa.alloc([3, 128, 64], tl.float16, dsa.L1))
+    with tle.scope(role="producer"):
+        for step in range(steps):
+            dsa.copy(tile(a + step * 8192, rows, depth, 64), ring.writer().acquire(step).left)
+            ring.writer().commit(step)
+    with tle.scope(role="consumer"):
+        total = tl.zeros([128, 64], tl.float32)
+        for step in range(steps):
+            total = tl.dot(dsa.to_tensor(ring.reader().wait(step).slot.left), tl.load(tile(b, depth, depth, 64)), total)
+            ring.reader().release(step)
+        tl.store(tile(c, rows, depth, 64), total)
+
+
+@triton.jit
+def rearranged(x, out, slot, HOW: tl.constexpr):
+    """Reads a buffer into registers for an op to which the order of the elements matters."""
+    rows, columns = tl.arange(0, 32), tl.arange(0, 64)
+    view = dsa.subview(dsa.alloc([2, 32, 64], tl.float32, dsa.UB), (slot, 0, 0), (32, 64))
+    dsa.copy(tile(x, rows, columns, 64), view)
+    value = dsa.to_tensor(view)
+    if HOW == "reshape":
+        tl.store(out + tl.arange(0, 2048), tl.reshape(value, [2048]))
+    elif HOW == "trans":
+        tl.store(tile(out, columns, rows, 32), tl.trans(value))
+    else:
+        tl.store(tile(out, rows, columns, 64), value - tl.max(value, 0)[None, :])

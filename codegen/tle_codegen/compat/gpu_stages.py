@@ -1,10 +1,12 @@
-"""What the worker adds to the stages of Triton's NVIDIA back end."""
+"""What the worker adds to the stages of Triton's back ends."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
+from unittest import mock
 
-from triton._C.libtriton import ir, passes
+from triton._C.libtriton import amd, ir, nvidia, passes
 
 from tle_codegen.compat.ptx import unpack_arithmetic
 
@@ -24,6 +26,24 @@ def _drop_identities(module: Any) -> Any:
         passes.common.add_canonicalizer(manager)
         manager.run(module, "drop_identities")
     return module
+
+
+class _Allocated(BaseException):
+    """Ends a compile once shared memory is allocated."""
+
+
+def shared_bytes(backend: str, compile: Callable[[], Any], module: Callable[[], Any]) -> int:
+    """The shared memory that a kernel needs, found without the slow stages that generate its code."""
+
+    def stop(manager: Any, *arguments: Any, **keywords: Any) -> None:
+        manager.run(module(), "allocate")
+        raise _Allocated
+
+    try:
+        with mock.patch.object((nvidia if backend == "cuda" else amd).passes.ttgpuir, "add_to_llvmir", stop):
+            return int(compile().metadata.shared)  # It ends only if Triton's cache has the kernel.
+    except _Allocated:
+        return int(module().get_int_attr("ttg.shared"))
 
 
 def amend_backend() -> None:

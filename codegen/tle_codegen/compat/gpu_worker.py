@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import atexit
 import hashlib
+import json
 import os
 import pickle
 import signal
@@ -17,6 +18,7 @@ import sys
 import tempfile
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -32,12 +34,13 @@ TIMEOUT_SECONDS = 900
 
 @dataclass(frozen=True)
 class Job:
-    """A module of TTIR to compile."""
+    """A module of TTIR to compile. If it needs over ``shared_limit`` bytes, the output says only how many."""
 
     name: str
     text: str
     target: GPUTarget
     options: dict[str, Any]
+    shared_limit: int | None = None
 
 
 @dataclass(frozen=True)
@@ -144,11 +147,18 @@ class _TextSource(ASTSource):
         with tempfile.NamedTemporaryFile("w", suffix=".mlir", encoding="utf-8") as file:
             file.write(self.text)
             file.flush()
-            return parse(file.name, "ttir", context)
+            self.module = parse(file.name, "ttir", context)
+        return self.module
 
 
 def _compile(job: Job) -> Output:
-    kernel = triton.compile(_TextSource(job), job.target, job.options)
+    source = _TextSource(job)
+    compile = partial(triton.compile, source, job.target, job.options)
+    if job.shared_limit is not None:
+        needed = gpu_stages.shared_bytes(job.target.backend, compile, lambda: source.module)
+        if needed > job.shared_limit:
+            return Output("", {"json": json.dumps({"shared": needed}).encode()})
+    kernel = compile()
     paths = [Path(path) for path in kernel.metadata_group.values()]
     return Output(kernel.hash, {path.suffix[1:]: path.read_bytes() for path in paths})
 

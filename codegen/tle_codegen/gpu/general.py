@@ -26,18 +26,36 @@ _LANES_PER_THREAD = 128
 _FEWEST_WARPS, _MOST_WARPS = 4, 16
 #: More would leave a thread too few registers for the widest matrix instruction.
 _MOST_WARPS_FOR_DOTS = 8
+#: An accumulator may spill. Past this many register files, the assembler would work on it for many minutes.
+_MAX_SPILLED = 4
 
 
 def lower_general(function: ir.Function, plan: Plan) -> ir.Function:
     for op in function.walk():
         if op.name == "tle.alloc":
             plan.buffers.append(_place_in_registers(op, plan))
+        elif op.name in ("tt.dot", "tt.dot_scaled"):
+            _check_accumulator(op, plan)
     function = simplify(split_dots(buffers_to_values(function)))
     function = simplify(StoreSplitter(_repeatable_loads(function, plan)).run(function))
     if not plan.options.get("num_warps"):
         plan.options["num_warps"] = _warps_for(function, plan)
     function = flatten_combiners(pad(transposing_loops_to_whiles(order_accesses(function, plan))))
     return simplify(rotate_whiles(fill_after_loads(function)))
+
+
+def _check_accumulator(dot: ir.Operation, plan: Plan) -> None:
+    shape, limit = [padded(size) for size in dot.result.shape], plan.architecture.register_bytes
+    required = math.prod(shape) * dot.result.element.bytes
+    if required > _MAX_SPILLED * limit:
+        raise CapacityError(
+            f"the result of this dot takes {required:,} bytes as {shape}, and {plan.architecture} has {limit:,} bytes "
+            "of registers; use smaller tiles",
+            dot.location,
+            space="registers",
+            required=required,
+            limit=limit,
+        )
 
 
 def _place_in_registers(alloc: ir.Operation, plan: Plan) -> BufferReport:

@@ -34,6 +34,8 @@ class _Orderer(ir.Rewriter):
         self.aliasing = AliasAnalysis(function, plan.aliasing)
         self.users = function.users()
         self.barriers: set[ir.Operation] = set()
+        #: What each loop leaves pending. That does not depend on what came before it, so a loop is scanned once.
+        self.left_by: dict[ir.Operation, set[_Pending]] = {}
         self._scan(function.body, set())
 
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
@@ -76,7 +78,9 @@ class _Orderer(ir.Rewriter):
             if op in self.barriers or op.name == "tt.barrier":
                 pending = set()
             if op.name in LOOPS:
-                pending = pending | self._scan_loop(op)
+                if op not in self.left_by:
+                    self.left_by[op] = self._scan_loop(op)
+                pending = pending | self.left_by[op]
             elif op.name in ops.CONTROL_FLOW:
                 pending = set().union(*(self._scan(region, pending) for region in op.regions))
             elif op.regions:

@@ -26,6 +26,8 @@ class Plan:
     #: Whether the tuned path may be taken, and whether it was.
     may_tune: bool = True
     is_tuned: bool = False
+    #: The shared memory that it holds its buffers and barriers in.
+    arena_bytes: int = 0
 
     @property
     def threads(self) -> int:

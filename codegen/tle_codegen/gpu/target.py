@@ -3,6 +3,10 @@
 from __future__ import annotations
 
 import json
+import math
+from collections.abc import Iterator
+
+import triton
 
 from tle_codegen import ir
 from tle_codegen.compat import gpu as stock
@@ -11,6 +15,9 @@ from tle_codegen.errors import CapacityError, CompileError, Note
 from tle_codegen.gpu.architecture import Architecture
 from tle_codegen.gpu.failures import explain
 from tle_codegen.gpu.hints import apply_hints
+from tle_codegen.gpu.hopper import partition, watchdog
+from tle_codegen.gpu.hopper.audit import broken_assumptions
+from tle_codegen.gpu.hopper.probe import probe_function, probe_holds
 from tle_codegen.gpu.launcher import GpuLauncher
 from tle_codegen.gpu.lowering import lower, untuned, without_stages
 from tle_codegen.gpu.plan import Plan
@@ -18,6 +25,8 @@ from tle_codegen.gpu.ttir import print_ttir
 from tle_codegen.target import AliasAssumptions, Artifact, KernelSource, Launcher, Options, Target
 
 _TEXT_STAGES = ("ttir", "ttgir", "llir", "ptx", "amdgcn")
+#: With more elements of a tile in each thread, generating code is slow enough to check first that it will fit.
+_MAX_QUICK_ELEMENTS = 128
 
 
 def _shared_bytes(output: Output) -> int:
@@ -36,11 +45,12 @@ class GpuTarget(Target):
         defaults = stock.stock_options(architecture.stock, {})
         self.default_dot_precision = defaults["default_dot_input_precision"]
         self.default_imprecise_depth = defaults["max_num_imprecise_acc_default"]
+        self._has_probed = False
         if self.backend == "hip":
             self.libdevice = "tle_codegen.compat.gpu_amd_libdevice"
 
     def fingerprint(self) -> str:
-        return f"{self.name}-{stock.settings_key(self.architecture.stock)}"
+        return f"{self.name}-{stock.settings_key(self.architecture.stock)}-{watchdog.is_on()}"
 
     def load(self, artifact: Artifact, source: KernelSource) -> Launcher:
         return GpuLauncher(artifact, source)
@@ -50,7 +60,7 @@ class GpuTarget(Target):
         self._stock_options(plan, source)
         try:
             function, output = self._build(plan, source)
-        except CompileError as error:
+        except CapacityError as error:
             if not plan.is_tuned:
                 raise
             plan = untuned(plan, options, error)
@@ -83,6 +93,28 @@ class GpuTarget(Target):
             raise CompileError(f"invalid launch option for {self.name}: {error}", source.location) from None
 
     def _run_triton(self, function: ir.Function, plan: Plan, source: KernelSource) -> Output:
+        output = self._compile_ttir(function, plan, source)
+        self._check_shared_memory(_shared_bytes(output), plan, source)
+        if plan.is_tuned and (fault := next(self._audit(function, output, plan, source), None)):
+            raise CompileError(
+                f"Triton {triton.__version__} would give wrong results for this kernel on {self.name}: {fault}. "
+                "Please report this, and use another release of Triton meanwhile",
+                source.location,
+            )
+        return output
+
+    def _audit(self, function: ir.Function, output: Output, plan: Plan, source: KernelSource) -> Iterator[str]:
+        if "ir_override" not in plan.options:  # The author answers for a stage that replaces Triton's.
+            yield from broken_assumptions(function, output, plan.threads, plan.arena_bytes)
+        if not self._has_probed:
+            fresh = Plan(self.architecture, {})
+            probe = self._compile_ttir(partition(probe_function(), fresh), fresh, source)
+            if not probe_holds(probe.files["llir"].decode()):
+                yield "it does not give each thread the elements that TLE expects"
+            else:
+                self._has_probed = True
+
+    def _compile_ttir(self, function: ir.Function, plan: Plan, source: KernelSource) -> Output:
         options = self._stock_options(plan, source)
         # Triton adds these later, but checks the layouts that our passes give against them at once.
         attributes = {
@@ -92,12 +124,12 @@ class GpuTarget(Target):
             "ttg.target": self.name,
         }
         text = print_ttir(function, attributes)
+        largest = max((math.prod(value.shape) for op in function.walk() for value in op.operands), default=1)
+        limit = self.architecture.shared_bytes if largest > _MAX_QUICK_ELEMENTS * plan.threads else None
         try:
-            output = compile_module(Job(source.name, text, self.architecture.stock, options))
+            return compile_module(Job(function.name, text, self.architecture.stock, options, limit))
         except TritonFailure as failure:
             raise explain(failure, function, self.name) from None
-        self._check_shared_memory(_shared_bytes(output), plan, source)
-        return output
 
     def _check_shared_memory(self, required: int, plan: Plan, source: KernelSource) -> None:
         limit = self.architecture.shared_bytes

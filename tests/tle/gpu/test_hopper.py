@@ -1,6 +1,8 @@
 """The tuned path, without a GPU: what it claims, where it waits, and that its loops still compute the same."""
 
+import cProfile
 import itertools
+import pstats
 import re
 import subprocess
 from unittest import mock
@@ -13,7 +15,7 @@ import triton.language as tl
 import tensor_cores as kernels
 import tle
 import tle.dsa.ascend as dsa
-from helpers import Output, line_of
+from helpers import Output, kernel_from, line_of
 from suite.test_regressions import rings_of_many_sizes
 from tle.ops import _attend, _plans, _reference
 from tle.runtime.dispatcher import Dispatcher
@@ -95,7 +97,7 @@ def test_a_layout_reaches_every_element(layout):
 @pytest.mark.parametrize("stages", [2, 4])
 def test_a_pipelined_matmul_keeps_copies_and_one_dot_running(stages):
     lowered = Lowered(kernels.matmul, F16, F16, F32, 5, 64, 64, 32, stages)
-    assert lowered.loops == [f"copies<={stages - 2} barrier dot dots<=1 barrier copy"]
+    assert lowered.loops == [f"copies<={stages - 2} barrier fence dot dots<=1 barrier copy"]
     assert [(buffer.placement, buffer.copies) for buffer in lowered.buffers.values()] == [("shared", stages)] * 2
 
 
@@ -105,7 +107,8 @@ def test_a_dot_that_reads_registers_ends_within_its_iteration():
 
 
 def test_the_slots_of_a_ring_written_by_hand_are_told_apart():
-    assert Lowered(kernels.ring_by_hand, F16, F16, F32, 5).loops == ["dots<=0 barrier copy copies<=1 barrier dot"]
+    (loop,) = Lowered(kernels.ring_by_hand, F16, F16, F32, 5).loops
+    assert loop == "dots<=0 barrier copy copies<=1 barrier fence dot"
 
 
 def test_rings_that_seldom_line_up_are_not_followed_round():
@@ -124,13 +127,47 @@ def test_a_buffer_is_read_in_place_only_while_it_is_unchanged():
 
 def test_gathered_rows_are_fetched_during_the_first_dot_and_a_rescale_can_be_skipped():
     lowered = Lowered(kernels.gathered, F16, F16, I32, F32, 200, 576, 512, 2)
-    assert lowered.loops == ["copies<=0 barrier dot copy dots<=0 rescale write fence barrier dot dots<=0"]
+    assert lowered.loops == ["copies<=0 barrier fence dot copy dots<=0 rescale write fence barrier dot dots<=0"]
     assert lowered.buffers["keys"].reason == "filled by cp.async, read in place by wgmma"
 
 
 def test_roles_need_no_barriers_and_a_release_waits_only_for_the_dot_on_its_slot():
-    assert set(Lowered(kernels.roles, F16, F16, F32, 5, 3).loops) == {"wait copy signal", "wait dot dots<=0 signal"}
-    assert "wait dot dots<=1 signal" in Lowered(kernels.late_release, F16, F16, F32, I32, 5).loops
+    assert set(Lowered(kernels.roles, F16, F16, F32, 5, 3).loops) == {
+        "wait copy signal",
+        "wait fence dot dots<=0 signal",
+    }
+    assert "wait fence dot dots<=1 signal" in Lowered(kernels.late_release, F16, F16, F32, I32, 5).loops
+
+
+@pytest.mark.parametrize("setting", ["1", "0"])
+def test_the_watchdog_can_be_switched_off(monkeypatch, setting):
+    monkeypatch.setenv("TLE_WATCHDOG", setting)
+    compiled = tle.compile(triton.jit(kernels.roles.fn), F16, F16, F32, 5, 3, target="cuda:90")
+    assert "mbarrier.try_wait" in compiled.asm["ptx"]
+    assert ("%globaltimer" in compiled.asm["ptx"]) == ("trap;" in compiled.asm["ptx"]) == (setting == "1")
+
+
+@pytest.mark.parametrize("space", ["UB", "L1"])
+def test_the_work_of_lowering_does_not_double_with_each_level_of_loops(tmp_path, space):
+    def calls(depth):
+        lines = [
+            "@triton.jit\ndef kernel(x, out, n):",
+            "    cells = tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64)[None, :]",
+            f"    ring, total = dsa.alloc([2, 64, 64], tl.float16, dsa.{space}), tl.zeros([64, 64], tl.float32)",
+        ]
+        for level in range(1, depth + 1):
+            body = (
+                f"tile = dsa.subview(ring, ({f'i{level} % 2' if space == 'L1' else 0}, 0, 0), (64, 64))",
+                f"dsa.copy(x + i{level} * 4096 + cells, tile)",
+                "total = tl.dot(dsa.to_tensor(tile), dsa.to_tensor(tile), total)",
+                "tl.store(out + cells, total)",
+            )
+            lines += ["    " * level + f"for i{level} in range(n):", *("    " * (level + 1) + line for line in body)]
+        with cProfile.Profile() as profile:
+            Lowered(kernel_from("\n".join(lines), tmp_path), F16, F32, 5)
+        return pstats.Stats(profile).total_calls
+
+    assert calls(8) < 10 * calls(4)
 
 
 # What is left to the general path, and why

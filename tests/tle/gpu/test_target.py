@@ -50,6 +50,23 @@ def test_a_buffer_that_fits_nowhere():
 
 
 @triton.jit
+def one_product(a, out, SIZE: tl.constexpr, DEPTH: tl.constexpr):
+    across, along = tl.arange(0, SIZE), tl.arange(0, DEPTH)
+    tile = tl.load(a + across[:, None] * DEPTH + along[None, :])
+    tl.store(out + across[:, None] * SIZE + across[None, :], tl.dot(tile, tl.trans(tile)))
+
+
+@pytest.mark.parametrize("target", ["cuda:80", "cuda:90", "hip:gfx942"])
+@pytest.mark.parametrize(("size", "depth", "space"), [(128, 2048, "shared"), (640, 16, "registers")])
+def test_a_tile_that_cannot_fit_is_refused_before_its_code_is_made(monkeypatch, tmp_path, target, size, depth, space):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    with pytest.raises(tle.CapacityError) as raised:
+        tle.compile(one_product, HALVES, FLOATS, size, depth, target=target)
+    assert (raised.value.space, bool(raised.value.line)) == (space, True)
+    assert not list(tmp_path.rglob("*.llir"))
+
+
+@triton.jit
 def staged(a, out, n):
     lanes = tl.arange(0, 64)
     pointers = a + lanes[:, None] * 64 + lanes[None, :]

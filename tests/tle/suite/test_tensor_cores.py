@@ -83,3 +83,17 @@ def test_a_gathering_producer_and_a_consumer_that_releases_late(device):
     indices, c = torch.randint(448, (448,), dtype=torch.int32).to(device), Output((64, 64), device=device)
     kernels.late_release[(1,)](a, b, c.tensor, indices, 7)
     c.check(a.float() @ b[indices[indices.long()].long()].float().view(7, 64, 64).sum(0))
+
+
+def test_a_slot_that_is_read_into_registers_for_a_dot(device):
+    a, b = small((4, 128, 64), torch.float16, device), small((64, 64), torch.float16, device)
+    c = Output((128, 64), device=device)
+    kernels.left_from_a_pipe[(1,)](a, b, c.tensor, 4)
+    c.check(a.float().sum(0) @ b.float())
+
+
+@pytest.mark.parametrize("how", ["reshape", "trans", "reduce"])
+def test_a_buffer_that_is_read_into_registers_keeps_its_order(device, how):
+    x, out = torch.randn(32, 64).to(device), Output(2048, device=device)
+    kernels.rearranged[(1,)](x, out.tensor, 1, how)
+    out.check({"reshape": x, "trans": x.T, "reduce": x - x.amax(0)}[how].flatten())

@@ -64,6 +64,7 @@ def use_shared_memory(function: ir.Function, plan: Plan) -> ir.Function:
     tuned = synchronise(settle_dots(watch_roles(tuned)), plan)
     arena = Arena.of(tuned)
     plan.buffers += report_buffers(tuned, arena)
+    plan.arena_bytes = arena.bytes
     return Emitter(tuned, arena, plan.threads).run(tuned)
 
 

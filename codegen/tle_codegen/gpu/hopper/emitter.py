@@ -14,11 +14,13 @@ from tle_codegen.gpu.hopper.placement import Arena
 from tle_codegen.gpu.hopper.preferences import find_preferences
 from tle_codegen.gpu.hopper.prefetch import copies_after
 from tle_codegen.gpu.hopper.storage import Storage, is_shared, window_of_view
-from tle_codegen.gpu.hopper.threads import CAST, NO_REORDERING, Integer, ThreadBuilder, position
+from tle_codegen.gpu.hopper.threads import NO_REORDERING, Integer, ThreadBuilder, position
 from tle_codegen.gpu.movement import padded
 from tle_codegen.gpu.vectors import Vectors
 
-_ROW_BYTES, _ALIGNMENT = 128, 1024
+_ROW_BYTES, ARENA_ALIGNMENT = 128, 1024
+#: A comment that shows the audit where Triton has put the arena.
+ARENA_MARK = "// tle.arena"
 _PLAIN = "#ttg.swizzled_shared<{vec = 1, perPhase = 1, maxPhase = 1, order = [0]}>"
 #: Left to itself, ptxas moves the wait for a dot above the arithmetic that was meant to overlap it.
 _WAITS = {"copies": "cp.async.wait_group", "dots": f"{NO_REORDERING} wgmma.wait_group.sync.aligned"}
@@ -48,10 +50,11 @@ class Emitter(ThreadBuilder):
             ir.inherit(function.args, body.args)
             rows = max(-(-self.arena.bytes // _ROW_BYTES), 1)
             type = foreign(f"!ttg.memdesc<{rows}x{_ROW_BYTES}xi8, {_PLAIN}, #ttg.shared_memory, mutable>")
-            memory = self.value("ttg.local_alloc", [], type, alignment=_ALIGNMENT)
-            struct = self.value(CAST, [memory], foreign("!llvm.struct<(ptr<3>, i32, i32)>"))
+            memory = self.value("ttg.local_alloc", [], type, alignment=ARENA_ALIGNMENT)
+            struct = self.cast(memory, foreign("!llvm.struct<(ptr<3>, i32, i32)>"))
             pointer = self.value("llvm.extractvalue", [struct], foreign("!llvm.ptr<3>"), position=position(0))
             self._base = self.integer(self.value("llvm.ptrtoint", [pointer], ir.I32))
+            self.ptx(ARENA_MARK, [self._base.value])
             self.rewrite_ops(function.body.ops[:-1])
             self.op("ttg.local_dealloc", [memory])
             self.rewrite_ops(function.body.ops[-1:])
@@ -62,6 +65,8 @@ class Emitter(ThreadBuilder):
             return op.results
         if op.name == "hopper.wait":
             return self.ptx(f"{_WAITS[op.attrs['queue']]} {op.attrs['pending']};")
+        if op.name == "hopper.fence":
+            return self.ptx(transfers.PROXY_FENCE)
         if op.name == "tle.concurrent":
             return self._concurrent(op)
         for copy in copies_after(op) if op.name == "tle.pipe_acquire" else ():
@@ -70,9 +75,12 @@ class Emitter(ThreadBuilder):
         if op.name in _RULES and (op.name not in _BUFFER_OPS or any(map(is_shared, op.operands))):
             return _RULES[op.name](self, op)
         new = self.clone(op)
-        if op.name == "scf.for" and any(inner.name in _OPAQUE for inner in new.walk()):
-            # Triton's own pipeliner would move loads across code that it does not understand.
-            new.attrs.update(pipeline=None, num_stages=1, flatten=False, warp_specialize=False)
+        if op.name == "scf.for":
+            # Triton's own roles would change which threads run our code.
+            new.attrs["warp_specialize"] = False
+            if any(inner.name in _OPAQUE for inner in new.walk()):
+                # Triton's own pipeliner would move loads across code that it does not understand.
+                new.attrs.update(pipeline=None, num_stages=1, flatten=False)
         return new.results
 
     def _concurrent(self, op: ir.Operation) -> Sequence[ir.Value]:

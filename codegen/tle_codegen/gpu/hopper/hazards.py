@@ -10,7 +10,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -18,6 +18,7 @@ from tle_codegen import ir
 from tle_codegen.analysis.alias import AliasAnalysis
 from tle_codegen.analysis.pointers.strides import is_defined_inside
 from tle_codegen.gpu.hopper.dots import dot_behind
+from tle_codegen.gpu.hopper.fences import dots_to_fence
 from tle_codegen.gpu.hopper.footprints import (
     ANYWHERE,
     Count,
@@ -37,6 +38,8 @@ _QUEUES = {"tle.copy": "copies", "hopper.dot": "dots"}
 _MOST_PENDING = {"copies": 63, "dots": 7}
 #: Each iteration of a period is followed, so past this a loop's counters are taken as unknown.
 _LONGEST_PERIOD = 48
+#: The iterations of nested loops multiply, so only the counters of this many inner levels are followed.
+_MAX_COUNTED_DEPTH = 3
 
 
 def synchronise(function: ir.Function, plan: Plan) -> ir.Function:
@@ -110,13 +113,24 @@ class _Synchroniser(ir.Rewriter):
         self.counts = Counts()
         self.waits: dict[ir.Operation, dict[str, int]] = defaultdict(dict)
         self.barriers: set[ir.Operation] = set()
+        #: For each op with a barrier, the buffers whose copies it may publish.
+        self.landed: dict[ir.Operation, set[ir.Value]] = defaultdict(set)
         #: The buffers, with the op, that may be touched outside a slot that the op's role holds.
         self.unheld: set[tuple[ir.Value, ir.Operation]] = set()
         self.guards: dict[ir.Value, ir.Value] = {}
+        #: The state after each loop, by all that it depends on. Waits that are added later only make it too careful.
+        self.exits: dict[Hashable, _State] = {}
         self._follow(function.body, _State())
         if guards := self._find_guards(function):
-            self.guards, self.waits, self.barriers = guards, defaultdict(dict), set()
+            self.guards, self.waits, self.barriers, self.exits = guards, defaultdict(dict), set(), {}
             self._follow(function.body, _State())
+        self.fences = dots_to_fence(function, self._publishes)
+
+    def _publishes(self, op: ir.Operation, root: ir.Value, dot: ir.Operation) -> bool:
+        """Whether copies that a dot will read may become visible to its thread just before ``op``, or in it."""
+        if root in self.guards and (root, dot) not in self.unheld:
+            return op.name == "tle.pipe_wait" and op.operands[0] is self.guards[root]
+        return root in self.landed[op] or op.name in ("tle.pipe_wait", "tle.pipe_acquire", "tle.concurrent")
 
     def _find_guards(self, function: ir.Function) -> dict[ir.Value, ir.Value]:
         """For each buffer that is written only between an acquire and a commit of one pipe, that pipe."""
@@ -134,6 +148,8 @@ class _Synchroniser(ir.Rewriter):
             self.op("hopper.wait", queue=queue, pending=pending)
         if op in self.barriers:
             self.op("tt.barrier")
+        if op in self.fences:
+            self.op("hopper.fence")
         return super().rewrite(op)
 
     def _follow(self, block: ir.Block, state: _State) -> _State:
@@ -146,14 +162,18 @@ class _Synchroniser(ir.Rewriter):
             elif op.name == "scf.if":
                 state = _State.join([self._follow(region, state) for region in op.regions]).leaving(op)
             elif op.name in ("scf.for", "scf.while"):
-                state = self._follow_loop(op, state)
+                counts = (self.counts.get(arg) for outer in op.ancestors() for arg in outer.regions[0].args)
+                key = op, frozenset(state.pending.items()), frozenset(state.held), *counts
+                if key not in self.exits:
+                    self.exits[key] = self._follow_loop(op, state)
+                state = self.exits[key]
             else:
                 state = self._perform(op, state)
         return state
 
     def _follow_loop(self, op: ir.Operation, state: _State) -> _State:
         counters, period = list(self._counters(op)), _period(op)
-        if period > _LONGEST_PERIOD:
+        if period > _LONGEST_PERIOD or _depth(op) > _MAX_COUNTED_DEPTH:
             counters, period = [], 1
         seen: dict[int, list[_State]] = defaultdict(list)
         exits = []
@@ -202,7 +222,11 @@ class _Synchroniser(ir.Rewriter):
     def _apply(self, op: ir.Operation, state: _State) -> _State:
         for queue, pending in self.waits[op].items():
             state = state.after_wait(queue, pending)
-        return state.after_barrier() if op in self.barriers or op.name == "tt.barrier" else state
+        if op not in self.barriers and op.name != "tt.barrier":
+            return state
+        complete = (access for access in state.pending if access.op.name == "tle.copy" and not access.queue)
+        self.landed[op].update(access.footprint.root for access in complete)
+        return state.after_barrier()
 
     def _obstacles(self, op: ir.Operation, state: _State) -> Iterator[tuple[_Access, bool]]:
         """The accesses that must be complete before ``op``, and whether those of other threads must be too."""
@@ -274,6 +298,12 @@ def _steady_reads(loop: ir.Operation) -> list[_Access]:
     written = {ir.root_of(view) for op in loop.walk() for view in shared_writes(op)}
     read = {ir.root_of(view) for op in loop.walk() for view in shared_reads(op)}
     return [_Access(loop, Footprint(root, (ANYWHERE,)), False) for root in read - written]
+
+
+def _depth(op: ir.Operation) -> int:
+    """The levels of loops in an op, itself included."""
+    inner = max((_depth(inner) for region in op.regions for inner in region.ops), default=0)
+    return inner + (op.name in ("scf.for", "scf.while"))
 
 
 def _period(loop: ir.Operation) -> int:

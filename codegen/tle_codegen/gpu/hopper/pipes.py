@@ -58,7 +58,7 @@ def use(self: Emitter, op: ir.Operation) -> Sequence[ir.Value]:
     if op.name in ("tle.pipe_acquire", "tle.pipe_wait"):
         # A new barrier counts as having just completed an odd phase, so every slot starts free.
         parity = (step // capacity + int(is_about_freeing)) % 2
-        self.ptx(_WATCHED_WAIT if op.attrs["watched"] else _WAIT, [barrier, parity.value])
+        self.ptx(_WATCHED_WAIT if op.attrs.get("watched") else _WAIT, [barrier, parity.value])
     else:
         self.ptx(_arrival(op), [barrier])
     return []

@@ -16,6 +16,8 @@ from tle_codegen.gpu.bridge import Bridge, encoded, foreign
 from tle_codegen.gpu.hopper.layouts import Layout, Position
 
 CAST = "builtin.unrealized_conversion_cast"
+#: The attribute in which a cast keeps the type of Triton's that it was made for.
+CAST_TYPE = "tle.type"
 #: A branch that is never taken, across which ptxas moves no instruction.
 NO_REORDERING = "{ .reg .pred p; .reg .b32 n; stay: mov.u32 n, %nctaid.x; setp.eq.u32 p, n, 0; @p bra.uni stay; }"
 _CONSTRAINTS = {1: "b", 16: "h", 32: "r", 64: "l"}
@@ -105,13 +107,18 @@ class ThreadBuilder(Bridge):
         doubtful = [axis for axis, size in enumerate(shape) if offset[axis] + layout.reach(axis) >= size]
         return self.both(*(self.compare("ult", origin[axis].value, shape[axis] - offset[axis]) for axis in doubtful))
 
+    def cast(self, value: ir.Value, type: ir.Type) -> ir.Value:
+        """Between a type of Triton's and the LLVM struct that Triton will make of it."""
+        tritons = value.type if str(type).startswith("!llvm") else type
+        return self.value(CAST, [value], type, **{CAST_TYPE: ttir.Raw(tritons)})
+
     def unpack(self, tensor: ir.Value, layout: Layout) -> list[ir.Value]:
         """This thread's registers of a tensor. Those of 8-bit floats and of pointers are integers."""
         element = _register_type(tensor.element)
         if element != tensor.element:
             name = "tt.ptr_to_int" if isinstance(tensor.element, ir.PointerType) else "tt.bitcast"
             tensor = self.value(name, [tensor], ir.TensorType(tensor.shape, element))
-        struct = self.value(CAST, [self.enter(tensor, layout.encoding)], _struct(element, layout))
+        struct = self.cast(self.enter(tensor, layout.encoding), _struct(element, layout))
         count = len(layout.offsets)
         return [self.value("llvm.extractvalue", [struct], element, position=position(index)) for index in range(count)]
 
@@ -121,7 +128,7 @@ class ThreadBuilder(Bridge):
         struct = self.value("llvm.mlir.undef", [], _struct(element, layout))
         for index, register in registers.items():
             struct = self.value("llvm.insertvalue", [struct, register], struct.type, position=position(index))
-        tensor = self.value(CAST, [struct], encoded(layout.shape, element, layout.encoding))
+        tensor = self.cast(struct, encoded(layout.shape, element, layout.encoding))
         tensor = self.anchor(tensor, layout.shape, element, layout.alias or layout.encoding)
         tensor = self.leave(tensor, ir.shaped(shape, element))
         name = "tt.int_to_ptr" if isinstance(ir.element_of(type), ir.PointerType) else "tt.bitcast"

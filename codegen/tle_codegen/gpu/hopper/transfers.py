@@ -18,6 +18,7 @@ from tle_codegen.gpu.movement import padded
 if TYPE_CHECKING:
     from tle_codegen.gpu.hopper.emitter import Emitter
 
+PROXY_FENCE = "fence.proxy.async.shared::cta;"
 _ADDRESS_BITS = 0xFFFFFF
 #: Where the lanes of a warp point when ``ldmatrix`` or ``stmatrix`` moves 16 x 16 elements.
 _MATRIX_LANES = ((1, 0), (2, 0), (4, 0), (8, 0), (0, 8))
@@ -115,7 +116,7 @@ def write(self: Emitter, op: ir.Operation) -> Sequence[ir.Value]:
         code = f"{store} [$0+{distance}], {operand_list(1, len(words))};"
         self.ptx(code, [address, *words], when=self.both(guard, flags[first] if flags else None))
     if ir.root_of(buffer) in self.dot_operands:
-        self.ptx("fence.proxy.async.shared::cta;")
+        self.ptx(PROXY_FENCE)
     return []
 
 

@@ -6,6 +6,7 @@ by waiting for the others. Whichever role is stuck, that one then is too.
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 
 from tle_codegen import ir
@@ -14,8 +15,13 @@ _WAITS = ("tle.pipe_acquire", "tle.pipe_wait")
 _READER = "watchdog"
 
 
+def is_on() -> bool:
+    """The watchdog reads a wall clock, which also runs while a debugger holds a correct kernel."""
+    return os.environ.get("TLE_WATCHDOG") != "0"
+
+
 def watch_roles(function: ir.Function) -> ir.Function:
-    return _Watcher().run(function)
+    return _Watcher().run(function) if is_on() else function
 
 
 def _has(region: ir.Block, *names: str) -> bool:

@@ -1,0 +1,63 @@
+"""Checks Triton's output against all that the emitter assumed, so that a Triton which differs gives an error.
+
+Each check fails when it does not find what it looks for. `probe` checks what the output of a real kernel cannot show.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator
+
+from tle_codegen import ir
+from tle_codegen.compat.gpu_worker import Output
+from tle_codegen.gpu.hopper.emitter import ARENA_ALIGNMENT, ARENA_MARK
+from tle_codegen.gpu.hopper.layouts import WARP
+from tle_codegen.gpu.hopper.threads import CAST, CAST_TYPE
+
+_CAST = re.compile(rf" : (?P<source>.+) to (?P<result>.+) \{{{CAST_TYPE} = (?P<given>.+)\}}")
+_SHARED = r"(?:getelementptr[a-z ]*\(i8, ptr addrspace\(3\) @global_smem, i\d+ (-?\d+)\)|@global_smem)"
+_ARENA_START = re.compile(rf'"{ARENA_MARK}".*\(i32 ptrtoint \(ptr addrspace\(3\) {_SHARED} to i32\)\)')
+#: The emitter's addresses are integers, so whatever is used as a pointer is Triton's own.
+_SHARED_POINTER = re.compile(rf"(ptrtoint \()?ptr addrspace\(3\) (?:nonnull )?{_SHARED}")
+_PIPELINED_LOOP = re.compile(r"^( +)[^\n]* = scf\.for [^\n]*!ttg\.async\.token[^\n]*\n(.*?)^\1\}", re.M | re.S)
+
+
+def broken_assumptions(function: ir.Function, output: Output, threads: int, arena_bytes: int) -> Iterator[str]:
+    """What Triton has done to a lowered function that makes its PTX wrong."""
+    ttgir, llir = output.files["ttgir"].decode(), output.files["llir"].decode()
+    metadata = json.loads(output.files["json"])
+    yield from _changed_casts(ttgir)
+    yield from _changed_threads(function, ttgir, metadata["num_warps"], threads // WARP)
+    yield from _misplaced_arena(ttgir, llir, metadata["shared"], arena_bytes)
+    if any(re.search(r"mbarrier|cp\.async|wgmma", body) for _, body in _PIPELINED_LOOP.findall(ttgir)):
+        yield "it has pipelined a loop whose order TLE had fixed"
+
+
+def _changed_casts(ttgir: str) -> Iterator[str]:
+    """A cast between a tensor and a thread's registers is right only for the layout that it was made for."""
+    casts = [_CAST.search(line) for line in ttgir.splitlines() if CAST in line]
+    if not casts or not all(cast and cast["given"] in (cast["source"], cast["result"]) for cast in casts):
+        yield "it has changed the layout of a tensor that TLE reads or writes by registers"
+
+
+def _changed_threads(function: ir.Function, ttgir: str, total_warps: int, warps: int) -> Iterator[str]:
+    """A thread finds its number in its role as ``%tid.x`` modulo the size of a role."""
+    workers = [len(op.regions) for op in function.walk() if op.name == "ttg.warp_specialize.partitions"]
+    sizes = re.findall(r'(?:"ttg\.num-warps" = |num_warps\()(\d+)', ttgir)
+    is_plain = f'"ttg.threads-per-warp" = {WARP} ' in ttgir and '"ttg.num-ctas" = 1 ' in ttgir
+    fits = total_warps % warps == 0 and total_warps <= warps * (1 + max(workers, default=0))
+    if not (is_plain and fits and set(sizes) == {str(warps)}):
+        yield f"it has not given each role {warps} warps of {WARP} threads"
+
+
+def _misplaced_arena(ttgir: str, llir: str, shared_bytes: int, arena_bytes: int) -> Iterator[str]:
+    """Swizzling works on absolute addresses, and Triton cannot see which bytes of the arena are in use."""
+    mark = _ARENA_START.search(llir)
+    start = int(mark[1] or 0) if mark else 0
+    if not mark or start % ARENA_ALIGNMENT or len(re.findall(r"^@.*addrspace\(3\)", llir, re.M)) != 1:
+        yield f"it has not put the buffers at a multiple of {ARENA_ALIGNMENT} bytes"
+    scratch = (int(offset or 0) for is_ours, offset in _SHARED_POINTER.findall(llir) if not is_ours)
+    is_kept = re.search(r"ttg\.local_dealloc .*\n\s*tt\.return", ttgir) and start + arena_bytes <= shared_bytes
+    if not is_kept or any(start <= offset < start + arena_bytes for offset in scratch):
+        yield "it has not kept the buffers' shared memory for them alone"
