@@ -122,12 +122,12 @@ def test_rings_that_seldom_line_up_are_not_followed_round():
 def test_a_buffer_is_read_in_place_only_while_it_is_unchanged():
     steps = events(Lowered(kernels.overwritten, F16, F16, F32).function)
     assert steps.startswith("copy copies<=1 barrier read barrier copy ")
-    assert "dots<=0 barrier write fence barrier dot" in steps
+    assert "dots<=0 barrier write barrier fence dot" in steps
 
 
 def test_gathered_rows_are_fetched_during_the_first_dot_and_a_rescale_can_be_skipped():
     lowered = Lowered(kernels.gathered, F16, F16, I32, F32, 200, 576, 512, 2)
-    assert lowered.loops == ["copies<=0 barrier fence dot copy dots<=0 rescale write fence barrier dot dots<=0"]
+    assert lowered.loops == ["copies<=0 barrier fence dot copy dots<=0 rescale write barrier fence dot dots<=0"]
     assert lowered.buffers["keys"].reason == "filled by cp.async, read in place by wgmma"
 
 

@@ -36,8 +36,6 @@ class Emitter(ThreadBuilder):
         self.strides = StrideAnalysis(function)
         self.vectors = Vectors(function)
         self.preferences = find_preferences(function, threads)
-        dots = (op for op in function.walk() if op.name == "hopper.dot")
-        self.dot_operands = {ir.root_of(operand) for dot in dots for operand in dot.operands}
         #: Those of the copies whose addresses were computed before their slot was acquired.
         self.sources: dict[ir.Operation, list[transfers.Source]] = {}
         self._registers: dict[ir.Value, list[ir.Value]] = {}
@@ -66,7 +64,7 @@ class Emitter(ThreadBuilder):
         if op.name == "hopper.wait":
             return self.ptx(f"{_WAITS[op.attrs['queue']]} {op.attrs['pending']};")
         if op.name == "hopper.fence":
-            return self.ptx(transfers.PROXY_FENCE)
+            return self.ptx("fence.proxy.async.shared::cta;")
         if op.name == "tle.concurrent":
             return self._concurrent(op)
         for copy in copies_after(op) if op.name == "tle.pipe_acquire" else ():

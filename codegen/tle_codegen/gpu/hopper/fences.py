@@ -1,42 +1,49 @@
-"""Finds the dots that need a proxy fence.
+"""Finds where proxy fences go.
 
-``wgmma`` reads shared memory through another proxy than the one that ``cp.async`` writes through, and the PTX ISA
-orders the two only by a fence. A thread that writes with ordinary stores fences them itself. A copy lands later, so
-the fence is the reader's: after the barrier or the wait that publishes the copy, and before the dot.
+``wgmma`` reads shared memory through another proxy than the one that stores and ``cp.async`` write through, and the PTX
+ISA orders the two only by a fence on the way from the write to the read. A copy lands after its thread has gone on, so
+the reader fences: after the barrier or the wait that publishes the data, and before the dot.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 from tle_codegen import ir
-from tle_codegen.gpu.hopper.copies import is_asynchronous
 
-#: Given an op, a buffer and a dot that reads it: whether the op may publish copies to that buffer.
-Publishes = Callable[[ir.Operation, ir.Value, ir.Operation], bool]
+#: Given a buffer, a dot that reads it and an op: whether the op, or a barrier just before it, may publish that buffer.
+Publishes = Callable[[ir.Value, ir.Operation, ir.Operation], bool]
 
 
-def dots_to_fence(function: ir.Function, publishes: Publishes) -> set[ir.Operation]:
-    copied = {ir.root_of(op.operands[1]) for op in function.walk() if is_asynchronous(op)}
+def ops_to_fence(function: ir.Function, publishes: Publishes) -> set[ir.Operation]:
+    """The dots, and the loops and branches around them, that need a fence just before them."""
     fenced: set[ir.Operation] = set()
-
-    def is_exposed(op: ir.Operation, root: ir.Value, dot: ir.Operation) -> bool:
-        """Whether some path leads from a publication to ``op`` past no fence."""
-        assert op.parent
-        if publishes(op, root, dot):
-            return True
-        for earlier in reversed(op.parent.ops[: op.parent.ops.index(op)]):
-            if earlier in fenced:
-                return False
-            if any(publishes(inner, root, dot) for inner in earlier.walk()):
-                return True
-        owner = op.parent.parent
-        repeats = owner and owner.name in ("scf.for", "scf.while")
-        if owner and repeats and any(publishes(inner, root, dot) for inner in owner.walk()):
-            return True
-        return owner is not None and is_exposed(owner, root, dot)
-
     for dot in (op for op in function.walk() if op.name == "hopper.dot"):
-        if any(is_exposed(dot, root, dot) for root in copied.intersection(map(ir.root_of, dot.operands))):
-            fenced.add(dot)
+        for buffer in filter(ir.is_buffer, dot.operands):
+            if place := _place(dot, partial(publishes, ir.root_of(buffer), dot), fenced):
+                fenced.add(place)
     return fenced
+
+
+def _place(
+    op: ir.Operation, publishes: Callable[[ir.Operation], bool], fenced: set[ir.Operation]
+) -> ir.Operation | None:
+    """Where to fence so that no path leads unfenced from a publication to ``op``: at ``op``, or further out."""
+    assert op.parent
+    if op in fenced:
+        return None
+    if publishes(op):
+        return op
+    for earlier in reversed(op.parent.ops[: op.parent.ops.index(op)]):
+        if any(publishes(inner) for inner in earlier.walk() if not (inner is earlier and inner in fenced)):
+            return op
+        if earlier in fenced:
+            return None
+    owner = op.parent.parent
+    if owner is None or owner.name == "tle.concurrent":
+        return op if owner and publishes(owner) else None
+    is_loop = owner.name in ("scf.for", "scf.while")
+    if is_loop and any(publishes(inner) for region in owner.regions for inner in region.walk()):
+        return op
+    return _place(owner, publishes, fenced)

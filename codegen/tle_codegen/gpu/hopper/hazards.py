@@ -18,7 +18,7 @@ from tle_codegen import ir
 from tle_codegen.analysis.alias import AliasAnalysis
 from tle_codegen.analysis.pointers.strides import is_defined_inside
 from tle_codegen.gpu.hopper.dots import dot_behind
-from tle_codegen.gpu.hopper.fences import dots_to_fence
+from tle_codegen.gpu.hopper.fences import ops_to_fence
 from tle_codegen.gpu.hopper.footprints import (
     ANYWHERE,
     Count,
@@ -113,7 +113,7 @@ class _Synchroniser(ir.Rewriter):
         self.counts = Counts()
         self.waits: dict[ir.Operation, dict[str, int]] = defaultdict(dict)
         self.barriers: set[ir.Operation] = set()
-        #: For each op with a barrier, the buffers whose copies it may publish.
+        #: For each op with a barrier, the buffers whose writes it may publish.
         self.landed: dict[ir.Operation, set[ir.Value]] = defaultdict(set)
         #: The buffers, with the op, that may be touched outside a slot that the op's role holds.
         self.unheld: set[tuple[ir.Value, ir.Operation]] = set()
@@ -124,13 +124,15 @@ class _Synchroniser(ir.Rewriter):
         if guards := self._find_guards(function):
             self.guards, self.waits, self.barriers, self.exits = guards, defaultdict(dict), set(), {}
             self._follow(function.body, _State())
-        self.fences = dots_to_fence(function, self._publishes)
+        self.fences = ops_to_fence(function, self._publishes)
 
-    def _publishes(self, op: ir.Operation, root: ir.Value, dot: ir.Operation) -> bool:
-        """Whether copies that a dot will read may become visible to its thread just before ``op``, or in it."""
-        if root in self.guards and (root, dot) not in self.unheld:
-            return op.name == "tle.pipe_wait" and op.operands[0] is self.guards[root]
-        return root in self.landed[op] or op.name in ("tle.pipe_wait", "tle.pipe_acquire", "tle.concurrent")
+    def _publishes(self, root: ir.Value, dot: ir.Operation, op: ir.Operation) -> bool:
+        """Whether writes to a buffer may become visible to the threads of a dot just before ``op``, or in it."""
+        if root in self.landed[op] or op.name == "tle.concurrent":
+            return True
+        is_guarded = root in self.guards and (root, dot) not in self.unheld
+        is_wait = op.name in ("tle.pipe_wait", "tle.pipe_acquire")
+        return is_wait and (not is_guarded or op.operands[0] is self.guards[root])
 
     def _find_guards(self, function: ir.Function) -> dict[ir.Value, ir.Value]:
         """For each buffer that is written only between an acquire and a commit of one pipe, that pipe."""
@@ -224,7 +226,7 @@ class _Synchroniser(ir.Rewriter):
             state = state.after_wait(queue, pending)
         if op not in self.barriers and op.name != "tt.barrier":
             return state
-        complete = (access for access in state.pending if access.op.name == "tle.copy" and not access.queue)
+        complete = (access for access in state.pending if access.writes and not access.queue)
         self.landed[op].update(access.footprint.root for access in complete)
         return state.after_barrier()
 

@@ -18,7 +18,6 @@ from tle_codegen.gpu.movement import padded
 if TYPE_CHECKING:
     from tle_codegen.gpu.hopper.emitter import Emitter
 
-PROXY_FENCE = "fence.proxy.async.shared::cta;"
 _ADDRESS_BITS = 0xFFFFFF
 #: Where the lanes of a warp point when ``ldmatrix`` or ``stmatrix`` moves 16 x 16 elements.
 _MATRIX_LANES = ((1, 0), (2, 0), (4, 0), (8, 0), (0, 8))
@@ -115,8 +114,6 @@ def write(self: Emitter, op: ir.Operation) -> Sequence[ir.Value]:
         words = [self.int_cast(word, ir.I16) if word.type == ir.I8 else word for word in words]
         code = f"{store} [$0+{distance}], {operand_list(1, len(words))};"
         self.ptx(code, [address, *words], when=self.both(guard, flags[first] if flags else None))
-    if ir.root_of(buffer) in self.dot_operands:
-        self.ptx(PROXY_FENCE)
     return []
 
 
