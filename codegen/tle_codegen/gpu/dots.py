@@ -15,6 +15,16 @@ def split_dots(function: ir.Function) -> ir.Function:
     return _DotSplitter().run(function)
 
 
+def limits_imprecise_sums(dot: ir.Operation) -> bool:
+    """Whether a dot of 8-bit floats must add its partial sums, and its accumulator, in float32.
+
+    Hopper's tensor cores keep fewer bits of such sums. Triton lets them do all the adding only if
+    ``max_num_imprecise_acc`` is more than the depth.
+    """
+    left = dot.operands[0]
+    return left.element.is_float and left.element.bits == 8 and dot.attrs["max_imprecise"] <= left.shape[-1]
+
+
 def _depths(depth: int) -> list[int]:
     first = padded(depth) // 2
     if padded(depth) == depth or first - padded(depth - first) < _LEAST_SAVING:
@@ -30,7 +40,10 @@ class _DotSplitter(ir.Rewriter):
         rank, start = len(left.shape), 0
         for depth in depths:
             parts = [self._part(left, rank - 1, start, depth), self._part(right, rank - 2, start, depth)]
-            total, start = self.clone(op, [*parts, total]).result, start + depth
+            part = self.clone(op, [*parts, total])
+            if limits_imprecise_sums(op):
+                part.attrs["max_imprecise"] = min(op.attrs["max_imprecise"], padded(depth))
+            total, start = part.result, start + depth
         return [total]
 
     def _part(self, tensor: ir.Value, axis: int, start: int, size: int) -> ir.Value:

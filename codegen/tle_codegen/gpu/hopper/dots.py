@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from tle_codegen import ir
 from tle_codegen.analysis.alignment import alignment_of
+from tle_codegen.gpu.dots import limits_imprecise_sums
 from tle_codegen.gpu.hopper.layouts import TILE_ROWS, WARPGROUP, Tiling
 from tle_codegen.gpu.hopper.snapshots import Snapshots
 from tle_codegen.gpu.hopper.storage import PERIOD, Storage, window_of_view
@@ -68,7 +69,7 @@ class DotSelector:
             return f"wgmma does not multiply {left.element} into {total.element}"
         if left.element == ir.F32 and dot.attrs["precision"] != "tf32":
             return f"wgmma has no precision {dot.attrs['precision']!r}"
-        if left.element.is_float and left.element.bits == 8 and dot.attrs.get("max_imprecise", 0) < left.shape[-1]:
+        if limits_imprecise_sums(dot) and dot.attrs["max_imprecise"] < left.shape[-1]:
             return "wgmma adds 8-bit floats with less precision than `max_num_imprecise_acc` allows"
         if len(total.shape) != 2 or total.shape[0] % TILE_ROWS or total.shape[1] % 16:
             return f"wgmma needs a result of {TILE_ROWS}m x 16n, not {list(total.shape)}"
@@ -128,6 +129,8 @@ class _DotRewriter(ir.Rewriter):
         user, *others = self.users.get(dot.result, [dot])
         if others or user.name != "arith.addf" or user.parent is not dot.parent or ir.constant_of(dot.operands[2]) != 0:
             return None
+        if dot.attrs["max_imprecise"]:
+            return None  # the addition is more precise than the dot's own, and Triton keeps it too
         is_last = dot.result is user.operands[1] or not user.operands[1].defined_by("tt.dot")
         is_alone = user.operands[0] is not user.operands[1]
         return user if is_last and is_alone and isinstance(self.selector.select(dot, user), Product) else None
@@ -136,10 +139,12 @@ class _DotRewriter(ir.Rewriter):
         dot, left, right = product
         self.location = dot.location
         operands = [self[left.buffer] if left else self._left_operand(dot), self[right.buffer]]
-        if ir.constant_of(total) != 0:
-            operands.append(self[total])
+        totals = [self[total]] if ir.constant_of(total) != 0 else []
         transposed = bool(left and left.transposed), right.transposed
-        return self.value("hopper.dot", operands, dot.result.type, transposed=transposed)
+        if totals and limits_imprecise_sums(dot):
+            from_zero = self.value("hopper.dot", operands, dot.result.type, transposed=transposed)
+            return self.binary("addf", self[total], from_zero)
+        return self.value("hopper.dot", operands + totals, dot.result.type, transposed=transposed)
 
     def _left_operand(self, dot: ir.Operation) -> ir.Value:
         """Registers serve where they have the accumulator's layout. Otherwise the tensor gets a buffer."""
