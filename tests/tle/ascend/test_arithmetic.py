@@ -67,6 +67,31 @@ def test_formulas_for_libdevice(function, rtol):
 
 
 @triton.jit
+def with_zeros(x, y, scalar):
+    odd = (libdevice.tanh(x), libdevice.sinh(x), libdevice.asinh(x), libdevice.atanh(x), libdevice.erf(x))
+    inverse = (libdevice.asin(x), libdevice.atan(x), libdevice.expm1(x), libdevice.log1p(x), libdevice.erfcinv(1 - x))
+    return odd + inverse + (libdevice.lgamma(1 + x), libdevice.lgamma(2 + x), libdevice.tanh(scalar) + x * 0)
+
+
+@triton.jit
+def with_extremes(x, y, scalar):
+    return libdevice.tanh(x), libdevice.erfcx(x), libdevice.cyl_bessel_i1(x), libdevice.lgamma(x)
+
+
+@pytest.mark.parametrize(
+    ("function", "sizes"),
+    [
+        (with_zeros, [1e-30, 1e-20, 1e-10, 1e-7, 1e-6, 1e-5, 1e-4, 1e-3, 0.01, 0.1, 0.24, 0.26, 0.4, 0.49, 0.51, 0.9]),
+        (with_extremes, [1e-35, 1e-25, 4.5, 7.5, 8.9, 9.1, 10.5, 12.5, 20.5, 24.5, 30.5, 80.5, 1e5, 1e20, 1e35, 1e38]),
+    ],
+    ids=["near zero", "extremes"],
+)
+def test_relative_accuracy(function, sizes):
+    x = torch.tensor(sizes)
+    compare(function, torch.cat([x, -x]), torch.full((32,), 1e-7), torch.float32, rtol=1e-5)
+
+
+@triton.jit
 def bessel(x):
     tl.store(x, libdevice.j0(tl.load(x)))
 

@@ -13,7 +13,7 @@ UNITS = Rules()
 #: What the scalar unit computes, in ``f32`` and with integers of 32 bits. All else goes to the vector unit.
 _SCALAR_OPS = {f"arith.{name}" for name in ["addf", "subf", "mulf", "divf", "negf", "cmpf", "sitofp", "fptosi"]}
 _OPPOSITES = {"ult": "oge", "ule": "ogt", "ugt": "ole", "uge": "olt", "ueq": "one", "uno": "ord"}
-_VENDOR_MATH = "log10 powf tan tanh"
+_VENDOR_MATH = "log10 powf tan"
 
 
 @RULES.of("maxnumf", "minnumf")
@@ -25,6 +25,10 @@ def _propagate_nan(builder: RuleRewriter, call: Call) -> ir.Value:
 def _choose_unit(builder: RuleRewriter, call: Call) -> ir.Value | None:
     """Also computes on scalars what is alike in all lanes. The vendor compiler would, and loses types and signs."""
     shape = ir.shape_of(call.type)
+    if call.name == "arith.cmpf" and not shape and call.source != ir.F32:
+        # A branch on one element of a mask can crash the vendor compiler.
+        wide = [builder.convert("extf", operand, ir.F32) for operand in call.operands]
+        return builder.compare(call.attrs["predicate"], *wide)
     if not _suits_scalar_unit(call):
         return None if shape else builder.on_vector_unit(call)
     splats = [operand.defined_by("tt.splat") for operand in call.operands]

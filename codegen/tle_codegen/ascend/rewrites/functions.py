@@ -15,6 +15,12 @@ from tle_codegen.linalg.expansions.formulas import Term
 RULES = Rules()
 _LOG_2 = math.log(2)
 _SMALLEST_NORMAL = 2.0**-126
+_EULER_GAMMA = 0.5772156649015329
+#: The coefficients of ``lgamma(2 + t) / t``. Each sum is zeta(k) - 1, with an integral for its tail.
+_LOG_GAMMA_AT_2 = [
+    1 - _EULER_GAMMA,
+    *((-1) ** k / k * (sum(n**-k for n in range(2, 200)) + 199.5 ** (1 - k) / (k - 1)) for k in range(2, 12)),
+]
 _DIRECTED = ("_rz", "_ru", "_rd")
 
 
@@ -72,6 +78,13 @@ def _cosh(x: Term) -> Term:
 def _sinh(x: Term) -> Term:
     grown = _expm1(abs(x))
     return _copysign(((grown + grown / (grown + 1.0)) * 0.5).where(abs(x) > 20.0, _cosh(x)), x)
+
+
+def _tanh(x: Term) -> Term:
+    """A series near zero, where the quotient cancels. Beyond 10 the result rounds to 1."""
+    grown = (x.apply("arith.minimumf", 10.0) * 2.0).math("exp")
+    series = x * (x * x).polynomial([1, -1 / 3, 2 / 15, -17 / 315, 62 / 2835])
+    return ((grown - 1.0) / (grown + 1.0)).where(abs(x) < 0.25, series)
 
 
 def _atan2(y: Term, x: Term) -> Term:
@@ -149,19 +162,22 @@ def _nextafter(x: Term, y: Term) -> Term:
 
 
 def _log_gamma_of_positive(x: Term) -> Term:
-    """Stirling's series, after moving a small argument up by four."""
+    """Stirling's series, after moving a small argument up by four. Around the zeros, 1 and 2, Taylor's."""
     is_small = x < 4.0
     z = x.where(is_small, x + 4.0)
     series = (1.0 / (z * z)).polynomial([1 / 12, -1 / 360, 1 / 1260, -1 / 1680]) / z
     stirling = (z - 0.5) * z.math("log") - z + math.log(2 * math.pi) / 2 + series
-    return stirling.where(is_small, stirling - (x * (x + 1.0) * (x + 2.0) * (x + 3.0)).math("log"))
+    far = stirling.where(is_small, stirling - (x * (x + 1.0) * (x + 2.0) * (x + 3.0)).math("log"))
+    offset = (x - 2.0).where(x < 1.5, x - 1.0)
+    near = offset * offset.polynomial(_LOG_GAMMA_AT_2)
+    return far.where(abs(offset) <= 0.5, near.where(x < 1.5, near - x.math("log")))
 
 
 def _lgamma(x: Term) -> Term:
     direct = _log_gamma_of_positive(abs(x))
     sine = (abs(x - x.math("roundeven")) * math.pi).math("sin")
-    reflected = math.log(math.pi) - (sine * abs(x)).math("log") - direct
-    return direct.where(x < 0.0, reflected).where(abs(x).equals(math.inf), math.inf)
+    reflected = math.log(math.pi) - sine.math("log") - abs(x).math("log") - direct
+    return direct.where(x < 0.0, reflected.where(sine.equals(0.0), math.inf)).where(abs(x).equals(math.inf), math.inf)
 
 
 def _tgamma(x: Term) -> Term:
@@ -194,6 +210,7 @@ _MATH: dict[str, Callable[..., Term]] = {
     "round": _rounded("round"),
     "roundeven": _rounded("rint"),
     "sinh": _sinh,
+    "tanh": _tanh,
     "trunc": _rounded("trunc"),
 }
 _LIBM: dict[str, Callable[..., Term]] = {

@@ -1,4 +1,4 @@
-"""The functions of libdevice that the C library lacks. Each takes and gives ``f64``."""
+"""The functions of libdevice that the C library lacks. Each takes and gives ``f64``, or ``f32`` on Ascend."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from operator import mul
 from tle_codegen.linalg.expansions.formulas import Term
 
 _ERF_SLOPE = 2 / math.sqrt(math.pi)
-#: From here on, asymptotic series are exact to the last bit.
-_LARGE = 25.0
+#: For each width, from where on asymptotic series are exact to the last bit. The other formulas overflow soon after.
+_LARGE = {32: 9.0, 64: 25.0}
 
 
 def sinpi(x: Term) -> Term:
@@ -25,6 +25,14 @@ def cospi(x: Term) -> Term:
 
 
 def erfcinv(y: Term) -> Term:
+    return _erfcinv_of_tail(y).where(abs(1.0 - y) < 0.5, _erfinv_near_zero(1.0 - y))
+
+
+def erfinv(y: Term) -> Term:
+    return _erfcinv_of_tail(1.0 - abs(y)).math("copysign", y).where(abs(y) < 0.5, _erfinv_near_zero(y))
+
+
+def _erfcinv_of_tail(y: Term) -> Term:
     """Halley's method, from the estimate 26.2.22 of Abramowitz and Stegun."""
     tail = y.where(y > 1.0, 2.0 - y)
     t = (-2.0 * (tail.math("log") - math.log(2))).math("sqrt")
@@ -36,18 +44,18 @@ def erfcinv(y: Term) -> Term:
     return x.where(y > 1.0, -x)
 
 
-def erfinv(y: Term) -> Term:
-    """Near zero, where ``1 - y`` would lose digits, by Newton's method."""
+def _erfinv_near_zero(y: Term) -> Term:
+    """Newton's method on ``erf``, where ``erfc`` would lose digits."""
     x = y / _ERF_SLOPE
     for _ in range(4):
         x = x - (x.math("erf") - y) * (x * x).math("exp") / _ERF_SLOPE
-    return erfcinv(1.0 - abs(y)).math("copysign", y).where(abs(y) < 0.5, x)
+    return x
 
 
 def erfcx(x: Term) -> Term:
     series = [1.0, *accumulate((0.5 - order for order in range(1, 9)), mul)]
     far = (1.0 / (x * x)).polynomial(series) / x / math.sqrt(math.pi)
-    return ((x * x).math("exp") * x.libm("erfc")).where(x > _LARGE, far)
+    return ((x * x).math("exp") * x.libm("erfc")).where(x > _LARGE[x.element.bits], far)
 
 
 def bessel_i(order: int, x: Term) -> Term:
@@ -56,6 +64,7 @@ def bessel_i(order: int, x: Term) -> Term:
     near = (x * x / 4.0).polynomial([1 / (math.factorial(k) * math.factorial(k + order)) for k in range(45)])
     series = [1.0, *accumulate((((2 * k - 1) ** 2 - 4 * order**2) / (8 * k) for k in range(1, 20)), mul)]
     root = (size / 2.0).math("exp")  # the result is finite a little further than exp(x) is
-    far = (1.0 / size).polynomial(series) * root / (2 * math.pi * size).math("sqrt") * root
-    result = (near * size / 2.0 if order else near).where(size > _LARGE, far).where(size.equals(math.inf), math.inf)
+    far = (1.0 / size).polynomial(series) * root / (math.sqrt(2 * math.pi) * size.math("sqrt")) * root
+    result = (near * size / 2.0 if order else near).where(size > _LARGE[x.element.bits], far)
+    result = result.where(size.equals(math.inf), math.inf)
     return result.math("copysign", x) if order else result
