@@ -239,3 +239,21 @@ def test_a_remainder_that_is_padded_more_than_its_operand(device, dtype):
     x, out = torch.randint(0, 99, (12, 50)).to(device, dtype), Output((12, 45), dtype, device)
     scaled_remainders[(1,)](x, out.tensor)
     out.check(x[0, :12, None] * (x[:, :45] % 5))
+
+
+@tle.jit
+def chosen_by_narrow_integers(tests, x, out):
+    planes, rows, columns = tl.arange(0, 10)[:, None, None], tl.arange(0, 5)[None, :, None], tl.arange(0, 10)
+    dense = planes * 50 + rows * 10 + columns
+    total = tl.where(tl.load(tests + dense + planes) < 1, tl.load(x + dense * 3 % 7), -3)
+    for step in dsa.pipeline(0, 4, num_stages=2):
+        total += tl.load(x + step * 10 + planes * 75 + rows * 15 + columns)
+    tl.store(out + dense, total)
+
+
+def test_a_comparison_of_integers_whose_rows_are_padded_unlike_its_result(device):
+    tests, x = random(510, torch.int16, device), random(800, torch.int32, device)
+    out = Output((10, 5, 10), torch.int32, device)
+    chosen_by_narrow_integers[(1,)](tests, x, out.tensor)
+    chosen = x[torch.arange(500) * 3 % 7].view(10, 5, 10).where(tests.as_strided((10, 5, 10), (51, 10, 1)) < 1, -3)
+    out.check(chosen + sum(x.as_strided((10, 5, 10), (75, 15, 1), step * 10) for step in range(4)))
