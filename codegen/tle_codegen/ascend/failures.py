@@ -28,6 +28,10 @@ class VendorError(CompileError):
     """The vendor compiler rejected a kernel, died, or got it wrong."""
 
 
+class FlagError(VendorError):
+    """The sets and the waits of a flag between the cores do not balance."""
+
+
 def overflow_of(outcome: Outcome, origins: Origins) -> CapacityError | None:
     found = _OVERFLOW.findall(outcome.log)
     if not found:
@@ -67,7 +71,12 @@ def rejection_of(outcome: Outcome, origins: Origins, reproducer: Path) -> Compil
 
 
 def vendor_error(
-    what: str, place: mlir_text.Location | None, origins: Origins, reproducer: Path, notes: list[Note]
+    what: str,
+    place: mlir_text.Location | None,
+    origins: Origins,
+    reproducer: Path,
+    notes: list[Note],
+    kind: type[VendorError] = VendorError,
 ) -> CompileError:
     notes = [*notes, Note(f"to reproduce this without TLE, run {reproducer}")]
-    return VendorError(f"Huawei's compiler {what}", origins.location(place), notes)
+    return kind(f"Huawei's compiler {what}", origins.location(place), notes)

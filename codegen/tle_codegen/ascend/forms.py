@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tle_codegen import ir
-from tle_codegen.ascend.failures import VendorError
+from tle_codegen.ascend.failures import FlagError, VendorError
 from tle_codegen.ascend.memory import PaddingError
 from tle_codegen.errors import CapacityError, CompileError
 
@@ -21,12 +21,19 @@ class Form:
     relayed: bool = False
     #: With the cube using strides that were read from memory, which spares UB but is wrong if one is negative.
     trusting: bool = False
+    #: With no loop whose iterations the vendor compiler overlaps between the cube and the vector cores.
+    in_step: bool = False
 
     def warnings(self) -> Iterator[str]:
         if self.trusting:
             yield (
                 "this kernel compiles only if the cube uses a row stride whose sign is unknown, and a negative one "
                 "gives wrong results; promise its sign with `tl.assume(stride > 0)`"
+            )
+        if self.in_step:
+            yield (
+                "Huawei's compiler loses a sync when it overlaps the iterations of this kernel's loops, "
+                "so the cube and the vector cores work on one iteration at a time"
             )
         if self.relayed:
             yield (
@@ -54,4 +61,6 @@ def fallbacks(function: ir.Function, failure: CompileError) -> list[Form]:
     divisions = [False, True] if multiplies else [False]
     forms = [Form(buffered, by_lanes, relayed) for buffered, by_lanes in layouts for relayed in divisions]
     safe = sorted(set(forms) - {Form()}, key=lambda form: (form.by_lanes, form.relayed, form.buffered))
+    if isinstance(failure, FlagError):
+        safe.insert(0, Form(in_step=True))
     return [*safe, Form(trusting=True)] if multiplies else safe

@@ -47,6 +47,7 @@ class Lowered:
     remarks: list[Note] = field(compare=False)
     #: What each block needs of the workspace for buffers that its cores share.
     shared_bytes: int
+    has_own_syncs: bool
     aliasing: AliasAssumptions = field(compare=False)
 
 
@@ -62,7 +63,7 @@ def lower(function: ir.Function, chip: Chip, settings: dict[str, Any], form: For
         if function.contains("tle.scope"):
             warn(f"on Ascend the scopes of this kernel take turns, and do not overlap: {reason}", location)
         lowered, remarks = _in_sequence(function, profile, form, aliasing)
-    lowered = guard_loops(carry_in_buffers(lowered, everywhere=form.buffered), aliasing)
+    lowered = guard_loops(carry_in_buffers(lowered, everywhere=form.buffered), aliasing, form.in_step)
     # The vendor compiler fills L0A and L0B by itself, and can take minutes to give up on UB.
     check_declared(function, {space: chip.capacities[space] for space in ("L0A", "L0B")})
     check_declared(lowered, {"UB": chip.capacities["UB"]})
@@ -72,14 +73,14 @@ def lower(function: ir.Function, chip: Chip, settings: dict[str, Any], form: For
     flags = flags_of(settings | _required_settings(lowered))
     if form.by_lanes and not chip.register_based:
         flags.append("--disable-size-align-for-cast=true")  # Else a cast to `i8` pads two axes to 32 lanes.
-    return Lowered(text, flags, remarks, shared_bytes, aliasing)
+    return Lowered(text, flags, remarks, shared_bytes, _has_own_syncs(lowered), aliasing)
 
 
 def _on_own_cores(
     function: ir.Function, profile: AscendProfile, form: Form, aliasing: AliasAssumptions
 ) -> tuple[ir.Function, list[Note]]:
     lowered, remarks = _to_boxes(cores.assign_cores(function, aliasing), profile, form, aliasing)
-    crossing = next(cores.crossings(lowered), None) if lowered.contains("tle.scope", *EVENT_OPS) else None
+    crossing = next(cores.crossings(lowered), None) if _has_own_syncs(lowered) else None
     lock = next((op for op in lowered.walk() if op.name == "ascend.lock"), None)
     if lock and lowered.contains(*EVENT_OPS):
         raise cores.Unsuited(Note("an atomic that takes a lock would keep the cube waiting for good", lock.location))
@@ -132,11 +133,14 @@ def _divides_itself(function: ir.Function) -> bool:
     return function.contains("tle.sub_vec_id") or any(BIND_SUB_BLOCK in op.attrs for op in function.walk())
 
 
+def _has_own_syncs(lowered: ir.Function) -> bool:
+    return lowered.contains("tle.scope", *EVENT_OPS)
+
+
 def _required_settings(lowered: ir.Function) -> dict[str, bool]:
     """Whatever the launch says, the vendor compiler must do just what the kernel does not do by itself."""
-    synchronises = lowered.contains("tle.scope", *EVENT_OPS)
     return {
-        "disable_auto_inject_block_sync": synchronises,
+        "disable_auto_inject_block_sync": _has_own_syncs(lowered),
         "disable_auto_cv_work_space_manage": False,  # It also leaves the operands of products unplaced.
         "enable_auto_bind_sub_block": not _divides_itself(lowered),
     }

@@ -15,6 +15,7 @@ from tle_codegen.ascend import audit, failures, memory, toolchain
 from tle_codegen.ascend.abi import KernelAbi
 from tle_codegen.ascend.chips import MAX_BLOCKS, find_chip
 from tle_codegen.ascend.final_ir import FinalIR
+from tle_codegen.ascend.flags import unbalanced_flags
 from tle_codegen.ascend.forms import Form, fallbacks
 from tle_codegen.ascend.lowering import Lowered, lower
 from tle_codegen.ascend.options import settings_of
@@ -23,7 +24,7 @@ from tle_codegen.ascend.rewrites.dots import with_negative_arguments
 from tle_codegen.ascend.toolchain import Toolchain
 from tle_codegen.errors import CompileError, LaunchError, warn
 from tle_codegen.location import Location
-from tle_codegen.target import Artifact, Grid, KernelSource, Launcher, Options, Target, replacement_in
+from tle_codegen.target import OVERLAPPING, Artifact, Grid, KernelSource, Launcher, Options, Target, replacement_in
 
 _MAX_PROGRAMS = 2**31 - 1
 
@@ -51,6 +52,10 @@ class AscendTarget(Target):
         if negative := options.get("negative_arguments"):
             function = with_negative_arguments(function, negative)
         edited = replacement_in(options)
+        if edited and settings[OVERLAPPING]:
+            if function.contains("tt.dot", "tt.dot_scaled"):
+                raise CompileError("the Linalg that replaces this kernel's has no syncs for that", source.location)
+            settings["inject_barrier_all"] = True
         tried: list[Lowered] = []
         try:
             tried.append(lowered := lower(function, self.chip, settings, Form()))
@@ -94,6 +99,9 @@ class AscendTarget(Target):
             final = FinalIR(outcome.final_ir)
         for fault in audit.faults_in(final, self.chip.register_based):
             raise failures.vendor_error(*fault, origins, reproducer(), [])
+        for op in () if self.chip.register_based or lowered.has_own_syncs else unbalanced_flags(final):
+            what = "does not pair the sets and waits of the flag that the cores use here"
+            raise failures.vendor_error(what, op.location, origins, reproducer(), [], failures.FlagError)
         buffers = memory.planned_buffers(final, origins)
         if unplanned := failures.failed_ir(outcome):
             memory.warn_of_lost_copies(unplanned, buffers, origins)

@@ -7,22 +7,39 @@ from collections.abc import Sequence
 from tle_codegen import ir
 from tle_codegen.analysis.alias import AliasAnalysis, accesses_in, writes_in
 from tle_codegen.ascend.rewrites.buffers import MULTI_BUFFER
-from tle_codegen.ascend.rewrites.dots import FOR_CUBE
+from tle_codegen.ascend.rewrites.dots import FOR_CUBE, untransposed
 from tle_codegen.ascend.rewrites.events import core_of
 from tle_codegen.target import AliasAssumptions
 
+#: The vendor compiler's default for ``set_workspace_multibuffer``.
+_OVERLAPPED_ITERATIONS = 4
 _TENSOR_MAKING = {f"memory.{name}" for name in ("scratch", "fill", "freeze")} | {
     f"ascend.{name}" for name in ("in_ub", "round", "call", "relu")
 }
 
 
-def guard_loops(function: ir.Function, aliasing: AliasAssumptions) -> ir.Function:
-    return _Loops(AliasAnalysis(function, aliasing)).run(function)
+def guard_loops(function: ir.Function, aliasing: AliasAssumptions, all_in_step: bool) -> ir.Function:
+    aliases = AliasAnalysis(function, aliasing)
+    loops = (op for op in function.walk() if op.name == "scf.for" and not core_of(op))
+    mixed = [loop for loop in loops if any(op.name == "tt.dot" for op in loop.walk())]
+    return _Loops({loop for loop in mixed if all_in_step or _must_stay_in_step(loop, aliases)}).run(function)
 
 
-def _must_stay_in_step(op: ir.Operation, aliases: AliasAnalysis) -> bool:
-    is_mixed = op.name == "scf.for" and not core_of(op) and any(inner.name == "tt.dot" for inner in op.walk())
-    return is_mixed and (not _can_be_skewed(op, aliases) or _starts_on_both_cores(op))
+def _must_stay_in_step(loop: ir.Operation, aliases: AliasAnalysis) -> bool:
+    return not _can_be_skewed(loop, aliases) or _starts_on_both_cores(loop) or _shares_a_flag(loop)
+
+
+def _shares_a_flag(loop: ir.Operation) -> bool:
+    """Whether the loop is one round of overlapped iterations, in which a tile from UB feeds several products.
+
+    The first stage then sends all copies of the tile with one flag, which the cube waits for in different stages.
+    """
+    bounds = [int(bound) for bound in map(ir.constant_of, ir.ops.steering(loop)) if bound is not None]
+    if len(bounds) < 3 or bounds[1] - bounds[0] > _OVERLAPPED_ITERATIONS * bounds[2]:
+        return False
+    operands = (untransposed(operand) for op in loop.walk() if op.name == "tt.dot" for operand in op.operands[:2])
+    tiles = [copy.operands[0] for operand in operands if (copy := operand.defined_by("ascend.in_ub"))]
+    return len(set(tiles)) < len(tiles)
 
 
 def _starts_on_both_cores(loop: ir.Operation) -> bool:
@@ -65,12 +82,12 @@ def _can_be_skewed(loop: ir.Operation, aliases: AliasAnalysis) -> bool:
 
 
 class _Loops(ir.Rewriter):
-    def __init__(self, aliases: AliasAnalysis) -> None:
+    def __init__(self, in_step: set[ir.Operation]) -> None:
         super().__init__()
-        self.aliases = aliases
+        self.in_step = in_step
 
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
-        if op.name == "scf.yield" and _must_stay_in_step(next(op.ancestors()), self.aliases):
+        if op.name == "scf.yield" and next(op.ancestors()) in self.in_step:
             # The last mark of a loop limits how many of its iterations overlap.
             unused = self.value("memory.scratch", [], ir.BufferType((1,), ir.I8, ir.Space.UB))
             self.op("ascend.mark", [unused], annotations={MULTI_BUFFER: 1})
