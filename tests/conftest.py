@@ -2,6 +2,7 @@
 
 ``--target cpu|check|sim|cuda|npu`` runs each test that takes the ``device`` fixture there; the option may be repeated.
 ``--compile-for cuda:90`` also compiles every kernel that such a test launches for that target, with no device.
+Every test runs with ``TLE_STRICT=1``, and has the IR verified after every pass.
 """
 
 import re
@@ -15,8 +16,10 @@ import tle
 from tle.ops import _attend
 from tle.ops._plans import plan_for
 from tle.runtime.launch import observe_launches
+from tle_codegen import errors, pipeline
 
-pytest.register_assert_rewrite("helpers")
+pytest.register_assert_rewrite("helpers", "ir_text")
+PASSED = pytest.StashKey()
 
 
 def pytest_addoption(parser):
@@ -26,6 +29,9 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "refused(*targets, match): targets with these prefixes must refuse the kernel")
+    config.addinivalue_line("markers", "falls_back(*targets, match): targets with these prefixes must fall back")
+    config.addinivalue_line("filterwarnings", "ignore::tle_codegen.errors.FallbackWarning")
+    pipeline.verify_each_pass = True
 
 
 def pytest_generate_tests(metafunc):
@@ -36,6 +42,49 @@ def pytest_generate_tests(metafunc):
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+
+
+def targets_of(request):
+    """Where a test of the suite runs, and what it is compiled for."""
+    target = request.node.callspec.params["device"]
+    targets = ["Ascend" if target == "npu" else target, *request.config.getoption("--compile-for")]
+    return [target for target in targets if not refusal(request.node, target)]
+
+
+@pytest.fixture(autouse=True)
+def strict(request, monkeypatch):
+    """A fallback is an error, unless the test has the mark ``falls_back`` for it. That must then come true."""
+    marks, seen, refuse = list(request.node.iter_markers("falls_back")), [], errors.refuse
+
+    def covers(mark, target):
+        return not (mark.args and target) or target.startswith(mark.args)  # a bare pass names no target
+
+    def refuse_unexpected(fallback, target):
+        expected = [
+            mark for mark in marks if covers(mark, target) and re.search(mark.kwargs["match"], fallback.message)
+        ]
+        if not expected:
+            refuse(fallback, target)
+        assert fallback.location, "a fallback needs the kernel's line"
+        seen.extend((mark, target) for mark in expected)
+
+    monkeypatch.setenv("TLE_STRICT", "1")
+    monkeypatch.setattr(errors, "refuse", refuse_unexpected)
+    yield
+    for mark in marks if request.node.stash.get(PASSED, False) else ():
+        found = [target for other, target in seen if other is mark]
+        wanted = (
+            [name for name in targets_of(request) if covers(mark, name)] if "device" in request.fixturenames else [""]
+        )
+        missing = [name for name in wanted if not any(not target or target.startswith(name) for target in found)]
+        assert not missing, f"the expected fallback {mark.kwargs['match']!r} did not happen {' '.join(missing)}"
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    result = yield
+    item.stash[PASSED] = True
+    return result
 
 
 def refusal(item, target):

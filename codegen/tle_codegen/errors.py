@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
@@ -57,6 +58,10 @@ class CompileError(KernelError, CompilationError):
     """The kernel is invalid, or the target cannot compile it."""
 
 
+class InternalError(CompileError):
+    """TLE has broken a rule of its own. That is never a reason to fall back."""
+
+
 class StaticAssertError(CompileError, CompileTimeAssertionFailure):
     """A ``tl.static_assert`` failed. Triton's autotuner skips such a configuration."""
 
@@ -104,17 +109,60 @@ class KernelWarning(UserWarning):
     """Something in a kernel that is legal, but probably not what its author meant."""
 
 
+class FallbackWarning(KernelWarning):
+    """A target has compiled a kernel in a slower form than its author asked for."""
+
+
+class Fallback(Note):
+    """The cause of a :class:`FallbackWarning`."""
+
+
 _collected: ContextVar[list[Note] | None] = ContextVar("collected_warnings", default=None)
 
 
 def warn(message: str, location: Location | None) -> None:
     """Issues a :class:`KernelWarning` at a kernel's line."""
+    issue([Note(message, location)])
+
+
+def fall_back(cause: str, location: Location | None) -> None:
+    """Says that the kernel gets a slower form, and why: a warning, or under ``TLE_STRICT=1`` a :class:`CompileError`.
+
+    While a kernel compiles this only takes a note. The error comes once compiling is over, beyond every retry.
+    """
+    issue([Fallback(cause, location)])
+
+
+def is_strict() -> bool:
+    return os.environ.get("TLE_STRICT", "0") not in ("", "0")
+
+
+def refuse(fallback: Fallback, target: str) -> None:
+    """The tests replace this, to let through the fallbacks that they expect on a target."""
+    raise CompileError(f"{fallback.message} (TLE_STRICT makes this fallback an error)", fallback.location)
+
+
+def issue(notes: Iterable[Note], target: str = "") -> None:
+    """Issues warnings and fallbacks, or hands them to whoever is collecting them."""
     collected = _collected.get()
-    if collected is None:
-        file, line = (location.file, location.line) if location else ("<kernel>", 0)
-        warnings.warn_explicit(message, KernelWarning, file, line)
-    elif Note(message, location) not in collected:
-        collected.append(Note(message, location))
+    for note in notes:
+        if collected is not None:
+            collected += [] if note in collected else [note]
+            continue
+        if isinstance(note, Fallback) and is_strict():
+            refuse(note, target)
+        file, line = (note.location.file, note.location.line) if note.location else ("<kernel>", 0)
+        warnings.warn_explicit(
+            note.message, FallbackWarning if isinstance(note, Fallback) else KernelWarning, file, line
+        )
+
+
+@contextmanager
+def attempt(target: str = "") -> Iterator[list[Note]]:
+    """Holds warnings and fallbacks back until the block ends. If it raises, they no longer apply, and are dropped."""
+    with collect_warnings() as notes:
+        yield notes
+    issue(notes, target)
 
 
 @contextmanager

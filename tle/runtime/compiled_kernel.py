@@ -50,6 +50,7 @@ class CompiledKernel:
         self._target = target
         self._source = source
         self._artifact = artifact
+        self._fallbacks: Sequence[Note] = ()
         self._types = types
         self._options = options
         self._dtypes = {name: getattr(value, "dtype", None) for name, value in examples.items()}

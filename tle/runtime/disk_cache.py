@@ -12,7 +12,7 @@ import triton
 from triton.runtime.cache import get_cache_manager
 
 import tle_codegen
-from tle_codegen.errors import Note, collect_warnings, warn
+from tle_codegen.errors import Note, collect_warnings, issue
 from tle_codegen.target import Artifact
 
 _FILE_NAME = "kernel.tle"
@@ -35,16 +35,15 @@ def _read(path: str | None) -> tuple[Artifact, list[Note]] | None:
     return pickle.loads(payload) if hashlib.sha256(payload).digest() == digest else None
 
 
-def cached_artifact(key: str, compile: Callable[[], Artifact]) -> Artifact:
+def cached_artifact(key: str, compile: Callable[[], Artifact], refresh: bool = False) -> Artifact:
     """The stored artifact, or a new one if it is missing or damaged. Either way its warnings are issued."""
     manager = get_cache_manager(hashlib.sha256(f"{compiler_key()}{key}".encode()).hexdigest())
-    entry = None if triton.knobs.compilation.always_compile else _read(manager.get_file(_FILE_NAME))
+    entry = None if refresh or triton.knobs.compilation.always_compile else _read(manager.get_file(_FILE_NAME))
     if entry is None:
         with collect_warnings() as warnings:
             entry = compile(), warnings
         payload = pickle.dumps(entry)
         manager.put(hashlib.sha256(payload).digest() + payload, _FILE_NAME, binary=True)
     artifact, warnings = entry
-    for warning in warnings:
-        warn(*warning)
+    issue(warnings)
     return artifact

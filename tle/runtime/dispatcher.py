@@ -15,7 +15,7 @@ from tle.runtime.dependencies import source_key
 from tle.runtime.disk_cache import cached_artifact
 from tle.runtime.options import checked_options
 from tle.runtime.stages import Stages
-from tle_codegen import ir
+from tle_codegen import errors, ir
 from tle_codegen.compat.jit import (
     JITCallable,
     changed_global,
@@ -75,7 +75,12 @@ class Dispatcher:
         except TypeError as error:
             raise TypeError(f"{kernel.__name__}: each tl.constexpr argument must be hashable ({error})") from None
         if compiled is None:
-            compiled = self.compiled[key] = self._compile(arguments, types, checked_options(kernel, options))
+            with errors.attempt(self.target.name) as notes:
+                compiled = self._compile(arguments, types, checked_options(kernel, options))
+            compiled._fallbacks = [note for note in notes if isinstance(note, errors.Fallback)]
+            self.compiled[key] = compiled
+        elif compiled._fallbacks and errors.is_strict():
+            errors.issue(compiled._fallbacks, self.target.name)
         if name := changed_global(kernel):
             raise LaunchError(
                 f"the global variable {name} has changed since this kernel was compiled", definition_of(kernel)
@@ -127,7 +132,8 @@ class Dispatcher:
             triton.knobs.language.fp32_default,
             replacement_in(options),
         )
-        artifact = cached_artifact(key + repr(environment), lambda: _compile_source(target, source, options))
+        with stages.dumping_passes() as dumps:
+            artifact = cached_artifact(key + repr(environment), lambda: _compile_source(target, source, options), dumps)
         stages.dump(artifact)
         return CompiledKernel(
             target, _without_warnings(source), artifact, [type for type, _ in types], arguments, options
@@ -159,6 +165,6 @@ def _compile_source(target: Target, source: KernelSource, options: Options) -> A
         raise
     except Exception as error:
         message = f"TLE failed while compiling this kernel for {target.name}, which is a fault of TLE: {error!r}"
-        raise CompileError(message, source.location) from error
+        raise errors.InternalError(message, source.location) from error
     artifact.asm = {"tle": ir.print_function(source.function), **artifact.asm}
     return artifact

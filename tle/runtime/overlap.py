@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from tle_codegen.errors import CompileError, LaunchError, Note
+from tle_codegen.errors import CompileError, LaunchError, Note, attempt
 from tle_codegen.target import OVERLAPPING, Grid, KernelSource, Launcher, Options, Target
 
 _Pairs = tuple[tuple[int, int], ...]
@@ -41,7 +41,9 @@ class OverlapGuard:
         # The second kernel may rely on other pairs than the first, so it is told of all that overlap.
         pairs = _overlapping(combinations(self._pointers, 2), self._pointers, arguments)
         if pairs not in self._careful:
-            self._careful[pairs] = self._compile(pairs, violated)
+            with attempt(self._target.name):
+                careful = self._compile(pairs, violated)
+            self._careful[pairs] = careful
         self._careful[pairs](grid, arguments)
 
     def _compile(self, pairs: _Pairs, violated: _Pairs) -> Launcher:

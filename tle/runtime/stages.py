@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import hashlib
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
+from tle_codegen import pipeline
 from tle_codegen.errors import CompileError, SetupError
 from tle_codegen.target import Artifact, KernelSource, Options, Target
 
@@ -33,6 +36,13 @@ class Stages:
                     f"{self.target.name} can have {choice} replaced, not {path.name}", self.source.location
                 )
         return options
+
+    @contextmanager
+    def dumping_passes(self) -> Iterator[bool]:
+        """Yields whether the IR after each pass is saved, in which case a cached kernel will not do."""
+        folder = os.environ.get("TLE_DUMP")
+        with pipeline.dumping_passes(Path(folder, "passes", self.stem) if folder else None):
+            yield bool(folder)
 
     def dump(self, artifact: Artifact) -> None:
         if folder := os.environ.get("TLE_DUMP"):

@@ -23,19 +23,14 @@ from tle_codegen.target import AliasAssumptions
 _Polynomial = dict[tuple[terms.Term, ...], int]
 _MAX_PRODUCTS = 32
 LOOPS = ("scf.for", "scf.while")
-#: The accesses of lowered IR, whose first operand is the base pointer.
-_LOWERED_READS = ("memory.read_box", "memory.load")
-_LOWERED_WRITES = ("memory.write_box", "memory.update_box", "memory.store")
 
 
 def _pointers_of(op: ir.Operation) -> ir.Value | None:
-    if op.name in _LOWERED_READS + _LOWERED_WRITES:
-        return op.operands[0]
     return ops.pointers_read(op) or ops.pointers_written(op)
 
 
 def is_write(op: ir.Operation) -> bool:
-    return op.name in _LOWERED_WRITES or ops.pointers_written(op) is not None
+    return ops.pointers_written(op) is not None
 
 
 def accesses_in(op: ir.Operation | ir.Block | ir.Function) -> list[ir.Operation]:

@@ -1,5 +1,6 @@
 """The Ascend target: TLE IR to Linalg, then through Huawei's compiler."""
 
+from tle_codegen.ascend import declarations  # noqa: F401
 from tle_codegen.ascend.support import portability_warnings
 from tle_codegen.ascend.target import AscendTarget
 from tle_codegen.target import Target

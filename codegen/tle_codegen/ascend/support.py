@@ -11,13 +11,7 @@ from tle_codegen.ascend.rewrites.events import check_pairing, unconsumed_events
 from tle_codegen.errors import CompileError, Note
 from tle_codegen.target import Grid
 
-_NAMES = {
-    ir.F64: "float64",
-    ir.F8E4M3FN: "fp8 (float8e4nv)",
-    ir.F8E5M2: "fp8 (float8e5)",
-    ir.F8E4M3FNUZ: "fp8 (float8e4b8)",
-    ir.F8E5M2FNUZ: "fp8 (float8e5b16)",
-}
+_NAMES = {ir.F64: "float64"} | {type: f"fp8 (float{type.triton_name[2:]})" for type in ir.types.FLOAT8S}
 
 
 def check_supported(function: ir.Function, chip: Chip) -> None:

@@ -22,7 +22,7 @@ from tle_codegen.ascend.options import settings_of
 from tle_codegen.ascend.origins import Origins
 from tle_codegen.ascend.rewrites.dots import with_negative_arguments
 from tle_codegen.ascend.toolchain import Toolchain
-from tle_codegen.errors import CompileError, LaunchError, warn
+from tle_codegen.errors import CompileError, LaunchError, attempt, warn
 from tle_codegen.location import Location
 from tle_codegen.target import OVERLAPPING, Artifact, Grid, KernelSource, Launcher, Options, Target, replacement_in
 
@@ -135,7 +135,9 @@ class AscendTarget(Target):
             if (folded, negative) not in forms:
                 options = {**artifact.metadata["settings"], "negative_arguments": negative}
                 options |= {"fold_grid": True} if folded else {}
-                forms[folded, negative] = self.load_kernel(self.compile(source, options), source)
+                with attempt(self.name):
+                    compiled = self.compile(source, options)
+                forms[folded, negative] = self.load_kernel(compiled, source)
             return forms[folded, negative]
 
         def launch(grid: Grid, arguments: Sequence[Any]) -> None:

@@ -1,21 +1,4 @@
-"""The text of the vendor's ops. It is in generic form, because our own MLIR passes read it before the vendor's do.
-
-Besides ops of TLE IR, these ops of our rewrites are lowered here:
-
-| Op | Operands | Meaning |
-|---|---|---|
-| ``ascend.mark`` | value | Annotates the value with ``annotations`` |
-| ``ascend.lock``, ``ascend.unlock`` | none; the lock | Blocks pass between the two in turn |
-| ``ascend.drain`` | | Waits until the queues of the ``core`` are empty |
-| ``ascend.join_cores`` | | The cube and the vector cores of a block drain their queues and wait for each other |
-| ``ascend.workspace`` | | The address of the block's own ``area`` of global memory |
-| ``ascend.load_uncached`` | address | ``memory.load`` of what another core may have written |
-| ``ascend.in_ub`` | tensor | The same tensor, as the result of a vector instruction |
-| ``ascend.freeze_whole`` | scratch | ``memory.freeze``, hiding which part was loaded |
-| ``ascend.relu`` | tensor | The maximum with zero, which the cube can take as it stores a product |
-| ``ascend.round`` | tensor | A cast with the rounding ``mode`` |
-| ``ascend.call`` | tensors and scalars | The vendor's own lowering of ``callee``, such as ``triton_gather`` |
-"""
+"""The text of the vendor's ops. It is in generic form, because our own MLIR passes read it before the vendor's do."""
 
 from __future__ import annotations
 

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
-from tle_codegen import ir, native
+from tle_codegen import ir, linalg, native, passes
 from tle_codegen.cpu.launcher import CpuLauncher
 from tle_codegen.errors import CompileError
-from tle_codegen.linalg import to_linalg
 from tle_codegen.location import Location
-from tle_codegen.passes import form_threads, interleave_threads, resolve_buffers
+from tle_codegen.pipeline import Pass, run_passes
 from tle_codegen.target import (
     AliasAssumptions,
     Artifact,
@@ -24,6 +23,34 @@ from tle_codegen.target import (
 )
 
 
+@dataclass(kw_only=True)
+class CpuContext(linalg.LinalgContext):
+    buffers: list[BufferReport] = field(default_factory=list)
+    function_names: dict[str, str] = field(default_factory=dict)
+
+
+def _survey(function: ir.Function, context: CpuContext) -> ir.Function:
+    """Notes what the reports need, while the IR still says it."""
+    context.buffers = [_report(op) for op in function.walk() if op.name == "tle.alloc"]
+    context.function_names = _function_names(function)
+    return function
+
+
+PASSES = [
+    passes.FORM_THREADS,
+    passes.INTERLEAVE_THREADS,
+    passes.RESOLVE_BUFFERS,
+    Pass("survey", _survey, needs=ir.Level.RESOLVED),
+    linalg.CARRY_OFFSETS,
+    linalg.EXPAND,
+    linalg.LOWER_ACCESSES,
+    linalg.POINTERS_TO_OFFSETS,
+    passes.SIMPLIFY,
+    linalg.EMIT,
+    Pass("compile_for_cpu", lambda text, context: native.compile_for_cpu(replacement_in(context.options) or text)),
+]
+
+
 class CpuTarget(Target):
     name = "cpu"
     replaceable_stages = ("linalg",)
@@ -32,14 +59,11 @@ class CpuTarget(Target):
         return f"{native.describe_host()} {native.identity()}"
 
     def compile(self, source: KernelSource, options: Options) -> Artifact:
-        aliasing = AliasAssumptions.of(options)
-        function = resolve_buffers(interleave_threads(form_threads(source.function, aliasing)))
-        text = replacement_in(options) or to_linalg(function)
+        context = CpuContext(options=dict(options), aliasing=AliasAssumptions.of(options))
         with _blaming(source.location):
-            code = native.compile_for_cpu(text)
-        names = _function_names(function)
-        sites = [site._replace(location=_named(site.location, names)) for site in code.sites]
-        buffers = [_report(op) for op in function.walk() if op.name == "tle.alloc"]
+            code = run_passes(PASSES, source.function, context)
+        sites = [site._replace(location=_named(site.location, context.function_names)) for site in code.sites]
+        buffers = context.buffers
         spaces = {buffer.space: sum(each.bytes for each in buffers if each.space == buffer.space) for buffer in buffers}
         return Artifact(
             asm={"linalg": code.linalg, "llvm": code.llvm},
@@ -47,7 +71,7 @@ class CpuTarget(Target):
             buffers=buffers,
             binary=code.binary,
             metadata={"sites": sites},
-            aliasing=aliasing,
+            aliasing=context.aliasing,
         )
 
     def load(self, artifact: Artifact, source: KernelSource) -> Launcher:

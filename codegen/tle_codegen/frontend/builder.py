@@ -17,8 +17,7 @@ _TYPES = {
     **{f"int{type.bits}": type for type in (ir.I1, ir.I8, ir.I16, ir.I32, ir.I64)},
     **{f"uint{type.bits}": type for type in (ir.I8, ir.I16, ir.I32, ir.I64)},
     **{"half": ir.F16, "float": ir.F32, "double": ir.F64},
-    **{"fp16": ir.F16, "bf16": ir.BF16, "fp32": ir.F32, "fp64": ir.F64},
-    **{"fp8e4nv": ir.F8E4M3FN, "fp8e4b8": ir.F8E4M3FNUZ, "fp8e5": ir.F8E5M2, "fp8e5b16": ir.F8E5M2FNUZ},
+    **{type.triton_name: type for type in ir.types.FLOATS},
     "fp8e4b15": ir.I8,
 }
 FP8_TYPES = tuple(name for name in _TYPES if name.startswith("fp8"))

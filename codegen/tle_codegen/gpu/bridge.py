@@ -8,28 +8,18 @@ Triton's own definition of it, so no choice that Triton makes can change a value
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, cast
 
 from tle_codegen import ir
 from tle_codegen.compat.gpu_stages import IDENTITY
 from tle_codegen.gpu import ttir
+from tle_codegen.gpu.declarations import BRIDGE_OPS
 from tle_codegen.gpu.movement import padded
-
-
-@dataclass(frozen=True)
-class _ForeignType:
-    text: str
-    #: As with floats, analyses have nothing to say about such values.
-    is_float = True
-
-    def __str__(self) -> str:
-        return self.text
 
 
 def foreign(text: str) -> ir.Type:
     """A type of Triton's or LLVM's, which our passes hand on untouched."""
-    return cast(ir.Type, _ForeignType(text))
+    return cast(ir.Type, ir.types.ForeignType(text))
 
 
 def encoded(shape: Sequence[int], element: ir.ElementType, encoding: str) -> ir.Type:
@@ -41,7 +31,7 @@ def layout_text(name: str, **fields: Any) -> str:
     return f"#ttg.{name}<{{{', '.join(f'{key} = {value}' for key, value in fields.items())}}}>"
 
 
-@ttir.spelling(*(f"bridge.{name}" for name in ("bitcast", "broadcast", "expand_dims", "gather", "make_range", "trans")))
+@ttir.spelling(*BRIDGE_OPS)
 def _as_triton_op(op: ir.Operation) -> tuple[str, Mapping[str, Any]]:
     """Under names of their own, our passes do not take these for ops on plain tensors."""
     return op.name.replace("bridge", "tt"), op.attrs

@@ -9,12 +9,7 @@ from tle_codegen.compat.gpu import stock_options
 from tle_codegen.errors import CompileError
 from tle_codegen.gpu.architecture import Architecture
 
-_FP8_NAMES: dict[ir.ElementType, str] = {
-    ir.F8E4M3FN: "fp8e4nv",
-    ir.F8E4M3FNUZ: "fp8e4b8",
-    ir.F8E5M2: "fp8e5",
-    ir.F8E5M2FNUZ: "fp8e5b16",
-}
+_FP8_NAMES: dict[ir.ElementType, str] = {type: type.triton_name for type in ir.types.FLOAT8S}
 
 
 def fit_types(function: ir.Function, architecture: Architecture) -> ir.Function:

@@ -12,8 +12,9 @@ from collections.abc import Callable, Iterable, Sequence
 from tle_codegen import ir
 from tle_codegen.analysis.alignment import power_of_two_in
 from tle_codegen.analysis.pointers.shapes import reshape_groups
-from tle_codegen.errors import CapacityError, CompileError
+from tle_codegen.errors import CapacityError, CompileError, InternalError
 from tle_codegen.gpu.combiners import DIVISIONS
+from tle_codegen.gpu.declarations import BRIDGE_OPS, TRITON_OPS
 from tle_codegen.gpu.movement import Movement, padded
 from tle_codegen.ir import ops
 from tle_codegen.passes.windows import Span, window_of
@@ -55,7 +56,9 @@ class _Padder(ir.Rewriter, Movement):
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
         for result in op.results:
             _check_size(result, op)
-        return _RULES[op.name](self, op) if op.name in _RULES else self.clone(op).results
+        if op.name not in _RULES:
+            raise InternalError(f"{op.name} has no rule for padding", op.location)
+        return _RULES[op.name](self, op)
 
     def bind(self, old: Iterable[ir.Value], new: Iterable[ir.Value]) -> None:
         """Copied ops and blocks have the old types until their values are bound."""
@@ -132,6 +135,14 @@ def _check_size(value: ir.Value, op: ir.Operation) -> None:
             required=lanes * value.element.bytes,
             limit=_MOST_LANES * value.element.bytes,
         )
+
+
+@_rule(*ops.ELEMENTWISE, *ops.SHAPING, *ops.TERMINATORS, *TRITON_OPS, *BRIDGE_OPS, "arith.constant", "ub.poison")
+@_rule("scf.for", "scf.while", "scf.if", "tle.concurrent", "tt.get_program_id", "tt.get_num_programs", "tt.assume")
+@_rule("tt.barrier", "tt.grid_dependency_wait", "tt.grid_dependency_launch_dependents")
+def _blind_to_padding(self: _Padder, op: ir.Operation) -> Sequence[ir.Value]:
+    """The rules below replace this one for the members of these families that could show the padding."""
+    return self.clone(op).results
 
 
 @_rule("tt.make_range")

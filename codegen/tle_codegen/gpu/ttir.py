@@ -1,7 +1,6 @@
 """Prints a lowered function as TTIR, in MLIR's generic form.
 
-An op that TLE IR does not define is printed as it stands, so a pass may emit any op of Triton's dialects. Types are
-printed with ``str``, and attributes as :func:`attribute` says. :func:`spelling` covers everything else.
+Each op has a :func:`spelling`. Types are printed with ``str``, and attributes as :func:`attribute` says.
 """
 
 from __future__ import annotations
@@ -13,6 +12,8 @@ from typing import Any
 
 from tle_codegen import ir
 from tle_codegen.compat import gpu_syntax
+from tle_codegen.errors import InternalError
+from tle_codegen.gpu.declarations import TRITON_OPS
 from tle_codegen.location import Location
 
 
@@ -74,7 +75,9 @@ class _Printer:
         return self.names.setdefault(value, f"%v{len(self.names)}")
 
     def op(self, op: ir.Operation, indent: str) -> None:
-        name, attrs = _SPELLINGS[op.name](op) if op.name in _SPELLINGS else (op.name, op.attrs)
+        if op.name not in _SPELLINGS:
+            raise InternalError(f"{op.name} has no lowering to Triton", op.location)
+        name, attrs = _SPELLINGS[op.name](op)
         results = ", ".join(map(self.name, op.results)) + " = " if op.results else ""
         line = f'{indent}{results}"{name}"({", ".join(map(self.name, op.operands))})'
         if op.regions:
@@ -136,6 +139,14 @@ _ROUNDINGS = _enumeration("rtz rtne")
 _Spelt = tuple[str, Mapping[str, Any]]
 
 
+@spelling(*ir.ops.ELEMENTWISE, *ir.ops.SHAPING, *TRITON_OPS, "scf.if", "scf.while", "scf.condition", "tt.return")
+@spelling("tt.get_program_id", "tt.get_num_programs", "tt.make_range", "tt.reduce", "tt.histogram")
+@spelling("tt.map_elementwise", "tt.grid_dependency_wait", "tt.grid_dependency_launch_dependents")
+def _as_it_stands(op: ir.Operation) -> _Spelt:
+    """The spellings below replace this one for some members of these families."""
+    return op.name, op.attrs
+
+
 @spelling("arith.constant")
 def _constant(op: ir.Operation) -> _Spelt:
     number, type = op.attrs["value"], op.result.type
@@ -148,7 +159,7 @@ def _constant(op: ir.Operation) -> _Spelt:
         literal = f"{number:.17e}"
     else:
         sign = int(math.copysign(1, number) < 0) << (type.bits - 1)
-        literal = hex(ir.types.SPECIAL_BITS[type][math.isnan(number)] | sign)
+        literal = hex(type.special_bits[math.isnan(number)] | sign)
     return op.name, {"value": Raw(f"{literal} : {type}")}
 
 
@@ -264,7 +275,7 @@ def _barrier(op: ir.Operation) -> _Spelt:
 
 @spelling("scf.for")
 def _loop(op: ir.Operation) -> _Spelt:
-    attrs: dict[str, Any] = {key: value for key, value in op.attrs.items() if "." in key}
+    attrs: dict[str, Any] = {}
     attrs["tt.num_stages"] = op.attrs.get("num_stages") or op.attrs.get("pipeline") or None
     attrs["tt.loop_unroll_factor"] = op.attrs.get("loop_unroll_factor")
     for flag in ("disallow_acc_multi_buffer", "flatten", "warp_specialize"):
@@ -276,7 +287,6 @@ def _loop(op: ir.Operation) -> _Spelt:
 
 @spelling("scf.yield")
 def _yield(op: ir.Operation) -> _Spelt:
-    """The regions of Triton's ops end in terminators of their own, unless a pass has named one as ``spelt``."""
+    """The regions of Triton's ops end in terminators of their own."""
     owner = next(op.ancestors()).name
-    default = f"{owner}.return" if owner in ("tt.reduce", "tt.scan", "tt.map_elementwise") else op.name
-    return op.attrs.get("spelt", default), {}
+    return f"{owner}.return" if owner in ("tt.reduce", "tt.scan", "tt.map_elementwise") else op.name, {}

@@ -3,9 +3,9 @@
 from collections.abc import Collection, Mapping
 from typing import Any, ClassVar
 
-from tle_codegen import ir
 from tle_codegen.errors import CompileError
 from tle_codegen.hints.manager import BaseHintHandler
+from tle_codegen.hints.view import HintedOp
 
 Places = Mapping[str, Collection[str]]
 
@@ -13,7 +13,7 @@ Places = Mapping[str, Collection[str]]
 class CommonHints(BaseHintHandler):
     hints: ClassVar[Places] = {"inter_no_alias": ["tle.copy"], "bitwise_mask": []}
 
-    def apply(self, op: ir.Operation, name: str, value: Any) -> None:
+    def apply(self, op: HintedOp, name: str, value: Any) -> None:
         if name == "bitwise_mask":
             raise CompileError(
                 "the hint 'bitwise_mask' would change results; unpack the bits in the kernel", op.location

@@ -13,6 +13,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from tle_codegen import ir
 from tle_codegen.errors import warn
+from tle_codegen.hints.view import HintedOp, public_name
 from tle_codegen.location import Location
 
 
@@ -30,7 +31,7 @@ class BaseHintHandler:
     #: For each hint that this handler knows, the names of the ops that it can stand on. Empty means any op.
     hints: ClassVar[Mapping[str, Collection[str]]] = {}
 
-    def apply(self, op: ir.Operation, name: str, value: Any) -> None:
+    def apply(self, op: HintedOp, name: str, value: Any) -> None:
         """Called for each such op under the hint. By default, leaves it in ``op.hints`` for the target's lowering."""
         op.hints[name] = value
 
@@ -86,12 +87,12 @@ class HintManager:
         values = {}
         for name, value, location in hints:
             places = self._places(name)
-            if places is not None and (not places or op.name in places):
+            if places is not None and (not places or public_name(op.name) in places):
                 self._placed.add((name, location))
                 values[name] = value
         for name, value in values.items():
             if name in self._handlers:
-                self._handlers[name].apply(op, name, value)
+                self._handlers[name].apply(HintedOp(op), name, value)
 
     def warn_of_unused(self, hints: Iterable[Hint]) -> None:
         for name, _, location in hints:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from tle_codegen.ir.declarations import DECLARATIONS, Declaration
 from tle_codegen.ir.types import ElementType, Type, element_of, shape_of
 from tle_codegen.location import Location
 
@@ -77,6 +78,15 @@ class Operation:
     def result(self) -> Value:
         (result,) = self.results
         return result
+
+    @property
+    def declaration(self) -> Declaration:
+        return DECLARATIONS[self.name]
+
+    @property
+    def named(self) -> Any:
+        """The operands under their declared names: ``op.named.mask`` is a value or ``None``, ``.offsets`` a list."""
+        return DECLARATIONS[self.name].name_operands(self)
 
     def walk(self) -> Iterator[Operation]:
         """This operation and all inside it, in program order."""

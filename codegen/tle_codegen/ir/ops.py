@@ -1,4 +1,4 @@
-"""The vocabulary of TLE IR: families of ops, their effects, and named access to their operands."""
+"""What the declarations say of an op's effects, and how values pass through control flow."""
 
 from __future__ import annotations
 
@@ -7,7 +7,24 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 from tle_codegen.ir.core import Block, Function, Operation, Value
-from tle_codegen.ir.types import BufferType
+from tle_codegen.ir.declarations import DECLARATIONS
+from tle_codegen.ir.types import BufferType, PointerType
+from tle_codegen.ir.vocabulary import (  # noqa: F401 (the families of ops)
+    ARITHMETIC,
+    ATOMICS,
+    BUFFER_ARITHMETIC,
+    CASTS,
+    CONTROL_FLOW,
+    ELEMENTWISE,
+    LIBDEVICE_MATH,
+    PIPE_OPS,
+    PURE,
+    SHAPING,
+    SHARED_OPS,
+    SLICES,
+    SYNC_OPS,
+    TERMINATORS,
+)  # fmt: skip
 
 Node = TypeVar("Node")
 
@@ -16,56 +33,16 @@ VECTOR_UNITS = 2
 EVENT_IDS = 16
 
 
-def _names(dialect: str, names: str) -> frozenset[str]:
-    return frozenset(f"{dialect}.{name}" for name in names.split())
-
-
-#: Operands and result have one type.
-ARITHMETIC = (
-    _names("arith", "addi subi muli divsi divui remsi remui andi ori xori shli shrsi shrui maxsi maxui minsi minui")
-    | _names("arith", "addf subf mulf divf remf negf maxnumf minnumf maximumf minimumf")
-    | _names("math", "absf absi ceil floor cos sin erf exp exp2 log log2 sqrt rsqrt fma")
-    | _names("tt", "mulhiui precise_divf precise_sqrt clampf")
-)
-CASTS = _names("arith", "extsi extui trunci extf truncf sitofp uitofp fptosi fptoui") | _names(
-    "tt", "bitcast fp_to_fp ptr_to_int int_to_ptr"
-)
-#: Each lane of the result depends on that lane of the operands alone.
-ELEMENTWISE = ARITHMETIC | CASTS | _names("arith", "cmpi cmpf select") | _names("tt", "addptr extern_elementwise")
-#: Lanes move, and keep their values.
-SHAPING = _names("tt", "splat unsplat expand_dims broadcast reshape trans join split cat")
-SLICES = _names("tle", "extract_slice insert_slice extract_element")
-BUFFER_ARITHMETIC = _names("tle", "add sub mul div max min")
-ATOMICS = _names("tt", "atomic_rmw atomic_cas atomic_load atomic_store")
-PIPE_OPS = _names("tle", "pipe_acquire pipe_commit pipe_wait pipe_release")
-SYNC_OPS = PIPE_OPS | _names("tle", "sync_block_set sync_block_wait sync_block_all event_set event_wait")
-CONTROL_FLOW = _names("scf", "for if while") | _names("tle", "scope concurrent")
-TERMINATORS = _names("scf", "yield condition") | {"tt.return"}
-
-#: The results depend on the operands alone, and nothing else happens.
-PURE = (
-    ELEMENTWISE
-    | SHAPING
-    | SLICES
-    | _names("tt", "get_program_id get_num_programs make_range reduce scan dot dot_scaled gather histogram")
-    | _names("tt", "map_elementwise elementwise_inline_asm")
-    | _names("tle", "subview sub_vec_id")
-    | {"arith.constant", "ub.poison"}
-)
-#: Not pure, yet of no consequence when the result is unused.
-_DISCARDABLE = _names("tle", "alloc to_tensor pipe") | {"tt.load"}
-
-
 def is_pure(op: Operation) -> bool:
-    return op.name in PURE and op.attrs.get("pure", True)
+    return DECLARATIONS[op.name].pure and op.attrs.get("pure", True)
 
 
 def has_effects(op: Operation) -> bool:
     """Whether the operation, or one inside it, must run even if nothing uses its results."""
     if op.name in CONTROL_FLOW:
         return op.name == "scf.while" or any(has_effects(inner) for region in op.regions for inner in region.ops)
-    discardable = op.name in _DISCARDABLE and not op.attrs.get("volatile")
-    return not (is_pure(op) or discardable or op.name in TERMINATORS)
+    declared = DECLARATIONS[op.name]
+    return not (is_pure(op) or (declared.discardable and not op.attrs.get("volatile")) or declared.terminator)
 
 
 def constant_of(value: Value) -> int | float | None:
@@ -87,29 +64,34 @@ def root_of(buffer: Value) -> Value:
     return buffer
 
 
+def _buffers(op: Operation, names: str) -> list[Value]:
+    return list(filter(is_buffer, map(vars(op.named).__getitem__, names.split()))) if names else []
+
+
+def _pointers(op: Operation, names: str) -> Value | None:
+    for name in names.split():
+        value: Value = getattr(op.named, name)
+        if isinstance(value.element, PointerType):
+            return value
+    return None
+
+
 def buffers_read(op: Operation) -> list[Value]:
-    if op.name in ("tle.copy", "tle.to_tensor"):
-        return [op.operands[0]] if is_buffer(op.operands[0]) else []
-    return op.operands[:2] if op.name in BUFFER_ARITHMETIC else []
+    return _buffers(op, DECLARATIONS[op.name].reads)
 
 
 def buffers_written(op: Operation) -> list[Value]:
-    if op.name in ("tle.copy", "tle.write"):
-        return [op.operands[1]] if is_buffer(op.operands[1]) else []
-    return op.operands[2:] if op.name in BUFFER_ARITHMETIC else []
+    return _buffers(op, DECLARATIONS[op.name].writes)
 
 
 def pointers_read(op: Operation) -> Value | None:
     """The addresses in global memory that the operation reads."""
-    reads = op.name in ("tt.load", "tle.copy") or op.name in ATOMICS - {"tt.atomic_store"}
-    return op.operands[0] if reads and not is_buffer(op.operands[0]) else None
+    return _pointers(op, DECLARATIONS[op.name].reads)
 
 
 def pointers_written(op: Operation) -> Value | None:
     """The addresses in global memory that the operation writes."""
-    if op.name == "tle.copy":
-        return None if is_buffer(op.operands[1]) else op.operands[1]
-    return op.operands[0] if op.name == "tt.store" or op.name in ATOMICS - {"tt.atomic_load"} else None
+    return _pointers(op, DECLARATIONS[op.name].writes)
 
 
 def captured_values(op: Operation) -> list[Value]:
@@ -130,9 +112,8 @@ class Copy(NamedTuple):
 
     @classmethod
     def of(cls, op: Operation) -> Copy:
-        src, dst, *rest = op.operands
-        count = len(src.shape) if op.attrs["bounded"] else 0
-        return cls(src, dst, tuple(rest[:count]), *rest[count:])
+        named = op.named
+        return cls(named.src, named.dst, tuple(named.extents), named.mask, named.other)
 
     @property
     def writes_every_lane(self) -> bool:

@@ -1,9 +1,9 @@
-"""TLE IR as text, for people to read."""
+"""TLE IR as text, which ``parse_function`` reads back."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import PurePath
 
 from tle_codegen.ir.core import Block, Function, Operation, Value
@@ -15,6 +15,14 @@ def print_function(function: Function) -> str:
     return "\n".join(lines) + "\n"
 
 
+def _entries(entries: Mapping[str, object], label: str = "") -> str:
+    return label + "{" + ", ".join(f"{key} = {value!r}" for key, value in entries.items()) + "}" if entries else ""
+
+
+def _typed(value: Value) -> str:
+    return f"{value.type}{_entries(value.facts, ' ')}"
+
+
 class _Printer:
     def __init__(self) -> None:
         self.names: dict[Value, str] = {}
@@ -24,11 +32,11 @@ class _Printer:
         if value not in self.names:
             count = self.uses_of_name[value.name]
             self.uses_of_name[value.name] += 1
-            self.names[value] = f"%{value.name}.{count}" if value.name and count else f"%{value.name or count}"
+            self.names[value] = f"%{value.name}#{count}" if value.name and count else f"%{value.name or count}"
         return self.names[value]
 
     def declare(self, values: Iterable[Value]) -> str:
-        return ", ".join(f"{self.name(value)}: {value.type}" for value in values)
+        return ", ".join(f"{self.name(value)}: {_typed(value)}" for value in values)
 
     def block(self, block: Block, depth: int) -> Iterator[str]:
         for op in block.ops:
@@ -38,11 +46,9 @@ class _Printer:
         indent = "  " * depth
         parts = [", ".join(map(self.name, op.results)) + " ="] if op.results else []
         parts += [op.name, ", ".join(map(self.name, op.operands))]
-        for label, entries in (("", op.attrs), ("hints", op.hints)):
-            if entries:
-                parts.append(label + "{" + ", ".join(f"{key} = {value!r}" for key, value in entries.items()) + "}")
+        parts += [_entries(op.attrs), _entries(op.hints, "hints")]
         if op.results:
-            parts.append(": " + ", ".join(str(result.type) for result in op.results))
+            parts.append(": " + ", ".join(map(_typed, op.results)))
         if op.location:
             parts.append(f" // {PurePath(op.location.file).name}:{op.location.line}")
         yield indent + " ".join(filter(None, parts))

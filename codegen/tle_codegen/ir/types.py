@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import enum
 import math
-from dataclasses import dataclass
+import sys
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 
@@ -13,6 +14,15 @@ class ScalarType:
     name: str
     bits: int
     is_float: bool = False
+    # The rest describes a float.
+    #: As a launch's signature spells it, and as ``tt.dot_scaled`` does.
+    triton_name: str = field(default="", compare=False)
+    format: str = field(default="", compare=False)
+    #: The bits of the significand, with the hidden one.
+    precision: int = field(default=0, compare=False)
+    largest: float = field(default=0, compare=False)
+    #: The bits of infinity and of NaN, for which MLIR has no literal. A type without an infinity makes it NaN.
+    special_bits: tuple[int, int] = field(default=(0, 0), compare=False)
 
     def __str__(self) -> str:
         return self.name
@@ -32,22 +42,19 @@ class ScalarType:
 
 
 I1, I8, I16, I32, I64 = (ScalarType(f"i{bits}", bits) for bits in (1, 8, 16, 32, 64))
-F16, F32, F64 = (ScalarType(f"f{bits}", bits, True) for bits in (16, 32, 64))
-BF16 = ScalarType("bf16", 16, True)
-F8E4M3FN, F8E4M3FNUZ, F8E5M2, F8E5M2FNUZ = (
-    ScalarType(name, 8, True) for name in ("f8E4M3FN", "f8E4M3FNUZ", "f8E5M2", "f8E5M2FNUZ")
-)
-#: The bits of infinity and of NaN, for which MLIR has no literal. A type without an infinity makes it NaN.
-SPECIAL_BITS = {
-    F64: (0x7FF0 << 48, 0x7FF8 << 48),
-    F32: (0x7F800000, 0x7FC00000),
-    BF16: (0x7F80, 0x7FC0),
-    F16: (0x7C00, 0x7E00),
-    F8E5M2: (0x7C, 0x7E),
-    F8E4M3FN: (0x7F, 0x7F),
-    F8E4M3FNUZ: (0x80, 0x80),
-    F8E5M2FNUZ: (0x80, 0x80),
-}
+F64 = ScalarType("f64", 64, True, "fp64", "", 53, sys.float_info.max, (0x7FF0 << 48, 0x7FF8 << 48))
+F32 = ScalarType("f32", 32, True, "fp32", "", 24, 2.0**128 - 2.0**104, (0x7F800000, 0x7FC00000))
+BF16 = ScalarType("bf16", 16, True, "bf16", "bf16", 8, 2.0**128 - 2.0**120, (0x7F80, 0x7FC0))
+F16 = ScalarType("f16", 16, True, "fp16", "fp16", 11, 65504.0, (0x7C00, 0x7E00))
+F8E4M3FN = ScalarType("f8E4M3FN", 8, True, "fp8e4nv", "e4m3", 4, 448.0, (0x7F, 0x7F))
+F8E4M3FNUZ = ScalarType("f8E4M3FNUZ", 8, True, "fp8e4b8", "", 4, 240.0, (0x80, 0x80))
+F8E5M2 = ScalarType("f8E5M2", 8, True, "fp8e5", "e5m2", 3, 57344.0, (0x7C, 0x7E))
+F8E5M2FNUZ = ScalarType("f8E5M2FNUZ", 8, True, "fp8e5b16", "", 3, 57344.0, (0x80, 0x80))
+
+#: The one table of dtypes. What else lists them is derived from it.
+SCALARS = {type.name: type for type in list(globals().values()) if isinstance(type, ScalarType)}
+FLOATS = [type for type in SCALARS.values() if type.is_float]
+FLOAT8S = [type for type in FLOATS if type.bits == 8]
 
 
 @dataclass(frozen=True)
@@ -110,6 +117,18 @@ class BufferType:
 class PipeType:
     def __str__(self) -> str:
         return "!tle.pipe"
+
+
+@dataclass(frozen=True)
+class ForeignType:
+    """A type of another compiler's, which our passes hand on untouched."""
+
+    text: str
+    #: As with floats, analyses have nothing to say about such values.
+    is_float = True
+
+    def __str__(self) -> str:
+        return self.text
 
 
 Type: TypeAlias = ScalarType | PointerType | TensorType | BufferType | PipeType

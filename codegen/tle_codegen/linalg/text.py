@@ -111,7 +111,7 @@ def literal(number: int | float, type: ir.ScalarType) -> str:
         return f"{number} : {type}"
     if math.isfinite(number):
         return f"{number:.17e} : {type}"
-    infinity, nan = ir.types.SPECIAL_BITS[type]
+    infinity, nan = type.special_bits
     return f"{nan if math.isnan(number) else infinity | (number < 0) << (type.bits - 1):#x} : {type}"
 
 

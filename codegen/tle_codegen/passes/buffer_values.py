@@ -24,6 +24,26 @@ def buffers_to_values(function: ir.Function, keep: Callable[[ir.Operation], bool
     """Runs after ``resolve_buffers``. Undefined contents are ``ub.poison``.
 
     The allocations that ``keep`` accepts stay buffers, as any must that one thread writes and another uses.
+
+    Before::
+
+        tt.func @f(%p: tensor<4x!tt.ptr<f32>>) {
+          %b = tle.alloc : !tle.buffer<4xf32, UB>
+          tle.copy %p, %b {bounded = False}
+          tle.add %b, %b, %b {unsigned = False}
+          tle.copy %b, %p {bounded = False}
+          tt.return
+        }
+
+    After::
+
+        tt.func @f(%p: tensor<4x!tt.ptr<f32>>) {
+          %undefined = ub.poison : tensor<4xf32>
+          %x = tt.load %p : tensor<4xf32>
+          %sum = arith.addf %x, %x : tensor<4xf32>
+          tt.store %p, %sum
+          tt.return
+        }
     """
     return _BufferValues(keep).run(function)
 

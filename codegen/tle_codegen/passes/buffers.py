@@ -18,6 +18,27 @@ from tle_codegen.passes.spreading import SpreadingRewriter
 
 
 def resolve_buffers(function: ir.Function) -> ir.Function:
+    """Before::
+
+        tt.func @f(%v: tensor<2xf32>) {
+          %whole = tle.alloc : !tle.buffer<8xf32, UB>
+          %two = arith.constant {value = 2} : i32
+          %half = tle.subview %whole, %two {strides = (1,)} : !tle.buffer<4xf32, UB>
+          %quarter = tle.subview %half, %two {strides = (1,)} : !tle.buffer<2xf32, UB>
+          tle.write %v, %quarter
+          tt.return
+        }
+
+    After::
+
+        tt.func @f(%v: tensor<2xf32>) {
+          %whole = tle.alloc : !tle.buffer<8xf32, UB>
+          %four = arith.constant {value = 4} : i32
+          %quarter = tle.subview %whole, %four {strides = (1,)} : !tle.buffer<2xf32, UB>
+          tle.write %v, %quarter
+          tt.return
+        }
+    """
     if not function.contains("tle.alloc"):
         return function
     return simplify(_Resolver(function).run(function))

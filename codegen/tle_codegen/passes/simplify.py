@@ -13,6 +13,25 @@ _MAX_ROUNDS = 4
 
 
 def simplify(function: ir.Function) -> ir.Function:
+    """Before::
+
+        tt.func @f(%p: !tt.ptr<i32>, %n: i32) {
+          %one = arith.constant {value = 1} : i32
+          %same = arith.muli %n, %one : i32
+          %a = arith.addi %n, %n : i32
+          %b = arith.addi %same, %n : i32
+          tt.store %p, %b
+          tt.return
+        }
+
+    After::
+
+        tt.func @f(%p: !tt.ptr<i32>, %n: i32) {
+          %a = arith.addi %n, %n : i32
+          tt.store %p, %a
+          tt.return
+        }
+    """
     same = _passed_through(function.body, {})
     for _ in range(_MAX_ROUNDS):
         function = remove_dead_code(_Simplifier(same).run(function))

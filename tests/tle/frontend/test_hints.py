@@ -1,5 +1,6 @@
 import copy
 import warnings
+from pathlib import Path
 
 import pytest
 import torch
@@ -10,6 +11,8 @@ import tle
 import tle.dsa.ascend as dsa
 from helpers import kernel_from, line_of
 from tle.runtime.dispatcher import Dispatcher
+from tle_codegen import ir
+from tle_codegen.hints.view import public_name
 
 
 def hinted(kernel, target, *args):
@@ -132,3 +135,35 @@ def test_a_handler_is_imported_only_when_a_hint_needs_it(monkeypatch, tmp_path):
 def test_a_hint_is_commented_out_with_its_line(tmp_path):
     source = "@triton.jit\ndef kernel(x):\n    # tl.load(x)  # @hint: shared_memory\n    tl.store(x, 1)"
     assert hinted(kernel_from(source, tmp_path), "cuda:90") == []
+
+
+class Inspecting(tle.BaseHintHandler):
+    hints = {"inspect": ["scf.for"]}  # noqa: RUF012
+
+    def apply(self, op, name, value):
+        op.attrs |= {"num_stages": 3, "my_tag": op.location.line}
+        for inner in op.walk():
+            if inner.name == "tt.store":
+                inner.operands[1].op.attrs["cache"] = "cg"
+                inner.hints["seen"] = inner.operands[1].shape, dict(op.attrs)
+
+
+@triton.jit
+def inspected(x):
+    for i in range(4):  # @hint: inspect
+        tl.store(x + i + tl.arange(0, 2), tl.load(x + tl.arange(0, 2)))
+
+
+def test_a_handler_sees_a_view_that_keeps_its_own_keys_out_of_the_ir(monkeypatch):
+    monkeypatch.setattr(tle.HintManager, "_registered", copy.deepcopy(tle.HintManager._registered))
+    tle.HintManager.register("cpu", Inspecting)
+    ops = {op.name: op for op in Dispatcher.of(inspected, "cpu").source([torch.zeros(1)], {}).function.walk()}
+    assert (ops["scf.for"].attrs, ops["tt.load"].attrs) == ({"num_stages": 3}, {"cache": "cg"})
+    assert ops["tt.store"].hints["seen"] == ((2,), {"num_stages": 3, "my_tag": line_of(inspected, "for i")})
+
+
+def test_the_ops_and_attributes_that_handlers_know_keep_their_names():
+    """After a renaming in the IR, add the old name to ``PUBLIC_NAMES``. Never remove a name from the file."""
+    known = {public_name(name): {*map(public_name, ir.DECLARATIONS[name].attrs)} for name in ir.ops.SHARED_OPS}
+    for name, *attrs in map(str.split, Path(__file__).with_name("hinted_ops.txt").read_text().splitlines()):
+        assert known[name] >= set(attrs)

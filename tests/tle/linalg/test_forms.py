@@ -10,15 +10,17 @@ import triton.language as tl
 import tle
 from helpers import line_of
 from tle_codegen import mlir_text, native
-from tle_codegen.linalg import Profile, to_linalg
-from tle_codegen.passes import resolve_buffers
+from tle_codegen.cpu.target import PASSES, CpuContext
+from tle_codegen.linalg import Profile
+from tle_codegen.pipeline import run_passes
 
 X, INDICES = torch.zeros(1), torch.zeros(1, dtype=torch.int32)
 
 
 def lowered(kernel, *args, profile=None):
-    function = resolve_buffers(tle.compile(kernel, *args, target="check")._source.function)
-    return mlir_text.parse(native.run_passes(to_linalg(function, profile), "cse", generic=True, locations=True))
+    function = tle.compile(kernel, *args, target="check")._source.function
+    text = run_passes(PASSES[:-1], function, CpuContext(profile=profile or Profile()))
+    return mlir_text.parse(native.run_passes(text, "cse", generic=True, locations=True))
 
 
 def named(root, name):

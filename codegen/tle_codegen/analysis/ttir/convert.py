@@ -19,9 +19,12 @@ from tle_codegen.location import Location
 #: Code after a branch is copied into both of its sides, which could double it again and again.
 _MOST_BLOCKS = 5000
 
-_SCALARS = {value.name: value for value in vars(ir.types).values() if isinstance(value, ir.ScalarType)}
 _PREDICATES = ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge")
-_KNOWN = ir.ops.PURE | ir.ops.ATOMICS | {"tt.load", "tt.store", "tt.approx_divf"}
+#: The analysis knows nothing of the values that these ops of stock Triton's make.
+_FOREIGN = ir.declare("tt.approx_divf reshape_in_any_order cat_in_any_order", "values*") | ir.declare(
+    "arith.bitcast ceildivsi ceildivui floordivsi addui_extended mulsi_extended mului_extended", "values*", results=None
+)
+_KNOWN = ir.ops.PURE | ir.ops.ATOMICS | ir.ops.LIBDEVICE_MATH | _FOREIGN | {"tt.load", "tt.store"}
 _WITHOUT_ACCESSES = (
     "tt.print", "tt.assert", "llvm.intr.assume", "gpu.barrier", "ttg.barrier", "ttg.local_barrier",
     "tt.grid_dependency_wait", "tt.grid_dependency_launch_dependents",
@@ -84,8 +87,8 @@ class _Converter(ir.Builder):
 
     def _type(self, type: mlir_text.Type) -> Any:
         match type:
-            case mlir_text.ScalarType(name) if name in _SCALARS:
-                return _SCALARS[name]
+            case mlir_text.ScalarType(name) if name in ir.types.SCALARS:
+                return ir.types.SCALARS[name]
             case mlir_text.ShapedType("tensor", shape, element, None, None):
                 return ir.shaped([int(size or 0) for size in shape], self._type(element))
             case mlir_text.DialectType("tt.ptr", body) if not body.startswith("tensor"):
@@ -142,14 +145,15 @@ class _Converter(ir.Builder):
             return self._control_flow(op, operands)
         if op.name == "arith.constant":
             return [self._constant(op)]
-        if op.name not in _KNOWN and not op.name.startswith(("arith.", "math.")):
+        if op.name not in _KNOWN:
             raise Refusal("out-of-vocabulary", f"{op.name} is not supported", self.location)
         reorders = op.name == "tt.cat" or "allow_reorder" in (*op.attributes, *getattr(op, "words", ()))
         regions = [
             self._region(each, [self._type(arg.type) for arg in each.blocks[0].arguments]) for each in op.regions
         ]
         name = f"{op.name}_in_any_order" if reorders else op.name
-        return self.op(name, operands, self._result_types(op, operands), regions, **_attributes(op)).results
+        unread = {attr: None for attr, is_required in ir.DECLARATIONS[name].attrs.items() if is_required}
+        return self.op(name, operands, self._result_types(op, operands), regions, **unread | _attributes(op)).results
 
     def _result_types(self, op: mlir_text.Op, operands: Sequence[ir.Value]) -> list[ir.Type]:
         if not isinstance(op, CustomOp) or not op.results:

@@ -70,7 +70,6 @@ class _Annotator(ir.Rewriter):
 
     def _loses_padding(self, load: ir.Operation) -> bool:
         """On 910B a product takes its sizes from the part of each operand that was loaded, and skips the zeros."""
-        shape = load.operands[2].shape
-        is_whole = tuple(map(ir.constant_of, load.operands[3 + len(shape) : -len(shape)])) == shape
+        is_whole = tuple(map(ir.constant_of, load.named.sizes)) == load.named.local.shape
         hinted = load.hints.get(PAD_ONLY_K, False)
         return FOR_CUBE in load.attrs and not (is_whole or hinted or self.chip.register_based)

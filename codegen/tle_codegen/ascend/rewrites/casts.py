@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from tle_codegen import ir
 from tle_codegen.ascend.rewrites.uses import VIEWS, Readers
 
-_FLOAT_PRECISION: dict[ir.ElementType, int] = {ir.BF16: 8, ir.F16: 11, ir.F32: 24}
+_FLOAT_PRECISION: dict[ir.ElementType, int] = {type: type.precision for type in (ir.BF16, ir.F16, ir.F32)}
 _NARROWING = ("arith.trunci", "arith.truncf")
 _WRAPPING = {f"arith.{name}" for name in ("addi", "subi", "muli", "shli", "divsi")} | {"math.absi", "tt.reduce"}
 

@@ -6,6 +6,7 @@ import math
 
 from tle_codegen import ir
 from tle_codegen.errors import Note
+from tle_codegen.gpu.hopper import declarations  # noqa: F401
 from tle_codegen.gpu.hopper.copies import select_copies
 from tle_codegen.gpu.hopper.dots import mark_rescales, select_dots, settle_dots
 from tle_codegen.gpu.hopper.emitter import Emitter

@@ -48,7 +48,7 @@ class Footprint(NamedTuple):
 
 
 def shared_reads(op: ir.Operation) -> list[ir.Value]:
-    return list(filter(is_shared, op.operands if op.name == "hopper.dot" else ir.ops.buffers_read(op)))
+    return list(filter(is_shared, ir.ops.buffers_read(op)))
 
 
 def shared_writes(op: ir.Operation) -> list[ir.Value]:

@@ -37,7 +37,7 @@ def probe_function() -> ir.Function:
     builder = ThreadBuilder(WARPGROUP)
     with builder.inside(ir.Block([ir.PointerType(ir.I8)])) as body:
         roles = [builder.region((), partial(_show, builder, role, body.args[0])) for role in range(_ROLES)]
-        builder.op("tle.concurrent", [], [], roles)
+        builder.op("tle.concurrent", [], [], roles, threads=tuple(map(str, range(_ROLES))))
         builder.op("tt.return")
     return ir.Function("probe", body)
 

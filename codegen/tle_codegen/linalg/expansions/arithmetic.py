@@ -5,8 +5,6 @@ from __future__ import annotations
 from tle_codegen import ir
 from tle_codegen.linalg.expansions.table import Expander, expands
 
-_LARGEST = {ir.F8E4M3FN: 448.0, ir.F8E4M3FNUZ: 240.0, ir.F8E5M2: 57344.0, ir.F8E5M2FNUZ: 57344.0}
-
 
 @expands("tt.mulhiui")
 def _multiply_high(builder: Expander, op: ir.Operation, operands: list[ir.Value]) -> ir.Value:
@@ -44,9 +42,9 @@ def _clamp(builder: Expander, op: ir.Operation, operands: list[ir.Value]) -> ir.
 @expands("tt.fp_to_fp")
 def _convert_float(builder: Expander, op: ir.Operation, operands: list[ir.Value]) -> ir.Value:
     value, element = operands[0], op.result.element
-    if element in _LARGEST and value.element != element:
+    if isinstance(element, ir.ScalarType) and element.bits == 8 and value.element != element:
         # Conversions to 8 bits saturate, as they do on GPUs.
-        value, largest = builder.float_cast(value, ir.F64 if value.element == ir.F64 else ir.F32), _LARGEST[element]
+        value, largest = builder.float_cast(value, ir.F64 if value.element == ir.F64 else ir.F32), element.largest
         value = builder.binary("minimumf", builder.binary("maximumf", value, -largest), largest)
     if op.attrs.get("rounding") == "rtz" and value.element.bits > element.bits:
         return builder.cast("arith.truncf", value, element, rounding="rtz")

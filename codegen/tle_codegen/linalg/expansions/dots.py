@@ -5,7 +5,7 @@ from __future__ import annotations
 from tle_codegen import ir
 from tle_codegen.linalg.expansions.table import Expander, expands
 
-_FORMATS = {"e4m3": ir.F8E4M3FN, "e5m2": ir.F8E5M2, "bf16": ir.BF16, "fp16": ir.F16}
+_FORMATS = {type.format: type for type in ir.types.FLOATS}
 #: The bits of 0.5 in ``f32``.
 _HALF = 126 << 23
 

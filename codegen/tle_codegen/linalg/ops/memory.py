@@ -1,17 +1,4 @@
-"""Global memory, and the scratch memory in which tensors are put together.
-
-An address is two operands: a base, which is a memref, and an offset in elements. ``local`` is a buffer, or a tensor
-if it is only read. A ``box`` is a start, a size and a stride in global memory for each axis of ``local``.
-
-| Op | Operands |
-|---|---|
-| ``memory.scratch`` | |
-| ``memory.fill`` | buffer, scalar, a size for each axis, [a start for each] |
-| ``memory.get``, ``memory.set`` | buffer, index; buffer, scalar, index |
-| ``memory.freeze`` | scratch that is not touched again |
-| ``memory.read_box``, ``memory.write_box``, ``memory.update_box`` | address of the box's first lane, local, box |
-| ``memory.load``, ``memory.store``, ``memory.atomic_*`` | address, then the values of the ``tt`` op, as scalars |
-"""
+"""Global memory, and the scratch memory in which tensors are put together: the ops of ``linalg/declarations.py``."""
 
 from __future__ import annotations
 
@@ -43,9 +30,9 @@ class Box(NamedTuple):
 
     @classmethod
     def of(cls, emitter: Emitter, op: ir.Operation) -> Box:
-        base, offset, local, *numbers = op.operands
-        entries, rank = [emitter.mixed(number) for number in numbers], len(local.shape)
-        return cls(emitter[base], emitter.index(offset), local, entries[:rank], entries[rank:-rank], entries[-rank:])
+        box = op.named
+        starts, sizes, strides = (list(map(emitter.mixed, numbers)) for numbers in (box.starts, box.sizes, box.strides))
+        return cls(emitter[box.base], emitter.index(box.offset), box.local, starts, sizes, strides)
 
     def global_part(self, emitter: Emitter) -> Ref:
         return global_view(emitter, self.base, self.offset, self.sizes, self.strides)

@@ -8,9 +8,6 @@ from tle_codegen.linalg.ops.table import lowers
 from tle_codegen.linalg.text import Ref, join, tensor_text, typed
 
 _RENAMED = {"tt.precise_divf": "arith.divf", "tt.precise_sqrt": "math.sqrt", "tt.bitcast": "arith.bitcast"}
-#: The ops of ``math`` that only calls of libdevice become.
-_LIBDEVICE_MATH = "acos acosh asin asinh atan atan2 atanh cbrt copysign cosh ctlz ctpop cttz expm1 log10 log1p powf"
-_LIBDEVICE_MATH += " round roundeven sinh tan tanh trunc"
 
 
 def _upstream(names: frozenset[str]) -> list[str]:
@@ -29,7 +26,7 @@ def poison(emitter: Emitter, op: ir.Operation) -> Ref:
     return emitter.constant(0, type) if isinstance(type, ir.ScalarType) else emitter.empty(type)
 
 
-@lowers(*_upstream(ir.ops.ARITHMETIC), *(f"math.{name}" for name in _LIBDEVICE_MATH.split()))
+@lowers(*_upstream(ir.ops.ARITHMETIC), *ir.ops.LIBDEVICE_MATH)
 def arithmetic(emitter: Emitter, op: ir.Operation) -> Ref:
     name, type = _RENAMED.get(op.name, op.name), op.result.type
     return emitter.value(f"{name} {join(emitter.refs(op.operands))} : {type}", type)

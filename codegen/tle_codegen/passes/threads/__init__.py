@@ -23,7 +23,7 @@ def form_threads(function: ir.Function, aliasing: AliasAssumptions) -> ir.Functi
 
 def interleave_threads(function: ir.Function) -> ir.Function:
     """Makes threads take turns in sequential code. A wait that can never finish fails an assertion."""
-    if not function.contains("tle.concurrent", *ir.ops.SYNC_OPS):
+    if not function.contains("tle.concurrent", "tle.pipe", *ir.ops.SYNC_OPS):
         return function
     return simplify(variables_to_values(schedule(resolve_buffers(function))))
 

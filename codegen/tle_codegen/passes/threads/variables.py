@@ -7,6 +7,10 @@ from collections.abc import Iterable, Sequence
 from tle_codegen import ir
 from tle_codegen.passes.state import StateRewriter
 
+ir.declare("variable.declare", "initial", level=ir.Level.THREADS)
+ir.declare("variable.read", "variable", level=ir.Level.THREADS)
+ir.declare("variable.write", "variable value", results=0, level=ir.Level.THREADS)
+
 
 class VariableBuilder(ir.Builder):
     def declare(self, initial: ir.Value) -> ir.Value:

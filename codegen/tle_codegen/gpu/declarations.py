@@ -1,0 +1,50 @@
+"""The ops of Triton's and LLVM's dialects that the GPU passes make, and the attributes by which those passes signal."""
+
+from functools import partial
+
+from tle_codegen import ir
+from tle_codegen.compat.gpu_stages import IDENTITY
+
+_value = partial(ir.declare, level=ir.Level.LOWERED)
+_statement = partial(_value, results=0)
+
+#: These mean what they mean to Triton, which is given them as they stand and checks their types.
+TRITON_OPS = (
+    _value("ttg.convert_layout", "tensor")
+    | _value("ttg.local_alloc", "", "alignment?")
+    | _statement("ttg.local_dealloc", "memory")
+    | _value("ttg.local_load", "memory token", reads="memory")
+    | _value(
+        "ttg.async_copy_global_to_local",
+        "pointers memory mask?",
+        "operandSegmentSizes cache? evict? cachePolicy?",
+        reads="pointers",
+        writes="memory",
+    )
+    | _value("ttg.async_commit_group", "token")
+    | _value("ttg.async_wait", "token", "num", synchronises=True)
+    | _value("ttg.warp_specialize", "captures*", "partitionNumWarps requestedRegisters", results=None, regions=2)
+    | _statement("ttg.warp_specialize.partitions", "captures*", regions=None, terminator=True)
+    | _statement("ttg.warp_yield warp_return", "values*", terminator=True)
+    | _statement("llvm.inline_asm", "values*", "asm_string constraints has_side_effects", opaque=True)
+    | _value("llvm.mlir.undef")
+    | _value("llvm.bitcast ptrtoint", "value")
+    | _value("llvm.extractvalue", "struct", "position")
+    | _value("llvm.insertvalue", "struct value", "position")
+    | _value("llvm.extractelement", "vector index")
+    | _value("llvm.insertelement", "vector value index")
+    | _value("builtin.unrealized_conversion_cast", "value", "tle.type?")
+)
+#: Triton's ``tt`` ops of these names, on tensors with a layout.
+BRIDGE_OPS = (
+    _value("bridge.bitcast broadcast", "tensor")
+    | _value("bridge.trans", "tensor", "order")
+    | _value("bridge.expand_dims", "tensor", "axis")
+    | _value("bridge.make_range", "", "start end")
+    | _value("bridge.gather", "tensor indices", f"axis efficient_layout {IDENTITY}")
+)
+
+# A barrier for this many threads, which Triton is not to see.
+ir.declare_signals(["tt.barrier"], "hidden_for")
+# The stores with one number are the pieces of one store.
+ir.declare_signals(["tt.store"], "piece_of")
