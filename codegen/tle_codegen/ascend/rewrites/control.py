@@ -22,7 +22,8 @@ def guard_loops(function: ir.Function, aliasing: AliasAssumptions, all_in_step: 
     aliases = AliasAnalysis(function, aliasing)
     loops = (op for op in function.walk() if op.name == "scf.for" and not core_of(op))
     mixed = [loop for loop in loops if any(op.name == "tt.dot" for op in loop.walk())]
-    return _Loops({loop for loop in mixed if all_in_step or _must_stay_in_step(loop, aliases)}).run(function)
+    in_step = {loop for loop in mixed if all_in_step or _must_stay_in_step(loop, aliases)}
+    return _Loops(function, in_step).run(function)
 
 
 def _must_stay_in_step(loop: ir.Operation, aliases: AliasAnalysis) -> bool:
@@ -82,15 +83,24 @@ def _can_be_skewed(loop: ir.Operation, aliases: AliasAnalysis) -> bool:
 
 
 class _Loops(ir.Rewriter):
-    def __init__(self, in_step: set[ir.Operation]) -> None:
+    def __init__(self, function: ir.Function, in_step: set[ir.Operation]) -> None:
         super().__init__()
         self.in_step = in_step
+        self.users = function.users()
+        self.cores = ("cube", "vector") if function.contains("tt.dot") else ("vector",)
+
+    def _only_waits(self, loop: ir.Operation) -> bool:
+        return bool(accesses_in(loop)) and not writes_in(loop) and self.users.keys().isdisjoint(loop.results)
 
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
         if op.name == "scf.yield" and next(op.ancestors()) in self.in_step:
             # The last mark of a loop limits how many of its iterations overlap.
             unused = self.value("memory.scratch", [], ir.BufferType((1,), ir.I8, ir.Space.UB))
             self.op("ascend.mark", [unused], annotations={MULTI_BUFFER: 1})
+        if op.name == "scf.condition" and self._only_waits(next(op.ancestors())):
+            # The vendor compiler deletes a loop that has no effect, although it may be polling a flag.
+            for core in [own] if (own := core_of(op)) else self.cores:
+                self.op("ascend.drain", core=core)
         if op.name == "scf.for":
             # The planner keeps what a loop yields for the next trip only if the loop starts from one known buffer.
             return self.clone(op, [self._in_one_buffer(operand) for operand in self.mapped(op.operands)]).results
