@@ -20,7 +20,7 @@ from tle_codegen.ascend.rewrites.carried import carry_in_buffers
 from tle_codegen.ascend.rewrites.casts import keep_casts
 from tle_codegen.ascend.rewrites.control import confine_buffers, guard_loops
 from tle_codegen.ascend.rewrites.dots import route_dots, unbatch_dots
-from tle_codegen.ascend.rewrites.events import EVENT_OPS, check_pairing
+from tle_codegen.ascend.rewrites.events import EVENT_OPS, check_pairing, unconsumed_events
 from tle_codegen.ascend.rewrites.loops import BIND_SUB_BLOCK, bind_sub_blocks
 from tle_codegen.ascend.rewrites.mixed import barrier_on_an_event, order_cores
 from tle_codegen.ascend.rewrites.ordering import order_accesses
@@ -91,6 +91,9 @@ def _on_own_cores(
     if crossing:
         remarks.append(Note(f"the vendor compiler's syncs replace the kernel's: {crossing.message}", crossing.location))
         lowered = cores.drop_events(lowered)
+    else:
+        for note in unconsumed_events(function):
+            warn(*note)
     lowered, waits = order_accesses(lowered, aliasing)
     return lowered, remarks + waits
 

@@ -31,6 +31,8 @@ Node = TypeVar("Node")
 #: The vector units of one cube core, and the events between them.
 VECTOR_UNITS = 2
 EVENT_IDS = 16
+#: How far an event's counter goes on Ascend. One more set is a device exception.
+MAX_EVENT_COUNT = 15
 
 
 def is_pure(op: Operation) -> bool:

@@ -29,11 +29,26 @@ def test_flags_and_barriers_order_pipes(sync):
     assert run(vector=TILE + LOAD + sync + STORE).tolist() == list(range(8))
 
 
-@pytest.mark.parametrize("body", [LOAD + STORE, SET + LOAD + WAIT + STORE, LOAD + SET + WAIT + STORE + LOAD])
+@pytest.mark.parametrize("body", [LOAD + STORE, SET + LOAD + WAIT + STORE, LOAD + BARRIER + STORE + LOAD])
 def test_unordered_pipes_race(body):
     fault = fault_of(vector=TILE + body)
     assert fault.kind == "race"
     assert {fault.op.attributes["callee"].name[:4], fault.notes[0][1].attributes["callee"].name[:4]} == {"load", "stor"}
+
+
+@pytest.mark.parametrize(("pipe", "transfer"), [("MTE2", LOAD), ("MTE3", STORE)])
+def test_overlapping_transfers_of_one_pipe_need_its_barrier(pipe, transfer):
+    def twice(between):
+        return TILE + LOAD + BARRIER + transfer + between + transfer + BARRIER + STORE
+
+    assert run(vector=twice(BARRIER.replace("ALL", pipe))).tolist() == list(range(8))
+    for between in ("", BARRIER.replace("ALL", "V")):
+        assert "its own earlier instruction" in str(fault_of(vector=twice(between)))
+
+
+def test_a_round_trip_of_flags_orders_a_pipe_with_itself():
+    back = (SET + WAIT).replace("<PIPE_MTE2>, <PIPE_MTE3>", "<PIPE_MTE3>, <PIPE_MTE2>")
+    assert run(vector=TILE + LOAD + SET + WAIT + back + LOAD + BARRIER + STORE).tolist() == list(range(8))
 
 
 def test_fresh_memory_is_poisoned():

@@ -64,3 +64,24 @@ def test_no_wait_in_a_pipelined_loop_can_be_dropped_unnoticed():
     for index in waits:
         with pytest.raises(Fault, match="without waiting"):
             run_generic("\n".join(lines[:index] + lines[index + 1 :]), (1, 1, 1), x, y, 8)
+
+
+@triton.jit
+def chained(x, y):
+    offsets = tl.arange(0, 64)
+    values = tl.load(x + offsets)
+    tl.store(y + offsets, tl.exp(values * values + 1))
+    tl.store(y + 32 + offsets, values)
+
+
+@pytest.mark.parametrize("pipe", ["V", "MTE3"])
+def test_no_barrier_within_a_pipe_can_be_dropped_unnoticed(pipe):
+    x, y = torch.randn(64), torch.zeros(96)
+    lines = tle.compile(chained, x, y, target="Ascend910B4")._artifact.metadata["generic"].splitlines()
+    run_generic("\n".join(lines), (1, 1, 1), x, y)
+    torch.testing.assert_close(y, torch.cat([(x[:32].square() + 1).exp(), x]))
+    barriers = [index for index, line in enumerate(lines) if "pipe_barrier" in line and f"<PIPE_{pipe}>" in line]
+    assert barriers
+    for index in barriers:
+        with pytest.raises(Fault, match=f"pipe {pipe} .* its own earlier instruction"):
+            run_generic("\n".join(lines[:index] + lines[index + 1 :]), (1, 1, 1), x, y)

@@ -173,6 +173,7 @@ def credit_between_scopes(a, b, scratch, out, steps):
             dsa.sync_block_wait("vector", "cube", 1, dsa.PIPE.PIPE_MTE2, dsa.PIPE.PIPE_FIX)
             tl.store(scratch + tile, product)
             dsa.sync_block_set("cube", "vector", 0)
+        dsa.sync_block_wait("vector", "cube", 1, dsa.PIPE.PIPE_MTE2, dsa.PIPE.PIPE_FIX)
     dsa.sync_block_set("vector", "cube", 1, dsa.PIPE.PIPE_MTE2, dsa.PIPE.PIPE_FIX)
     with tle.scope(core_mode="vector"):
         for step in range(steps):
@@ -192,6 +193,8 @@ def cube_then_vector(a, b, scratch, out, steps):
             dsa.sync_block_wait("vector", "cube", 2 + step % 2, dsa.PIPE.PIPE_MTE2, dsa.PIPE.PIPE_FIX)
             tl.store(scratch + step % 2 * 1024 + tile, product)
             dsa.sync_block_set("cube", "vector", step % 2)
+        for credit in tl.static_range(2):
+            dsa.sync_block_wait("vector", "cube", 2 + credit, dsa.PIPE.PIPE_MTE2, dsa.PIPE.PIPE_FIX)
     with tle.scope(core_mode="vector"):
         ROWS: tl.constexpr = 32 // dsa.sub_vec_num()
         half = (dsa.sub_vec_id() * ROWS + tl.arange(0, ROWS))[:, None] * 32 + r[None, :]
@@ -238,6 +241,7 @@ def without_scopes(a, b, scratch, out, steps):
         dsa.copy(scratch + half, rows)
         dsa.sync_block_set("vector", "cube", 1, dsa.PIPE.PIPE_MTE2, dsa.PIPE.PIPE_FIX)
         tl.store(out + step * 1024 + half, tl.maximum(dsa.to_tensor(rows), 0.0))
+    dsa.sync_block_wait("vector", "cube", 1, dsa.PIPE.PIPE_MTE2, dsa.PIPE.PIPE_FIX)
 
 
 @triton.jit

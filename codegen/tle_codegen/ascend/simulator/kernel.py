@@ -96,9 +96,14 @@ class Kernel:
             if unstarted and len({thread.core.block for thread in threads}) < self._abi.resident_blocks:
                 cores = Block(launch, unstarted.popleft()).cores
                 threads += [_Thread(core, self._bodies[core.kind].run(core, values)) for core in cores]
-            if not any(thread.can_run() for thread in threads):
+            elif not any(thread.can_run() for thread in threads):
                 raise self._deadlock(threads, len(unstarted))
+            blocks = dict.fromkeys(thread.core.block for thread in threads)
             threads = [thread for thread in threads if not thread.can_run() or thread.run()]
+            running = {thread.core.block for thread in threads}
+            for block in blocks:
+                if block not in running:
+                    block.finish()
 
     def _deadlock(self, threads: Sequence[_Thread], unstarted: int) -> Fault:
         first, *others = [thread for thread in threads if thread.core.block is threads[0].core.block]

@@ -12,6 +12,7 @@ import numpy as np
 from tle_codegen import mlir_text as mlir
 
 from .faults import Fault, Unknown
+from .flags import FlagCounter
 from .host import GlobalMemory
 from .memory import Buffer, Memref, poisoned
 from .ordering import Clock, Pipe, Race, RaceDetector
@@ -43,6 +44,8 @@ class Launch:
     global_memory: GlobalMemory
     #: For each group and flag, the cores that have set the flag and whose signal is not yet passed on.
     arrivals: dict[Hashable, dict[Core, deque[Clock]]] = field(default_factory=lambda: defaultdict(dict))
+    #: Counts everything that might end a loop that polls memory.
+    changes: int = 0
 
 
 class Block:
@@ -54,9 +57,24 @@ class Block:
         self.races = RaceDetector()
         self.last_unlock: Clock | None = None
         self.cores = [Core(self, position) for position in range(len(launch.core_kinds))]
+        self._counters: dict[tuple[Core, Core, int], FlagCounter] = {}
 
     def cores_of_kind(self, kind: str) -> list[Core]:
         return [core for core in self.cores if core.kind == kind]
+
+    def counter(self, sender: Core, receiver: Core, flag: int) -> FlagCounter:
+        if (sender, receiver, flag) not in self._counters:
+            name = f"flag {flag} from {sender.name} to {receiver.name}"
+            self._counters[sender, receiver, flag] = FlagCounter(name, receiver._pipes["S"])
+        return self._counters[sender, receiver, flag]
+
+    def finish(self) -> None:
+        for counter in self._counters.values():
+            counter.require_clear(self.index)
+
+    def contents(self) -> list[bytes]:
+        """A copy of all on-chip memory."""
+        return [memory.tobytes() for core in self.cores for memory in core._memories.values()]
 
 
 class Core:
@@ -68,15 +86,17 @@ class Core:
         self.name = f"vector core {self.sub_index}" if kinds.count(self.kind) > 1 else f"the {self.kind} core"
         pipe_counts = [len(_PIPES[kind]) for kind in kinds]
         self._pipes = {
-            name: Pipe(f"pipe {name} of {self.name}", index, sum(pipe_counts))
+            name: Pipe(name, self.name, index, sum(pipe_counts))
             for index, name in enumerate(_PIPES[self.kind], sum(pipe_counts[:position]))
         }
         self._memories: dict[str, np.ndarray] = {}
         self._events: dict[tuple[str, str, int], deque[Clock]] = defaultdict(deque)
-        self._signals: dict[int, deque[list[Clock]]] = defaultdict(deque)
+        self._signals: dict[int, deque[dict[Core, Clock]]] = defaultdict(deque)
         self.values: dict[mlir.Value, Any] = {}
         #: The control register, of which only the bits that make stores atomic are simulated.
         self.control = 0
+        #: Whether it is in a ``while`` loop whose last iteration changed no variable that matters.
+        self.is_polling = False
         self._has_published = False
         #: A race in what this core read, which matters once it writes to global memory.
         self._doubt: Fault | None = None
@@ -100,7 +120,8 @@ class Core:
         self.use_pipe(pipe)
 
     def use_pipe(self, name: str) -> None:
-        self._pipe = self._caught_up(name)
+        self._pipe = pipe = self._caught_up(name)
+        pipe.began = pipe.clock[pipe.index]
 
     def read(self, view: Memref) -> np.ndarray:
         span = view.span()
@@ -116,7 +137,7 @@ class Core:
             if not repeated:
                 self._report(race, view, writes=True)
         if view.buffer.is_global:
-            self._publish()
+            self._publish(view, span, values)
         view.write(span, values)
 
     def update(self, view: Memref, operation: np.ufunc, values: Any) -> None:
@@ -126,8 +147,9 @@ class Core:
             for index in np.ndindex(*view.sizes):
                 self.update(view.at(index), operation, rounded[index])
         else:
-            self._publish()
-            view.write(view.span(), operation(self.read(view), rounded))
+            span, updated = view.span(), operation(self.read(view), rounded)
+            self._publish(view, span, updated)
+            view.write(span, updated)
 
     def _twin_with(self, pipe: Pipe) -> Core | None:
         """The other vector core, if this is one and the pipe is the other's."""
@@ -136,7 +158,8 @@ class Core:
 
     def _report(self, race: Race, view: Memref, writes: bool) -> None:
         verbs = "reads", "writes"
-        message = f"{self._pipe.name} {verbs[writes]} {view.buffer.name} without waiting for {race.pipe.name}"
+        awaited = "its own earlier instruction at a barrier" if race.pipe is self._pipe else race.pipe.name
+        message = f"{self._pipe.name} {verbs[writes]} {view.buffer.name} without waiting for {awaited}"
         fault = Fault("race", message, [(f"{race.pipe.name} {verbs[race.writes]} it here", race.op)])
         fault.op = self._op
         twin = self._twin_with(race.pipe)
@@ -146,10 +169,11 @@ class Core:
         # A second vector core that was given no share of the work still reads, but nothing comes of it.
         reader._doubt = fault
 
-    def _publish(self) -> None:
+    def _publish(self, view: Memref, span: tuple[int, int], values: Any) -> None:
         if self._doubt:
             raise self._doubt
         self._has_published = True
+        self.block.launch.changes += not (self.is_polling and view.holds(span, values))
 
     def _caught_up(self, name: str) -> Pipe:
         """The scalar pipe issues every instruction, so whatever it has waited for precedes them."""
@@ -163,6 +187,11 @@ class Core:
     def order(self, first: str, second: str) -> None:
         """Makes one pipe wait for all that was issued to another."""
         self._caught_up(second).follow(self._pipes[first].clock)
+
+    def barrier(self, name: str) -> None:
+        """The compiler leaves barriers for the other kind of core in a mixed kernel. They hold nothing up."""
+        if name in self._pipes:
+            self.order(name, name)
 
     def drain(self) -> None:
         for name in self._pipes:
@@ -185,20 +214,26 @@ class Core:
             raise Fault("deadlock", f"pipe {target} of {self.name} waits for event {event}, which {source} has not set")
         self._caught_up(target).follow(pending.popleft())
 
-    def signal(self, pipe: str, flag: int, group: Hashable, group_size: int, receivers: Sequence[Core] | None) -> None:
+    def signal(
+        self, op: mlir.Op, pipe: str, flag: int, group: Hashable, group_size: int, receivers: Sequence[Core] | None
+    ) -> None:
         """Sets a flag. Once every core of the group has, it reaches ``receivers``, by default the group itself."""
-        arrivals = self.block.launch.arrivals[group, flag]
-        arrivals.setdefault(self, deque()).append(self._caught_up(pipe).clock.copy())
+        arrivals, clock = self.block.launch.arrivals[group, flag], self._caught_up(pipe).clock.copy()
+        for receiver in self.block.cores_of_kind(self.kind) if receivers is None else receivers:
+            self.block.counter(self, receiver, flag).set(op, clock)
+        arrivals.setdefault(self, deque()).append(clock)
         if len(arrivals) < group_size or not all(arrivals.values()):
             return
         clocks = {sender: queue.popleft() for sender, queue in arrivals.items()}
         for receiver in clocks if receivers is None else receivers:
-            receiver._signals[flag].append([clocks[core] for core in receiver.block.cores if core in clocks])
+            receiver._signals[flag].append({core: clocks[core] for core in receiver.block.cores if core in clocks})
 
     def wait_signal(self, flag: int) -> Activity:
         signals = self._signals[flag]
         if not signals:
             yield Wait(f"flag {flag}", lambda: signals)
         # On this chip the wait holds up the issue of instructions, whichever pipe it names.
-        for clock in signals.popleft():
+        for sender, clock in signals.popleft().items():
             self._pipes["S"].follow(clock)
+            self.block.counter(sender, self, flag).take()
+        self.block.launch.changes += not self.is_polling

@@ -1,6 +1,7 @@
 """Finds races between the pipes of one block's cores, with vector clocks.
 
 A core issues instructions in order to pipes that run concurrently, and only flags and barriers order two pipes.
+The instructions of one pipe overlap too, unless a barrier stands between them.
 The simulator runs each instruction when it is issued, so a missing flag would never show in the numbers.
 """
 
@@ -20,15 +21,31 @@ Clock = list[int]
 
 #: How many of a pipe's latest reads, and writes, of a memory are remembered. This bounds the cost of an access.
 _HISTORY = 64
+#: The scalar unit runs in order, and the library's matrix product has its own barriers.
+_IN_ORDER = ("S", "M")
 
 
 class Pipe:
-    def __init__(self, name: str, index: int, pipe_count: int) -> None:
-        self.name = name
+    """Its own entry in ``clock`` counts the accesses that were issued to it."""
+
+    def __init__(self, kind: str, core: str, index: int, pipe_count: int) -> None:
+        self.name = f"pipe {kind} of {core}"
         self.index = index
         self.clock: Clock = [0] * pipe_count
+        self.is_in_order = kind in _IN_ORDER
+        #: A vector routine in a loop may write over its own earlier writes, as it does with its scratch buffer.
+        self.may_rewrite = kind == "V"
+        #: How many of its own accesses are over before its next instruction starts.
+        self.finished = 0
+        #: Its time when the current instruction began. A routine orders its own accesses.
+        self.began = 0
+
+    def tick(self) -> int:
+        self.clock[self.index] += 1
+        return self.clock[self.index]
 
     def follow(self, clock: Clock) -> None:
+        self.finished = max(self.finished, clock[self.index])
         self.clock = [ours if ours > theirs else theirs for ours, theirs in zip(self.clock, clock)]
 
 
@@ -59,16 +76,19 @@ class RaceDetector:
     def record(self, pipe: Pipe, view: Memref, span: tuple[int, int], writes: bool, op: Op) -> list[Race]:
         logs, races = self._logs[id(view.buffer.memory)], []
         for (other, other_writes), log in logs.items():
-            if other is pipe or not (writes or other_writes):
+            if (other is pipe and pipe.is_in_order) or not (writes or other_writes):
                 continue
+            finished = pipe.finished if other is pipe else pipe.clock[other.index]
+            rewrites = pipe.may_rewrite and writes and other_writes
             for access in reversed(log):
-                if access.time <= pipe.clock[other.index]:
+                if access.time <= finished:
                     break
+                if other is pipe and (access.time > pipe.began or (rewrites and access.op is op)):
+                    continue
                 if access.span[0] < span[1] and span[0] < access.span[1] and _overlap(access.view, view):
                     races.append(Race(other, other_writes, access.op))
                     break
-        pipe.clock[pipe.index] += 1
         if (pipe, writes) not in logs:
             logs[pipe, writes] = deque(maxlen=_HISTORY)
-        logs[pipe, writes].append(_Access(pipe.clock[pipe.index], span, view, op))
+        logs[pipe, writes].append(_Access(pipe.tick(), span, view, op))
         return races

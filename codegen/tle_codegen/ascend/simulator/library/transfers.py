@@ -53,6 +53,8 @@ def _load(core: Core, source: Memref, target: Memref, pad_mode: int, pad_value: 
     values, padding = core.read(source.as_bits()), pad_value if pad_mode == _PAD_WITH_VALUE else 0
     step = target.strides[-1]
     left = target.laid_out([*target.sizes[:-1], left_padding], target.strides, -left_padding * step)
+    if left.address % BLOCK_BYTES:  # The library copies the head of such a row by itself, after earlier loads.
+        core.barrier("MTE2")
     if left_padding:
         core.write(left, padding)
     if _loads_by_dma(source, target, left.address):

@@ -51,9 +51,9 @@ def _pipe(op: Op, key: str) -> str:
 
 
 @decodes("hivm.hir.pipe_barrier")
-def _barrier(op: Op) -> Step | None:
-    """The instructions of a single pipe are taken to finish in order."""
-    return Core.drain if _pipe(op, "pipe") == "ALL" else None
+def _barrier(op: Op) -> Step:
+    pipe = _pipe(op, "pipe")
+    return Core.drain if pipe == "ALL" else lambda core: core.barrier(pipe)
 
 
 def _identifier(op: Op, static: int | None) -> Callable[[Core], int]:
@@ -78,12 +78,12 @@ def _set_flag(op: Op) -> Step:
         block = core.block
         peers = len(block.cores_of_kind(core.kind))
         if mode == "INTER_BLOCK_SYNCHRONIZATION":
-            core.signal(pipe, flag(core), core.kind, peers * block.launch.block_count, None)
+            core.signal(op, pipe, flag(core), core.kind, peers * block.launch.block_count, None)
         elif mode == "INTER_SUBBLOCK_SYNCHRONIZATION":
-            core.signal(pipe, flag(core), (mode, block.index), peers, None)
+            core.signal(op, pipe, flag(core), (mode, block.index), peers, None)
         else:
             others = block.cores_of_kind(VECTOR if core.kind == CUBE else CUBE)
-            core.signal(pipe, flag(core), (core.kind, block.index), peers, others)
+            core.signal(op, pipe, flag(core), (core.kind, block.index), peers, others)
 
     return run
 
