@@ -2,7 +2,8 @@
 
 A sound value is a plain array. Any other is :class:`Flawed`, and has a mark for each lane: 0, or the number of a
 :class:`Flaw`. Marks from ``UNDEFINED`` up may reach no store, address or branch. Lower ones are on integers that
-wrapped around, which is harmless until they are added to a pointer.
+wrapped around, which is harmless until they are added to a pointer. Those between ``UNDEFINED`` and ``UNLOADABLE`` are
+on elements that break a promise: a load through one is allowed, and passes the mark on to what it loads.
 """
 
 from __future__ import annotations
@@ -19,6 +20,7 @@ from tle_codegen.errors import CheckKind
 
 SOUND = np.int32(0)
 UNDEFINED = np.int32(1 << 24)
+UNLOADABLE = np.int32(1 << 25)
 
 
 class Flawed(NamedTuple):
@@ -34,6 +36,8 @@ class Flaw(NamedTuple):
     kind: CheckKind
     cause: str
     op: ir.Operation
+    #: What an error says of a value that has the flaw.
+    effect: str = "is undefined"
 
 
 class FlawTable:
@@ -47,10 +51,15 @@ class FlawTable:
         return list(self._numbers)[mark % UNDEFINED - 1]
 
     def undefined(self, op: ir.Operation, cause: str) -> np.int32:
-        return self._mark(Flaw("undefined-value", cause, op)) | UNDEFINED if self._enabled else SOUND
+        return self._mark(Flaw("undefined-value", cause, op)) | UNLOADABLE if self._enabled else SOUND
 
     def wrapped(self, op: ir.Operation) -> np.int32:
-        return self._mark(Flaw("overflow", f"this does not fit {op.result.element}; compute it in tl.int64", op))
+        cause = f"this does not fit {op.result.element}; compute it in tl.int64"
+        return self._mark(Flaw("overflow", cause, op, "comes from an offset that wrapped around"))
+
+    def broken_promise(self, op: ir.Operation, call: str) -> np.int32:
+        effect = f"depends on the false promise {call}"
+        return self._mark(Flaw("undefined-value", "the promise is about this value", op, effect)) | UNDEFINED
 
     def _mark(self, flaw: Flaw) -> np.int32:
         return np.int32(self._numbers.setdefault(flaw, len(self._numbers) + 1))
@@ -68,6 +77,14 @@ def undefined_marks_of(value: Lanes) -> Array:
     """The marks, without those of integers that merely wrapped."""
     marks = marks_of(value)
     return marks * (marks >= UNDEFINED)
+
+
+def without_broken_promises(value: Lanes) -> tuple[Lanes, Array]:
+    """The value without the marks of broken promises, and those marks."""
+    if type(value) is not Flawed:
+        return value, SOUND
+    broken = value.marks * ((value.marks >= UNDEFINED) & (value.marks < UNLOADABLE))
+    return marked(value.data, value.marks - broken), broken
 
 
 def any_flawed(values: Iterable[Lanes]) -> bool:

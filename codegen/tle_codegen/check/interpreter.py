@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections import defaultdict, deque
 from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
@@ -13,15 +12,20 @@ import numpy as np
 
 from tle_codegen import ir
 from tle_codegen.check import numbers
+from tle_codegen.check.events import Event
 from tle_codegen.check.flaws import UNDEFINED, Flawed, FlawTable, Lanes
 from tle_codegen.check.memory import GlobalMemory
 from tle_codegen.check.numbers import Array
 from tle_codegen.check.ordering import Clock, History
 from tle_codegen.check.plan import Plan
+from tle_codegen.check.promises import promise_about, with_broken_marked
+from tle_codegen.check.races import Iteration
 from tle_codegen.errors import CheckError, CheckKind, Note
 from tle_codegen.target import Grid
 
 _MOST_WAITS_SHOWN = 4
+#: How many programs are under way at once, as on the CPU. Another starts only when one of them has ended.
+_MAX_RESIDENT_PROGRAMS = 1024
 
 
 class Wait(NamedTuple):
@@ -45,7 +49,8 @@ class Launch:
         self.arguments = arguments
         self.flaws = FlawTable(plan.diagnose)
         self.history = History()
-        self.memory = GlobalMemory(plan, finds_races=plan.diagnose and (plan.is_concurrent or math.prod(grid) > 1))
+        self._unstarted = math.prod(grid)
+        self.memory = GlobalMemory(plan, plan.diagnose and (plan.may_race_with_itself or self._unstarted > 1))
         self.barriers: dict[Any, Any] = {}
         #: Counts everything that might let a waiting thread go on.
         self.progress = 0
@@ -54,8 +59,15 @@ class Launch:
         with np.errstate(all="ignore"):
             values = [self._bind(*pair) for pair in zip(self.plan.function.args, self.arguments, strict=True)]
             ids = (id[::-1] for id in itertools.product(*map(range, reversed(self.grid))))
-            threads = (Thread(self, Program(id), Clock(self.history)) for id in ids)
-            self.complete(interleave(thread.run(self.plan.function.body, values) for thread in threads))
+            self.complete(interleave((self._program(id, values) for id in ids), _MAX_RESIDENT_PROGRAMS))
+
+    def _program(self, id: tuple[int, ...], arguments: Sequence[Any]) -> Task:
+        self._unstarted -= 1
+        self.progress += 1
+        thread = Thread(self, Program(id), Clock(self.history))
+        yield from thread.run(self.plan.function.body, arguments)
+        for event in thread.program.events.values() if self.plan.diagnose else ():
+            event.require_clear(thread)
 
     def complete(self, task: Task) -> Any:
         """Runs a task to its end. If a whole turn of all its threads changes nothing, no later turn will."""
@@ -66,12 +78,13 @@ class Launch:
             except StopIteration as stop:
                 return stop.value
             if self.progress == progress:
-                raise _deadlock(waits)
+                raise _deadlock(waits, self._unstarted)
 
-    def _bind(self, parameter: ir.Value, argument: Any) -> Array:
-        if isinstance(parameter.type, ir.PointerType):
-            return self.memory.bind(parameter, argument)
-        return numbers.scalar(argument, parameter.element)
+    def _bind(self, parameter: ir.Value, argument: Any) -> Lanes:
+        is_pointer = isinstance(parameter.type, ir.PointerType)
+        value = self.memory.bind(parameter, argument) if is_pointer else numbers.scalar(argument, parameter.element)
+        promise = promise_about(parameter, self.plan.function.location)
+        return with_broken_marked(self.flaws, promise, value) if promise and self.plan.diagnose else value
 
 
 @dataclass
@@ -80,8 +93,10 @@ class Program:
 
     id: tuple[int, ...]
     values: dict[ir.Value, Any] = field(default_factory=dict)
-    #: For each channel and id, the epochs of the sets that no wait has taken yet.
-    events: dict[tuple[str, int], deque[int]] = field(default_factory=lambda: defaultdict(deque))
+    #: By channel and id.
+    events: dict[tuple[str, int], Event] = field(default_factory=dict)
+    #: What the events alone order, for each core of a kernel with no scopes.
+    core_clocks: dict[str, Clock] = field(default_factory=dict)
 
 
 class Thread:
@@ -94,8 +109,11 @@ class Thread:
         self.clock = clock
         self.name = name
         self.label = f"scope {name!r} of program {program.id}" if name else f"program {program.id}"
-        #: For each ``parallel`` loop that the thread is in, a token for this run of the loop, and the index.
-        self.iterations: tuple[tuple[object, int], ...] = ()
+        #: Where the thread is in each of the plan's independent loops around it.
+        self.iterations: tuple[Iteration, ...] = ()
+        #: Whether it is in a ``while`` loop whose last iteration changed no variable that matters.
+        self.is_polling = False
+        self.has_polled_relaxed = False
 
     def run(self, block: ir.Block, arguments: Iterable[Any] = ()) -> Task:
         """Runs a block, and returns the values of its terminator's operands."""
@@ -132,8 +150,7 @@ class Thread:
         lane = first_lane(undefined)
         flaw = self.launch.flaws[int(value.marks[lane])]
         subject = f"lane {list(lane)} of {use}" if lane else use
-        fault = "comes from an offset that wrapped around" if flaw.kind == "overflow" else "is undefined"
-        raise self.error(flaw.kind, op, f"{subject} {fault}", Note(flaw.cause, flaw.op.location))
+        raise self.error(flaw.kind, op, f"{subject} {flaw.effect}", Note(flaw.cause, flaw.op.location))
 
     def integer(self, value: Lanes, op: ir.Operation, use: str) -> int:
         return int(self.defined(value, op, use))
@@ -143,20 +160,27 @@ def first_lane(condition: Array) -> tuple[int, ...]:
     return tuple(map(int, np.unravel_index(np.argmax(condition), condition.shape)))
 
 
-def interleave(tasks: Iterable[Task]) -> Task:
-    """Gives each task a turn, which lasts until it ends or has to wait, and so on until all have ended."""
+def interleave(tasks: Iterable[Task], limit: int | None = None) -> Task:
+    """Gives each task a turn, which lasts until it ends or has to wait, and so on until all have ended.
+
+    No further task starts while ``limit`` of them wait.
+    """
+    unstarted = iter(tasks)
+    waiting: list[tuple[Task, list[Wait]]] = []
     while True:
-        waiting = [(task, waits) for task in tasks if (waits := next(task, None))]
+        turns = itertools.chain([task for task, _ in waiting], unstarted)
+        waiting = list(itertools.islice(((task, waits) for task in turns if (waits := next(task, None))), limit))
         if not waiting:
             return
-        tasks = [task for task, _ in waiting]
         yield [wait for _, waits in waiting for wait in waits]
 
 
-def _deadlock(waits: list[Wait]) -> CheckError:
+def _deadlock(waits: list[Wait], unstarted: int) -> CheckError:
     first_at_each_op: dict[ir.Operation, Wait] = {}
     for wait in waits:
         first_at_each_op.setdefault(wait.op, wait)
     first, *others = list(first_at_each_op.values())[:_MOST_WAITS_SHOWN]
     notes = [Note(f"{wait.thread.label} waits {wait.reason}", wait.op.location) for wait in others]
+    if unstarted:
+        notes.append(Note(f"at most {_MAX_RESIDENT_PROGRAMS} programs run at once, so {unstarted} more cannot start"))
     return CheckError("deadlock", f"{first.thread.label} waits forever {first.reason}", first.op.location, notes)

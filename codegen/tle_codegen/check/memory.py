@@ -17,18 +17,16 @@ import numpy as np
 import torch
 
 from tle_codegen import ir
-from tle_codegen.check.numbers import Array
+from tle_codegen.check.numbers import TAG_SHIFT, Array
+from tle_codegen.check.pages import Pages
 from tle_codegen.check.plan import Plan
 from tle_codegen.check.races import Cells, Shadow, Visit
 
 if TYPE_CHECKING:
     from tle_codegen.check.interpreter import Thread
 
-_TAG_SHIFT = 48
-
-
-def untagged(pointers: Array) -> Array:
-    return pointers & np.int64((1 << _TAG_SHIFT) - 1)
+#: An axis of a tensor: its stride and its size.
+_Axis = tuple[int, int]
 
 
 class Storage:
@@ -39,6 +37,7 @@ class Storage:
         self.address, self.size = storage.data_ptr(), storage.nbytes()
         self.bytes = np.ctypeslib.as_array((ctypes.c_uint8 * self.size).from_address(self.address))
         self.may_race = False
+        self.pages = Pages()
         self._shadow: Shadow | None = None
         self.cell_size = 0
 
@@ -46,12 +45,13 @@ class Storage:
         return self.bytes[: self.size - self.size % dtype.itemsize].view(dtype)
 
     def shadow(self, element_size: int) -> Shadow:
-        """Its cells are as small as the smallest element accessed so far."""
+        """It covers the pages touched so far. Its cells are as small as the smallest element accessed so far."""
         if self._shadow is None:
-            self._shadow, self.cell_size = Shadow(-(-self.size // element_size)), element_size
+            self._shadow, self.cell_size = Shadow(0), element_size
         elif element_size < self.cell_size:
             self._shadow.split_cells(self.cell_size // element_size)
             self.cell_size = element_size
+        self._shadow.reserve(self.pages.bytes // self.cell_size)
         return self._shadow
 
 
@@ -60,30 +60,18 @@ class Region:
 
     def __init__(self, name: str, tensor: torch.Tensor, storage: Storage, tag: int) -> None:
         self.name, self.tensor, self.storage = name, tensor, storage
-        self.base = storage.address + (tag << _TAG_SHIFT)
-        self.start = tensor.data_ptr() + (tag << _TAG_SHIFT)
-        self._span = 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride()))
-        self.end = self.start + (self._span * tensor.element_size() if tensor.numel() else 0)
-
-    @cached_property
-    def members(self) -> Array | None:
-        """Which elements between the first and the last belong to the tensor; ``None`` if it has no gaps."""
-        covered = 1
-        axes = sorted((stride, size) for size, stride in zip(self.tensor.shape, self.tensor.stride()) if size > 1)
-        for stride, size in axes:
-            if stride > covered:
-                members = np.zeros(self._span, bool)
-                strides, sizes = zip(*(axis for axis in reversed(axes) if axis[0]))
-                np.lib.stride_tricks.as_strided(members, sizes, strides)[...] = True
-                return members
-            covered += (size - 1) * stride
-        return None
+        self.base = storage.address + (tag << TAG_SHIFT)
+        self.start = tensor.data_ptr() + (tag << TAG_SHIFT)
+        self._axes = _merged_axes(tensor)
+        self.end = self.start + ((_reach(self._axes) + 1) * tensor.element_size() if tensor.numel() else 0)
+        self.has_gaps = len(self._axes) > 1
 
     def holds(self, pointers: Array, element_size: int) -> Array:
         inside = (pointers >= self.start) & (pointers <= self.end - element_size)
-        if self.members is not None:
-            for byte in {0, element_size - 1}:
-                inside &= self.members.take((pointers + (byte - self.start)) // self.tensor.element_size(), mode="clip")
+        if self.has_gaps:
+            own_size = self.tensor.element_size()
+            for byte in range(0, element_size, own_size):
+                inside &= _is_element((pointers + (byte - self.start)) // own_size, self._axes)
         return inside
 
     def describe(self, pointer: int) -> str:
@@ -92,6 +80,34 @@ class Region:
     def describe_extent(self) -> str:
         strides = "" if self.tensor.is_contiguous() else f" and strides {self.tensor.stride()}"
         return f"shape {tuple(self.tensor.shape)}{strides}"
+
+
+def _merged_axes(tensor: torch.Tensor) -> list[_Axis]:
+    """The fewest axes that give the tensor's elements, by rising stride. The first has stride 1."""
+    axes = [(1, 1)]
+    for stride, size in sorted(axis for axis in zip(tensor.stride(), tensor.shape) if axis[1] > 1):
+        inner_stride, inner_size = axes[-1]
+        if stride % inner_stride == 0 and stride <= inner_stride * inner_size:
+            axes[-1] = inner_stride, inner_size + (size - 1) * stride // inner_stride
+        else:
+            axes.append((stride, size))
+    return axes
+
+
+def _reach(axes: list[_Axis]) -> int:
+    return sum((size - 1) * stride for stride, size in axes)
+
+
+def _is_element(offsets: Array, axes: list[_Axis]) -> Array:
+    """Which offsets some index leads to. Only axes that interleave leave more than one index to try."""
+    *inner, (stride, size) = axes
+    if not inner:
+        return offsets < size
+    nearest = np.minimum(offsets // stride, size - 1)
+    found = _is_element(offsets - nearest * stride, inner)
+    for back in range(1, min(_reach(inner) // stride + 1, size)):
+        found |= (nearest >= back) & _is_element(offsets - (nearest - back) * stride, inner)
+    return found
 
 
 class Part(NamedTuple):
@@ -103,14 +119,19 @@ class Part(NamedTuple):
     element_size: int
 
     def watch(self, thread: Thread, op: ir.Operation) -> tuple[Shadow, Visit]:
-        region, storage = self.region, self.region.storage
+        storage = self.region.storage
+        cells = storage.pages.pack(self.index, self.element_size)
         shadow = storage.shadow(self.element_size)
-        cells, parts = self.index, self.element_size // storage.cell_size
+        parts = self.element_size // storage.cell_size
         if isinstance(cells, slice):
             cells = slice(cells.start * parts, cells.stop * parts)
         elif parts > 1:
             cells = (cells[:, None] * parts + np.arange(parts)).ravel()
-        return shadow, Visit(thread, op, cells, lambda cell: region.describe(region.base + cell * storage.cell_size))
+        return shadow, Visit(thread, op, cells, self._describe)
+
+    def _describe(self, cell: int) -> str:
+        storage = self.region.storage
+        return self.region.describe(self.region.base + storage.pages.unpack(cell * storage.cell_size))
 
 
 class GlobalMemory:
@@ -143,7 +164,8 @@ class GlobalMemory:
         is_run = is_run and bool((pointers[1:] - pointers[:-1] == element_size).all())
         low, high = (first, last) if is_run else (int(pointers.min()), int(pointers.max()))
         region = self._region_of(low)
-        if region and region.start <= low and high + element_size <= region.end and region.members is None:
+        is_within = region and region.start <= low and high + element_size <= region.end
+        if region and is_within and (not region.has_gaps or region.holds(pointers, element_size).all()):
             start, misalignment = divmod(low - region.base, element_size)
             if is_run and not misalignment:
                 return [Part(region, slice(None), slice(start, start + pointers.size), element_size)]
@@ -174,7 +196,7 @@ class GlobalMemory:
 
     def _region_of(self, pointer: int) -> Region | None:
         # Rounding finds the tag even of a pointer that has run back past address 0.
-        if tag := (pointer + (1 << (_TAG_SHIFT - 2))) >> _TAG_SHIFT:
+        if tag := (pointer + (1 << (TAG_SHIFT - 2))) >> TAG_SHIFT:
             return self._arguments.get(tag)
         for region in self._whole_storages:
             if region.start <= pointer < region.end:

@@ -15,6 +15,8 @@ from tle_codegen import ir
 
 #: A NumPy array, or a NumPy scalar for an IR scalar.
 Array: TypeAlias = Any
+#: A pointer's bits from here up tell which argument it was derived from.
+TAG_SHIFT = 48
 
 _DTYPES: dict[str, np.dtype] = {
     name: np.dtype(code)
@@ -147,3 +149,7 @@ def _encode_float8(numbers: Array, name: str, toward_zero: bool) -> Array:
     has_negative_zero = format.nan_code != 0x80
     negative = np.signbit(numbers) & ((code != 0) | has_negative_zero)
     return np.where(np.isnan(numbers), format.nan_code, code + 0x80 * negative).astype(np.uint8)
+
+
+def untagged(pointers: Array) -> Array:
+    return pointers & np.int64((1 << TAG_SHIFT) - 1)

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import inspect
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from tle_codegen import ir
 from tle_codegen.check.meanings import MEANINGS, Meaning
+from tle_codegen.check.promises import check_promise, promise_about
+from tle_codegen.passes import form_threads
+from tle_codegen.target import AliasAssumptions
 
 _LINEAR = {f"arith.{name}" for name in ("addi", "subi", "muli", "shli", "extsi", "select")}
 
@@ -22,21 +25,31 @@ class Step(NamedTuple):
 
 
 class Plan:
-    def __init__(self, function: ir.Function, diagnose: bool) -> None:
-        self.function = function
+    def __init__(self, source: ir.Function, aliasing: AliasAssumptions, diagnose: bool) -> None:
+        self.function = function = form_threads(source, aliasing)
         self.diagnose = diagnose
         ops = list(function.walk())
         blocks = [function.body, *(region for op in ops for region in op.regions)]
-        self.steps = {block: [_step(op) for op in block.ops[:-1]] for block in blocks}
-        #: Whether one program can race with itself.
+        self.steps = {block: list(self._steps_of(block)) for block in blocks}
+        #: Whether one program can race with itself on a buffer.
         self.is_concurrent = any(op.name == "tle.concurrent" or op.attrs.get("parallel") for op in ops)
         #: The loops that may be waiting for another thread or program.
         self.polling_loops = {op for op in ops if op.name == "scf.while" and any(map(is_atomic, op.walk()))}
+        #: The loops of which some accesses are promised not to meet those of another iteration.
+        self.independent_loops = {op for op in ops if op.attrs.get("parallel")}
+        self.independent_loops.update(outer for op in filter(promises_no_alias, ops) for outer in op.ancestors())
+        self.may_race_with_itself = self.is_concurrent or bool(self.independent_loops)
+        self.only_events_order_cores = not source.contains("tle.scope", "tle.pipe", "tle.sync_block_all")
+        used = {operand for op in ops for operand in op.operands}
+        self.unobserved_atomics = {op for op in ops if op.name in ir.ops.ATOMICS and used.isdisjoint(op.results)}
 
         self._handed_from: dict[ir.Value, list[ir.Value]] = defaultdict(list)
         for op in ops:
             for source, destination in ir.ops.flows(op):
                 self._handed_from[destination].append(source)
+
+        #: For each ``while`` loop, the positions of the variables that steer it, unlike a count of its trips.
+        self.influential = {op: self._influential(op) for op in ops if op.name == "scf.while"}
 
         offsets = self._sources((op.operands[1] for op in ops if op.name == "tt.addptr"), _offset_operands)
         #: The ops that are watched for overflow.
@@ -47,6 +60,26 @@ class Plan:
         self.writes_anywhere = any(value.defined_by("tt.int_to_ptr", "tt.load") for value in written)
         #: Memory that only the other arguments point to cannot be raced on.
         self.written_arguments = written.intersection(function.args)
+
+    def _steps_of(self, block: ir.Block) -> Iterator[Step]:
+        """The launch checks the promises about the function's own arguments, once."""
+        if block.parent:
+            yield from self._promise_steps(block.args, block.parent)
+        for op in block.ops[:-1]:
+            yield _step(op)
+            yield from self._promise_steps(op.results, op)
+
+    def _promise_steps(self, values: Iterable[ir.Value], owner: ir.Operation) -> Iterator[Step]:
+        for value in values if self.diagnose else ():
+            if promise := promise_about(value, owner.location):
+                yield Step(promise, check_promise, False, value)
+
+    def _influential(self, loop: ir.Operation) -> list[int]:
+        test, body = loop.regions
+        inside = [inner for op in (*test.ops[:-1], *body.ops[:-1]) for inner in op.walk()]
+        inputs = [operand for op in inside if not ir.ops.is_pure(op) for operand in op.operands]
+        needed = self._sources([*ir.ops.steering(loop), *inputs], lambda op: op.operands)
+        return [position for position, variable in enumerate(test.args) if variable in needed]
 
     def _sources(
         self, values: Iterable[ir.Value], operands_of: Callable[[ir.Operation], Iterable[ir.Value]]
@@ -64,6 +97,10 @@ class Plan:
 
 def is_atomic(op: ir.Operation) -> bool:
     return op.name in ir.ops.ATOMICS or bool(op.attrs.get("volatile"))
+
+
+def promises_no_alias(op: ir.Operation) -> bool:
+    return bool(op.hints.get("inter_no_alias"))
 
 
 def _step(op: ir.Operation) -> Step:

@@ -9,7 +9,7 @@ import numpy as np
 
 from tle_codegen import ir
 from tle_codegen.check.numbers import Array
-from tle_codegen.check.plan import is_atomic
+from tle_codegen.check.plan import is_atomic, promises_no_alias
 from tle_codegen.errors import Note
 
 if TYPE_CHECKING:
@@ -18,6 +18,16 @@ if TYPE_CHECKING:
 #: A slice, or a vector of indices.
 Cells: TypeAlias = Any
 _READS, _WRITES, _REWRITES, _UPDATES = "reads", "writes", "also writes", "atomically updates"
+#: Atomic reads have a table of their own, so that no atomic has to walk through the others.
+_POLLS = "polls"
+
+
+class Iteration(NamedTuple):
+    """An iteration of a loop in which some accesses are promised to be independent. ``run`` names this run of it."""
+
+    run: object
+    index: int
+    is_parallel: bool
 
 
 class Access(NamedTuple):
@@ -25,7 +35,7 @@ class Access(NamedTuple):
     verb: str
     epoch: int
     label: str
-    iterations: tuple[tuple[object, int], ...]
+    iterations: tuple[Iteration, ...]
     #: The number of another access that the same cells must remember, or 0.
     earlier: int
 
@@ -53,14 +63,25 @@ class Shadow:
         # Tables are made on first use. That of releases holds epochs, and the others the numbers of accesses.
         self._tables: dict[str, Array] = {}
 
+    def reserve(self, size: int) -> None:
+        """Makes room for at least this many cells."""
+        if size > self._size:
+            self._size = max(size, self._size * 3 // 2)
+            for name, table in self._tables.items():
+                self._tables[name] = np.zeros(self._size, table.dtype)
+                self._tables[name][: table.size] = table
+
     def split_cells(self, parts: int) -> None:
         self._size *= parts
         self._tables = {name: np.repeat(table, parts) for name, table in self._tables.items()}
 
     def read(self, visit: Visit) -> None:
         self._check(visit, _READS, _WRITES)
-        self._check(visit, _READS, _UPDATES)
-        self._remember(visit, _READS, _READS)
+        if is_atomic(visit.op):
+            self._remember(visit, _READS, _POLLS)
+        else:
+            self._check(visit, _READS, _UPDATES)
+            self._remember(visit, _READS, _READS)
 
     def update(self, visit: Visit) -> None:
         self._check(visit, _UPDATES, _WRITES)
@@ -73,11 +94,12 @@ class Shadow:
         if written.any():
             rewritten = (written != 0) & unchanged()
             if rewritten.any():
-                cells = _as_vector(visit.cells)
+                cells = as_vector(visit.cells)
                 self._remember(visit._replace(cells=cells[rewritten]), _REWRITES, _READS)
                 visit = visit._replace(cells=cells[~rewritten])
             self._check(visit, _WRITES, _WRITES)
         self._check(visit, _WRITES, _READS)
+        self._check(visit, _WRITES, _POLLS)
         for table in self._tables.values():
             table[visit.cells] = 0
         self._tables[_WRITES][visit.cells] = self._record(visit, _WRITES, earlier=0)
@@ -134,7 +156,7 @@ class Shadow:
             for other in self._chain(head):
                 if not (parties := self._conflict(visit, verb, other)):
                     continue
-                cells = _as_vector(visit.cells)[self._tables[name][visit.cells] == head]
+                cells = as_vector(visit.cells)[self._tables[name][visit.cells] == head]
                 if (verb, name) == (_READS, _WRITES):
                     cells = self._not_rewritten(visit, cells)
                 if cells.size:
@@ -146,14 +168,15 @@ class Shadow:
     def _conflict(self, visit: Visit, verb: str, other: Access) -> tuple[str, str] | None:
         """Who made this access and who the other, if they race."""
         thread = visit.thread
-        if is_atomic(visit.op) and is_atomic(other.op):
-            return None
         if not thread.clock.follows(other.epoch):
             return "this", other.label
-        if verb == _READS or not self._is_scratch:
-            for (loop, index), (other_loop, other_index) in zip(thread.iterations, other.iterations):
-                if loop is other_loop and index != other_index:
-                    return f"iteration {index} of a parallel loop", f"iteration {other_index}"
+        for ours, theirs in zip(thread.iterations, other.iterations):
+            if ours.run is not theirs.run or ours.index == theirs.index:
+                continue
+            if ours.is_parallel and (verb == _READS or not self._is_scratch):
+                return f"iteration {ours.index} of a parallel loop", f"iteration {theirs.index}"
+            if not self._is_scratch and promises_no_alias(visit.op) and promises_no_alias(other.op):
+                return f"iteration {ours.index} of a copy with inter_no_alias", f"iteration {theirs.index}"
         return None
 
     def _not_rewritten(self, visit: Visit, cells: Array) -> Array:
@@ -164,5 +187,5 @@ class Shadow:
         return cells
 
 
-def _as_vector(cells: Cells) -> Array:
+def as_vector(cells: Cells) -> Array:
     return np.arange(cells.start, cells.stop) if isinstance(cells, slice) else cells

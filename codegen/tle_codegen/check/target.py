@@ -23,7 +23,7 @@ class CheckTarget(Target):
         return Artifact(aliasing=aliasing)
 
     def load(self, artifact: Artifact, source: KernelSource) -> Launcher:
-        plan = Plan(form_threads(source.function, artifact.aliasing), diagnose=True)
+        plan = Plan(source.function, artifact.aliasing, diagnose=True)
 
         def launch(grid: Grid, arguments: Sequence[Any]) -> None:
             Launch(plan, grid, arguments).run()
@@ -40,10 +40,9 @@ def create_target(name: str) -> Target:
 def run_function(function: ir.Function, grid: Sequence[int], arguments: Sequence[Any], diagnose: bool = True) -> None:
     """Runs any function of TLE IR, with one CPU tensor or number for each of its arguments.
 
-    Without ``diagnose``, undefined values, races and overflow pass in silence, and run-time offsets are clamped as
-    other targets clamp them. An access outside a tensor and a deadlock are errors either way.
+    Without ``diagnose``, undefined values, races, false promises and overflow pass in silence, and run-time offsets are
+    clamped as other targets clamp them. An access outside a tensor and a deadlock are errors either way.
     """
-    function = form_threads(function, AliasAssumptions())
-    ops.require_meanings(function)
+    ops.require_meanings(form_threads(function, AliasAssumptions()))
     x, y, z = (*grid, 1, 1)[:3]
-    Launch(Plan(function, diagnose), (x, y, z), arguments).run()
+    Launch(Plan(function, AliasAssumptions(), diagnose), (x, y, z), arguments).run()

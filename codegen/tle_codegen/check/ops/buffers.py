@@ -59,9 +59,9 @@ class Buffer:
         if self.shadow:
             visit = self._visit(thread, op, lanes)
             self.shadow.write(visit, lambda: (unsigned(self.data[lanes]) == unsigned(data)).ravel())
+        thread.launch.progress += not thread.is_polling or self.data[lanes].tobytes() != data.tobytes()
         self.data[lanes] = data
         self.marks[lanes] = marks_of(value)
-        thread.launch.progress += 1
 
     def _visit(self, thread: Thread, op: ir.Operation, lanes: Any) -> Visit:
         return Visit(thread, op, self.positions[lanes].ravel(), self._describe)
@@ -115,6 +115,9 @@ def copy(thread: Thread, op: ir.Operation, source: Any, destination: Any, *rest:
     box = tuple(slice(max(0, thread.integer(extent, op, "an extent"))) for extent in rest[: len(named.extents)])
     mask, other = (*rest[len(box) :], None, None)[:2]
     source, destination, mask, other = (_crop(operand, box) for operand in (source, destination, mask, other))
+    broken = None
+    if not isinstance(source, Buffer):
+        source, mask, broken = global_memory.despite_promises(source, mask)
     active = global_memory.active_lanes(thread, op, mask)
     lanes = ... if active is None else active
 
@@ -127,6 +130,8 @@ def copy(thread: Thread, op: ir.Operation, source: Any, destination: Any, *rest:
     if active is not None and other is not None:
         value = move(partial(np.where, active), value, other)
         active, lanes = None, ...
+    if broken is not None:
+        value = marked(value, broken)
 
     if isinstance(destination, Buffer):
         destination.write(thread, op, move(lambda array: array[lanes], value), lanes)

@@ -6,11 +6,10 @@ import numpy as np
 
 from tle_codegen import ir
 from tle_codegen.check import numbers
-from tle_codegen.check.flaws import UNDEFINED, Lanes, any_flawed, data_of, marked, marks_of, worst
+from tle_codegen.check.flaws import UNDEFINED, UNLOADABLE, Lanes, any_flawed, data_of, marked, marks_of, worst
 from tle_codegen.check.interpreter import Thread
 from tle_codegen.check.meanings import lanewise, meaning
-from tle_codegen.check.memory import untagged
-from tle_codegen.check.numbers import Array, decode, encode, signed, unsigned, wrap
+from tle_codegen.check.numbers import Array, decode, encode, signed, unsigned, untagged, wrap
 
 
 @lanewise("arith.extsi")
@@ -79,4 +78,4 @@ def add_to_pointer(thread: Thread, op: ir.Operation, pointers: Lanes, offsets: L
     if not any_flawed([pointers, offsets]):
         return result
     marks = worst([marks_of(pointers), marks_of(offsets)])
-    return marked(result, (marks | UNDEFINED) * (marks != 0))
+    return marked(result, np.where((marks > 0) & (marks < UNDEFINED), marks | UNLOADABLE, marks))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from tle_codegen.check.flaws import Lanes, data_of
 from tle_codegen.check.interpreter import Task, Thread, Wait
 from tle_codegen.check.meanings import meaning
 from tle_codegen.check.numbers import Array
+from tle_codegen.check.races import Iteration
 
 
 @meaning("tt.get_program_id")
@@ -43,8 +45,8 @@ def for_loop(thread: Thread, op: ir.Operation, *operands: Any) -> Task:
     index_type = numbers.dtype_of(op.operands[0].element).type
     outer_iterations, this_run = thread.iterations, object()
     for index in range(lower, upper, step):
-        if op.attrs.get("parallel"):
-            thread.iterations = (*outer_iterations, (this_run, index))
+        if op in thread.plan.independent_loops:
+            thread.iterations = (*outer_iterations, Iteration(this_run, index, bool(op.attrs.get("parallel"))))
         carried = yield from thread.run(op.regions[0], [index_type(index), *carried])
     thread.iterations = outer_iterations
     return carried
@@ -54,14 +56,19 @@ def for_loop(thread: Thread, op: ir.Operation, *operands: Any) -> Task:
 def while_loop(thread: Thread, op: ir.Operation, *carried: Any) -> Task:
     """After an iteration that polls memory or changes no variable, the other threads and programs get a turn."""
     test, body = op.regions
-    has_waited = False
-    while True:
+    has_waited, was_polling = False, thread.is_polling
+    outer_iterations, this_run = thread.iterations, object()
+    for index in itertools.count():
+        if op in thread.plan.independent_loops:
+            thread.iterations = (*outer_iterations, Iteration(this_run, index, False))
         condition, *passed = yield from thread.run(test, carried)
         if not thread.defined(condition, op, "the condition"):
             thread.launch.progress += has_waited
+            thread.iterations, thread.is_polling = outer_iterations, was_polling
             return passed
         previous, carried = carried, (yield from thread.run(body, passed))
-        changed = not all(map(_same, previous, carried))
+        changed = not all(_same(previous[position], carried[position]) for position in thread.plan.influential[op])
+        thread.is_polling = not changed
         thread.launch.progress += changed
         if not changed or op in thread.plan.polling_loops:
             has_waited = True

@@ -8,8 +8,7 @@ from tle_codegen import ir
 from tle_codegen.check.flaws import Lanes, data_of, undefined_marks_of
 from tle_codegen.check.interpreter import Thread, first_lane
 from tle_codegen.check.meanings import meaning
-from tle_codegen.check.memory import untagged
-from tle_codegen.check.numbers import Array, decode, unsigned
+from tle_codegen.check.numbers import Array, decode, unsigned, untagged
 from tle_codegen.errors import LaunchError
 
 

@@ -8,12 +8,13 @@ import numpy as np
 
 from tle_codegen import ir
 from tle_codegen.check import numbers
-from tle_codegen.check.flaws import Lanes, marked
+from tle_codegen.check.flaws import Lanes, any_flawed, data_of, marked, without_broken_promises
 from tle_codegen.check.interpreter import Thread
 from tle_codegen.check.meanings import meaning, move
-from tle_codegen.check.memory import Part, untagged
-from tle_codegen.check.numbers import Array, unsigned
+from tle_codegen.check.memory import Part
+from tle_codegen.check.numbers import Array, unsigned, untagged
 from tle_codegen.check.ops.arithmetic import compute
+from tle_codegen.check.plan import is_atomic
 
 _ATOMIC_ARITHMETIC = {
     "and": "arith.andi",
@@ -36,6 +37,14 @@ def active_lanes(thread: Thread, op: ir.Operation, mask: Lanes | None) -> Array 
     return None if active.all() else active
 
 
+def despite_promises(pointers: Lanes, mask: Lanes | None) -> tuple[Lanes, Lanes | None, Array | None]:
+    """The operands of a load without the marks of broken promises, and the marks that its result gets instead."""
+    if not any_flawed([pointers, mask]):
+        return pointers, mask, None
+    (pointers, of_pointers), (mask, of_mask) = map(without_broken_promises, (pointers, mask))
+    return pointers, mask, np.maximum(of_pointers if mask is None else of_pointers * (data_of(mask) != 0), of_mask)
+
+
 def vector_of(array: Array, active: Array | None) -> Array:
     return array.ravel() if active is None else array[active]
 
@@ -47,9 +56,9 @@ def read(thread: Thread, op: ir.Operation, pointers: Lanes, active: Array | None
         values[part.lanes] = part.region.storage.elements(values.dtype)[part.index]
         if part.region.storage.may_race:
             shadow, visit = part.watch(thread, op)
-            if _acquires(op):
-                shadow.acquire(visit)
             shadow.read(visit)
+            if _acquires(thread, op):
+                shadow.acquire(visit)
     return values
 
 
@@ -63,7 +72,6 @@ def write(
         values = untagged(values)
     for part in parts:
         _write_part(thread, op, part, values[part.lanes])
-    thread.launch.progress += 1
 
 
 def _write_part(thread: Thread, op: ir.Operation, part: Part, values: Array) -> None:
@@ -73,13 +81,16 @@ def _write_part(thread: Thread, op: ir.Operation, part: Part, values: Array) -> 
         shadow, visit = part.watch(thread, op)
         cells_per_element = part.element_size // storage.cell_size
         shadow.write(visit, lambda: (unsigned(memory[part.index]) == unsigned(values)).repeat(cells_per_element))
+    thread.launch.progress += not thread.is_polling or memory[part.index].tobytes() != values.tobytes()
     memory[part.index] = values
 
 
 @meaning("tt.load", "tt.atomic_load")
 def load(thread: Thread, op: ir.Operation, pointers: Lanes, mask: Lanes = None, other: Lanes = None) -> Lanes:
+    pointers, mask, broken = despite_promises(pointers, mask)
     active = active_lanes(thread, op, mask)
-    return _spread(thread, op, read(thread, op, pointers, active, op.result.element), active, other)
+    loaded = _spread(thread, op, read(thread, op, pointers, active, op.result.element), active, other)
+    return loaded if broken is None else marked(loaded, broken)
 
 
 @meaning("tt.store")
@@ -119,9 +130,9 @@ def _update(
         memory = part.region.storage.elements(old.dtype)
         if part.region.storage.may_race:
             shadow, visit = part.watch(thread, op)
-            if _acquires(op):
+            shadow.update(visit)  # What an atomic acquires orders what follows it, and not the atomic itself.
+            if _acquires(thread, op):
                 shadow.acquire(visit)
-            shadow.update(visit)
             if op.attrs.get("sem") in ("release", "acq_rel"):
                 shadow.release(visit)
         for lanes, index in _rounds(np.arange(old.size)[part.lanes], part):
@@ -144,9 +155,17 @@ def _rounds(lanes: Array, part: Part) -> Iterator[tuple[Array, Array]]:
         yield lanes[chosen], part.index[chosen]
 
 
-def _acquires(op: ir.Operation) -> bool:
-    """Kernels poll flags with volatile loads, and rely on them as on an acquire."""
-    return op.attrs.get("sem") in ("acquire", "acq_rel") or bool(op.attrs.get("volatile"))
+def _acquires(thread: Thread, op: ir.Operation) -> bool:
+    """Kernels poll flags with volatile loads, and rely on them as on an acquire.
+
+    An atomic whose result is unused might as well have run first, so it orders nothing, except as the fence after a
+    poll that did not acquire.
+    """
+    acquires = op.attrs.get("sem") in ("acquire", "acq_rel") or bool(op.attrs.get("volatile"))
+    if op in thread.plan.unobserved_atomics:
+        return acquires and thread.has_polled_relaxed
+    thread.has_polled_relaxed |= not acquires and is_atomic(op)
+    return acquires
 
 
 def _locate(

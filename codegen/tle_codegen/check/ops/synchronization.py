@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tle_codegen import ir
+from tle_codegen.check.events import Event
 from tle_codegen.check.flaws import Lanes
 from tle_codegen.check.interpreter import Task, Thread, interleave
 from tle_codegen.check.meanings import meaning
@@ -43,24 +44,27 @@ def _signal(thread: Thread) -> int:
     return thread.clock.release()
 
 
-def _event_id(thread: Thread, op: ir.Operation, value: Lanes) -> int:
+def _event(thread: Thread, op: ir.Operation, value: Lanes) -> Event:
     id = thread.integer(value, op, "the event id")
     if not 0 <= id < ir.ops.EVENT_IDS:
         raise thread.error("out-of-bounds", op, f"event id {id} is not between 0 and {ir.ops.EVENT_IDS - 1}")
-    return id
+    events, key = thread.program.events, (op.attrs["channel"], id)
+    if key not in events:
+        events[key] = Event(*key)
+    return events[key]
 
 
 @meaning("tle.event_set")
 def event_set(thread: Thread, op: ir.Operation, id: Lanes) -> None:
-    thread.program.events[op.attrs["channel"], _event_id(thread, op, id)].append(_signal(thread))
+    _event(thread, op, id).set(thread, op)
+    thread.launch.progress += 1
 
 
 @meaning("tle.event_wait")
 def event_wait(thread: Thread, op: ir.Operation, id: Lanes) -> Task:
-    channel, number = op.attrs["channel"], _event_id(thread, op, id)
-    sets = thread.program.events[channel, number]
-    yield from thread.wait_until(lambda: sets, op, f"for event {number} ({channel}) to be set")
-    thread.clock.acquire(sets.popleft())
+    event = _event(thread, op, id)
+    yield from thread.wait_until(lambda: event.pending, op, f"for {event.name} to be set")
+    event.take(thread)
 
 
 @dataclass
