@@ -53,7 +53,10 @@ class Semantic(TritonSemantic):
 
     def dot(self, lhs: tl.tensor, rhs: tl.tensor, acc: Any, input_precision: str | None, *args: Any) -> tl.tensor:
         """Ascend's ``hf32`` permits what ``tf32`` does: float32 operands with a short mantissa."""
-        return super().dot(lhs, rhs, acc, "tf32" if input_precision == "hf32" else input_precision, *args)
+        result = super().dot(lhs, rhs, acc, "tf32" if input_precision == "hf32" else input_precision, *args)
+        if acc is not None and acc.dtype != result.dtype:  # Triton checks it against `out_dtype` alone
+            raise TypeError(f"a dot of {lhs.dtype} needs an accumulator of {result.dtype}, not {acc.dtype}")
+        return result
 
     def multiple_of(self, tensor: tl.tensor, values: Sequence[int]) -> tl.tensor:
         return _promise(tensor, "tt.divisibility", values)

@@ -204,6 +204,13 @@ def test_each_part_of_a_padded_or_split_dot_is_added_in_float32(dot, additions):
     assert arithmetic(compiled(dot, "general").asm["ptx"])[1] == additions
 
 
+@pytest.mark.parametrize("dot", [Dot(torch.int8), Dot(F32, result=F16)], ids=str)
+def test_an_accumulator_of_another_type_than_the_product_is_refused(dot):
+    with pytest.raises(tle.CompileError, match=r"needs an accumulator of (int32|fp32)") as raised:
+        compiled(dot, "shared")
+    assert "tl.dot(left, right, total" in str(raised.value)
+
+
 def operand(dot, dtype):
     """Positive numbers, so that the errors of a sum that truncates add up."""
     shape = STEPS, 64, dot.depth
