@@ -10,6 +10,7 @@ import triton.language as tl
 import tle
 import tle_codegen.analysis
 from helpers import line_of
+from suite.test_constants import unrolled_tiles
 from tle import dsa
 from tle.analysis import Status, check_bounds
 
@@ -248,3 +249,24 @@ def test_without_z3_the_error_gives_the_fix(monkeypatch):
     monkeypatch.delattr(tle_codegen.analysis, "solver", raising=False)
     with pytest.raises(tle.SetupError, match="pip install z3-solver"):
         check_bounds(scale, (1,), tensor(8), tensor(8), 8, 0)
+
+
+def test_a_constant_extent_that_is_unrolled_away_is_proved():
+    report = tle.analysis.check_bounds(unrolled_tiles, (1,), torch.zeros(1), torch.zeros(1), 1)
+    assert {verdict.status for verdict in report.verdicts} == {tle.analysis.Status.PROVED}
+
+
+@triton.jit
+def folded(x, n):
+    values, index = tl.load(x + tl.arange(0, 8)), 6
+    if n > 4:
+        tl.store(x, dsa.extract_element(values, [index + 2]))
+
+
+def test_an_offset_that_folds_to_a_constant_is_still_checked():
+    x = torch.zeros(8)
+    assert tle.analysis.check_bounds(folded, (1,), x, 3).all_proved
+    (verdict,) = tle.analysis.check_bounds(folded, (1,), x, 5).faulty
+    with tle.target("check"), pytest.raises(tle.CheckError, match="out-of-bounds") as raised:
+        folded[(1,)](x, 5)
+    assert verdict.location.line == raised.value.line == line_of(folded, "extract_element")

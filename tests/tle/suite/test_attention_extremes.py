@@ -63,4 +63,5 @@ def test_extreme_logits_and_sinks(device, monkeypatch, programs):
 @pytest.mark.parametrize("programs", [2, 64], ids=["whole", "split"])
 def test_extreme_logits_and_sinks_with_the_kernel_for_hopper(monkeypatch, programs):
     monkeypatch.setattr(_attend, "plan_on", lambda device, problem: _plans.plan_for("cuda:90", programs, problem))
-    check_extremes("cpu")
+    with tle.target("check"):
+        check_extremes("cpu")

@@ -5,9 +5,8 @@ import torch
 import triton
 import triton.language as tl
 
-import tle
 import tle.dsa.ascend as dsa
-from helpers import Output, line_of, random
+from helpers import Output, random
 
 
 @triton.jit
@@ -26,11 +25,6 @@ def test_an_extent_is_clamped_although_triton_makes_a_constant_of_the_argument_1
     out.check(x)
 
 
-def test_the_analyses_read_that_kernel_too():
-    report = tle.analysis.check_bounds(unrolled_tiles, (1,), torch.zeros(1), torch.zeros(1), 1)
-    assert {verdict.status for verdict in report.verdicts} == {tle.analysis.Status.PROVED}
-
-
 @triton.jit
 def delayed(x, out, n):
     values, previous = tl.load(x + tl.arange(0, 8)), -1
@@ -44,22 +38,6 @@ def test_an_offset_is_not_judged_by_its_value_before_the_loop(device):
     x, out = random(8, device=device), Output(5, device=device)
     delayed[(1,)](x, out.tensor, 6)
     out.check(x[:5])
-
-
-@triton.jit
-def folded(x, n):
-    values, index = tl.load(x + tl.arange(0, 8)), 6
-    if n > 4:
-        tl.store(x, dsa.extract_element(values, [index + 2]))
-
-
-def test_an_offset_that_folds_to_a_constant_is_still_checked():
-    x = torch.zeros(8)
-    assert tle.analysis.check_bounds(folded, (1,), x, 3).all_proved
-    (verdict,) = tle.analysis.check_bounds(folded, (1,), x, 5).faulty
-    with tle.target("check"), pytest.raises(tle.CheckError, match="out-of-bounds") as raised:
-        folded[(1,)](x, 5)
-    assert verdict.location.line == raised.value.line == line_of(folded, "extract_element")
 
 
 @triton.jit

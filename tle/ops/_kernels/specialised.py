@@ -56,7 +56,7 @@ def _gather(work, q_pipe, found_pipe, sides, queries, query_rope, keys, key_rope
                 sides[side].far.writer().commit(step)
                 was_valid = tl.where(block.valid, 1.0, was_valid)
             step += 1
-        has_keys = tl.full([BLOCK], tl.max(was_valid, 0), tl.float32)
+        has_keys = tl.max(was_valid, 0, keep_dims=True)
         dsa.to_buffer(has_keys, bind_buffer=found_pipe.writer().acquire(turn).has_keys)
         found_pipe.writer().commit(turn)
 
@@ -130,11 +130,15 @@ def _attend(work, q_pipe, found_pipe, mine, theirs, results, scale, HALF: tl.con
             out = tl.dot(dsa.to_tensor(p), dsa.to_tensor(values), out)
             theirs.far.reader(SIDES[SIDE]).release(last)
             theirs.weights.reader().release(last)
-        has_keys = dsa.to_tensor(found_pipe.reader(SIDES[SIDE]).wait(turn).slot.has_keys) > 0
+        found = found_pipe.reader(SIDES[SIDE]).wait(turn).slot.has_keys
+        has_keys = dsa.extract_element(dsa.to_tensor(found), (0,)) > 0
         found_pipe.reader(SIDES[SIDE]).release(turn)
         if SIDE == 1:
             softmax.store_statistics(results, tile.rows, tile.live, peak, total * tl.exp2(base - peak), has_keys)
-        softmax.store_output(results, tile, out, base, total, has_keys, 2 * HALF, SIDE * HALF)
+        if has_keys:  # A branch spares the usual tile a select for each element.
+            softmax.store_output(results, tile, out, base, total, tl.full([BLOCK], 1, tl.int1), 2 * HALF, SIDE * HALF)
+        else:
+            softmax.store_output(results, tile, out, base, total, tl.full([BLOCK], 0, tl.int1), 2 * HALF, SIDE * HALF)
         step = last + 1
 
 
@@ -146,7 +150,7 @@ def specialised_attention(
     p = _slot((BLOCK, BLOCK), keys.data.dtype.element_ty)  # the sides use it in turn
     q, rope = _slot((BLOCK, WIDTH), p.dtype), _slot((BLOCK, ROPE_WIDTH or 1), p.dtype)
     q_pipe = tle.pipe(capacity=1, readers=SIDES, q=q, rope=rope)
-    found_pipe = tle.pipe(capacity=1, readers=SIDES, has_keys=_slot((BLOCK,)))
+    found_pipe = tle.pipe(capacity=1, readers=SIDES, has_keys=_slot((1,)))
     left, right = _side(p, WIDTH // 2, ROPE_WIDTH or 1), _side(p, WIDTH // 2, ROPE_WIDTH or 1)
     with tle.scope(role="gather"):
         _gather(work, q_pipe, found_pipe, (left, right), queries, query_rope, keys, key_rope, WIDTH // 2)
