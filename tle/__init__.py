@@ -5,6 +5,7 @@ from tle import spellings as _spellings
 from tle.dsa._pipes import pipe
 from tle.dsa._scopes import scope
 from tle.runtime import driver as _driver
+from tle.runtime import interpreter as _interpreter
 from tle.runtime import launch as _launch
 from tle.runtime.api import compile, jit
 from tle.runtime.compiled_kernel import CompiledKernel
@@ -22,5 +23,6 @@ __all__ = [
 ]  # fmt: skip
 
 _launch.install()
+_interpreter.install()
 _driver.install()
 _spellings.install()

@@ -37,7 +37,7 @@ class Parameter(NamedTuple):
 
 
 class KernelSource:
-    """One specialisation of a kernel. Its IR is built on first use, which a cached kernel seldom gets to."""
+    """One specialisation of a kernel. Its IR is built on first use."""
 
     def __init__(
         self, name: str, location: Location, parameters: Sequence[Parameter], build: Callable[[], ir.Function]

@@ -11,6 +11,7 @@ from triton.runtime.jit import JITFunction, MockTensor
 
 from tle.runtime.compiled_kernel import CompiledKernel
 from tle.runtime.dispatcher import Dispatcher
+from tle_codegen.compat.jit import InterpretedFunction, interpreter_error
 
 
 def compile(kernel: Any, /, *args: Any, target: str, **kwargs: Any) -> CompiledKernel:
@@ -37,6 +38,8 @@ def unwrapped(kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tu
         elif kernel.configs:
             kwargs = {**kernel.configs[0].all_kwargs(), **kwargs}
         kernel = kernel.fn
+    if isinstance(kernel, InterpretedFunction):
+        raise interpreter_error(kernel, "be compiled or analysed")
     if not isinstance(kernel, JITFunction):
         raise TypeError(f"expected a @triton.jit function, not {kernel!r}")
     return kernel, kwargs

@@ -10,11 +10,13 @@ from typing import Any
 import torch
 
 from tle.runtime.api import unwrapped
+from tle.runtime.artifacts import source_key
 from tle.runtime.dispatcher import Dispatcher
 from tle.runtime.options import checked_options
 from tle_codegen.analysis.accesses import build_access_graph
 from tle_codegen.analysis.graph import AccessGraph
 from tle_codegen.frontend.arguments import flatten_arguments
+from tle_codegen.frontend.reads import Reads
 
 
 class BoundKernel:
@@ -24,13 +26,18 @@ class BoundKernel:
         kernel, kwargs = unwrapped(kernel, args, kwargs)
         dispatcher = Dispatcher.of(kernel, target)
         self.arguments, types, options = dispatcher.bind(args, kwargs)
-        self.source, types = dispatcher.read(self.arguments, types, checked_options(kernel, options))
+        self.reads, self._options = Reads(), checked_options(kernel, options)
+        self.source, types = dispatcher.read(self.arguments, types, self._options, self.reads)
         flat = flatten_arguments([type for type, _ in types], list(self.arguments.values()))
         self.values = {parameter.name: _tensor_under(value) for parameter, value in zip(self.source.parameters, flat)}
 
     @cached_property
     def graph(self) -> AccessGraph:
         return build_access_graph(self.source.function)
+
+    @cached_property
+    def source_key(self) -> str | None:
+        return source_key(self.source, self._options)
 
     @property
     def tensors(self) -> dict[str, torch.Tensor]:

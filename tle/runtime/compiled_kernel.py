@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
+from tle.runtime.arguments import ArgumentError, Signature, misaligned
 from tle.runtime.overlap import OverlapGuard
+from tle_codegen.compat.jit import Path
 from tle_codegen.errors import LaunchError, Note
 from tle_codegen.frontend.arguments import flatten_arguments
 from tle_codegen.target import Artifact, BufferReport, Grid, KernelSource, Launcher, Options, Target
@@ -37,9 +39,9 @@ class CompiledKernel:
         target: Target,
         source: KernelSource,
         artifact: Artifact,
-        types: Sequence[Any],
-        examples: Mapping[str, Any],
+        signature: Signature,
         options: Options,
+        compile_unaligned: Callable[[Sequence[Any], frozenset[Path]], CompiledKernel],
     ) -> None:
         self.name = source.name
         self.target = target.name
@@ -50,10 +52,11 @@ class CompiledKernel:
         self._target = target
         self._source = source
         self._artifact = artifact
-        self._fallbacks: Sequence[Note] = ()
-        self._types = types
+        self._signature = signature
+        self._types = types = signature.types
         self._options = options
-        self._dtypes = {name: getattr(value, "dtype", None) for name, value in examples.items()}
+        self._compile_unaligned = compile_unaligned
+        self._unaligned: dict[frozenset[Path], CompiledKernel] = {}
         is_flat = all(isinstance(type, str) and not type.startswith("tensordesc") for type in types)
         self._positions = [index for index, type in enumerate(types) if type != "constexpr"] if is_flat else None
 
@@ -68,15 +71,24 @@ class CompiledKernel:
         return build_access_graph(self._source.function)
 
     def __getitem__(self, grid: Sequence[int]) -> Callable[..., None]:
-        """Launches with all of the kernel's arguments, constexprs too, which must specialise as the first ones did."""
+        """Launches with all of the kernel's arguments, constexprs too.
+
+        Raises ``TypeError`` for an argument that the kernel was not compiled for: another constant or dtype,
+        or an integer that its type cannot hold. A pointer or an integer that is no longer a multiple of 16 gets
+        a second kernel.
+        """
 
         def launch(*values: Any) -> None:
             if len(values) != len(self._types):
                 raise TypeError(f"{self.name} takes {len(self._types)} arguments, not {len(values)}")
-            for (name, dtype), value in zip(self._dtypes.items(), values):
-                if dtype is not None and getattr(value, "dtype", dtype) != dtype:
-                    raise TypeError(f"{self.name} was compiled for `{name}` of {dtype}, not of {value.dtype}")
-            self._launch(self._checked_grid(grid), values)
+            for check, value in zip(self._signature.checks, values):
+                if complaint := check(value):
+                    advice = f"launch it as {self.name}[grid](...), which compiles for the arguments that it gets"
+                    raise ArgumentError(f"{self.name} was compiled for {complaint}; {advice}", self._source.location)
+            paths = misaligned(self._signature.aligned, values)
+            if paths and paths not in self._unaligned:
+                self._unaligned[paths] = self._compile_unaligned(values, paths)
+            self._unaligned.get(paths, self)._launch(self._checked_grid(grid), values)
 
         return launch
 

@@ -1,17 +1,16 @@
-"""What a kernel's source refers to."""
+"""Whether a kernel's source refers to anything of TLE's."""
 
 from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
-from enum import Enum
-from types import FunctionType, ModuleType
+from types import ModuleType
 from typing import Any
 
 import triton.language as tl
 
 from tle_codegen.compat.jit import JITCallable
-from tle_codegen.compat.language import Symbol, aggregate_members, unwrap
+from tle_codegen.compat.language import aggregate_members, unwrap
 from tle_codegen.frontend.comments import comment_hints
 
 #: Keywords that only our ``tl.load`` and ``tl.cast`` take.
@@ -50,8 +49,6 @@ def references(function: JITCallable, seen: set[int] | None = None) -> Iterator[
 def _parts(value: Any) -> list[Any]:
     if (members := aggregate_members(value)) is not None:
         return members
-    if isinstance(value, FunctionType) and hasattr(value, "registered_parts"):
-        return [value, *value.registered_parts()]  # what a builtin looks up by a string
     inner = unwrap(value) if isinstance(value, tl.constexpr) else value
     return [value, *inner] if isinstance(inner, tuple) else [value, inner] if inner is not value else [value]
 
@@ -71,17 +68,3 @@ def uses_tle(function: JITCallable) -> bool:
     if "_uses_tle" not in function.__dict__:
         function._uses_tle = any(map(_is_ours, references(function)))
     return bool(function._uses_tle)
-
-
-def source_key(function: JITCallable) -> str:
-    """Triton's key for the source, and what that leaves out.
-
-    That is file names, constants reached through attributes, and even the text once Triton has failed to make a key.
-    """
-    constants = Symbol | tl.constexpr | tl.dtype | Enum | int | float | str | tuple | list | dict
-    parts = [
-        (value.fn.__code__.co_filename, value.cache_key, value.src) if isinstance(value, JITCallable) else repr(value)
-        for value in references(function)
-        if isinstance(value, JITCallable | constants)
-    ]
-    return f"{function.cache_key}{parts}"

@@ -4,33 +4,37 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import triton
-import triton.language as tl
 from triton.runtime.jit import JITFunction
 
+from tle.runtime.arguments import ArgumentError, Signature, check_for, integer_check, is_integer_type, untyped_arguments
+from tle.runtime.artifacts import cached_artifact, source_key
 from tle.runtime.compiled_kernel import CompiledKernel
-from tle.runtime.dependencies import source_key
-from tle.runtime.disk_cache import cached_artifact
 from tle.runtime.options import checked_options
 from tle.runtime.stages import Stages
 from tle_codegen import errors, ir
-from tle_codegen.compat.jit import (
-    JITCallable,
-    changed_global,
-    definition_of,
-    make_binder,
-    specialize,
-    without_constant_ones,
-)
-from tle_codegen.errors import CapacityError, CompileError, KernelError, LaunchError, SetupError, collect_warnings
+from tle_codegen.compat.jit import Path, definition_of, make_binder, specialize, without_constant_ones
+from tle_codegen.errors import CapacityError, CompileError, KernelError, LaunchError, SetupError, warn
 from tle_codegen.frontend import kernel_source
+from tle_codegen.frontend.reads import Reads
+from tle_codegen.frontend.snapshots import EXACT_TYPES, snapshot
 from tle_codegen.hints import HintManager
 from tle_codegen.target import Artifact, KernelSource, Options, Target, get_target, replacement_in
 
 #: Each argument's type, and what else it is specialised by.
 Types = list[tuple[Any, Any]]
+
+
+class _Entry(NamedTuple):
+    """A compiled kernel, which is right for as long as none of ``reads`` changes."""
+
+    compiled: CompiledKernel
+    reads: Reads
+    source_key: str | None
+    fallbacks: Sequence[errors.Fallback]
 
 
 class Dispatcher:
@@ -40,7 +44,13 @@ class Dispatcher:
         self.kernel = kernel
         self.target = target
         self._binder = make_binder(kernel, target.specializes_alignment)
-        self.compiled: dict[Hashable, CompiledKernel] = {}
+        self._entries: dict[Hashable, _Entry] = {}
+        # Any other integer gets a type that holds it.
+        self._annotated_integers = {
+            parameter.name: integer_check(parameter.name, parameter.annotation_type, is_annotated=True)
+            for parameter in kernel.params
+            if is_integer_type(parameter.annotation_type) and parameter.annotation_type != "u1"
+        }
 
     @classmethod
     def of(cls, kernel: JITFunction, target: str, device_index: int | None = None) -> Dispatcher:
@@ -53,109 +63,132 @@ class Dispatcher:
         kernel = self.kernel
         try:
             arguments, types, options = self._binder(*args, **kwargs)
-        except TypeError as error:
-            raise TypeError(f"{kernel.__name__}: {str(error).removeprefix('dynamic_func() ')}") from None
+        except (TypeError, OverflowError) as error:
+            given = {**dict(zip(kernel.arg_names, args)), **kwargs}
+            run_time = {each.name: given.get(each.name) for each in kernel.params if not each.is_constexpr}
+            complaint = next(untyped_arguments(run_time), str(error).removeprefix("dynamic_func() "))
+            raise ArgumentError(f"{kernel.__name__}: {complaint}", definition_of(kernel)) from None
         except KeyError as dtype:
             raise TypeError(f"{kernel.__name__}: Triton has no type for tensors of {dtype}") from None
+        for name, check in self._annotated_integers.items():
+            if complaint := check(arguments[name]):
+                raise ArgumentError(f"{kernel.__name__} takes {complaint}", definition_of(kernel))
         if kernel.debug or triton.knobs.runtime.debug:
             options["debug"] = options.get("debug", True)
         return arguments, types, options
 
     def lookup(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[CompiledKernel, dict[str, Any]]:
         """The compiled kernel for these arguments, and the arguments by name."""
-        kernel = self.kernel
         arguments, types, options = self.bind(args, kwargs)
-        # The text tells apart what compares equal: 1, 1.0 and True, or named tuples with different fields.
-        ambiguous = [
-            getattr(kind, "_fields", key) for kind, key in types if kind == "constexpr" or type(kind) is not str
-        ]
-        key = tuple(types), repr(ambiguous), repr(options) if options else ""
-        try:
-            compiled = self.compiled.get(key)
-        except TypeError as error:
-            raise TypeError(f"{kernel.__name__}: each tl.constexpr argument must be hashable ({error})") from None
-        if compiled is None:
-            with errors.attempt(self.target.name) as notes:
-                compiled = self._compile(arguments, types, checked_options(kernel, options))
-            compiled._fallbacks = [note for note in notes if isinstance(note, errors.Fallback)]
-            self.compiled[key] = compiled
-        elif compiled._fallbacks and errors.is_strict():
-            errors.issue(compiled._fallbacks, self.target.name)
-        if name := changed_global(kernel):
-            raise LaunchError(
-                f"the global variable {name} has changed since this kernel was compiled", definition_of(kernel)
-            )
-        return compiled, arguments
+        exact = [each if type(each[1]) in EXACT_TYPES else (each[0], snapshot(each[1])) for each in types]
+        key = *exact, repr(options) if options else ""
+        entry = self._entries.get(key)
+        if entry is None or entry.reads.changed():
+            entry = self._entries[key] = self._new_entry(arguments, types, options, entry)
+        elif entry.fallbacks and errors.is_strict():
+            errors.issue(entry.fallbacks, self.target.name)
+        return entry.compiled, arguments
 
     def source(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> KernelSource:
         """The kernel's IR for these arguments, without compiling it further."""
-        return self.read(*self.bind(args, kwargs))[0]
+        return self.read(*self.bind(args, kwargs), Reads())[0]
 
-    def read(self, arguments: dict[str, Any], types: Types, options: Options) -> tuple[KernelSource, Types]:
+    def read(
+        self, arguments: dict[str, Any], types: Types, options: Options, reads: Reads
+    ) -> tuple[KernelSource, Types]:
         """The IR that a launch with these bound arguments would compile, and the types that they then have."""
-        source = kernel_source(self.kernel, specialize(arguments, types), self.target, options)
+        source = kernel_source(self.kernel, specialize(arguments, types), self.target, options, reads)
         general = without_constant_ones(self.kernel, arguments, types)
         if general != types:
             try:
                 _ = source.function
             except CompileError:
-                return self.read(arguments, general, options)
+                return self.read(arguments, general, options, reads)
         return source, types
 
-    def _compile(self, arguments: dict[str, Any], types: Types, options: Options) -> CompiledKernel:
+    def _new_entry(self, arguments: dict[str, Any], types: Types, options: Options, outdated: _Entry | None) -> _Entry:
+        kernel = self.kernel
+        if outdated and (read := outdated.reads.changed()) and read.is_global_constexpr:  # as in stock Triton
+            message = f"the global variable {read.name} has changed since this kernel was compiled"
+            raise LaunchError(f"{message}; pass it as an argument, or define the kernel again", definition_of(kernel))
+        for parameter in kernel.params:
+            if parameter.is_constexpr and not isinstance(value := arguments[parameter.name], Hashable):
+                message = (
+                    f"each tl.constexpr argument must be hashable, and `{parameter.name}` is a {type(value).__name__}"
+                )
+                raise ArgumentError(
+                    f"{kernel.__name__}: {message}; use a tuple or a frozen dataclass", definition_of(kernel)
+                )
+        entry, notes = self._compile_or_generalize(arguments, types, checked_options(kernel, options), outdated)
+        errors.issue(notes, self.target.name)  # An error under TLE_STRICT comes here, beyond every retry.
+        return entry
+
+    def _compile_or_generalize(
+        self, arguments: dict[str, Any], types: Types, options: Options, outdated: _Entry | None
+    ) -> tuple[_Entry, Sequence[errors.Note]]:
+        reads = Reads()
         try:
-            return self._compile_as(arguments, types, options)
+            return self._compile(arguments, types, options, reads, outdated)
         except CompileError as error:
             # That an argument happens to be 1 must not refuse a kernel, as a constant extent `n - 8` would.
             general = without_constant_ones(self.kernel, arguments, types)
             if general != types and not isinstance(error, CapacityError):
                 with suppress(CompileError):
-                    return self._compile_as(arguments, general, options)
+                    return self._compile(arguments, general, options, reads, outdated)
             raise
 
-    def _compile_as(self, arguments: dict[str, Any], types: Types, options: Options) -> CompiledKernel:
-        kernel, target = self.kernel, self.target
-        specialization = specialize(arguments, types)
-        source = kernel_source(kernel, specialization, target, options)
-        try:
-            identity = source_key(kernel)
-        except (AttributeError, RuntimeError, TypeError) as error:
-            _ = source.function  # Triton's dependency finder gives no line; the front end will
-            raise CompileError(str(error), source.location) from error
-        constants = {path: _constant_key(value) for path, value in specialization.constants.items()}
-        key = repr([identity, specialization.signature, constants, specialization.attrs, options])
-        stages = Stages(source, target, key)
+    def _compile(
+        self,
+        arguments: dict[str, Any],
+        types: Types,
+        options: Options,
+        reads: Reads,
+        outdated: _Entry | None = None,
+        unaligned: frozenset[Path] = frozenset(),
+    ) -> tuple[_Entry, Sequence[errors.Note]]:
+        """The entry, and the warnings and fallbacks that are still to be issued."""
+        kernel, specialization = self.kernel, specialize(arguments, types)
+        for path in unaligned:
+            del specialization.attrs[path]
+        source = kernel_source(kernel, specialization, self.target, options, reads)
+        with errors.collect_warnings() as notes:
+            key = source_key(source, options)
+            if key and outdated and key == outdated.source_key:
+                return outdated._replace(reads=reads), outdated.fallbacks if errors.is_strict() else []
+            if read := reads.changed():
+                warn(
+                    f"TLE cannot tell whether `{read.name}` stays the same, so each launch reads this kernel's source "
+                    "again, which takes milliseconds; compute the value on the host, and pass it as a tl.constexpr",
+                    source.location,
+                )
+            artifact, overridden = self._artifact(source, options, key)
+
+        def compile_unaligned(values: Sequence[Any], paths: frozenset[Path]) -> CompiledKernel:
+            entry, notes = self._compile(dict(zip(kernel.arg_names, values)), types, options, Reads(), None, paths)
+            errors.issue(notes, self.target.name)
+            return entry.compiled
+
+        kinds = [kind for kind, _ in types]
+        checks = [
+            check_for(parameter.name, kind, arguments[parameter.name], bool(parameter.annotation_type))
+            for parameter, kind in zip(kernel.params, kinds)
+        ]
+        signature = Signature(kinds, checks, list(specialization.attrs))
+        compiled = CompiledKernel(self.target, source, artifact, signature, overridden, compile_unaligned)
+        return _Entry(compiled, reads, key, [note for note in notes if isinstance(note, errors.Fallback)]), notes
+
+    def _artifact(self, source: KernelSource, options: Options, key: str | None) -> tuple[Artifact, Options]:
+        """The artifact, and the options with which it was compiled."""
+        target = self.target
+        stages = Stages(source, target, key or ir.print_function(source.function))
         options = stages.with_override(options)
-        environment = (
-            target.fingerprint(),
-            HintManager.fingerprint(),
-            triton.knobs.language.fp32_default,
-            replacement_in(options),
-        )
+        environment = repr([target.fingerprint(), HintManager.fingerprint(), options, replacement_in(options)])
         with stages.dumping_passes() as dumps:
-            artifact = cached_artifact(key + repr(environment), lambda: _compile_source(target, source, options), dumps)
+            artifact = cached_artifact(
+                key and key + environment, partial(_compile_source, target, source, options), dumps
+            )
         stages.dump(artifact)
-        return CompiledKernel(
-            target, _without_warnings(source), artifact, [type for type, _ in types], arguments, options
-        )
-
-
-def _constant_key(value: Any) -> Any:
-    if isinstance(value, tl.constexpr):
-        return _constant_key(value.value)
-    if isinstance(value, tuple):
-        return getattr(value, "_fields", None), *map(_constant_key, value)
-    return source_key(value) if isinstance(value, JITCallable) else value
-
-
-def _without_warnings(source: KernelSource) -> KernelSource:
-    """After a cache hit the IR may yet be built, and the stored warnings have been issued already."""
-
-    def build() -> ir.Function:
-        with collect_warnings():
-            return source.function
-
-    return KernelSource(source.name, source.location, source.parameters, build)
+        return artifact, options
 
 
 def _compile_source(target: Target, source: KernelSource, options: Options) -> Artifact:
@@ -163,6 +196,10 @@ def _compile_source(target: Target, source: KernelSource, options: Options) -> A
         artifact = target.compile(source, options)
     except (KernelError, SetupError, Warning):
         raise
+    except OSError as error:
+        raise SetupError(
+            f"compiling for {target.name} failed with {error}; it needs room for temporary files, which TMPDIR can move"
+        ) from error
     except Exception as error:
         message = f"TLE failed while compiling this kernel for {target.name}, which is a fault of TLE: {error!r}"
         raise errors.InternalError(message, source.location) from error

@@ -46,6 +46,10 @@ def observe_launches(observer: Callable[[Launch], bool]) -> Iterator[None]:
         _observers.remove(observer)
 
 
+def is_observed() -> bool:
+    return bool(_observers)
+
+
 def _device_of(values: Iterable[Any]) -> torch.device | None:
     """The device of the first tensor that is not on the host; else the host, if there is any tensor."""
     found = None

@@ -11,6 +11,7 @@ from functools import cache
 import torch
 from triton.runtime import driver
 
+from tle_codegen.compat.drivers import with_any_cache
 from tle_codegen.errors import LaunchError
 from tle_codegen.target import get_target
 
@@ -43,6 +44,10 @@ def target(name: str) -> Iterator[None]:
         _chosen.reset(token)
 
 
+def chosen_target() -> str | None:
+    return _chosen.get() or os.environ.get("TLE_TARGET")
+
+
 def host_target() -> str:
     return _chosen.get() or _runnable_on_host(os.environ.get("TLE_TARGET") or "cpu")
 
@@ -57,7 +62,7 @@ def default_device_type() -> str:
 
 def device_without_tensors() -> torch.device | None:
     """Where a launch with no tensor arguments runs; ``None`` for the host."""
-    if _chosen.get() or os.environ.get("TLE_TARGET") or default_device_type() == "cpu":
+    if chosen_target() or default_device_type() == "cpu":
         return None
     return torch.device(default_device_type(), torch.get_device_module(default_device_type()).current_device())
 
@@ -69,7 +74,7 @@ def device_target(device: torch.device) -> str:
     if device.type != "cuda":
         raise LaunchError(f"kernels run on CPU, CUDA and NPU tensors, not on {device.type!r} ones")
     with torch.cuda.device(device):
-        gpu = driver.active.get_current_target()
+        gpu = with_any_cache(lambda: driver.active.get_current_target())
     return f"{gpu.backend}:{gpu.arch}"
 
 

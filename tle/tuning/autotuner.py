@@ -13,7 +13,9 @@ from triton.runtime.jit import JITFunction
 from tle.runtime.launch import launch_device
 from tle.runtime.targets import target_for
 from tle.tuning.trials import Trial
-from tle.tuning.tuning import Settings, Tuning
+from tle.tuning.tuning import Settings, Tuning, read_with
+from tle_codegen.frontend.reads import Reads
+from tle_codegen.frontend.snapshots import snapshot
 
 
 class Autotuner(stock.Autotuner):
@@ -44,12 +46,15 @@ class Autotuner(stock.Autotuner):
             *(parameter.name for parameter in fn.params if settings.derives and parameter.is_constexpr),
         ]
         self._grid_probe: dict[str, Any] | None = None
+        #: For each key of ``cache``, what the front end read with the chosen configuration, and the key of its IR.
+        self._sources: dict[Hashable, tuple[Reads, str | None]] = {}
 
     def run(self, *args: Any, **kwargs: Any) -> Any:
         arguments = {**dict(zip(self.arg_names, args)), **kwargs}
         device = launch_device(arguments.values())
-        config = self.cache.get(self._key(arguments, device))
-        if config is None:
+        key = self._key(arguments, device)
+        config = self.cache.get(key)
+        if config is None or not self._is_same_kernel(key, args, kwargs, device):
             self.nargs = dict(zip(self.arg_names, args))
             try:
                 config = self._tune(Tuning(self, args, kwargs, device), arguments, device)
@@ -70,7 +75,20 @@ class Autotuner(stock.Autotuner):
             self._grid_probe = tuning.omitted_arguments()
         key = self._key(arguments, device)
         config = self.cache[key] = tuning.choose(key)
+        if (self.settings.derives or len(self.configs) > 1) and (launch := tuning.read(config)):
+            self._sources[key] = launch.reads, launch.source_key
         return config
+
+    def _is_same_kernel(self, key: Hashable, args: Sequence[Any], kwargs: dict[str, Any], device: torch.device) -> bool:
+        """Whether the kernel is still the one that was tuned, although a helper or a setting may have been rebound."""
+        reads, source_key = self._sources.get(key, (None, None))
+        if reads is None or not reads.changed():
+            return True
+        launch = read_with(self, self.cache[key], args, kwargs, target_for(device))
+        if launch is None or launch.source_key != source_key:
+            return False
+        self._sources[key] = launch.reads, source_key
+        return True
 
     def _key(self, arguments: Mapping[str, Any], device: torch.device) -> Hashable:
         dtypes = [str(value.dtype) for value in arguments.values() if hasattr(value, "dtype")]
@@ -84,7 +102,10 @@ def _keyed(value: Any) -> Hashable:
     """A tensor or a descriptor counts by its shape."""
     if isinstance(value, tuple):
         return tuple(map(_keyed, value))
-    return tuple(value.shape) if hasattr(value, "shape") else value
+    if isinstance(value, int | float):
+        return value
+    is_tensor = hasattr(value, "data_ptr") or hasattr(value, "block_shape")
+    return tuple(value.shape) if is_tensor and hasattr(value, "shape") else snapshot(value)
 
 
 def _is_folded(value: Any) -> Hashable:

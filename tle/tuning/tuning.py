@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import json
 import time
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -15,19 +14,18 @@ from typing import TYPE_CHECKING, Any
 import torch
 import triton
 from triton import Config
-from triton.runtime.cache import get_cache_manager
 
+from tle.runtime.artifacts import compiler_key
 from tle.runtime.bound_kernel import BoundKernel
-from tle.runtime.dependencies import source_key
-from tle.runtime.disk_cache import compiler_key
 from tle.runtime.targets import target_for
 from tle.testing import do_bench
 from tle.tuning.outputs import Outputs
 from tle.tuning.search import Point, Search
 from tle.tuning.tiles import TileSpace, derive_tiles
 from tle.tuning.trials import UNSUITABLE, UNSUITABLE_IF_DERIVED, Trials
+from tle_codegen import disk_cache
 from tle_codegen.compat.jit import definition_of
-from tle_codegen.errors import CompileError, warn
+from tle_codegen.errors import CompileError, collect_warnings, warn
 from tle_codegen.target import get_target
 
 if TYPE_CHECKING:
@@ -37,7 +35,7 @@ if TYPE_CHECKING:
 is_tuning: ContextVar[bool] = ContextVar("is_tuning", default=False)
 
 _CONFIG_FIELDS = ("num_warps", "num_stages", "num_ctas", "maxnreg", "ir_override")
-_FILE_NAME = "choice.json"
+_FILE_NAME = "choice.tle"
 _WARMUP_MS, _TIMING_MS = 5, 25
 
 
@@ -59,6 +57,24 @@ def make_config(values: Mapping[str, Any], pre_hook: Callable[..., None] | None 
     return Config(constants, pre_hook=pre_hook, **{name: values.get(name) for name in _CONFIG_FIELDS})
 
 
+def _bound(
+    tuner: Autotuner, values: Mapping[str, Any], args: Sequence[Any], kwargs: Mapping[str, Any], target: str
+) -> BoundKernel:
+    kwargs = {name: value for name, value in kwargs.items() if name not in ("grid", "warmup")}
+    return BoundKernel(tuner.fn, args, {**kwargs, **values}, target)
+
+
+def read_with(
+    tuner: Autotuner, config: Config, args: Sequence[Any], kwargs: Mapping[str, Any], target: str
+) -> BoundKernel | None:
+    """A launch with a configuration, with its IR built; ``None`` if the front end refuses it."""
+    with contextlib.suppress(CompileError), collect_warnings():
+        launch = _bound(tuner, config.all_kwargs(), args, kwargs, target)
+        _ = launch.source.function
+        return launch
+    return None
+
+
 class Tuning:
     """``kwargs`` are those of ``run``, with the grid."""
 
@@ -66,6 +82,8 @@ class Tuning:
         self._tuner, self._args, self._kwargs, self._device = tuner, args, kwargs, device
         self._target = get_target(target_for(device))
         self._arguments = {**tuner.nargs, **kwargs}
+        #: By address, because configurations compare equal where their values do, as 1 and 1.0.
+        self._read: dict[int, tuple[Config, BoundKernel | None]] = {}
         self._given: list[Config] = tuner.prune_configs(kwargs) if tuner.configs else []
         if twice := sorted({name for config in self._given for name in config.kwargs} & self._arguments.keys()):
             raise ValueError(f"{', '.join(twice)} is set both by the launch and by a configuration")
@@ -94,22 +112,30 @@ class Tuning:
         environment = compiler_key(), self._target.fingerprint(), _machine(self._device)
         options = {name: value for name, value in self._kwargs.items() if name not in (*tuner.arg_names, "grid")}
         question = key, [*map(str, self._given)], self.space.sizes, options, tuner.settings.check_results
-        cache = get_cache_manager(
-            hashlib.sha256(repr([source_key(tuner.kernel), environment, question]).encode()).hexdigest()
-        )
-        if tuner.cache_results and (path := cache.get_file(_FILE_NAME)):
-            with contextlib.suppress(json.JSONDecodeError):
-                stored = json.loads(Path(path).read_text())
-                return self._given[stored] if isinstance(stored, int) else make_config(stored)
+        # The IR stands for the kernel, as a derived size may be right for that IR alone.
+        keys = (launch.source_key for config in self._first_candidates() if (launch := self.read(config)))
+        kernel_key = next(keys, None) if tuner.cache_results else None
+        if kernel_key is None:
+            return self._tune()
+        entry = repr([kernel_key, environment, question])
+        if stored := disk_cache.load(entry, _FILE_NAME):
+            choice, chosen_key = stored
+            config = self._given[choice] if isinstance(choice, int) else make_config(choice)
+            if (launch := self.read(config)) and launch.source_key == chosen_key:
+                return config
         config = self._tune()
-        if tuner.cache_results:
+        if (launch := self.read(config)) and launch.source_key:
             choice = self._given.index(config) if config in self._given else config.all_kwargs()
-            cache.put(json.dumps(choice), _FILE_NAME, binary=False)
+            disk_cache.store(entry, _FILE_NAME, (choice, launch.source_key))
         return config
 
+    def read(self, config: Config) -> BoundKernel | None:
+        if id(config) not in self._read:
+            self._read[id(config)] = config, read_with(self._tuner, config, self._args, self._kwargs, self._target.name)
+        return self._read[id(config)][1]
+
     def _bind(self, values: Mapping[str, Any]) -> BoundKernel:
-        kwargs = {name: value for name, value in self._kwargs.items() if name not in ("grid", "warmup")}
-        return BoundKernel(self._tuner.fn, self._args, {**kwargs, **values}, self._target.name)
+        return _bound(self._tuner, values, self._args, self._kwargs, self._target.name)
 
     def _first_candidates(self) -> list[Config]:
         return self._given + (self._derived(self._search.starts()) if self._tuner.settings.derives else [])

@@ -126,11 +126,17 @@ class Toolchain:
         """Writes the input, the log and a script that runs the compiler again. Returns the script's path."""
         command = shlex.join(self._command(flags))
         digest = hashlib.sha256((command + linalg).encode()).hexdigest()[:16]
-        directory = Path(triton.knobs.cache.dir) / "tle-reproducers" / digest
-        directory.mkdir(parents=True, exist_ok=True)
-        (directory / _INPUT).write_text(linalg, encoding="utf-8")
-        (directory / "compiler.log").write_text(log, encoding="utf-8")
-        script = directory / "reproduce.sh"
-        script.write_text(f'#!/bin/sh\ncd "$(dirname "$0")" && exec {command}\n', encoding="utf-8")
-        script.chmod(0o755)
-        return script
+        try:
+            return _write_reproducer(Path(triton.knobs.cache.dir) / "tle-reproducers" / digest, linalg, command, log)
+        except OSError:  # Another form of the kernel may yet compile, so an unwritable cache must not end the attempt.
+            return _write_reproducer(Path(tempfile.mkdtemp(prefix="tle-reproducer-")), linalg, command, log)
+
+
+def _write_reproducer(directory: Path, linalg: str, command: str, log: str) -> Path:
+    directory.mkdir(parents=True, exist_ok=True)
+    (directory / _INPUT).write_text(linalg, encoding="utf-8")
+    (directory / "compiler.log").write_text(log, encoding="utf-8")
+    script = directory / "reproduce.sh"
+    script.write_text(f'#!/bin/sh\ncd "$(dirname "$0")" && exec {command}\n', encoding="utf-8")
+    script.chmod(0o755)
+    return script

@@ -3,13 +3,34 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
-from typing import Any
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
 
+from triton import knobs
 from triton.backends import backends
 from triton.runtime import driver
 
 Properties = dict[str, int]
+Result = TypeVar("Result")
+
+
+@contextmanager
+def temporary_cache() -> Iterator[None]:
+    """Gives Triton an empty cache directory, in the whole process."""
+    with tempfile.TemporaryDirectory(prefix="tle-") as folder, knobs.cache.scope():
+        knobs.cache.dir = folder
+        yield
+
+
+def with_any_cache(work: Callable[[], Result]) -> Result:
+    """Triton's drivers build their C modules in the cache directory, and fail if they cannot write there."""
+    try:
+        return work()
+    except OSError:
+        with temporary_cache():
+            return work()
 
 
 def extend_device_properties(extend: Callable[[Properties], Properties]) -> None:

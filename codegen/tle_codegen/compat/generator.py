@@ -9,11 +9,10 @@ from typing import Any
 
 import triton.language as tl
 from triton.compiler import code_generator
-from triton.language.core import constexpr_type
-from triton.runtime.jit import JITCallable, JITFunction
+from triton.runtime.jit import JITFunction
 
 from tle_codegen.compat.jit import Specialization
-from tle_codegen.compat.language import is_kernel_value
+from tle_codegen.compat.language import aggregate_members, is_kernel_value
 
 _Stock = code_generator.CodeGenerator
 
@@ -27,21 +26,16 @@ def _with_globals(function: Any, **names: Any) -> Any:
 
 
 def _identities(part: Any) -> str:
-    """Tells apart the functions among the parts of a mangled name."""
-    if isinstance(part, tl.constexpr | constexpr_type):
+    """What a mangled name leaves out of a call: the fields of tuples, and which object stands behind a ``repr``."""
+    if isinstance(part, tl.constexpr):
         return _identities(part.value)
-    if isinstance(part, dict):
-        return _identities(list(part.values()))
-    if isinstance(part, list | tuple | tl.tuple | tl.tuple_type):
-        return "".join(map(_identities, part))
-    return f".{id(part)}" if isinstance(part, JITCallable) else ""
-
-
-#: Triton reuses a helper's code by its name, which all closures of one ``def`` share.
-_DISTINCT_NAMES = {
-    "get_full_name": lambda function: function.__name__ + _identities(function),
-    "mangle_fn": lambda *parts: code_generator.mangle_fn(*parts) + _identities(parts),
-}
+    if isinstance(part, list | tuple | tl.tuple):
+        fields = part.type.fields if isinstance(part, tl.tuple) else getattr(part, "_fields", None)
+        return f"({fields or ''}{','.join(map(_identities, part))})"
+    if aggregate_members(part) is not None and not isinstance(part, type):
+        return _identities([type(part), *vars(part).values()])
+    is_exact = type(part) in (int, bool, float, str, type(None)) or isinstance(part, tl.dtype) or is_kernel_value(part)
+    return "" if is_exact else str(id(part))
 
 
 def _type_changed(after: Any, before: Any) -> bool:
@@ -57,8 +51,11 @@ class StockGenerator(_Stock):  # type: ignore[valid-type, misc]
 
     __init__ = _with_globals(_Stock.__init__, ir=types.SimpleNamespace(builder=lambda context: context.new_builder()))
 
-    def __init_subclass__(cls) -> None:
-        cls.call_stock_helper = _with_globals(_Stock.call_JitFunction, CodeGenerator=cls, **_DISTINCT_NAMES)
+    def call_stock_helper(self, function: JITFunction, args: Any, kwargs: Any, *others: Any, **named: Any) -> Any:
+        """Triton reuses a helper's code by its name, which all closures of one ``def`` share."""
+        name = f"{function.__name__}{list(kwargs)}{_identities([function, args, list(kwargs.values())])}"
+        call = _with_globals(_Stock.call_JitFunction, CodeGenerator=type(self), get_full_name=lambda _: name)
+        return call(self, function, args, kwargs, *others, **named)
 
     def _maybe_set_loc_to_name(self, value: object, name: str) -> None:
         """Subclasses name values in ``set_value``."""

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from triton import knobs
 from triton._C.libtriton import get_cache_invalidating_env_vars
 from triton.backends.compiler import GPUTarget
 from triton.compiler import CompiledKernel, make_backend
-from triton.runtime.cache import get_cache_manager
 from triton.runtime.driver import driver
 
+from tle_codegen.compat.drivers import with_any_cache
 from tle_codegen.compat.gpu_worker import Output
 
 
@@ -40,12 +42,13 @@ class _Signature:
 
 
 def load_kernel(name: str, output: Output, types: Sequence[str]) -> CompiledKernel:
-    """Loads a kernel onto the current device. Triton reads files, which are put back if its cache has lost them."""
-    manager = get_cache_manager(output.hash)
-    files = {f"{name[:150]}.{extension}": data for extension, data in output.files.items()}
-    paths = {file: manager.get_file(file) or manager.put(data, file) for file, data in files.items()}
-    kernel = CompiledKernel(_Signature(types), paths, output.hash)
-    kernel._init_handles()
+    """Loads a kernel onto the current device. Triton reads it from files."""
+    with tempfile.TemporaryDirectory(prefix="tle-") as folder:
+        files = {Path(folder, f"{name[:150]}.{extension}"): data for extension, data in output.files.items()}
+        for path, data in files.items():
+            path.write_bytes(data)
+        kernel = CompiledKernel(_Signature(types), {path.name: str(path) for path in files}, output.hash)
+        with_any_cache(kernel._init_handles)
     return kernel
 
 

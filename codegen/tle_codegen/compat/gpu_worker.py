@@ -23,13 +23,18 @@ from pathlib import Path
 from typing import Any
 
 import triton
+from triton._C.libtriton import get_cache_invalidating_env_vars
 from triton.backends.compiler import GPUTarget, Language
-from triton.compiler import ASTSource
+from triton.compiler import ASTSource, make_backend
 from triton.compiler.compiler import parse
+from triton.runtime.cache import get_cache_key
 
+from tle_codegen import disk_cache
 from tle_codegen.compat import TRITON_VERSION, gpu_stages, ptx
+from tle_codegen.compat.drivers import temporary_cache
 
 TIMEOUT_SECONDS = 900
+_FILE_NAME = "triton.tle"
 
 
 @dataclass(frozen=True)
@@ -152,15 +157,21 @@ class _TextSource(ASTSource):
 
 
 def _compile(job: Job) -> Output:
-    source = _TextSource(job)
+    """Triton's own cache would hand out a damaged file, and fail where it cannot write, so ours takes its place."""
+    source, backend = _TextSource(job), make_backend(job.target)
+    key = get_cache_key(source, backend, backend.parse_options(job.options), get_cache_invalidating_env_vars())
+    if not triton.knobs.compilation.always_compile and (stored := disk_cache.load(key, _FILE_NAME)):
+        return Output(*stored)
     compile = partial(triton.compile, source, job.target, job.options)
-    if job.shared_limit is not None:
-        needed = gpu_stages.shared_bytes(job.target.backend, compile, lambda: source.module)
-        if needed > job.shared_limit:
-            return Output("", {"json": json.dumps({"shared": needed}).encode()})
-    kernel = compile()
-    paths = [Path(path) for path in kernel.metadata_group.values()]
-    return Output(kernel.hash, {path.suffix[1:]: path.read_bytes() for path in paths})
+    with temporary_cache():
+        if job.shared_limit is not None:
+            needed = gpu_stages.shared_bytes(job.target.backend, compile, lambda: source.module)
+            if needed > job.shared_limit:
+                return Output("", {"json": json.dumps({"shared": needed}).encode()})
+        kernel = compile()
+        files = {path.suffix[1:]: path.read_bytes() for path in map(Path, kernel.metadata_group.values())}
+    disk_cache.store(key, _FILE_NAME, (kernel.hash, files))
+    return Output(kernel.hash, files)
 
 
 def serve() -> None:

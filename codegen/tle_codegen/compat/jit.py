@@ -7,25 +7,40 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from triton.backends.compiler import BaseBackend
-from triton.runtime.jit import JITCallable, JITFunction, create_function_from_signature
+from triton.compiler.code_generator import BoundJITMethod
+from triton.runtime.interpreter import InterpretedFunction
+from triton.runtime.jit import (
+    BoundConstexprFunction,
+    JITCallable,
+    JITFunction,
+    create_function_from_signature,
+    mangle_type,
+)
 
+from tle_codegen.errors import SetupError
 from tle_codegen.location import Location
 
 __all__ = [
+    "BOUND_METHODS",
     "Binder",
+    "InterpretedFunction",
     "JITCallable",
+    "Path",
     "Specialization",
-    "changed_global",
     "definition_of",
+    "interpreter_error",
     "leaves",
     "make_binder",
     "specialize",
+    "type_of_argument",
     "without_constant_ones",
 ]
 
 #: Takes a launch's arguments. Returns them by name, each one's ``(type, key)``, and the other keywords.
 Binder = Callable[..., tuple[dict[str, Any], list[tuple[Any, Any]], dict[str, Any]]]
 Path = tuple[int, ...]
+#: Triton's own kinds of bound method. Each has ``__self__`` and ``__func__``.
+BOUND_METHODS = (BoundJITMethod, BoundConstexprFunction)
 
 
 def definition_of(function: JITCallable) -> Location:
@@ -95,9 +110,18 @@ def without_constant_ones(
     ]
 
 
-def changed_global(kernel: JITFunction) -> str | None:
-    """The name of a global variable that the kernel reads, and that has changed since it was first compiled."""
-    for (name, _), (value, scope) in kernel.used_global_vals.items():
-        if scope.get(name) != value and repr(scope.get(name)) != repr(value):  # NaN differs from itself
-            return str(name)
-    return None
+def type_of_argument(value: object) -> Any:
+    """The type that a run-time argument has in a signature; ``None`` if Triton has none for it."""
+    try:
+        return mangle_type(value)
+    except (TypeError, OverflowError):
+        return None
+
+
+def interpreter_error(function: InterpretedFunction, action: str) -> SetupError:
+    code = function.fn.__code__
+    return SetupError(
+        f"`{code.co_name}` ({code.co_filename}:{code.co_firstlineno}) was defined under TRITON_INTERPRET=1, so it "
+        f"belongs to Triton's interpreter and cannot {action}. Unset TRITON_INTERPRET before Triton is imported; "
+        "TLE runs kernels on CPU tensors without it."
+    )

@@ -16,6 +16,7 @@ from triton.language import core
 from tle_codegen import ir
 
 builtin = core.builtin
+is_builtin = core.is_builtin
 MAX_ELEMENTS: int = core.TRITON_MAX_TENSOR_NUMEL
 
 
@@ -140,7 +141,8 @@ def mark_as_builtin(function: Callable[..., Any]) -> None:
 
 def aggregate_members(value: object) -> list[Any] | None:
     """The methods and constants of one of Triton's aggregate classes; ``None`` for anything else."""
-    return list(getattr(value, "hash_attrs", ())) if getattr(value, "__triton_aggregate__", False) else None
+    kind = value if isinstance(value, type) else type(value)  # Triton 3.6's tuples raise ValueError for an unknown name
+    return list(getattr(kind, "hash_attrs", ())) if getattr(kind, "__triton_aggregate__", False) else None
 
 
 class Symbol(Composite, Global):

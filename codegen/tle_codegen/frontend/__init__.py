@@ -6,6 +6,7 @@ import importlib
 from dataclasses import dataclass
 from functools import partial
 
+from triton import knobs
 from triton.runtime.jit import JITFunction
 
 from tle_codegen import ir
@@ -17,6 +18,7 @@ from tle_codegen.frontend.builder import FP8_TYPES
 from tle_codegen.frontend.generator import Compilation, Generator
 from tle_codegen.frontend.inliner import inline_calls
 from tle_codegen.frontend.ragged import pad_ragged_slices
+from tle_codegen.frontend.reads import Reads
 from tle_codegen.hints import HintManager
 from tle_codegen.passes import simplify
 from tle_codegen.passes.threads.boundaries import settle_scope_boundaries
@@ -41,8 +43,9 @@ class _BuilderOptions:
 
 
 def kernel_source(
-    kernel: JITFunction, specialization: Specialization, target: Target, options: Options
+    kernel: JITFunction, specialization: Specialization, target: Target, options: Options, reads: Reads
 ) -> KernelSource:
+    """``reads`` is filled in when the IR is built."""
     debug = bool(options.get("debug")) or target.checks_assertions
     builder_options = _BuilderOptions(
         debug,
@@ -51,22 +54,24 @@ def kernel_source(
         target.calls_vendor_routines,
         target.default_imprecise_depth,
     )
-    build = partial(_build, kernel, specialization, target, builder_options)
+    build = partial(_build, kernel, specialization, target, builder_options, reads)
     return KernelSource(kernel.__name__, definition_of(kernel), list(parameters_of(specialization)), build)
 
 
 def _build(
-    kernel: JITFunction, specialization: Specialization, target: Target, options: _BuilderOptions
+    kernel: JITFunction, specialization: Specialization, target: Target, options: _BuilderOptions, reads: Reads
 ) -> ir.Function:
     if not kernel.__name__.isascii():
         raise CompileError("a kernel's name becomes a symbol on the device, so it must be ASCII", definition_of(kernel))
-    compilation = Compilation()
+    compilation = Compilation(reads)
     modules = {"triton.language.extra.libdevice": importlib.import_module(target.libdevice)}
     with any_tensor_sizes():
         module = Generator.generate(kernel, specialization, compilation, options, modules, parse_type)
     hints = HintManager(target.backend)
     function = inline_calls(module.kernel, definition_of(kernel), hints.advise)
     hints.warn_of_unused(compilation.hints)
+    if function.contains("tt.dot"):
+        reads.attribute(knobs.language, "fp32_default")
     for argument, parameter in zip(function.args, parameters_of(specialization), strict=True):
         argument.name = parameter.name
     function = settle_scope_boundaries(simplify(ir.verify(function)))

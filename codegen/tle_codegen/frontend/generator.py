@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import ast
+import operator
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from types import ModuleType
 from typing import Any
 
 import triton.language as tl
@@ -13,13 +15,15 @@ from triton.compiler.errors import CompilationError, CompileTimeAssertionFailure
 from triton.runtime.jit import JITFunction
 
 from tle_codegen.compat.generator import StockGenerator
-from tle_codegen.compat.jit import definition_of
-from tle_codegen.compat.language import flatten, is_kernel_value, unflatten, unwrap
+from tle_codegen.compat.jit import InterpretedFunction, definition_of, interpreter_error
+from tle_codegen.compat.language import aggregate_members, as_kernel_value, flatten, is_kernel_value, unflatten, unwrap
 from tle_codegen.errors import CompileError, StaticAssertError, warn
+from tle_codegen.frontend.advice import clarified
 from tle_codegen.frontend.builder import TritonBuilder
 from tle_codegen.frontend.comments import comment_hints, own_lines
 from tle_codegen.frontend.draft import DraftOp
 from tle_codegen.frontend.networks import call_padded, is_network
+from tle_codegen.frontend.reads import Reads
 from tle_codegen.frontend.semantic import Semantic
 from tle_codegen.frontend.statements import BlockStatement, LoopIterator
 from tle_codegen.frontend.substitutes import substitute
@@ -29,15 +33,21 @@ from tle_codegen.location import Location
 #: Code from these packages is reported at the line that calls it.
 _LIBRARIES = ("triton.", "tle.dsa.", "tle_codegen.frontend.")
 _MAX_CALL_DEPTH = 32
+_TOO_DEEP = "if the recursion has an end, write it as a loop over `tl.static_range`"
+#: Nodes that apply Python's operators or conversions to their children.
+_OPERATIONS = (ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.Compare, ast.JoinedStr, ast.For)
 
 
 @dataclass
 class Compilation:
     """What the generators of a kernel and its helpers share."""
 
+    reads: Reads
     #: The functions being visited, outermost first, and where each was called.
     calls: list[tuple[JITFunction, Location | None]] = field(default_factory=list)
     hints: list[Hint] = field(default_factory=list)
+    #: The helpers and their arguments. Their addresses are part of mangled names, so they must stay alive.
+    arguments: list[object] = field(default_factory=list)
 
     def new_builder(self) -> TritonBuilder:
         return TritonBuilder()
@@ -52,6 +62,10 @@ class _Evaluated(ast.expr):
         self.value = value
 
 
+def _compares_identity(node: ast.AST) -> bool:
+    return isinstance(node, ast.Compare) and all(isinstance(op, ast.Is | ast.IsNot) for op in node.ops)
+
+
 class Generator(StockGenerator):
     builder: TritonBuilder
     context: Compilation
@@ -63,6 +77,12 @@ class Generator(StockGenerator):
         is_library = (self.jit_fn.__module__ or "").startswith(_LIBRARIES) and not self.is_kernel
         self.definition = None if is_library else definition_of(self.jit_fn)
         self.comments = comment_hints(self.jit_fn.src)
+        #: The values of the children of the node being visited, so far.
+        self.parts: list[Any] = []
+        if self.definition:
+            self.context.reads.attribute(self.jit_fn, "_src")
+            for parameter in self.jit_fn.signature.parameters.values():
+                self.context.reads.contents(parameter.default)
 
     # Locations and errors
 
@@ -79,25 +99,29 @@ class Generator(StockGenerator):
     def visit(self, node: ast.AST | None) -> Any:
         if node is None:
             return None
-        outer_node, outer_location = self.cur_node, self.builder.location
-        self.cur_node = node
+        outer_node, outer_location, outer_parts = self.cur_node, self.builder.location, self.parts
+        self.cur_node, self.parts = node, []
         if isinstance(node, ast.stmt | ast.expr) and hasattr(node, "lineno"):
             self.builder.location = self.locate(node.lineno, node.col_offset)
         try:
             if self.comments and isinstance(node, ast.stmt) and not hasattr(node, "body"):
                 with self.advised(self._commented(node)):
                     return ast.NodeVisitor.visit(self, node)
-            return ast.NodeVisitor.visit(self, node)
+            value = ast.NodeVisitor.visit(self, node)
+            self._record_reads(node, self.parts)
+            if not isinstance(node, ast.stmt):
+                outer_parts.append(value)
+            return value
         except CompileError as error:
             error.location = error.location or self.here
             raise
         except Exception as error:
-            translated = self._translate(error)
+            translated = self._translate(error, node)
             raise translated from translated.__cause__
         finally:
-            self.cur_node, self.builder.location = outer_node, outer_location
+            self.cur_node, self.builder.location, self.parts = outer_node, outer_location, outer_parts
 
-    def _translate(self, error: BaseException) -> CompileError:
+    def _translate(self, error: BaseException, node: ast.AST) -> CompileError:
         """Finds the real complaint under Triton's wrappers, and gives it the kernel's line."""
         while isinstance(error, CompilationError) and not isinstance(error, CompileError) and error.__cause__:
             error = error.__cause__
@@ -106,10 +130,40 @@ class Generator(StockGenerator):
             return error
         if isinstance(error, CompileTimeAssertionFailure):
             return StaticAssertError(f"static assertion failed: {error.error_message or ''}".rstrip(": "), self.here)
+        if isinstance(error, RecursionError):
+            return CompileError(f"calls and expressions nest deeper than Python allows; {_TOO_DEEP}", self.here)
         message = error.error_message if isinstance(error, CompilationError) else str(error)
-        translated = CompileError(message or f"Triton refuses this ({type(error).__name__})", self.here)
+        if isinstance(error, KeyError):
+            message = f"there is no key {message}"
+        message = message or f"Triton refuses this ({type(error).__name__})"
+        translated = CompileError(clarified(message, error, node, self.parts, self.gscope), self.here)
         translated.__cause__ = error
         return translated
+
+    # What the kernel reads from Python
+
+    def _record_reads(self, node: ast.AST, parts: list[Any]) -> None:
+        reads = self.context.reads
+        if isinstance(node, ast.Name):
+            is_outer = isinstance(node.ctx, ast.Load) and node.id not in self.lscope
+            if is_outer and self.definition and not self.visiting_arg_default_value:  # Python has bound the defaults
+                reads.variable(self.jit_fn.fn, node.id)
+        elif isinstance(node, ast.Attribute):
+            owner = parts[0].value if isinstance(parts[0], tl.constexpr) else parts[0]
+            if aggregate_members(owner) is not None and not isinstance(owner, type):
+                reads.attribute(type(owner), node.attr)
+            elif (
+                self.definition
+                if isinstance(owner, ModuleType)
+                else not (is_kernel_value(owner) or isinstance(owner, tl.dtype))
+            ):
+                reads.attribute(owner, node.attr)
+        elif isinstance(node, ast.Subscript) and not is_kernel_value(parts[0]):
+            reads.call(operator.getitem, parts, {})
+        elif isinstance(node, ast.Call) and (parts[0] is len or parts[0] is int):  # Triton evaluates these itself
+            reads.call(parts[0], parts[1:], {})
+        elif isinstance(node, _OPERATIONS) and not _compares_identity(node):
+            reads.operand(parts)
 
     # Hints
 
@@ -157,22 +211,43 @@ class Generator(StockGenerator):
         if isinstance(function, type) and issubclass(function, LoopIterator | BlockStatement):
             statement = "for" if issubclass(function, LoopIterator) else "with"
             raise TypeError(f"`{function.__name__}(...)` can only stand in a `{statement}` statement")
-        return super().call_Function(node, substitute(function, keywords), args, keywords)
+        if isinstance(function, InterpretedFunction):
+            raise interpreter_error(function, "be called by a kernel that TLE compiles")
+        function = substitute(function, keywords)
+        result = super().call_Function(node, function, list(args), keywords)
+        if not isinstance(getattr(function, "__func__", function), JITFunction):
+            self.context.reads.call(function, args, keywords)
+        return result
 
     def call_JitFunction(self, function: JITFunction, *args: Any, **kwargs: Any) -> Any:
         calls = self.context.calls
-        endless = CompileError(f"`{function.__name__}` calls itself without a compile-time end", self.here)
         if len(calls) == _MAX_CALL_DEPTH:
-            raise endless
+            message = f"calls can nest {_MAX_CALL_DEPTH} deep, and this one of `{function.__name__}` is deeper"
+            raise CompileError(f"{message}; {_TOO_DEEP}", self.here)
+        self.context.arguments.append((function, args, kwargs))
         calls.append((function, self.here))
         try:
             if is_network(function):
                 return call_padded(self.builder, self.call_stock_helper, function, *args)
             return self.call_stock_helper(function, *args, **kwargs)
-        except KeyError:  # Triton looked up the result type of a function that it is still visiting
-            raise endless from None
+        except KeyError as error:
+            # Triton looks up the result type of a function that it is still visiting.
+            if not any(isinstance(name, str) and self.module.has_function(name) for name in error.args):
+                raise
+            raise CompileError(
+                f"`{function.__name__}` calls itself without a compile-time end; every call is inlined, so end the "
+                "recursion with an `if` on a tl.constexpr argument, or write a loop"
+            ) from None
         finally:
             calls.pop()
+
+    def visit_Subscript(self, node: ast.Subscript) -> Any:
+        """Triton would look a dictionary's key up with its ``tl.constexpr`` around it, and not find it."""
+        owner, index = self.visit(node.value), self.visit(node.slice)
+        if isinstance(owner.value if isinstance(owner, tl.constexpr) else owner, dict):
+            return as_kernel_value(unwrap(owner)[unwrap(index)])
+        self.parts.clear()
+        return super().visit_Subscript(ast.Subscript(_Evaluated(owner), _Evaluated(index), node.ctx))
 
     def visit_IfExp(self, node: ast.IfExp) -> Any:
         """Triton's can choose only between tensors."""

@@ -14,6 +14,13 @@ import tle.dsa.ascend as dsa
 from helpers import kernel_from, line_of
 
 PRELUDE = """
+import numpy as np
+
+WIDE, TABLE = tl.constexpr(np.int64(16)), tl.constexpr({"columns": 4})
+
+def undecorated(value):
+    return value
+
 @triton.jit
 def kernel(x, n):
     lanes = tl.arange(0, 24)
@@ -102,7 +109,29 @@ MISTAKES = {
     "tl.static_assert(lanes.shape[0] == 3, 'three lanes')": "static assertion failed: three lanes",
     "tl.arange(0, 2**21)": "exceeds triton maximum",
     "undefined_name": "undefined_name is not defined",
-    "kernel(x, n)": "calls itself",
+    "kernel(x, n)": "calls itself without a compile-time end; .* write a loop",
+    "tl.arange(0, 32 / 2)": "16.0 is a float.*`//`",
+    "tl.zeros([32 / 2], tl.float32)": "16.0 is a float.*`//`",
+    "values.reshape(24 / 2, 2)": "12.0 is a float.*`//`",
+    "dsa.alloc([32 / 2], tl.float32, dsa.UB)": "16.0 is a float.*`//`",
+    "tl.arange(0, n)": "known only at run time; annotate",
+    "tl.arange(0, WIDE)": r"16 is a numpy.int64.*int\(\.\.\.\)",
+    "tl.zeros([WIDE], tl.float32)": "16 is a numpy.int64",
+    "values + WIDE": "16 is a numpy.int64",
+    "np.exp(values)": "`np.exp` runs in Python.*use `tl.exp`",
+    "torch.exp(values)": "`torch.exp` runs in Python.*use `tl.exp`",
+    "torch.hypot(values, values)": "`torch.hypot` runs in Python.*a helper with @triton.jit",
+    "float(n)": r"`float` runs in Python.*`.to\(tl.float32\)`",
+    "abs(values)": "`abs` is a Python function.*use `tl.abs`",
+    "undecorated(values)": "`undecorated` is a Python function.*@triton.jit",
+    "x.shape[0]": "`x.shape` is empty.*pass its sizes",
+    "x.stride(0)": "`x` has no `stride`.*pass its sizes",
+    "len(x)": "pass its sizes",
+    "x[3]": "`x` is a pointer.*tl.load",
+    "values.shape[1]": "index 1 is out of range for `values.shape`, which has length 1",
+    "TABLE['rows']": "`TABLE` has no key 'rows'",
+    "print(n)": r'takes a string first.*print\("n", n\)',
+    "tl.device_print(values, hex=True)": "takes a string first",
 }
 
 
@@ -145,6 +174,34 @@ def test_an_error_shows_a_caret_and_the_call_chain_and_survives_pickling():
         f"  called from {__file__}:{line_of(outer, 'store')}: in outer",
         "    tl.store(out + tl.arange(0, 8), middle(dsa.alloc([8], tl.float32, dsa.UB)))",
     ]
+
+
+@triton.jit
+def countdown(value, DEPTH: tl.constexpr):
+    if DEPTH == 0:
+        return value
+    else:
+        return countdown(value, DEPTH - 1) + 1
+
+
+@triton.jit
+def recursive(out, DEPTH: tl.constexpr):
+    tl.store(out, countdown(tl.load(out), DEPTH))
+
+
+def test_recursion_that_ends_too_late_is_not_called_endless():
+    out = torch.zeros(1)
+    recursive[(1,)](out, 31)
+    assert out.item() == 31
+    with pytest.raises(tle.CompileError, match=r"calls can nest 32 deep.*static_range") as raised:
+        recursive[(1,)](out, 40)
+    assert raised.value.line == line_of(countdown, "DEPTH - 1")
+
+
+def test_another_key_error_is_not_called_recursion(monkeypatch):
+    monkeypatch.setattr("tle_codegen.frontend.generator.is_network", lambda function: {}["missing"])
+    with pytest.raises(tle.CompileError, match="there is no key 'missing'"):
+        recursive[(1,)](torch.zeros(1), 1)
 
 
 def test_a_kernels_name_is_ascii(tmp_path):

@@ -180,7 +180,7 @@ def test_a_constant_behind_an_attribute_is_part_of_the_cache_key(tmp_path):
         assert out.item() == size
 
 
-def test_a_cache_hit_warns_once_although_the_ir_is_built_again(tmp_path):
+def test_a_cache_hit_warns_once(tmp_path):
     for _ in range(2):
         kernel = kernel_from("@triton.jit\ndef kernel(x):\n    tl.store(x, 1)  # @hint: unheard_of", tmp_path)
         with pytest.warns(tle.KernelWarning) as caught, tle.target("check"):

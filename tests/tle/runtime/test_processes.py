@@ -41,11 +41,11 @@ def test_a_plain_kernel_compiles_as_without_us(tmp_path):
 COUNTING = """
 import os
 import warnings
-import tle_codegen.frontend as frontend
+from tle_codegen.target import get_target
 
-builds = []
-build = frontend._build
-frontend._build = lambda *args: builds.append(args) or build(*args)
+compiles = []
+for target in map(get_target, ("cpu", "cuda:90")):
+    target.compile = lambda *args, compile=target.compile: compiles.append(args) or compile(*args)
 SPACE = getattr(dsa, os.environ["SPACE"])
 
 @triton.jit
@@ -60,20 +60,20 @@ with warnings.catch_warnings(record=True) as caught:
     spaces = [buffer.space for buffer in double[(1,)](x).buffers]
     tle.compile(double, x, target="cuda:90")
 assert x.sum() == 48 and spaces == [SPACE.name]
-print(len(builds), sum(warning.category is tle.KernelWarning for warning in caught))
+print(len(compiles), sum(warning.category is tle.KernelWarning for warning in caught))
 """
 
 
 def test_a_second_process_compiles_nothing_unless_an_entry_is_damaged_or_stale(tmp_path):
-    def builds_and_warnings(space):
+    def compiles_and_warnings(space):
         return run_python(IMPORTS + COUNTING, tmp_path, TRITON_CACHE_DIR=str(tmp_path / "cache"), SPACE=space).split()
 
-    assert builds_and_warnings("UB") == ["2", "2"]
-    assert builds_and_warnings("UB") == ["0", "2"]
+    assert compiles_and_warnings("UB") == ["2", "2"]
+    assert compiles_and_warnings("UB") == ["0", "2"]
     entry = min((tmp_path / "cache").glob("*/kernel.tle"))
     entry.write_bytes(entry.read_bytes()[:-9])
-    assert builds_and_warnings("UB") == ["1", "2"]
-    assert builds_and_warnings("L1") == ["2", "2"]
+    assert compiles_and_warnings("UB") == ["1", "2"]
+    assert compiles_and_warnings("L1") == ["2", "2"]
 
 
 @pytest.mark.parametrize("version", ["3.5.1", "3.10.0"])
@@ -108,3 +108,33 @@ print(type(error).__name__, "at the cell's line")
 def test_kernels_in_notebook_cells(tmp_path):
     printed = run_python(NOTEBOOK.replace("{imports!r}", repr(IMPORTS)), tmp_path, IPYTHONDIR=str(tmp_path))
     assert printed.endswith("CompileError at the cell's line\n")
+
+
+INTERPRETED = """
+import warnings
+
+@triton.jit
+def kernel(x):
+    tl.store(x, tl.load(x) + 1)
+
+x = torch.zeros(1)
+kernel[(1,)](x)
+with tle.target("cpu"), warnings.catch_warnings(record=True) as caught:
+    kernel[(1,)](x)
+print(caught[0].message)
+for work in (
+    lambda: tle.target("check")(kernel[(1,)])(x),
+    lambda: tle.compile(kernel, x, target="cpu"),
+    lambda: tle.analysis.check_bounds(kernel, (1,), x),
+):
+    try:
+        work()
+    except tle.SetupError as error:
+        print(error)
+assert x.item() == 2
+"""
+
+
+def test_tritons_interpreter_never_passes_for_a_target(tmp_path):
+    lines = run_python(IMPORTS + INTERPRETED, tmp_path, TRITON_INTERPRET="1").splitlines()
+    assert len(lines) == 4 and all("TRITON_INTERPRET=1" in line for line in lines)

@@ -72,6 +72,8 @@ def custom(name: str, *args: Any, out: Any = (), _semantic: Any = None, _generat
     if name not in _registry:
         raise ValueError(f"there is no custom op called {describe(name)}; define one with @register_custom_op")
     definition: Any = _registry[name]
+    for field in ("core", "pipe", "mode", "symbol", "bitcode", "portable"):
+        _generator.context.reads.attribute(definition, field)
     outputs = out if isinstance(out, tuple) else (out,)
     if not all(isinstance(output, tl.tensor) for output in outputs):
         raise TypeError(f"`out` must be a tensor or a list of tensors, not {describe(out)}")
@@ -119,11 +121,3 @@ def _call_routine(semantic: Any, name: str, op: Any, inputs: dict[Any, Any], out
         mode=op.mode.name,
     )
     return [tl.tensor(result, output.type) for result, output in zip(call.results, outputs)]
-
-
-def _registered_parts() -> list[Any]:
-    fields = ("core", "pipe", "mode", "symbol", "bitcode", "portable")
-    return [part for name, op in _registry.items() for part in (name, *(getattr(op, field, None) for field in fields))]
-
-
-custom.registered_parts = _registered_parts  # type: ignore[attr-defined]
