@@ -30,7 +30,7 @@ class Context:
 
 @dataclass(frozen=True)
 class Pass:
-    """One step of a lowering. ``run(function, context)`` returns a new function, or the same one if it only looks.
+    """One step of a lowering. ``run(function, context)`` returns a new function, or ``None`` if it only looks.
 
     The last passes of a list may make text instead, or anything else, and the next one is then given that.
     """
@@ -67,13 +67,13 @@ def run_passes(
             continue
         if level < step.needs:
             raise InternalError(f"{step.name} needs the level {step.needs.name}, not {level.name}", function.location)
-        start, made = time.perf_counter(), None
+        start, made, outcome = time.perf_counter(), None, " failed"
         try:
-            made = step.run(current, context)
+            made, outcome = step.run(current, context), ""
         finally:
             if dump:
-                dump.save(step.name, made, time.perf_counter() - start)
-        current, level = made, max(level, step.makes)
+                dump.save(step.name, made, time.perf_counter() - start, outcome)
+        current, level = current if made is None else made, max(level, step.makes)
         if (verify_each_pass or dump) and isinstance(current, ir.Function):
             _verify(current, step, level)
     return current
@@ -94,13 +94,13 @@ class _Dump:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.times: list[str] = []
-        folder.mkdir(parents=True, exist_ok=True)
         for stale in folder.glob("[0-9][0-9][0-9]-*"):
             stale.unlink()
 
-    def save(self, name: str, made: object, seconds: float) -> None:
+    def save(self, name: str, made: object, seconds: float, outcome: str = "") -> None:
         name = f"{len(self.times):03}-{name}"
-        self.times.append(f"{name:40} {seconds * 1000:9.1f} ms{' failed' if made is None else ''}\n")
+        self.times.append(f"{name:40} {seconds * 1000:9.1f} ms{outcome}\n")
+        self.folder.mkdir(parents=True, exist_ok=True)
         (self.folder / "times.txt").write_text("".join(self.times))
         if isinstance(made, ir.Function):
             (self.folder / f"{name}.tle").write_text(ir.print_function(made), encoding="utf-8")

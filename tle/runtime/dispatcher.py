@@ -132,7 +132,8 @@ class Dispatcher:
         except CompileError as error:
             # That an argument happens to be 1 must not refuse a kernel, as a constant extent `n - 8` would.
             general = without_constant_ones(self.kernel, arguments, types)
-            if general != types and not isinstance(error, CapacityError):
+            is_our_bug = isinstance(error, errors.InternalError) and errors.is_strict()
+            if general != types and not (isinstance(error, CapacityError) or is_our_bug):
                 with suppress(CompileError):
                     return self._compile(arguments, general, options, reads, outdated)
             raise

@@ -202,7 +202,7 @@ class _GraphBuilder:
     def _record_window(self, op: ir.Operation) -> None:
         whole = op.operands[0]
         part = op.operands[1] if op.name == "tle.insert_slice" else op.result
-        offsets = op.operands[len(op.operands) - len(whole.shape) :]
+        offsets = op.named.offsets
         spans = [(size - 1) * stride + 1 for size, stride in zip(part.shape, op.attrs.get("strides", ()))]
         spans = [1] * (len(whole.shape) - len(spans)) + spans
         limits = tuple(size - span for size, span in zip(whole.shape, spans))

@@ -29,11 +29,10 @@ class CpuContext(linalg.LinalgContext):
     function_names: dict[str, str] = field(default_factory=dict)
 
 
-def _survey(function: ir.Function, context: CpuContext) -> ir.Function:
+def _survey(function: ir.Function, context: CpuContext) -> None:
     """Notes what the reports need, while the IR still says it."""
     context.buffers = [_report(op) for op in function.walk() if op.name == "tle.alloc"]
     context.function_names = _function_names(function)
-    return function
 
 
 PASSES = [

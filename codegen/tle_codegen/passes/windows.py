@@ -32,9 +32,7 @@ def window_of(op: ir.Operation) -> Window:
     part = op.operands[1] if op.name == "tle.insert_slice" else op.result
     ones = (1,) * len(whole)
     spans = []
-    for offset, size, stride, limit in zip(
-        op.operands[-len(whole) :], part.shape or ones, op.attrs.get("strides", ones), whole
-    ):
+    for offset, size, stride, limit in zip(op.named.offsets, part.shape or ones, op.attrs.get("strides", ones), whole):
         span = Span(offset, size, stride if size > 1 else 1)
         number, last = ir.constant_of(offset), limit - span.reach
         spans.append(span if number is None and last else span._replace(offset=min(max(int(number or 0), 0), last)))

@@ -11,7 +11,6 @@ from tle_codegen.analysis.pointers.masks import Condition, conditions_of
 from tle_codegen.analysis.pointers.sources import pointer_sources
 from tle_codegen.analysis.pointers.strides import Irregular, StrideAnalysis, Strides, describe
 
-_MASK_OPERAND = {"tt.load": 1, "tt.store": 2, "tt.atomic_rmw": 2, "tt.atomic_load": 1, "tt.atomic_store": 2}
 _CAUSES = {
     **dict.fromkeys(["tt.load", "tle.to_tensor", *ir.ops.ATOMICS], "is read from memory"),
     **dict.fromkeys(["arith.remsi", "arith.remui"], "is a remainder"),
@@ -95,7 +94,7 @@ class PointerAnalysis:
         pointers = ir.ops.pointers_read(op) or ir.ops.pointers_written(op)
         if pointers is None:
             return None
-        mask = mask_of(op)
+        mask = getattr(op.named, "mask", None)
         conditions = conditions_of(mask, self.strides) if mask else ()
         strides = self.strides[pointers]
         looped: dict[int, str] = {}
@@ -106,13 +105,6 @@ class PointerAnalysis:
             elif obstacle := _mask_obstacle(conditions, axis, looped):
                 looped[axis] = obstacle
         return Access(op, pointers, mask, self.sources[pointers], strides, conditions, looped)
-
-
-def mask_of(op: ir.Operation) -> ir.Value | None:
-    if op.name == "tle.copy":
-        return ir.Copy.of(op).mask
-    position = _MASK_OPERAND.get(op.name, len(op.operands))
-    return op.operands[position] if position < len(op.operands) else None
 
 
 def _mask_obstacle(conditions: tuple[Condition, ...], axis: int, looped: dict[int, str]) -> str | None:

@@ -174,9 +174,8 @@ def move_element(
 
 
 def _suits_dma(op: ir.Operation, chip: Chip) -> bool:
-    local = op.operands[2]
-    rank = len(local.shape)
-    starts, strides = op.operands[3 : 3 + rank], op.operands[-rank:]
+    box = op.named
+    local, starts, strides = box.local, box.starts, box.strides
     if any(
         size > 1 and (stride := ir.constant_of(step)) is not None and stride <= 0
         for size, step in zip(local.shape, strides)
@@ -186,7 +185,7 @@ def _suits_dma(op: ir.Operation, chip: Chip) -> bool:
         return False
     if op.name != "memory.update_box":
         # A load pads the lanes to the left of its own, so it cannot fill one column of many.
-        is_column = local.shape[-1] > 1 and ir.constant_of(op.operands[2 + 2 * rank]) == 1
+        is_column = local.shape[-1] > 1 and ir.constant_of(box.sizes[-1]) == 1
         return not (is_column and op.name == "memory.read_box" and ir.constant_of(starts[-1]) is None)
     # An atomic update from an address inside a block is skipped without a word.
     aligned_rows = local.shape[-1] * local.element.bytes % BLOCK_BYTES == 0

@@ -66,11 +66,11 @@ def scratch(emitter: Emitter, op: ir.Operation) -> Ref:
 
 @lowers("memory.fill")
 def fill(emitter: Emitter, op: ir.Operation) -> None:
-    buffer, scalar, *numbers = op.operands
-    entries, rank = [emitter.mixed(number) for number in numbers], len(buffer.shape)
-    if 0 not in entries[:rank]:
-        part = buffer_window(emitter, buffer, entries[rank:] or [0] * rank, entries[:rank])
-        emitter.line(f"linalg.fill ins({typed([emitter[scalar]])}) outs({typed([part])})")
+    named = op.named
+    sizes, starts = (list(map(emitter.mixed, numbers)) for numbers in (named.sizes, named.starts))
+    if 0 not in sizes:
+        part = buffer_window(emitter, named.buffer, starts or [0] * len(sizes), sizes)
+        emitter.line(f"linalg.fill ins({typed([emitter[named.value]])}) outs({typed([part])})")
 
 
 @lowers("memory.get")
