@@ -146,10 +146,12 @@ def shared_and_read_back(a, out):
     with tle.scope(core_mode="vector"):
         dsa.sync_block_wait("cube", "vector", 0)
         half = dsa.subview(shared, [dsa.sub_vec_id() * 16, 0], [16, 32], [1, 1])
-        dsa.add(half, half, half)
-        rows = dsa.sub_vec_id() * 16 + tl.arange(8, 16)
-        part = dsa.subview(shared, [dsa.sub_vec_id() * 16 + 8, 0], [8, 32], [1, 1])
-        dsa.copy(part, out + rows[:, None] * 32 + tl.arange(0, 32)[None, :])
+        first = dsa.to_tensor(half)
+        doubled = first * 2
+        dsa.to_buffer(doubled, bind_buffer=half)
+        row = dsa.subview(shared, [dsa.sub_vec_id() * 16 + 8, 0], [1, 32], [1, 1])
+        places = dsa.sub_vec_id() * 512 + tl.arange(0, 16)[:, None] * 32 + tl.arange(0, 32)[None, :]
+        tl.store(out + places, first + doubled + dsa.to_tensor(row))
 
 
 def test_a_core_reads_back_a_buffer_in_the_workspace():
