@@ -86,6 +86,14 @@ def through_a_table(x, y, w, table, n):
         tl.store(destination + tile(), (total * 0.5).to(tl.float16))
 
 
+def test_an_inner_loop_that_only_loads_has_no_barrier():
+    lines = compiled_for(through_a_table, F16, F16, F16, I64, 3).asm["linalg"].splitlines()
+    loops, barriers = (
+        [len(line) - len(line.lstrip()) for line in lines if op in line] for op in ("scf.for", "BARRIER_")
+    )
+    assert max(barriers) == max(loops)
+
+
 @tle.jit
 def in_a_branch(x, y, w, table, n):
     for step in range(n):

@@ -6,8 +6,10 @@ selected, cast, loaded or made from integers, need barriers of ours.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from itertools import combinations_with_replacement
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import combinations_with_replacement, takewhile
+from typing import NamedTuple
 
 from tle_codegen import ir
 from tle_codegen.analysis.alias import LOOPS, AliasAnalysis, accesses_in, is_write
@@ -15,7 +17,6 @@ from tle_codegen.analysis.pointers.sources import WORKSPACE
 from tle_codegen.ascend.rewrites.cores import Unsuited
 from tle_codegen.ascend.rewrites.dots import FOR_CUBE
 from tle_codegen.ascend.rewrites.events import EVENT_OPS, core_of
-from tle_codegen.ascend.rewrites.loops import BIND_SUB_BLOCK
 from tle_codegen.ascend.rewrites.mixed import is_vector
 from tle_codegen.errors import Note
 from tle_codegen.target import AliasAssumptions
@@ -26,25 +27,50 @@ def vendor_orders(first: ir.Operation, second: ir.Operation) -> bool:
     return base is second.operands[0] and base.op is None
 
 
+#: Stands for the core of a barrier at which the cube and the vector cores wait for each other.
+_ALL_CORES = "all"
+
+
+class _Hazard(NamedTuple):
+    """``later`` must wait for ``earlier``, which may be of the previous iteration. Each is or holds an access."""
+
+    earlier: ir.Operation
+    later: ir.Operation
+    core: str
+    access: ir.Operation
+
+
 def order_accesses(function: ir.Function, aliasing: AliasAssumptions) -> tuple[ir.Function, list[Note]]:
     """Also gives a remark for each access that now waits. Raises :class:`Unsuited`."""
-    aliases, barriers = AliasAnalysis(function, aliasing), _Barriers()
+    positions = {op: position for position, op in enumerate(function.walk())}
+    barriers: dict[ir.Operation, set[str]] = defaultdict(set)
+    remarks: list[Note] = []
+    for hazard in sorted(_hazards(function, aliasing), key=lambda hazard: positions[hazard.later]):
+        if all(barriers[op].isdisjoint([hazard.core, _ALL_CORES]) for op in _between(hazard.earlier, hazard.later)):
+            barriers[hazard.later].add(hazard.core)
+            message = "this waits for all earlier accesses, as its pointers may lead to the same memory as theirs"
+            remarks.append(Note(message, hazard.access.location))
+    return _Barriers(barriers).run(function) if remarks else function, list(dict.fromkeys(remarks))
+
+
+def _hazards(function: ir.Function, aliasing: AliasAssumptions) -> Iterator[_Hazard]:
+    aliases = AliasAnalysis(function, aliasing)
     accesses = [op for op in accesses_in(function) if WORKSPACE not in aliases.tensors(op)]
-    synchronises = function.contains("tle.scope", *EVENT_OPS)
-    for pair in combinations_with_replacement(accesses, 2):
-        if not _conflict(*pair) or vendor_orders(*pair) or not aliases.may_share_tensor(*pair):
+    synchronises, tells_cores_apart = function.contains("tle.scope", *EVENT_OPS), function.contains("tle.sub_vec_id")
+    for first, second in combinations_with_replacement(accesses, 2):
+        if not _conflict(first, second) or vendor_orders(first, second) or not aliases.may_share_tensor(first, second):
             continue
-        core, other = map(_core, pair)
-        if core == other:
-            barriers.drained |= dict.fromkeys(_waiting(pair, _is_one_access), core)
-        elif not synchronises:
-            if function.contains("tle.sub_vec_id"):
-                raise Unsuited(Note("this may have to wait for the other kind of core", pair[1].location))
-            barriers.joined.update(_waiting(pair, _is_for_vector_cores))
-    waiting = [op for op in function.walk() if op in barriers.drained or op in barriers.joined]
-    message = "this waits for all earlier accesses, as its pointers may lead to the same memory as theirs"
-    remarks = [Note(message, location) for location in dict.fromkeys(op.location for op in waiting)]
-    return barriers.run(function) if waiting else function, remarks
+        core = _core(first) if _core(first) == _core(second) else _ALL_CORES
+        if core == _ALL_CORES and synchronises:
+            continue
+        if core == _ALL_CORES and tells_cores_apart:
+            raise Unsuited(Note("this may have to wait for the other kind of core", second.location))
+        earlier, later = _statement(first, second), _statement(second, first)
+        if earlier is not later:
+            yield _Hazard(earlier, later, core, second)
+        loops = [op for op in earlier.ancestors() if op.name in LOOPS and op in later.ancestors()]
+        if not all(loop.attrs.get("parallel") for loop in loops):
+            yield _Hazard(later, earlier, core, first)
 
 
 def _conflict(first: ir.Operation, second: ir.Operation) -> bool:
@@ -52,22 +78,21 @@ def _conflict(first: ir.Operation, second: ir.Operation) -> bool:
     return (is_write(first) or is_write(second)) and not commute
 
 
-def _waiting(pair: Sequence[ir.Operation], is_indivisible: Callable[[ir.Operation], bool]) -> list[ir.Operation]:
-    """Where two accesses need barriers: before the second, and before the first too if a loop repeats both."""
-    first, second = ([access, *filter(is_indivisible, access.ancestors())][-1] for access in pair)
-    shared = set(first.ancestors()) & set(second.ancestors())
-    if any(loop.name in LOOPS and not loop.attrs.get("parallel") for loop in shared):
-        return [first, second]
-    return [] if first is second else [second]
+def _statement(access: ir.Operation, other: ir.Operation) -> ir.Operation:
+    """The outermost op around an access before which its barrier may stand, so that inner loops stay free of it."""
+    # The rows or elements of one load or store need no order, so a loop over them counts as the access.
+    access = [access, *(op for op in access.ancestors() if op.attrs.get("lanes") in ("read", "write"))][-1]
+    shared = set(other.ancestors())
+    return [access, *takewhile(lambda op: op not in shared and op.name != "tle.scope", access.ancestors())][-1]
 
 
-def _is_one_access(loop: ir.Operation) -> bool:
-    """Whether it moves the rows or elements of one load or store, which need no order."""
-    return loop.attrs.get("lanes") in ("read", "write")
-
-
-def _is_for_vector_cores(loop: ir.Operation) -> bool:
-    return "lanes" in loop.attrs or BIND_SUB_BLOCK in loop.attrs
+def _between(earlier: ir.Operation, later: ir.Operation) -> list[ir.Operation]:
+    """The ops before which a barrier separates the two, going round the loop if need be."""
+    if not later.parent or later.parent is not earlier.parent:
+        return [later]
+    ops = later.parent.ops
+    start, stop = ops.index(earlier) + 1, ops.index(later) + 1
+    return ops[start:stop] if start < stop else ops[start:] + ops[:stop]
 
 
 def _core(access: ir.Operation) -> str:
@@ -78,15 +103,15 @@ def _core(access: ir.Operation) -> str:
 
 
 class _Barriers(ir.Rewriter):
-    def __init__(self) -> None:
+    def __init__(self, barriers: Mapping[ir.Operation, set[str]]) -> None:
         super().__init__()
-        #: The ops that wait for their own core, with that core, and those that wait for all cores of the block.
-        self.drained: dict[ir.Operation, str] = {}
-        self.joined: set[ir.Operation] = set()
+        self.barriers = barriers
 
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
-        if op in self.joined:
+        cores = self.barriers.get(op, set())
+        if _ALL_CORES in cores:
             self.op("ascend.join_cores")
-        elif op in self.drained:
-            self.op("ascend.drain", core=self.drained[op])
+        else:
+            for core in sorted(cores):
+                self.op("ascend.drain", core=core)
         return super().rewrite(op)
