@@ -56,6 +56,8 @@ def moving(name: str) -> Callable[[_Function], _Function]:
     def register(function: _Function) -> _Function:
         @meaning(name)
         def run(thread: Thread, op: ir.Operation, *operands: Lanes) -> Lanes:
+            if not any_flawed(operands):
+                return function(op, *operands)
             return move(lambda *arrays: function(op, *arrays), *operands)
 
         return function

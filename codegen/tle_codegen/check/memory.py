@@ -161,7 +161,7 @@ class GlobalMemory:
             return []
         first, last = int(pointers[0]), int(pointers[-1])
         is_run = last - first == (pointers.size - 1) * element_size
-        is_run = is_run and bool((pointers[1:] - pointers[:-1] == element_size).all())
+        is_run = is_run and not np.count_nonzero(pointers[1:] - pointers[:-1] != element_size)
         low, high = (first, last) if is_run else (int(pointers.min()), int(pointers.max()))
         region = self._region_of(low)
         is_within = region and region.start <= low and high + element_size <= region.end

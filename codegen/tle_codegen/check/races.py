@@ -66,10 +66,9 @@ class Shadow:
     def reserve(self, size: int) -> None:
         """Makes room for at least this many cells."""
         if size > self._size:
-            self._size = max(size, self._size * 3 // 2)
-            for name, table in self._tables.items():
-                self._tables[name] = np.zeros(self._size, table.dtype)
-                self._tables[name][: table.size] = table
+            self._size = max(size, self._size * 9 // 8)
+            for table in self._tables.values():
+                table.resize(self._size, refcheck=False)  # No view of a table outlives an access.
 
     def split_cells(self, parts: int) -> None:
         self._size *= parts

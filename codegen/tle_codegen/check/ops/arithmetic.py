@@ -138,7 +138,7 @@ def compute(thread: Thread, op: ir.Operation, name: str, element: ir.ElementType
     flaws = thread.launch.flaws
     if name in _MAY_WRAP and 1 < element.bits < 64 and op in thread.plan.offset_arithmetic:
         wrapped = function(*operands, dtype=np.int64) != result
-        if wrapped.any():
+        if np.count_nonzero(wrapped):
             result = marked(result, wrapped * flaws.wrapped(op))
     if name in _DIVISIONS:
         left, right = operands

@@ -34,7 +34,7 @@ def active_lanes(thread: Thread, op: ir.Operation, mask: Lanes | None) -> Array 
     if mask is None:
         return None
     active = thread.defined(mask, op, "the mask")
-    return None if active.all() else active
+    return None if np.count_nonzero(active) == active.size else active
 
 
 def despite_promises(pointers: Lanes, mask: Lanes | None) -> tuple[Lanes, Lanes | None, Array | None]:
