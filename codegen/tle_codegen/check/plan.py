@@ -25,8 +25,8 @@ class Step(NamedTuple):
 
 
 class Plan:
-    def __init__(self, source: ir.Function, aliasing: AliasAssumptions, diagnose: bool) -> None:
-        self.function = function = form_threads(source, aliasing)
+    def __init__(self, kernel: ir.Function, aliasing: AliasAssumptions, diagnose: bool) -> None:
+        self.function = function = form_threads(kernel, aliasing)
         self.diagnose = diagnose
         ops = list(function.walk())
         blocks = [function.body, *(region for op in ops for region in op.regions)]
@@ -39,7 +39,7 @@ class Plan:
         self.independent_loops = {op for op in ops if op.attrs.get("parallel")}
         self.independent_loops.update(outer for op in filter(promises_no_alias, ops) for outer in op.ancestors())
         self.may_race_with_itself = self.is_concurrent or bool(self.independent_loops)
-        self.only_events_order_cores = not source.contains("tle.scope", "tle.pipe", "tle.sync_block_all")
+        self.only_events_order_cores = not kernel.contains("tle.scope", "tle.pipe", "tle.sync_block_all")
         used = {operand for op in ops for operand in op.operands}
         self.unobserved_atomics = {op for op in ops if op.name in ir.ops.ATOMICS and used.isdisjoint(op.results)}
 

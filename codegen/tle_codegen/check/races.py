@@ -26,7 +26,7 @@ class Iteration(NamedTuple):
     """An iteration of a loop in which some accesses are promised to be independent. ``run`` names this run of it."""
 
     run: object
-    index: int
+    number: int
     is_parallel: bool
 
 
@@ -170,12 +170,12 @@ class Shadow:
         if not thread.clock.follows(other.epoch):
             return "this", other.label
         for ours, theirs in zip(thread.iterations, other.iterations):
-            if ours.run is not theirs.run or ours.index == theirs.index:
+            if ours.run is not theirs.run or ours.number == theirs.number:
                 continue
             if ours.is_parallel and (verb == _READS or not self._is_scratch):
-                return f"iteration {ours.index} of a parallel loop", f"iteration {theirs.index}"
+                return f"iteration {ours.number} of a parallel loop", f"iteration {theirs.number}"
             if not self._is_scratch and promises_no_alias(visit.op) and promises_no_alias(other.op):
-                return f"iteration {ours.index} of a copy with inter_no_alias", f"iteration {theirs.index}"
+                return f"iteration {ours.number} of a copy with inter_no_alias", f"iteration {theirs.number}"
         return None
 
     def _not_rewritten(self, visit: Visit, cells: Array) -> Array:
