@@ -3,8 +3,6 @@
 import math
 from random import Random
 
-from hypothesis import reject, strategies
-
 from . import chains, control, overlaps, products, scopes, statements
 from .case import Case
 from .context import Context, Draft
@@ -20,23 +18,12 @@ def generate(seed, target="check"):
     """The kernel of that seed. One in which a value outgrows its dtype is thrown away, and another drawn."""
     random = Random(seed)
     while True:
-        case = _draw(seed, random, target)
+        case = draw_case(seed, random, target)
         try:
             expected_outputs(case)
         except Invalid:
             continue
         return case
-
-
-@strategies.composite
-def cases(draw, target="check"):
-    """For Hypothesis, which makes every choice and so can shrink them."""
-    case = _draw(draw(strategies.integers(0, 1000)), draw(strategies.randoms(use_true_random=False)), target)
-    try:
-        expected_outputs(case)
-    except Invalid:
-        reject()
-    return case
 
 
 def _first_values(context):
@@ -64,7 +51,7 @@ def _dots(context):
 _THEMES = [_mixture, _mixture, _overlap, _mixture, _overlap, _dots, _dots, _dots, _dots, _mixture]
 
 
-def _draw(seed, random, target):
+def draw_case(seed, random, target):
     grid, theme = random.choice([(1,), (2,), (2,), (3,), (2, 2)]), _THEMES[seed % len(_THEMES)]
     refused = {dtype for prefixes, dtypes in _REFUSED.items() if target.startswith(prefixes) for dtype in dtypes}
     context = Context(Draft(random, refused), instances=[("pid", math.prod(grid))])

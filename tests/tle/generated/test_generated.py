@@ -6,16 +6,27 @@ import time
 from dataclasses import replace
 
 import pytest
-from hypothesis import HealthCheck, given, settings, strategies
+from hypothesis import HealthCheck, given, reject, settings, strategies
 
 import tle
 from generated import model
 from generated.case import Case
 from generated.compare import compare, defined, launch, torch_arguments
-from generated.kernels import cases, generate
+from generated.kernels import draw_case, generate
 from generated.shrink import shrink
 from generated.tiles import Invalid
 from generated.workers import results
+
+
+@strategies.composite
+def cases(draw, target):
+    """For Hypothesis, which makes every choice and so can shrink them."""
+    case = draw_case(draw(strategies.integers(0, 1000)), draw(strategies.randoms(use_true_random=False)), target)
+    try:
+        model.expected_outputs(case)
+    except Invalid:
+        reject()
+    return case
 
 
 def targets(config):
