@@ -2,6 +2,7 @@
 
 #include "llvm/Analysis/TargetTransformInfo.h"
 #include "llvm/IR/LegacyPassManager.h"
+#include "llvm/IR/OptBisect.h"
 #include "llvm/IR/Verifier.h"
 #include "llvm/MC/MCSubtargetInfo.h"
 #include "llvm/MC/TargetRegistry.h"
@@ -53,6 +54,15 @@ llvm::Function *declareProgram(llvm::Module &module) {
   return program;
 }
 
+/// Skips all of LLVM's optional passes once a compile is cancelled.
+struct CancellationGate : llvm::OptPassGate {
+  explicit CancellationGate(const std::atomic<bool> &cancelled) : cancelled(cancelled) {}
+  bool isEnabled() const override { return cancelled; }
+  bool shouldRunPass(StringRef, StringRef) override { return false; }
+
+  const std::atomic<bool> &cancelled;
+};
+
 /// The emitter has fused, blocked and vectorised already, so a light clean-up is all that is left.
 void optimize(llvm::Module &module, llvm::TargetMachine &machine) {
   llvm::legacy::PassManager passes;
@@ -79,14 +89,16 @@ std::string describeHost() {
   return llvm::sys::getProcessTriple() + " " + llvm::sys::getHostCPUName().str() + " " + hostFeatures();
 }
 
-FailureOr<CompiledKernel> compile(ModuleOp module, StringRef processor) {
+FailureOr<CompiledKernel> compile(ModuleOp module, StringRef processor, const std::atomic<bool> &cancelled) {
   SmallVector<func::FuncOp> functions(module.getOps<func::FuncOp>());
   llvm::erase_if(functions, [](func::FuncOp op) { return op.isExternal(); });
   if (functions.size() != 1)
     return module.emitError("expected one function with a body, found ") << functions.size();
 
   std::unique_ptr<llvm::TargetMachine> machine = createMachine(processor);
+  CancellationGate gate(cancelled);
   llvm::LLVMContext context;
+  context.setOptPassGate(gate);
   llvm::Module output(functions.front().getName(), context);
   output.setTargetTriple(machine->getTargetTriple().str());
   output.setDataLayout(machine->createDataLayout());
@@ -104,8 +116,12 @@ FailureOr<CompiledKernel> compile(ModuleOp module, StringRef processor) {
   if (llvm::raw_string_ostream stream(problems); llvm::verifyModule(output, &stream))
     return functions.front().emitError("the CPU target generated invalid code: ") << problems;
   optimize(output, *machine);
+  if (cancelled)
+    return failure();
   llvm::raw_string_ostream(kernel.llvm) << output;
   kernel.object = emitObject(output, *machine);
+  if (cancelled)
+    return failure();
   return kernel;
 }
 

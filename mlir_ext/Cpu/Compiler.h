@@ -15,8 +15,9 @@ struct CompiledKernel {
 /// This machine's triple, processor and features.
 std::string describeHost();
 
-/// Compiles the one function of `module` that has a body. An empty `processor` means this machine's own.
-FailureOr<CompiledKernel> compile(ModuleOp module, StringRef processor);
+/// Compiles the one function of `module` that has a body. An empty `processor` means this machine's own. Once
+/// another thread sets `cancelled`, it hurries to its end, and fails with no diagnostic.
+FailureOr<CompiledKernel> compile(ModuleOp module, StringRef processor, const std::atomic<bool> &cancelled = false);
 
 } // namespace mlir::tle::cpu
 

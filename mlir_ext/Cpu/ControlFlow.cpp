@@ -1,40 +1,8 @@
 // Loops and branches, and the values that they carry.
 #include "Cpu/Emitter.h"
 #include "Cpu/Numbers.h"
-#include "Runtime/Symbols.h"
 
 namespace mlir::tle::cpu {
-namespace {
-
-constexpr int64_t kSpinsBeforeYield = 1 << 14;
-
-/// Whether `loop` may be waiting for another program: its condition depends on memory that it reads each time.
-bool polls(scf::WhileOp loop) {
-  llvm::SetVector<Value> inputs;
-  inputs.insert(loop.getConditionOp().getCondition());
-  for (size_t next = 0; next < inputs.size(); ++next) {
-    Value value = inputs[next];
-    if (!loop->isAncestor(value.getParentRegion()->getParentOp()))
-      continue;
-    if (auto argument = dyn_cast<BlockArgument>(value)) {
-      if (argument.getOwner() == loop.getBeforeBody())
-        inputs.insert(loop.getYieldOp().getOperand(argument.getArgNumber()));
-      else if (argument.getOwner() == loop.getAfterBody())
-        inputs.insert(loop.getConditionOp().getArgs()[argument.getArgNumber()]);
-      continue;
-    }
-    WalkResult search = value.getDefiningOp()->walk([&](Operation *op) {
-      inputs.insert(op->operand_begin(), op->operand_end());
-      bool reads = isa<memref::LoadOp, memref::AtomicRMWOp, memref::GenericAtomicRMWOp, bufferization::ToTensorOp>(op);
-      return reads ? WalkResult::interrupt() : WalkResult::advance();
-    });
-    if (search.wasInterrupted())
-      return true;
-  }
-  return false;
-}
-
-} // namespace
 
 /// The registers that make up a scalar or a memref.
 Regs Emitter::flatten(Value value) {
@@ -139,6 +107,9 @@ void Emitter::emit(scf::ForOp op) {
   llvm::BasicBlock *body = code.newBlock(), *after = code.newBlock();
   code.CreateCondBr(code.CreateAnd(code.CreateICmpSLT(lower, upper), code.CreateICmpSGT(step, zero)), body, after);
   code.SetInsertPoint(body);
+  // A loop over an index visits the elements of one tile, and soon ends. The kernel's own loops are over integers.
+  if (!op.getInductionVar().getType().isIndex())
+    returnIfStopped();
   Reg induction = scalars[op.getInductionVar()] = code.read(counter);
   bind(op.getRegionIterArgs(), carriers);
   emitBlock(*op.getBody());
@@ -150,19 +121,6 @@ void Emitter::emit(scf::ForOp op) {
   bind(op.getResults(), carriers);
 }
 
-/// Each turn of a loop that may never end looks out for a stopped launch, and lets the programs it waits for run.
-void Emitter::keepResponsive(scf::WhileOp op, llvm::AllocaInst *spins) {
-  Reg stop = code.CreateLoad(code.getInt8Ty(), program->getArg(kStopArgument), /*isVolatile=*/true);
-  code.returnIf(code.CreateIsNotNull(stop), kProgramDone);
-  if (!polls(op))
-    return;
-  mayWait = true;
-  Reg count = code.CreateAdd(code.read(spins), code.index(1));
-  code.CreateStore(count, spins);
-  code.branch(code.CreateIsNull(code.CreateAnd(count, kSpinsBeforeYield - 1)),
-              [&] { code.call(kYieldSymbol, code.getVoidTy(), {}); });
-}
-
 void Emitter::emit(scf::WhileOp op) {
   SmallVector<Carrier> before = carryInitial(op.getInitsMutable()), after;
   ValueRange forwarded = op.getConditionOp().getArgs();
@@ -171,7 +129,7 @@ void Emitter::emit(scf::WhileOp op) {
     after.push_back(passesThrough ? before[position] : newCarrier(value));
   }
 
-  llvm::AllocaInst *spins = code.variable(code.index(0));
+  llvm::AllocaInst *spins = beginSpins(op);
   llvm::BasicBlock *test = code.newBlock(), *body = code.newBlock(), *done = code.newBlock();
   code.CreateBr(test);
   code.SetInsertPoint(test);
@@ -181,13 +139,17 @@ void Emitter::emit(scf::WhileOp op) {
   code.CreateCondBr(scalars[op.getConditionOp().getCondition()], body, done);
 
   code.SetInsertPoint(body);
-  keepResponsive(op, spins);
+  returnIfStopped();
   bind(op.getAfterArguments(), after);
   emitBlock(*op.getAfterBody());
   assign(before, op.getYieldOp().getOperands());
+  if (spins)
+    spin(spins);
   code.CreateBr(test);
 
   code.SetInsertPoint(done);
+  if (spins)
+    endSpins();
   bind(op.getResults(), after);
 }
 

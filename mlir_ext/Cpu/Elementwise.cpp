@@ -36,10 +36,6 @@ Intrinsic::ID intrinsicFor(StringRef name) {
       .Case("minsi", Intrinsic::smin)
       .Case("maxui", Intrinsic::umax)
       .Case("minui", Intrinsic::umin)
-      .Case("maxnumf", Intrinsic::maxnum)
-      .Case("minnumf", Intrinsic::minnum)
-      .Case("maximumf", Intrinsic::maximum)
-      .Case("minimumf", Intrinsic::minimum)
       .Case("absf", Intrinsic::fabs)
       .Case("ceil", Intrinsic::ceil)
       .Case("copysign", Intrinsic::copysign)
@@ -60,6 +56,23 @@ Reg applyDirect(CodeBuilder &code, StringRef name, ArrayRef<Reg> operands) {
   if (Intrinsic::ID intrinsic = intrinsicFor(name))
     return code.CreateIntrinsic(intrinsic, {operands[0]->getType()}, operands);
   return nullptr;
+}
+
+/// A float maximum or minimum, or null for another op. It picks one of the operands, so nothing is rounded, and takes
+/// -0 to be below +0. LLVM's maxnum and minnum leave that order open.
+Reg applyExtremum(CodeBuilder &code, StringRef name, Type type, Reg lhs, Reg rhs) {
+  if (!llvm::is_contained({"maxnumf", "minnumf", "maximumf", "minimumf"}, name))
+    return nullptr;
+  bool isMax = name.starts_with("max"), ignoresNan = name.ends_with("numf");
+  Reg x = widen(code, lhs, type), y = widen(code, rhs, type);
+  Reg result = code.CreateSelect(isMax ? code.CreateFCmpOGT(x, y) : code.CreateFCmpOLT(x, y), lhs, rhs);
+  result = code.CreateSelect(ignoresNan ? code.CreateFCmpUNO(y, y) : code.CreateFCmpUNO(x, x), lhs, result);
+
+  // Equal operands differ at most in the sign of a zero.
+  llvm::Type *bits = lhs->getType()->getWithNewType(code.getIntNTy(type.getIntOrFloatBitWidth()));
+  Reg merged = code.CreateBinOp(isMax ? Instruction::And : Instruction::Or, code.CreateBitCast(lhs, bits),
+                                code.CreateBitCast(rhs, bits));
+  return code.CreateSelect(code.CreateFCmpOEQ(x, y), code.CreateBitCast(merged, lhs->getType()), result);
 }
 
 Reg divide(CodeBuilder &code, Instruction::BinaryOps instruction, Reg dividend, Reg divisor) {
@@ -221,6 +234,8 @@ Regs applyElementwise(CodeBuilder &code, Operation *op, Regs operands) {
     return {code.CreateBitCast(operands[0], type)};
   if (isa<arith::MulSIExtendedOp, arith::MulUIExtendedOp>(op))
     return multiplyExtended(code, operands[0], operands[1], isa<arith::MulSIExtendedOp>(op));
+  if (Reg result = applyExtremum(code, op->getName().stripDialect(), element, operands.front(), operands.back()))
+    return {result};
 
   for (auto [operand, operandType] : llvm::zip(operands, op->getOperandTypes()))
     operand = widen(code, operand, getElementTypeOrSelf(operandType));
@@ -235,6 +250,8 @@ Reg applyAtomicKind(CodeBuilder &code, arith::AtomicRMWKind kind, Type type, Reg
   std::string name = arith::stringifyAtomicRMWKind(kind).str();
   if (name.back() == 's' || name.back() == 'u')
     name += 'i';
+  if (Reg result = applyExtremum(code, name, type, old, operand))
+    return result;
   Reg result = applyDirect(code, name, {widen(code, old, type), widen(code, operand, type)});
   return isa<FloatType>(type) ? roundTo(code, result, type) : result;
 }

@@ -65,7 +65,8 @@ Emitter::Emitter(func::FuncOp function, llvm::Function *program, Processor proce
   emitBlock(function.front());
   code.CreateRet(code.getInt32(kProgramDone));
 
-  llvm::Constant *needs = llvm::ConstantStruct::getAnon({code.getInt64(scratch.size()), code.getInt64(mayWait)});
+  llvm::Constant *needs =
+      llvm::ConstantStruct::getAnon({code.getInt64(scratch.size()), code.getInt64(progressed != nullptr)});
   new llvm::GlobalVariable(code.module(), needs->getType(), /*isConstant=*/true, llvm::GlobalValue::ExternalLinkage,
                            needs, kNeedsSymbol);
 }
@@ -102,6 +103,7 @@ void Emitter::emitBlock(Block &block) {
   for (Operation &op : block.without_terminator()) {
     current = &op;
     scratch.release(plan.timeline.begin(&op));
+    noteWrites(&op);
     emit(&op);
   }
   current = enclosing;

@@ -117,11 +117,18 @@ private:
   void assign(ArrayRef<Carrier> carriers, ValueRange values);
   void bind(ValueRange values, ArrayRef<Carrier> carriers);
   std::optional<Tile> inheritedTile(scf::IfOp op, unsigned result, ArrayRef<Carrier> taken);
-  void keepResponsive(scf::WhileOp op, llvm::AllocaInst *spins);
   void emit(scf::ForOp op);
   void emit(scf::WhileOp op);
   void emit(scf::IfOp op);
   void emit(arith::SelectOp op);
+
+  // Spins.cpp
+  void returnIfStopped();
+  llvm::AllocaInst *beginSpins(scf::WhileOp loop);
+  void spin(llvm::AllocaInst *spins);
+  void endSpins();
+  void noteChange(Reg before, Reg after);
+  void noteWrites(Operation *op);
 
   // Structured.cpp
   Regs runBody(linalg::LinalgOp op, ArrayRef<Reg> arguments, const Lanes &iteration);
@@ -148,7 +155,10 @@ private:
   /// The position of each linalg op whose body is being emitted as scalar code.
   DenseMap<Operation *, Regs> iterations;
   Regs gridSizes, programIds;
-  bool mayWait = false;
+  /// The loops around the current op that may be waiting for another program.
+  SmallVector<scf::WhileOp> spinningLoops;
+  /// Whether the program has done more than spin since it last yielded. Null if it has no such loop.
+  llvm::AllocaInst *progressed = nullptr;
   std::vector<FailureSite> sites;
 };
 

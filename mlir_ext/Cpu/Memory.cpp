@@ -92,6 +92,7 @@ Reg Emitter::updateAtomically(Value memref, ValueRange indices, function_ref<Reg
   code.CreateStore(code.CreateExtractValue(outcome, 0), seen);
   code.CreateCondBr(code.CreateExtractValue(outcome, 1), done, attempt);
   code.SetInsertPoint(done);
+  noteChange(expected, desired);
   return old;
 }
 

@@ -132,7 +132,9 @@ Reg widen(CodeBuilder &code, Reg value, Type type) {
     return value;
   if (type.isF16() && code.processor.convertsHalf) {
     Reg half = code.CreateBitCast(value, value->getType()->getWithNewType(code.getHalfTy()));
-    return code.CreateFPExt(half, value->getType()->getWithNewType(code.getFloatTy()));
+    llvm::Type *f32 = value->getType()->getWithNewType(code.getFloatTy());
+    // Without the fence, LLVM narrows the ops that follow to f16, some of which it lowers wrongly on x86.
+    return code.CreateArithmeticFence(code.CreateFPExt(half, f32), f32);
   }
   return decode(code, value, Format(type));
 }

@@ -13,27 +13,34 @@ namespace mlir::tle {
 
 class Pool {
 public:
-  void invite(SharedWork &job, int count) {
+  void invite(SharedWork &job, int count, bool atOnce) {
     std::unique_lock lock(mutex);
-    grow(job.invitations += count);
+    job.invitations += count;
     offers.insert(offers.end(), count, &job);
+    grow(atOnce ? busy + offers.size() : job.invitations.load());
     hasOffers = true;
     lock.unlock();
     for (int helper = 0; helper < count; ++helper)
       offered.notify_one();
   }
 
-  void finish(SharedWork &job) {
+  void finish(SharedWork &job, std::chrono::milliseconds interval, llvm::function_ref<void()> check) {
     std::unique_lock lock(mutex);
     withdraw(job);
-    await(lock, finished, [&] { return job.active == 0; });
+    auto isDone = [&] { return job.active == 0; };
+    pollBriefly(lock, isDone);
+    while (!finished.wait_for(lock, interval, isDone)) {
+      lock.unlock();
+      check();
+      lock.lock();
+    }
     withdraw(job);
   }
 
 private:
   /// Waking a sleeping thread takes about as long as a small launch, so threads poll for a while first.
   template <typename Condition>
-  static void await(std::unique_lock<std::mutex> &lock, std::condition_variable &change, Condition isMet) {
+  static void pollBriefly(std::unique_lock<std::mutex> &lock, Condition isMet) {
     if (isMet())
       return;
     lock.unlock();
@@ -41,7 +48,6 @@ private:
     while (!isMet() && std::chrono::steady_clock::now() < deadline) {
     }
     lock.lock();
-    change.wait(lock, isMet);
   }
 
   void withdraw(SharedWork &job) {
@@ -60,15 +66,19 @@ private:
 
   void serve() {
     std::unique_lock lock(mutex);
+    auto isOffered = [&] { return hasOffers.load(); };
     while (true) {
-      await(lock, offered, [&] { return hasOffers.load(); });
+      pollBriefly(lock, isOffered);
+      offered.wait(lock, isOffered);
       SharedWork *job = offers.back();
       offers.pop_back();
       hasOffers = !offers.empty();
       ++job->active;
+      ++busy;
       lock.unlock();
       job->work();
       lock.lock();
+      --busy;
       if (--job->active == 0)
         finished.notify_all();
     }
@@ -79,7 +89,7 @@ private:
   /// One entry for each open invitation.
   std::vector<SharedWork *> offers;
   std::atomic<bool> hasOffers = false;
-  int workers = 0;
+  int workers = 0, busy = 0;
 };
 
 /// Never destroyed, as its threads outlive `main`. The child of a fork has none of them, and starts afresh.
@@ -90,12 +100,14 @@ static Pool *pool = [] {
 
 void SharedWork::invite(int count) {
   if (count > 0)
-    pool->invite(*this, count);
+    pool->invite(*this, count, /*atOnce=*/false);
 }
 
-void SharedWork::finish() {
+void SharedWork::inviteAtOnce() { pool->invite(*this, 1, /*atOnce=*/true); }
+
+void SharedWork::finish(std::chrono::milliseconds interval, llvm::function_ref<void()> check) {
   if (invitations > 0)
-    pool->finish(*this);
+    pool->finish(*this, interval, check);
 }
 
 } // namespace mlir::tle

@@ -2,7 +2,10 @@
 #ifndef TLE_RUNTIME_POOL_H
 #define TLE_RUNTIME_POOL_H
 
+#include "llvm/ADT/STLFunctionalExtras.h"
+
 #include <atomic>
+#include <chrono>
 #include <functional>
 
 namespace mlir::tle {
@@ -14,8 +17,11 @@ public:
 
   /// Has `count` more threads call `work`, as they become free. A helper may invite others.
   void invite(int count);
-  /// Withdraws the invitations that nobody has taken up, and waits for the helpers that have.
-  void finish();
+  /// Has one more thread call `work`, even if other work keeps all threads busy.
+  void inviteAtOnce();
+  /// Withdraws the invitations that nobody has taken up, and waits for the helpers that have. Meanwhile, it calls
+  /// `check` after each `interval`.
+  void finish(std::chrono::milliseconds interval, llvm::function_ref<void()> check);
 
   int invited() const { return invitations; }
 

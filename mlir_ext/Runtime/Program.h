@@ -15,11 +15,11 @@ struct Request {
 };
 inline constexpr size_t kArgumentBytes = 8;
 
-/// Runs one program, and returns `kProgramDone` or the number of the site at which it failed. It gives up soon after
-/// `stop` is set.
-using Program = int32_t (*)(const Request *request, void *scratch, const std::atomic<bool> *stop, int32_t x, int32_t y,
+/// Runs one program, and returns `kProgramDone` or the number of the site at which it failed. While `alert` is set,
+/// its loops ask `shouldStop` whether to give up.
+using Program = int32_t (*)(const Request *request, void *scratch, const std::atomic<bool> *alert, int32_t x, int32_t y,
                             int32_t z);
-enum ProgramArgument { kRequestArgument, kScratchArgument, kStopArgument, kFirstIdArgument };
+enum ProgramArgument { kRequestArgument, kScratchArgument, kAlertArgument, kFirstIdArgument };
 inline constexpr char kProgramSymbol[] = "program";
 inline constexpr int32_t kProgramDone = -1;
 
@@ -30,6 +30,9 @@ struct Needs {
   int64_t mayWait;
 };
 inline constexpr char kNeedsSymbol[] = "needs";
+
+/// The most programs that can wait for each other, which is about what a GPU holds at once.
+inline constexpr int kMaxWaitingPrograms = 1024;
 
 inline constexpr int64_t kScratchAlignment = 64;
 /// Scratch memory starts with an int32, the site of the latest access to global memory.

@@ -57,6 +57,8 @@ void *findSymbol(const char *name) {
     return reinterpret_cast<void *>(copyPlane);
   if (std::strcmp(name, kYieldSymbol) == 0)
     return reinterpret_cast<void *>(yieldToOtherPrograms);
+  if (std::strcmp(name, kShouldStopSymbol) == 0)
+    return reinterpret_cast<void *>(shouldStop);
   static void *libm = dlopen(LIBM_SO, RTLD_NOW);
   return dlsym(libm, name);
 }

@@ -8,6 +8,8 @@ namespace mlir::tle {
 inline constexpr char kCopyPlaneSymbol[] = "tle.copy_plane";
 /// See `yieldToOtherPrograms`.
 inline constexpr char kYieldSymbol[] = "tle.yield";
+/// See `shouldStop`.
+inline constexpr char kShouldStopSymbol[] = "tle.should_stop";
 
 /// Null if there is no such function.
 void *findSymbol(const char *name);

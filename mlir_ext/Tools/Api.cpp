@@ -10,6 +10,8 @@
 #include "mlir/Transforms/Passes.h"
 #include "llvm/Support/JSON.h"
 
+#include <csignal>
+
 using namespace mlir;
 using namespace mlir::tle;
 namespace json = llvm::json;
@@ -87,6 +89,7 @@ void runSafely(TleSink sink, function_ref<void()> work) {
     });
   });
   fatalError = "it crashed";
+  catchFaults({SIGSEGV, SIGBUS, SIGFPE, SIGILL});
   if (!runGuarded(work))
     giveError(sink, "internal error in the native compiler: " + fatalError);
 }
@@ -126,6 +129,12 @@ std::string print(ModuleOp module, OpPrintingFlags flags = {}) {
 
 thread_local Failure lastFailure;
 
+struct {
+  void *(*saveThread)();
+  void (*restoreThread)(void *);
+  int (*checkSignals)();
+} python;
+
 } // namespace
 
 void tle_run_passes(const char *text, const char *pipeline, bool generic, bool locations, TleSink sink) {
@@ -136,9 +145,9 @@ void tle_run_passes(const char *text, const char *pipeline, bool generic, bool l
 
 void tle_describe_host(TleSink sink) { give(sink, "host", cpu::describeHost()); }
 
-void tle_compile(const char *text, const char *processor, TleSink sink) {
+void tle_compile(const char *text, const char *processor, const std::atomic<bool> *cancelled, TleSink sink) {
   process(text, "tle-to-linalg", sink, [&](ModuleOp module) {
-    FailureOr<cpu::CompiledKernel> kernel = cpu::compile(module, processor);
+    FailureOr<cpu::CompiledKernel> kernel = cpu::compile(module, processor, *cancelled);
     if (failed(kernel))
       return;
     json::Array sites;
@@ -166,16 +175,27 @@ void *tle_load(const char *object, size_t size, TleSink sink) {
 
 void tle_unload(void *kernel) { delete static_cast<Kernel *>(kernel); }
 
-bool tle_launch(void *kernel, const char *request) {
-  std::optional<Failure> failure = launch(*static_cast<Kernel *>(kernel), *reinterpret_cast<const Request *>(request));
+void tle_bind_python(void *(*saveThread)(), void (*restoreThread)(void *), int (*checkSignals)()) {
+  python = {saveThread, restoreThread, checkSignals};
+}
+
+bool tle_launch(void *kernel, const char *request, bool isMainThread) {
+  void *thread = python.saveThread();
+  auto handlerRaises = [&] {
+    python.restoreThread(thread);
+    bool raised = python.checkSignals() != 0;
+    python.saveThread();
+    return raised;
+  };
+  std::optional<Failure> failure = launch(*static_cast<Kernel *>(kernel), *reinterpret_cast<const Request *>(request),
+                                          isMainThread ? function_ref<bool()>(handlerRaises) : nullptr);
+  python.restoreThread(thread);
   if (failure)
     lastFailure = *failure;
   return !failure;
 }
 
 void tle_last_failure(int32_t failure[5]) { std::memcpy(failure, &lastFailure, sizeof(lastFailure)); }
-
-void tle_stop_on_interrupt() { stopLaunchesOnInterrupt(); }
 
 int tle_opt_main(int argc, char **argv) {
   return asMainReturnCode(MlirOptMain(argc, argv, "The TLE optimizer driver\n", registry()));

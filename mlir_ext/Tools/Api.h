@@ -2,6 +2,7 @@
 #ifndef TLE_TOOLS_API_H
 #define TLE_TOOLS_API_H
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 
@@ -20,23 +21,25 @@ void tle_describe_host(TleSink sink);
 
 /// Runs --tle-to-linalg and compiles the module's one function. Gives "linalg", "llvm", "object", and "manifest": JSON
 /// with the `scratch` bytes that a program needs and the `sites` where it can fail, each with a `kind`, `message` and
-/// `frames`. `processor` is empty for this machine's own, or names an older one as LLVM does.
-void tle_compile(const char *text, const char *processor, TleSink sink);
+/// `frames`. `processor` is empty for this machine's own, or names an older one as LLVM does. Once `cancelled` is
+/// set, it ends as soon as it can, and gives nothing.
+void tle_compile(const char *text, const char *processor, const std::atomic<bool> *cancelled, TleSink sink);
 
 /// Maps an object from `tle_compile` into the process; null on failure.
 void *tle_load(const char *object, size_t size, TleSink sink);
 void tle_unload(void *kernel);
 
+/// Takes Python's `PyEval_SaveThread`, `PyEval_RestoreThread` and `PyErr_CheckSignals`, which launches need.
+void tle_bind_python(void *(*saveThread)(), void (*restoreThread)(void *), int (*checkSignals)());
+
 /// Runs every program of a grid. `request` holds four int32 (the grid and the number of threads), then each argument
 /// in the low bytes of an 8-byte slot. After a launch that returned false, `tle_last_failure` on the same thread says
-/// why.
-bool tle_launch(void *kernel, const char *request);
+/// why. Call it with the GIL, which it releases. On the main thread it runs Python's signal handlers now and then, and
+/// stops with the exception set if one raises.
+bool tle_launch(void *kernel, const char *request, bool isMainThread);
 
 /// Writes a `Failure::Cause`, the site, and the three ids of the program that failed.
 void tle_last_failure(int32_t failure[5]);
-
-/// Call on the main thread: makes SIGINT stop its launches too, until another handler is set.
-void tle_stop_on_interrupt();
 
 int tle_opt_main(int argc, char **argv);
 }

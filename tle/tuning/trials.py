@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import contextvars
 import math
 import os
 import statistics
 import sys
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 
 import torch
 from triton import Config
@@ -18,6 +17,7 @@ from triton.runtime.errors import OutOfResources, PTXASError
 
 from tle.tuning.outputs import Outputs
 from tle_codegen.errors import CheckError
+from tle_codegen.interrupts import run_in_parallel
 
 #: What Triton's autotuner takes to mean that a configuration does not suit the device.
 UNSUITABLE = (OutOfResources, CompileTimeAssertionFailure, PTXASError)
@@ -64,9 +64,7 @@ class Trials:
     def run(self, configs: Sequence[Config]) -> None:
         trials = [Trial(config) for config in configs]
         self._show("compiling", len(trials))
-        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-            for job in [pool.submit(contextvars.copy_context().run, self._attempt, trial, True) for trial in trials]:
-                job.result()
+        run_in_parallel([partial(self._attempt, trial, True) for trial in trials], len(os.sched_getaffinity(0)))
         self._show("checking", len(trials))
         self._compare([trial for trial in trials if not trial.dropped])
         for index, trial in enumerate(trials):

@@ -7,6 +7,7 @@ wrapping, signs and products are spelt out only where the launch's numbers make 
 from __future__ import annotations
 
 import itertools
+import threading
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ import z3
 
 from tle_codegen.analysis import terms
 from tle_codegen.analysis.terms import Apply, Const, Data, Term
+from tle_codegen.interrupts import run_interruptibly
 
 #: An operand with at most this many values is split into cases, which keeps the arithmetic linear.
 _MOST_CASES = 64
@@ -34,15 +36,29 @@ def find(condition: Term, counts: Mapping[Term, Term], timeout: float) -> Search
     """Looks for values of the leaves, each from 0 up to its entry of ``counts``. A count may use earlier leaves."""
     if condition == terms.FALSE:
         return Search()
-    encoder = _Encoder()
+    context, cancelled = z3.Context(), threading.Event()
+
+    def stop() -> None:
+        cancelled.set()
+        context.interrupt()
+
+    # On the main thread, Z3's bindings would lose a KeyboardInterrupt in a destructor, or turn it into another error.
+    return run_interruptibly(lambda: _search(condition, counts, timeout, context, cancelled), stop)
+
+
+def _search(
+    condition: Term, counts: Mapping[Term, Term], timeout: float, context: z3.Context, cancelled: threading.Event
+) -> Search:
+    encoder = _Encoder(context)
     for leaf, count in counts.items():
         encoder.declare(leaf, count)
     goal = encoder.encode(condition)
     solver = z3.Solver(ctx=encoder.context)
     solver.set("timeout", max(1, int(timeout * 1000)))
+    solver.set("ctrl_c", False)  # or Z3 would take the signal for itself
     solver.add(encoder.truth(goal), *encoder.constraints)
     for assumptions in ([], [goal.known]):
-        outcome = solver.check(*assumptions)
+        outcome = z3.unknown if cancelled.is_set() else solver.check(*assumptions)
         if outcome == z3.unknown:
             return Search(doubt=f"the solver found no answer in {timeout:g} s")
         if outcome == z3.unsat:
@@ -74,8 +90,8 @@ class _Value(NamedTuple):
 
 
 class _Encoder:
-    def __init__(self) -> None:
-        self.context = z3.Context()
+    def __init__(self, context: z3.Context) -> None:
+        self.context = context
         self.constraints: list[Any] = []
         self._values: dict[Term, _Value] = {}
         self._unknowns: dict[tuple[object, ...], _Value] = {}

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any
@@ -23,6 +22,7 @@ from tle_codegen.ascend.origins import Origins
 from tle_codegen.ascend.rewrites.dots import with_negative_arguments
 from tle_codegen.ascend.toolchain import Toolchain
 from tle_codegen.errors import CompileError, LaunchError, attempt, warn
+from tle_codegen.interrupts import run_in_parallel
 from tle_codegen.location import Location
 from tle_codegen.target import OVERLAPPING, Artifact, Grid, KernelSource, Launcher, Options, Target, replacement_in
 
@@ -94,9 +94,8 @@ class AscendTarget(Target):
         reproducer = partial(self.toolchain.save_reproducer, lowered.linalg, flags, outcome.log)
         if outcome.status != 0 or not outcome.final_ir:
             raise failures.overflow_of(outcome, origins) or failures.rejection_of(outcome, origins, reproducer())
-        with ThreadPoolExecutor(1) as pool:
-            readable = pool.submit(self.toolchain.readable, outcome.final_ir)
-            final = FinalIR(outcome.final_ir)
+        readers = self.toolchain.readable, FinalIR
+        readable, final = run_in_parallel([partial(read, outcome.final_ir) for read in readers], len(readers))
         for fault in audit.faults_in(final, self.chip.register_based):
             raise failures.vendor_error(*fault, origins, reproducer(), [])
         for op in () if self.chip.register_based or lowered.has_own_syncs else unbalanced_flags(final):
@@ -107,7 +106,7 @@ class AscendTarget(Target):
             memory.warn_of_lost_copies(unplanned, buffers, origins)
         abi = KernelAbi.read(final, function.name, self.chip, settings.get("fold_grid", False), lowered.shared_bytes)
         return Artifact(
-            asm={"linalg": lowered.linalg, "hivm": readable.result()},
+            asm={"linalg": lowered.linalg, "hivm": readable},
             memory=memory.used_memory(final) | ({"workspace": abi.workspace_bytes} if abi.workspace_bytes else {}),
             buffers=buffers,
             remarks=lowered.remarks,

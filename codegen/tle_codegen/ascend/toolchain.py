@@ -11,12 +11,14 @@ import subprocess
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import triton
 
 from tle_codegen.ascend.chips import Chip
 from tle_codegen.errors import SetupError
+from tle_codegen.interrupts import Adopt, kill_session, run_with_child
 
 TIMEOUT_SECONDS = 120.0
 _INPUT = "kernel.mlir"
@@ -110,17 +112,29 @@ class Toolchain:
         return self._run([str(self._program("bishengir-opt"))], text=generic_ir).stdout
 
     def _run(self, command: list[str], cwd: Path | None = None, text: str = "") -> subprocess.CompletedProcess[str]:
-        return subprocess.run(
+        return run_with_child(partial(self._run_child, command, cwd, text))
+
+    def _run_child(
+        self, command: list[str], cwd: Path | None, text: str, adopt: Adopt
+    ) -> subprocess.CompletedProcess[str]:
+        with subprocess.Popen(
             command,
             cwd=cwd,
             # A crash would otherwise spend seconds on naming the frames of its stack.
             env={**os.environ, "PATH": self._search_path(*filter(None, [cwd])), "LLVM_DISABLE_SYMBOLIZATION": "1"},
-            input=text,
-            capture_output=True,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
             encoding="utf-8",
             errors="replace",
-            timeout=TIMEOUT_SECONDS,
-        )
+            start_new_session=True,  # so that it is killed with its later stages
+        ) as process:
+            adopt(process)
+            try:
+                output, log = process.communicate(text, TIMEOUT_SECONDS)
+            finally:
+                kill_session(process)
+        return subprocess.CompletedProcess(command, process.returncode, output, log)
 
     def save_reproducer(self, linalg: str, flags: Sequence[str], log: str) -> Path:
         """Writes the input, the log and a script that runs the compiler again. Returns the script's path."""

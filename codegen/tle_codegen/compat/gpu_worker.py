@@ -32,6 +32,7 @@ from triton.runtime.cache import get_cache_key
 from tle_codegen import disk_cache
 from tle_codegen.compat import TRITON_VERSION, gpu_stages, ptx
 from tle_codegen.compat.drivers import temporary_cache
+from tle_codegen.interrupts import Adopt, kill_session, run_with_child
 
 TIMEOUT_SECONDS = 900
 _FILE_NAME = "triton.tle"
@@ -75,7 +76,11 @@ class _Worker:
         self.log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 - it lives as long as the process
         program = f"import sys; sys.path[:] = {list(map(str, sys.path))}; import {__name__} as worker; worker.serve()"
         self.process = subprocess.Popen(
-            [sys.executable, "-c", program], stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self.log
+            [sys.executable, "-c", program],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self.log,
+            start_new_session=True,  # so that it is killed with its assembler, and a terminal's Ctrl-C is no crash
         )
 
     def run(self, job: Job) -> tuple[Output | str, str]:
@@ -95,7 +100,7 @@ class _Worker:
         return reply, self.log.read().decode(errors="replace")
 
     def stop(self) -> None:
-        self.process.kill()
+        kill_session(self.process)
         self.process.communicate()
         self.log.close()
 
@@ -123,12 +128,16 @@ def _take_worker(target: GPUTarget) -> _Worker:
 
 
 def compile_module(job: Job) -> Output:
-    worker = _take_worker(job.target)
-    try:
-        reply, log = worker.run(job)
-    except BaseException:
-        worker.stop()
-        raise
+    def run(adopt: Adopt) -> tuple[_Worker, Output | str, str]:
+        worker = _take_worker(job.target)
+        adopt(worker.process)
+        try:
+            return worker, *worker.run(job)
+        except BaseException:
+            worker.stop()
+            raise
+
+    worker, reply, log = run_with_child(run)
     _idle[job.target].append(worker)
     if isinstance(reply, str):
         raise TritonFailure(reply, log)

@@ -52,8 +52,6 @@ class CpuLauncher:
         if failure.cause == native.Cause.FAULT:
             advice = 'run it under tle.target("check") to find the lane'
             return LaunchError(f"{program} accessed invalid memory here or just before; {advice}", location)
-        if failure.cause == native.Cause.INTERRUPT:
-            return LaunchError("the launch was interrupted", location)
         if kind == "deadlock":
             return CheckError("deadlock", f"{message} ({program})", location)
         return LaunchError(f"assertion failed in {program}: {message}", location)

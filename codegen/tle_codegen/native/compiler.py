@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import json
 from typing import NamedTuple
 
@@ -39,7 +40,12 @@ def describe_host() -> str:
 
 def compile_for_cpu(text: str, processor: str = "") -> ObjectCode:
     """Runs ``tle-to-linalg`` and compiles for this machine, or for an older ``processor`` such as ``x86-64``."""
-    _, outputs = call("tle_compile", text.encode(), processor.encode())
+    cancelled = ctypes.c_bool()
+
+    def cancel() -> None:
+        cancelled.value = True
+
+    _, outputs = call("tle_compile", text.encode(), processor.encode(), ctypes.byref(cancelled), cancel=cancel)
     manifest = json.loads(outputs["manifest"])
     sites = [FailureSite(site["kind"], site["message"], location_of(site["frames"])) for site in manifest["sites"]]
     return ObjectCode(

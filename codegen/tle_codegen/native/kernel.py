@@ -4,19 +4,17 @@ from __future__ import annotations
 
 import ctypes
 import enum
-import signal
 import threading
 import weakref
 from typing import NamedTuple
 
-from tle_codegen.native.library import call, library
+from tle_codegen.native.library import call, launch_function, library
 
 
 class Cause(enum.IntEnum):
     ASSERTION = 0
     FAULT = 1
     OUT_OF_MEMORY = 2
-    INTERRUPT = 3
 
 
 class Failure(NamedTuple):
@@ -29,19 +27,16 @@ class Failure(NamedTuple):
 class LoadedKernel:
     def __init__(self, binary: bytes) -> None:
         self._handle, _ = call("tle_load", binary, len(binary))
-        self._launch = library().tle_launch
+        self._launch = launch_function()
         # At exit a daemon thread may still be running the code.
         weakref.finalize(self, library().tle_unload, self._handle).atexit = False
-        is_main = threading.current_thread() is threading.main_thread()
-        if is_main and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
-            library().tle_stop_on_interrupt()
 
     def run(self, request: bytes) -> Failure | None:
-        """Runs a grid, without the GIL.
+        """Runs a grid, without the GIL. Signal handlers run meanwhile, and an exception from one stops the launch.
 
         ``request`` is four int32 (the grid and the number of threads), then each argument in the low bytes of eight.
         """
-        if self._launch(self._handle, request):
+        if self._launch(self._handle, request, threading.get_ident() == threading.main_thread().ident):
             return None
         fields = (ctypes.c_int32 * 5)()
         library().tle_last_failure(fields)

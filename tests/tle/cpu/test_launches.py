@@ -5,8 +5,12 @@ import mmap
 import multiprocessing
 import os
 import signal
+import subprocess
+import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 import torch
@@ -83,7 +87,7 @@ def wait_for_flag(flags_ptr):
 def once_it_runs(flags, action):
     def watch():
         while not flags[0]:
-            pass
+            time.sleep(0.001)
         action()
 
     thread = threading.Thread(target=watch)
@@ -99,15 +103,133 @@ def test_python_runs_during_a_launch():
     assert flags.tolist() == [2, 2]
 
 
-def test_an_interrupt_stops_an_endless_loop():
-    flags = torch.zeros(2, dtype=torch.int32)
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    helper = once_it_runs(flags, lambda: os.kill(os.getpid(), signal.SIGINT))
-    with pytest.raises(KeyboardInterrupt):
-        triton.jit(wait_for_flag.fn)[(3,)](flags)
-    helper.join()
+@triton.jit
+def count_for_ever(flags_ptr, n):
+    tl.atomic_xchg(flags_ptr, 1)
+    for _ in range(n):
+        tl.store(flags_ptr + 1, tl.load(flags_ptr + 1) + 1)
+
+
+@triton.jit
+def count_in_short_loops(flags_ptr, n):
+    tl.atomic_xchg(flags_ptr, 1)
+    for _ in range(30000):
+        for _ in range(30000):
+            for _ in range(30000):
+                tl.store(flags_ptr + 1, tl.load(flags_ptr + 1) + 1)
+
+
+@triton.jit
+def count_in_the_last_program(flags_ptr, n):
+    """The main thread is left waiting for a helper."""
+    if tl.program_id(0) == 0:
+        while tl.load(flags_ptr, volatile=True) == 0:
+            pass
+    else:
+        count_for_ever(flags_ptr, n)
+
+
+@triton.jit
+def raise_flag(flags_ptr, n):
+    tl.store(flags_ptr, 1)
+
+
+@pytest.fixture
+def on_sigint():
+    """Sets a handler for one test."""
+    before = signal.getsignal(signal.SIGINT)
+    yield partial(signal.signal, signal.SIGINT)
     signal.signal(signal.SIGINT, before)
+
+
+def interrupt():
+    os.kill(os.getpid(), signal.SIGINT)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "grid", "arguments"),
+    [
+        (wait_for_flag, (3,), ()),
+        (count_for_ever, (3,), (2**62,)),
+        (count_in_short_loops, (1,), (0,)),
+        (count_in_the_last_program, (2,), (2**62,)),
+        (raise_flag, (2**31 - 1, 65535, 1), (0,)),
+    ],
+    ids=["while", "for", "nested", "helper", "grid"],
+)
+def test_an_interrupt_stops_an_endless_launch(on_sigint, kernel, grid, arguments):
+    flags = torch.zeros(2, dtype=torch.int32)
     assert visits_all_once((9, 1, 1))
+    on_sigint(signal.default_int_handler)  # as a notebook does before each cell
+    helper = once_it_runs(flags, interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        kernel[grid](flags, *arguments)
+    helper.join()
+    assert visits_all_once((9, 1, 1))
+
+
+@triton.jit
+def keep_tile_while_waiting(flags_ptr, x_ptr):
+    offsets = tl.arange(0, 256)
+    tile = tl.cumsum(tl.load(x_ptr + offsets))
+    wait_for_flag(flags_ptr)
+    tl.store(x_ptr + offsets, tile)
+
+
+def test_a_handler_that_does_not_raise_lets_the_launch_go_on_and_may_launch_too(on_sigint):
+    flags, outer, inner = torch.zeros(2, dtype=torch.int32), torch.ones(256), torch.full((256,), 2.0)
+
+    def handle(*_):
+        keep_tile_while_waiting[(1,)](torch.ones_like(flags), inner)
+        flags[1] = 1
+
+    on_sigint(handle)
+    helper = once_it_runs(flags, interrupt)
+    keep_tile_while_waiting[(1,)](flags, outer)
+    helper.join()
+    assert outer.tolist() == (inner / 2).tolist() == list(range(1, 257))
+
+
+@triton.jit
+def barrier_of_flags(flags_ptr, spins_ptr, n):
+    """Polls with a masked tile and with an atomic, and counts its spins."""
+    tl.store(flags_ptr + tl.program_id(0), 1)
+    last, spins = n - 1 - tl.arange(0, 2), 0
+    flags = tl.zeros([2], tl.int32)
+    while tl.min(flags) + tl.atomic_cas(spins_ptr, -1, 0) == 0:
+        flags = tl.load(flags_ptr + last, mask=last >= 0, other=1, volatile=True)
+        spins += 1
+    tl.store(spins_ptr + 1, spins)
+
+
+def test_a_barrier_over_too_many_programs_is_a_deadlock():
+    with pytest.raises(tle.CheckError, match="about 1024 programs at once") as raised:
+        barrier_of_flags[(2000,)](torch.zeros(2000, dtype=torch.int32), torch.zeros(2, dtype=torch.int32), 2000)
+    assert (raised.value.kind, raised.value.line) == ("deadlock", line_of(barrier_of_flags, "while"))
+    assert passes_barrier(4)
+
+
+@triton.jit
+def wait_for_a_worker(flags_ptr, count_ptr):
+    """Program 0 also polls, but it is not idle, and only when the host says so does it release the others."""
+    if tl.program_id(0) == 0:
+        steps = tl.zeros([], tl.int64)
+        while (tl.load(flags_ptr + 1, volatile=True) == 0) & (steps < 2**62):
+            steps += 1
+        tl.atomic_xchg(count_ptr, 1)
+    if tl.program_id(0) == 1024:
+        tl.store(flags_ptr, 1)
+    while tl.load(count_ptr, volatile=True) == 0:
+        pass
+    tl.atomic_add(count_ptr, 1)
+
+
+def test_any_number_of_programs_may_wait_long_for_one_that_works():
+    flags, count = torch.zeros(2, dtype=torch.int32), torch.zeros(1, dtype=torch.int32)
+    helper = once_it_runs(flags, lambda: (time.sleep(6), flags.fill_(1)))
+    wait_for_a_worker[(2000,)](flags, count)
+    helper.join()
+    assert count.item() == 2001
 
 
 @triton.jit
@@ -145,6 +267,45 @@ def test_a_wild_pointer_is_an_error_at_its_line(threads, count):
     assert raised.value.line == line_of(read_at, "row = ")
     read_at[(1,)](torch.tensor([x.data_ptr()]), out)
     assert torch.equal(out, x + 1)
+
+
+OTHER_HANDLERS = """
+import ctypes, faulthandler, os, signal, torch, triton, triton.language as tl, tle
+
+@triton.jit
+def wild(x):
+    tl.store(x + 2**40, 1.0)
+
+def survive(*_):
+    try:
+        wild[(1,)](torch.zeros(1))
+    except tle.LaunchError:
+        print("survived", flush=True)
+
+def in_child(*steps):
+    if not (child := os.fork()):
+        for step in steps:
+            step()
+        os._exit(0)
+    print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
+
+def handle():
+    signal.signal(signal.SIGSEGV, lambda *_: print("handled", flush=True))
+
+survive()
+in_child(lambda: signal.signal(signal.SIGSEGV, signal.SIG_DFL), survive)
+in_child(handle, survive, lambda: signal.raise_signal(signal.SIGSEGV), survive)
+in_child(faulthandler.enable, survive, faulthandler.disable, survive, lambda: ctypes.string_at(8))
+in_child(faulthandler.enable, survive, lambda: ctypes.string_at(8))
+"""
+
+
+def test_the_guard_outlasts_other_handlers_and_passes_them_their_own_faults(tmp_path):
+    (tmp_path / "script.py").write_text(OTHER_HANDLERS)
+    done = subprocess.run([sys.executable, "script.py"], cwd=tmp_path, capture_output=True, text=True, timeout=300)
+    children = ["survived 0", "survived handled survived 0", "survived survived -11", "survived -11"]
+    assert done.stdout.split() == " ".join(["survived", *children]).split()
+    assert done.stderr.count("Fatal Python error: Segmentation fault") == 1
 
 
 @triton.jit

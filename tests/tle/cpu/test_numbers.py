@@ -1,6 +1,7 @@
 """The conversions and functions that the CPU target spells out itself."""
 
 import math
+from functools import partial
 
 import pytest
 import torch
@@ -115,3 +116,56 @@ def test_no_integer_operation_traps():
     out = torch.empty(4, 4, dtype=torch.int32)
     awkward_integers[(1,)](x, y, out)
     assert out[:, 1:].tolist() == [[-(2**31), 4, -4], [0, 1, -1], [0, 0, 0], [-1, 0, -1]]
+
+
+@triton.jit
+def pick(a, b, LARGER: tl.constexpr, NAN: tl.constexpr):
+    return tl.maximum(a, b, NAN) if LARGER else tl.minimum(a, b, NAN)
+
+
+@triton.jit
+def larger_or_nan(a, b):
+    return tl.maximum(a, b, tl.PropagateNan.ALL)
+
+
+@triton.jit
+def extrema(a_ptr, b_ptr, out_ptr, NAN: tl.constexpr, N: tl.constexpr):
+    offsets = tl.arange(0, N)
+    a, b = tl.load(a_ptr + offsets), tl.load(b_ptr + offsets)
+    zero = tl.zeros_like(a)
+    rows = tl.where(tl.arange(0, 16)[None, :] == 5, a[:, None], b[:, None])
+    results = (
+        pick(a, b, True, NAN),
+        pick(a, b, False, NAN),
+        pick(a, zero, True, NAN),
+        pick(zero, a, False, NAN),
+        tl.clamp(a, zero, b, NAN),
+        tl.max(rows, 1),
+        tl.min(tl.trans(rows), 0),
+        tl.reduce(rows, 1, larger_or_nan),
+    )
+    for number in tl.static_range(8):
+        tl.store(out_ptr + number * N + offsets, results[number])
+    for index in range(N):
+        tl.store(out_ptr + 8 * N + index, pick(tl.load(a_ptr + index), tl.load(b_ptr + index), True, NAN))
+
+
+def extremum(choose, propagates, *numbers):
+    kept = [number for number in numbers if not math.isnan(number)]
+    if len(kept) < (len(numbers) if propagates else 1):
+        return math.nan
+    return choose(kept, key=lambda number: (number, math.copysign(1, number)))
+
+
+@pytest.mark.parametrize("propagates", [False, True])
+@pytest.mark.parametrize("dtype", [*NARROW, torch.float32, torch.float64], ids=str)
+def test_extrema_of_nan_infinities_and_signed_zeros(jit, dtype, propagates):
+    special = torch.tensor([math.nan, -math.nan, math.inf, -math.inf, 0.0, -0.0, 1.5, -2.0])
+    a, b = torch.cartesian_prod(special, special).T.contiguous().to(dtype)
+    out = torch.empty(9, len(a), dtype=torch.float64)
+    jit(extrema)[(1,)](a, b, out, tl.PropagateNan.ALL if propagates else tl.PropagateNan.NONE, len(a))
+    larger, smaller = partial(extremum, max, propagates), partial(extremum, min, propagates)
+    for x, y, results in zip(a.double().tolist(), b.double().tolist(), out.T.tolist()):
+        elementwise = [larger(x, y), smaller(x, y), larger(x, 0.0), smaller(0.0, x), smaller(larger(x, 0.0), y)]
+        reduced = [extremum(max, False, x, y), extremum(min, False, x, y), extremum(max, True, x, y)]
+        assert repr(results) == repr([*elementwise, *reduced, larger(x, y)]), (x, y)

@@ -33,6 +33,8 @@ def identity_of(reduction: ir.Operation, profile: Profile) -> int | float | None
     name, smallest = sole_step(reduction), -(1 << (reduction.operands[0].element.bits - 1))
     if name in ("maxnumf", "minnumf") and profile.max_ignores_nan:
         return math.nan
+    if _IDENTITIES.get(name) in (-math.inf, math.inf) and reduction.operands[0].element.bits == 8:
+        return None  # Most 8-bit floats have no infinity.
     return {**_IDENTITIES, "maxsi": smallest, "minsi": ~smallest}.get(name)
 
 
