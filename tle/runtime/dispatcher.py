@@ -71,8 +71,8 @@ class Dispatcher:
         except KeyError as dtype:
             raise TypeError(f"{kernel.__name__}: Triton has no type for tensors of {dtype}") from None
         for name, check in self._annotated_integers.items():
-            if complaint := check(arguments[name]):
-                raise ArgumentError(f"{kernel.__name__} takes {complaint}", definition_of(kernel))
+            if expected := check(arguments[name]):
+                raise ArgumentError(f"{kernel.__name__} takes {expected}", definition_of(kernel))
         if kernel.debug or triton.knobs.runtime.debug:
             options["debug"] = options.get("debug", True)
         return arguments, types, options

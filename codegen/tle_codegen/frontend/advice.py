@@ -17,7 +17,9 @@ from tle_codegen.compat.language import is_builtin, is_kernel_value, unwrap
 
 _NO_LAYOUT = "a tensor argument is only a pointer to its first element, so pass its sizes and strides as arguments too"
 _HOST_ATTRIBUTES = {"size", "stride", "dim", "ndim", "device", "data_ptr", "is_contiguous", "element_size"}
-_ASKS_FOR_INTEGER = re.compile(r"compile-time (integer|dimension)|must be of type tl\.constexpr|as an integer")
+_ASKS_FOR_INTEGER = re.compile(
+    r"compile-time (integer|dimension)|must be of type tl\.constexpr|as an integer|all be ints"
+)
 
 
 def host_value_advice(value: Any) -> str | None:

@@ -20,7 +20,7 @@ from triton.runtime.jit import JITFunction
 
 from tle_codegen.compat.jit import BOUND_METHODS, JITCallable
 from tle_codegen.compat.language import aggregate_members, is_builtin, is_kernel_value
-from tle_codegen.frontend.snapshots import snapshot
+from tle_codegen.frontend.snapshots import EXACT_TYPES, snapshot
 
 #: The results of these packages' functions depend on their arguments alone.
 _PURE_PACKAGES = {"triton", "tle", "tle_codegen", "builtins", "math", "operator", "_operator", "itertools"}
@@ -32,18 +32,15 @@ _CONVERSION_NAMES = "bool int float index len iter format str repr"
 _OPERATORS = [f"__{side}{name}__" for name in f"{_OPERATOR_NAMES} {_CONVERSION_NAMES}".split() for side in ("", "r")]
 
 
+#: Takes an owner, a name and a default, as ``getattr`` does.
+Fetch = Callable[[Any, str, None], Any]
+
+
 class Read(NamedTuple):
-    """``fetch(owner, name)`` gave ``value``, whose snapshot was ``state``."""
-
-    fetch: Callable[[Any, str], Any]
-    owner: Any
     name: str
-    value: Any
+    #: The snapshot of the value that was read.
     state: Hashable
-
-    @property
-    def is_global_constexpr(self) -> bool:
-        return self.fetch is dict.get and isinstance(self.value, tl.constexpr)
+    is_global_constexpr: bool
 
 
 #: Stands for the value of a read whose contents can change, so that its snapshot is always compared.
@@ -52,18 +49,19 @@ _MUTABLE = object()
 
 class Reads:
     def __init__(self) -> None:
-        self._reads: dict[Hashable, Read] = {}
+        self._recorded: set[Hashable] = set()
+        #: Plain tuples, which unpack fastest: every launch goes through them.
+        self._checks: list[tuple[Fetch, Any, str, Any, Read]] = []
         self._followed: dict[FunctionType, bool] = {}
 
     def changed(self) -> Read | None:
         """The first read that would now give something else."""
-        for read in self._reads.values():
-            fetch, owner, name, value, state = read
+        for fetch, owner, name, value, read in self._checks:
             try:
-                now = fetch(owner, name)
+                now = fetch(owner, name, None)
             except Exception:  # The front end will meet this again, and give it a line.
                 return read
-            if now is not value and snapshot(now) != state:
+            if now is not value and snapshot(now) != read.state:
                 return read
         return None
 
@@ -75,7 +73,7 @@ class Reads:
         return self._record(dict.get, function.__globals__, name)
 
     def attribute(self, owner: Any, name: str) -> Any:
-        return self._record(_attribute, owner, name)
+        return self._record(getattr, owner, name)
 
     def contents(self, value: Any) -> None:
         """Records what a list or a dictionary holds."""
@@ -116,24 +114,26 @@ class Reads:
     def _unknown(self, name: str) -> None:
         self._record(lambda *_: object(), None, name, name)
 
-    def _record(self, fetch: Callable[[Any, str], Any], owner: Any, name: str, key: Hashable = None) -> Any:
+    def _record(self, fetch: Fetch, owner: Any, name: str, key: Hashable = None) -> Any:
         key = key or (fetch, id(owner), name)
         try:
-            value = fetch(owner, name)
+            value = fetch(owner, name, None)
         except Exception:
             value = None  # `changed` will fail too
-        if key not in self._reads:
+        if key not in self._recorded:
+            self._recorded.add(key)
             is_constexpr = isinstance(value, tl.constexpr)
             held = _MUTABLE if _is_mutable(value) and not is_constexpr else value
-            self._reads[key] = Read(fetch, owner, name, held, snapshot(value))
-            if is_constexpr and fetch in (dict.get, _cell_contents, _attribute):
+            read = Read(name, snapshot(value), is_constexpr and fetch is dict.get)
+            self._checks.append((fetch, owner, name, held, read))
+            if is_constexpr and fetch in (dict.get, _cell_contents, getattr):
                 self.attribute(value, "value")
         return value
 
     def _follow(self, value: Any) -> bool:
         """Records what Python code can read through a value, and says whether that is certainly all."""
         value = _plain(value)
-        if value is None or isinstance(value, _CONSTANT_TYPES):
+        if type(value) in (tl.tensor, *EXACT_TYPES) or isinstance(value, _CONSTANT_TYPES):
             return True
         if isinstance(value, tuple | list | set | frozenset | tl.tuple | dict):
             return all(map(self._follow, value.items() if isinstance(value, dict) else value))
@@ -168,15 +168,11 @@ class Reads:
         return all(not isinstance(value, MethodType) and self._follow(value) for value in values)
 
 
-def _cell_contents(cell: Any, name: str) -> Any:
+def _cell_contents(cell: Any, *_: object) -> Any:
     return cell.cell_contents
 
 
-def _attribute(owner: Any, name: str) -> Any:
-    return getattr(owner, name, None)
-
-
-def _itself(value: Any, name: str) -> Any:
+def _itself(value: Any, *_: object) -> Any:
     return value
 
 
@@ -193,7 +189,7 @@ def _is_mutable(value: Any) -> bool:
 def _is_pure(value: Any) -> bool:
     """Whether a module, class, function or instance belongs to one of the pure packages."""
     if isinstance(value, ModuleType):
-        homes = [value.__name__]
+        homes: list[object] = [value.__name__]
     elif isinstance(value, FunctionType):  # a decorator's wrapper has the `__module__` of what it wraps
         homes = [value.__module__, value.__globals__.get("__name__")]
     elif isinstance(value, type | BuiltinMethodType):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Hashable
+from enum import Enum
 from numbers import Number
 from types import BuiltinMethodType, MemberDescriptorType, MethodType, SimpleNamespace
 from typing import Any
@@ -36,40 +37,54 @@ class _Identity:
 
 def snapshot(value: Any, enclosing: tuple[int, ...] = ()) -> Hashable:
     """The value as it is now. Data counts by its types and contents, and every other object by its identity."""
-    kind = type(value)
-    if kind in EXACT_TYPES:
-        return value  # type: ignore[no-any-return]
-    if kind is bool:
-        return kind, value
-    if isinstance(value, tuple):
-        return kind, *[item if type(item) in EXACT_TYPES else snapshot(item, enclosing) for item in value]
+    kind: Any = type(value)
     if kind is tl.constexpr:
         return kind, snapshot(value.value, enclosing)
+    if kind in EXACT_TYPES or kind is bool:
+        return (kind, value) if kind is bool else value
+    if isinstance(value, tuple):
+        if EXACT_TYPES.issuperset(map(type, value)):  # the common case, with no call for each item
+            return kind, value
+        parts = [kind]
+        for item in value:  # A comprehension would cost every launch a call.
+            parts.append(item if type(item) in EXACT_TYPES else snapshot(item, enclosing))
+        return tuple(parts)
     if kind is float:
         return kind, struct.pack("d", value)  # tells 0.0 from -0.0, and makes a NaN equal itself
     if kind is tl.dtype:
         return kind, value.name
+    if isinstance(value, Enum):
+        return _Identity(value)
     if isinstance(value, Number | str | bytes | range):
-        return kind, value, repr(value)
+        return kind, value, repr(value), snapshot(_fields(value), enclosing)
     if isinstance(value, BuiltinMethodType):
         return kind, value.__name__, _Identity(value.__self__)
     if id(value) in enclosing:
         return "cycle", enclosing.index(id(value))
-    parts = _parts(value)
-    return _Identity(value) if parts is None else (kind, snapshot(parts, (*enclosing, id(value))))
+    contents = _contents(value)
+    return _Identity(value) if contents is None else (kind, snapshot(contents, (*enclosing, id(value))))
 
 
-def _parts(value: Any) -> tuple[Any, ...] | None:
+def _contents(value: Any) -> tuple[Any, ...] | None:
     """What a container holds, or the fields of an object that compares by value, as a dataclass does."""
     kind: Any = type(value)
-    if isinstance(value, list | set | frozenset | tl.tuple):
-        return tuple(value)
+    if isinstance(value, tl.tuple):
+        return tuple(value), value.type.fields
+    if isinstance(value, list | set | frozenset):
+        return tuple(value), _fields(value)
     if isinstance(value, dict):
-        return tuple(value.items())
+        return tuple(value.items()), _fields(value)
     if isinstance(value, (MethodType, *BOUND_METHODS)):
         return value.__self__, value.__func__
     # A class with another `__new__` may keep its state where Python cannot see it.
     if kind is not SimpleNamespace and (kind.__eq__ is object.__eq__ or kind.__new__ is not object.__new__):
         return None
+    return _fields(value)
+
+
+def _fields(value: Any) -> tuple[Any, ...]:
+    kind = type(value)
+    if kind in (list, dict):
+        return ()
     slots = [name for base in kind.__mro__ for name, slot in vars(base).items() if type(slot) is MemberDescriptorType]
     return *getattr(value, "__dict__", {}).items(), *((name, getattr(value, name, None)) for name in slots)

@@ -12,7 +12,7 @@ from tle_codegen.ir.core import Block, Function, Operation, Value
 from tle_codegen.ir.types import Type
 from tle_codegen.location import Location
 
-_EXACT_REPR = {int, bool, str, bytes, type(None), Location, *Type.__args__}  # type: ignore[attr-defined]
+_EXACT_REPR = {int, bool, str, bytes, type(None), Location, *Type.__args__}
 
 
 class _NotData(Exception):

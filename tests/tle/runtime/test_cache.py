@@ -9,12 +9,15 @@ import pytest
 import torch
 import triton
 import triton.language as tl
+from triton.compiler import CompiledKernel
+from triton.runtime.cache import get_cache_manager
 
 import tle
 from helpers import IMPORTS
 from tle_codegen import frontend
 from tle_codegen.ascend.chips import find_chip
 from tle_codegen.ascend.toolchain import Toolchain
+from tle_codegen.compat.gpu import load_kernel
 
 
 @pytest.fixture(autouse=True)
@@ -65,6 +68,13 @@ class Settings:
     def __add__(self, other): return self.N + other
     @property
     def computed(self): return plain
+
+class Tagged(int):
+    @classmethod
+    def of(cls, n):
+        tagged = cls(0)
+        tagged.N = n
+        return tagged
 
 @dataclasses.dataclass(unsafe_hash=True)
 class Epilogue:
@@ -119,6 +129,7 @@ CHANGES = [
     ("A.act()", "epilogue", "epilogue.act = three"),
     ("A.hidden", "Epilogue(two, plain)", "plain = 3"),
     ("A.hidden[0]", "Epilogue(two, sizes)", "sizes[0] = 3"),
+    ("A.N", "Tagged.of(plain)", "plain = 3"),
     ("A()", "reads_global", "plain = 3"),
     ("reads_list(0)", "None", "sizes.append(1)"),
     ("reads_module()", "None", "config.N = 3"),
@@ -268,3 +279,14 @@ def test_a_cache_whose_every_file_is_damaged(cache, damage):
             path.unlink()
             path.mkdir()
     use_every_cache()
+
+
+def test_a_gpu_kernel_is_loaded_with_no_usable_cache(cache, monkeypatch):
+    """With no GPU, a stand-in does what Triton's loader does with the cache: it stores its C launcher there."""
+    compiled = tle.compile(unary(tl.ceil), torch.float32, torch.float32, target="cuda:80")
+    cache.with_name("file").touch()
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(cache.with_name("file") / "cache"))
+    monkeypatch.setattr(CompiledKernel, "_init_handles", lambda self: get_cache_manager("00").put(b"", "launcher.so"))
+    loaded = load_kernel("kernel", compiled._artifact.metadata["output"], ["*fp32", "*fp32"])
+    assert loaded.asm["ptx"] == compiled.asm["ptx"] and loaded.kernel == compiled._artifact.binary
+    assert triton.knobs.cache.dir == str(cache.with_name("file") / "cache")
