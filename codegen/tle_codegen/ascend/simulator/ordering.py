@@ -33,7 +33,7 @@ class Pipe:
         self.index = index
         self.clock: Clock = [0] * pipe_count
         self.is_in_order = kind in _IN_ORDER
-        #: A vector routine in a loop may write over its own earlier writes, as it does with its scratch buffer.
+        #: A vector routine in a loop may write over what it has written or read: its scratch, or rows done in place.
         self.may_rewrite = kind == "V"
         #: How many of its own accesses are over before its next instruction starts.
         self.finished = 0
@@ -79,7 +79,7 @@ class RaceDetector:
             if (other is pipe and pipe.is_in_order) or not (writes or other_writes):
                 continue
             finished = pipe.finished if other is pipe else pipe.clock[other.index]
-            rewrites = pipe.may_rewrite and writes and other_writes
+            rewrites = pipe.may_rewrite and writes
             for access in reversed(log):
                 if access.time <= finished:
                     break
