@@ -92,6 +92,17 @@ def test_relative_accuracy(function, sizes):
 
 
 @triton.jit
+def powers(x, y, scalar):
+    return libdevice.pow(x, y), libdevice.pow(scalar, scalar) + x * 0
+
+
+def test_powers_at_their_limits():
+    x = torch.tensor([1.0, -1.0, -0.0, 0.5, -0.5, -2.5, 3.0, float("-inf")]).repeat(4)
+    y = torch.tensor([float("inf"), float("-inf"), float("nan"), 3.0]).repeat_interleave(8)
+    compare(powers, x, y, torch.float32, rtol=1e-5)
+
+
+@triton.jit
 def bessel(x):
     tl.store(x, libdevice.j0(tl.load(x)))
 
@@ -100,6 +111,19 @@ def test_a_function_without_a_formula_is_refused_by_name():
     with pytest.raises(tle.CompileError, match="no routine for libdevice's j0") as raised:
         tle.compile(bessel, torch.float32, target="Ascend910B4")
     assert raised.value.line == line_of(bessel, "j0")
+
+
+@triton.jit
+def remainders(out, n):
+    rows, columns = tl.arange(0, 17)[:, None], tl.arange(0, 17)[None, :]
+    tl.store(out + rows + columns * 17, (rows * 18 + columns + n) % 5 + 1)
+
+
+def test_a_comparison_that_works_in_place_row_by_row_is_no_race():
+    out, index = torch.empty(17, 17, dtype=torch.int32), torch.arange(17, dtype=torch.int32)
+    with tle.target("sim"):
+        remainders[(1,)](out, 3)
+    assert torch.equal(out, (index * 18 + index[:, None] + 3) % 5 + 1)
 
 
 @triton.jit

@@ -236,6 +236,18 @@ def _formula(builder: RuleRewriter, call: Call) -> ir.Value:
     return formula(*(Term(builder, operand) for operand in call.operands)).value
 
 
+@RULES.of("math.powf")
+def _power(builder: RuleRewriter, call: Call) -> ir.Value | None:
+    """The vendor's gives NaN for a base of 1 or a negative one, if the exponent is not finite."""
+    constant = ir.constant_of(call.operands[1])
+    if constant is not None and math.isfinite(constant):
+        return None
+    base, exponent = (Term(builder, operand) for operand in call.operands)
+    base = base.where(abs(exponent).equals(math.inf), abs(base))
+    power = linalg.Expander.value(builder, call.name, [base.value, exponent.value], call.type)
+    return Term(builder, power).where(base.equals(1.0), 1.0).value
+
+
 @RULES.of("remf")
 def _remainder(builder: RuleRewriter, call: Call) -> ir.Value:
     return _fmod(*(Term(builder, operand).to(ir.F32) for operand in call.operands)).to(call.result).value
