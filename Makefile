@@ -32,9 +32,12 @@ test-ascend: install
 	$(PYTEST) tests/tle/suite --target sim --compile-for Ascend950PR_9579
 	$(PYTEST) tests/tle/generated -k the_target_agree --target sim
 
-# The suite through the GPU's passes, interpreted for its numbers, and compiled for each GPU.
+# The suite through the GPU's passes: compiled for each GPU, and run in the checker as lowered for sm_80 and as scheduled
+# for Hopper.
 test-gpu-offline: install
 	$(PYTEST) tests/tle/suite -p gpu.interpreted $(GPUS:%=--compile-for %)
+	$(PYTEST) tests/tle/suite tests/tle/generated -k '(suite and cpu) or agree_on_the or target_agree' \
+		-p gpu.interpreted --interpret cuda:90
 
 # `make test-triton-3.6`: the front end and the GPU compile on another Triton, which is kept in build/.
 test-triton-%: install

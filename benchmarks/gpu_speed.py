@@ -29,6 +29,7 @@ import tle
 from tle.ops._kernels.addressing import Selector, View, Work
 from tle.ops._kernels.portable import sparse_attention
 from tle.ops._kernels.softmax import Results
+from tle_codegen.gpu import Architecture
 
 flash_mla = importlib.import_module("flash_mla") if importlib.util.find_spec("flash_mla") else None
 
@@ -228,6 +229,7 @@ def main() -> None:
     torch.manual_seed(0)
     random.seed(0)
     print(f"{torch.cuda.get_device_name()}, Triton {triton.__version__}, torch {torch.__version__}")
+    print(f"The H100's published peak is {Architecture.parse('cuda:90').rates['dot'] / 1e12:.0f} TFLOP/s.")
     cases = [case for name in names for case in groups[name]()]
     with ThreadPoolExecutor(16) as pool:  # compiles side by side
         checks = [pool.submit(error_of, run, case) for case in cases for run in (*case.others.values(), *case.peers)]

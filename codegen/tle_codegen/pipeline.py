@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from tle_codegen import ir
-from tle_codegen.errors import InternalError, Note
+from tle_codegen.errors import InternalError, Note, fall_back
+from tle_codegen.location import Location
 from tle_codegen.target import AliasAssumptions
 
 #: Whether the IR is verified after every pass. The tests turn this on, and so does a dump.
@@ -26,6 +27,11 @@ class Context:
     options: dict[str, Any] = field(default_factory=dict)
     aliasing: AliasAssumptions = field(default_factory=AliasAssumptions)
     remarks: list[Note] = field(default_factory=list)
+
+    def fall_back(self, cause: str, location: Location | None) -> None:
+        """Reports a slower form, and keeps its cause among the remarks."""
+        self.remarks += [] if Note(cause, location) in self.remarks else [Note(cause, location)]
+        fall_back(cause, location)
 
 
 @dataclass(frozen=True)
@@ -49,6 +55,10 @@ class Pass:
     def of(cls, run: Callable[[Any], Any], **details: Any) -> Pass:
         """A pass that needs no context, under its function's name."""
         return cls(run.__name__, lambda function, context: run(function), **details)
+
+    @classmethod
+    def using_context(cls, run: Callable[[Any, Any], Any], **details: Any) -> Pass:
+        return cls(run.__name__, run, **details)
 
     def only_if(self, when: Callable[[Any, Any], object]) -> Pass:
         return replace(self, when=when)

@@ -178,7 +178,7 @@ class _GraphBuilder:
         op, tile = pattern.op, pattern.pointers
         kind, buffers = op.name.removeprefix("tt."), []
         conditions = [self._terms[pattern.mask]] if pattern.mask else []
-        if op.name == "tle.copy":
+        if op.name in ("tle.copy", "tle.async_copy"):
             copy = ir.Copy.of(op)
             kind, buffer = ("copy_in", copy.dst) if tile is copy.src else ("copy_out", copy.src)
             buffers = [found for alloc, found in self._buffers.items() if alloc in self._storage.get(buffer, ())]

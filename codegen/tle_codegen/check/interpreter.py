@@ -20,6 +20,7 @@ from tle_codegen.check.ordering import Clock, History
 from tle_codegen.check.plan import Plan
 from tle_codegen.check.promises import promise_about, with_broken_marked
 from tle_codegen.check.races import Iteration
+from tle_codegen.check.warps import Warps
 from tle_codegen.errors import CheckError, CheckKind, Note
 from tle_codegen.target import Grid
 
@@ -66,6 +67,7 @@ class Launch:
         self.progress += 1
         thread = Thread(self, Program(id), Clock(self.history))
         yield from thread.run(self.plan.function.body, arguments)
+        thread.warps.join(self.plan.function.body.terminator)
         for event in thread.program.events.values() if self.plan.diagnose else ():
             event.require_clear(thread)
 
@@ -97,6 +99,8 @@ class Program:
     events: dict[tuple[str, int], Event] = field(default_factory=dict)
     #: What the events alone order, for each core of a kernel with no scopes.
     core_clocks: dict[str, Clock] = field(default_factory=dict)
+    #: In scheduled IR, the access that last wrote each element of a buffer.
+    last_writes: dict[ir.Value, Array] = field(default_factory=dict)
 
 
 class Thread:
@@ -114,6 +118,7 @@ class Thread:
         #: Whether it is in a ``while`` loop whose last iteration changed no variable that matters.
         self.is_polling = False
         self.has_polled_relaxed = False
+        self.warps = Warps(self)
 
     def run(self, block: ir.Block, arguments: Iterable[Any] = ()) -> Task:
         """Runs a block, and returns the values of its terminator's operands."""

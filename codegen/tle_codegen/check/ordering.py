@@ -24,6 +24,18 @@ class History:
         self.predecessors.append(tuple(predecessors))
         return epoch
 
+    def precedes(self, earlier: int, later: int) -> bool:
+        """Whether a path leads from one epoch to the other, or they are the same."""
+        seen, pending = set(), [later]
+        while pending:
+            epoch = pending.pop()
+            if epoch >= earlier and epoch not in seen:
+                if self.owners[epoch] == self.owners[earlier]:
+                    return True
+                seen.add(epoch)
+                pending += self.predecessors[epoch]
+        return False
+
 
 class Clock:
     """One thread's place in the history."""

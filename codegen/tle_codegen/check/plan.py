@@ -25,9 +25,13 @@ class Step(NamedTuple):
 
 
 class Plan:
-    def __init__(self, kernel: ir.Function, aliasing: AliasAssumptions, diagnose: bool) -> None:
+    def __init__(
+        self, kernel: ir.Function, aliasing: AliasAssumptions, diagnose: bool, is_scheduled: bool = False
+    ) -> None:
         self.function = function = form_threads(kernel, aliasing)
         self.diagnose = diagnose
+        #: Whether the function must order the accesses of each thread's warps itself.
+        self.is_scheduled = is_scheduled
         ops = list(function.walk())
         blocks = [function.body, *(region for op in ops for region in op.regions)]
         self.steps = {block: list(self._steps_of(block)) for block in blocks}

@@ -37,12 +37,19 @@ def create_target(name: str) -> Target:
     return CheckTarget()
 
 
-def run_function(function: ir.Function, grid: Sequence[int], arguments: Sequence[Any], diagnose: bool = True) -> None:
+def run_function(
+    function: ir.Function,
+    grid: Sequence[int],
+    arguments: Sequence[Any],
+    diagnose: bool = True,
+    is_scheduled: bool = False,
+) -> None:
     """Runs any function of TLE IR, with one CPU tensor or number for each of its arguments.
 
     Without ``diagnose``, undefined values, races, false promises and overflow pass in silence, and run-time offsets are
-    clamped as other targets clamp them. An access outside a tensor and a deadlock are errors either way.
+    clamped as other targets clamp them. An access outside a tensor and a deadlock are errors either way. With
+    ``is_scheduled``, the function must have its own waits, barriers and fences: see :mod:`~tle_codegen.check.warps`.
     """
     ops.require_meanings(form_threads(function, AliasAssumptions()))
     x, y, z = (*grid, 1, 1)[:3]
-    Launch(Plan(function, AliasAssumptions(), diagnose), (x, y, z), arguments).run()
+    Launch(Plan(function, AliasAssumptions(), diagnose, is_scheduled), (x, y, z), arguments).run()

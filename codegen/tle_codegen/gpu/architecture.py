@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from triton.backends.compiler import GPUTarget
 
+from tle_codegen.machine import Feature, Machine
+
 _KIB = 1024
 #: The shared memory that one program may use, by compute capability or AMD architecture.
 _SHARED_KIB: dict[int | str, int] = {
@@ -14,39 +16,46 @@ _SHARED_KIB: dict[int | str, int] = {
     **dict.fromkeys(["gfx908", "gfx90a", "gfx942", "gfx1030", "gfx1200", "gfx1201"], 64),
     **dict.fromkeys(["gfx1100", "gfx1101", "gfx1102", "gfx1103", "gfx1150", "gfx1151"], 64),
 }
+#: The compute capabilities that have each feature.
+_NVIDIA_FEATURES = {
+    Feature.NAMED_BARRIERS: range(70, 1000),
+    Feature.ASYNC_COPY: range(80, 1000),
+    Feature.ASYNC_DOT: (90,),
+    Feature.WARP_ROLES: (90,),
+}
+#: From NVIDIA's data sheets of the A100 80GB and the H100, both as SXM modules.
+_RATES: dict[int | str, dict[str, float]] = {
+    80: {"dot": 312e12, "global": 2.039e12},
+    90: {"dot": 989e12, "global": 3.35e12},
+}
 
 
-@dataclass(frozen=True)
-class Architecture:
-    #: ``cuda`` or ``hip``.
-    backend: str
-    #: A compute capability such as 90, or a name such as ``gfx950``.
-    model: int | str
+@dataclass(frozen=True, kw_only=True)
+class Architecture(Machine):
+    """Its memories are ``shared`` and ``registers``, the register file of one multiprocessor or compute unit."""
+
+    stock: GPUTarget
 
     @classmethod
     def parse(cls, name: str) -> Architecture:
-        known = [cls("cuda" if isinstance(model, int) else "hip", model) for model in _SHARED_KIB]
-        for architecture in known:
-            if str(architecture) == name:
-                return architecture
-        raise ValueError(f"unknown GPU target {name!r}; the known ones are {', '.join(map(str, known))}")
-
-    def __str__(self) -> str:
-        return f"{self.backend}:{self.model}"
+        if name not in _ARCHITECTURES:
+            raise ValueError(f"unknown GPU target {name!r}; the known ones are {', '.join(_ARCHITECTURES)}")
+        return _ARCHITECTURES[name]
 
     @property
     def warp_size(self) -> int:
-        return 64 if str(self.model).startswith("gfx9") else 32
+        return int(self.stock.warp_size)
 
-    @property
-    def shared_bytes(self) -> int:
-        return _SHARED_KIB[self.model] * _KIB
 
-    @property
-    def register_bytes(self) -> int:
-        """The register file of one multiprocessor or compute unit."""
-        return 256 * _KIB if self.backend == "cuda" else 512 * _KIB
+def _describe(model: int | str) -> Architecture:
+    backend = "cuda" if isinstance(model, int) else "hip"
+    return Architecture(
+        name=f"{backend}:{model}",
+        features=frozenset(feature for feature, models in _NVIDIA_FEATURES.items() if model in models),
+        memories={"shared": _SHARED_KIB[model] * _KIB, "registers": (256 if backend == "cuda" else 512) * _KIB},
+        rates=_RATES.get(model, {}),
+        stock=GPUTarget(backend, model, 64 if str(model).startswith("gfx9") else 32),
+    )
 
-    @property
-    def stock(self) -> GPUTarget:
-        return GPUTarget(self.backend, self.model, self.warp_size)
+
+_ARCHITECTURES = {architecture.name: architecture for architecture in map(_describe, _SHARED_KIB)}

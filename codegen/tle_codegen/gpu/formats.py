@@ -8,12 +8,13 @@ from tle_codegen import ir
 from tle_codegen.compat.gpu import stock_options
 from tle_codegen.errors import CompileError
 from tle_codegen.gpu.architecture import Architecture
+from tle_codegen.gpu.context import GpuContext
 
 _FP8_NAMES: dict[ir.ElementType, str] = {type: type.triton_name for type in ir.types.FLOAT8S}
 
 
-def fit_types(function: ir.Function, architecture: Architecture) -> ir.Function:
-    return _Fitter(architecture).run(function)
+def fit_types(function: ir.Function, context: GpuContext) -> ir.Function:
+    return _Fitter(context.architecture).run(function)
 
 
 class _Fitter(ir.Rewriter):

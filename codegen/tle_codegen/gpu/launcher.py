@@ -11,7 +11,7 @@ from tle_codegen.compat import gpu as stock
 from tle_codegen.errors import CapacityError, LaunchError
 from tle_codegen.target import Artifact, Grid, KernelSource
 
-_MOST_ROWS = 65535
+_MAX_ROWS = 65535
 
 
 class GpuLauncher:
@@ -23,8 +23,8 @@ class GpuLauncher:
         self._launch = stock.launcher_of(self.kernel)
 
     def __call__(self, grid: Grid, args: Sequence[Any]) -> None:
-        if grid[1] > _MOST_ROWS or grid[2] > _MOST_ROWS:
-            message = f"on a GPU, the second and third sizes of a grid are at most {_MOST_ROWS}, and this is {grid}"
+        if grid[1] > _MAX_ROWS or grid[2] > _MAX_ROWS:
+            message = f"on a GPU, the second and third sizes of a grid are at most {_MAX_ROWS}, and this is {grid}"
             raise LaunchError(message, self._source.location)
         self._launch(grid, args)
 

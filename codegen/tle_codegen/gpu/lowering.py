@@ -2,38 +2,96 @@
 
 from __future__ import annotations
 
-from tle_codegen import ir, passes
-from tle_codegen.errors import CompileError, Note
-from tle_codegen.gpu import hopper
+from functools import partial
+
+from tle_codegen import ir, schedule
+from tle_codegen.gpu.combiners import flatten_combiners
+from tle_codegen.gpu.context import GpuContext
+from tle_codegen.gpu.dots import split_dots
+from tle_codegen.gpu.fills import fill_after_loads
 from tle_codegen.gpu.formats import fit_types
-from tle_codegen.gpu.general import lower_general
-from tle_codegen.gpu.plan import Plan
-from tle_codegen.target import AliasAssumptions, Options
+from tle_codegen.gpu.hopper.copies import row_layout, select_copies
+from tle_codegen.gpu.hopper.dots import mark_rescales, select_dots
+from tle_codegen.gpu.hopper.emitter import emit_ptx
+from tle_codegen.gpu.hopper.orientation import orient_buffers
+from tle_codegen.gpu.hopper.placement import claim_buffers, decline_buffers, spare_bytes
+from tle_codegen.gpu.hopper.roles import choose_roles, partition_roles
+from tle_codegen.gpu.hopper.watchdog import watch_roles
+from tle_codegen.gpu.loops import rotate_whiles, transposing_loops_to_whiles
+from tle_codegen.gpu.ordering import order_accesses, restrain_pipeliner
+from tle_codegen.gpu.padding import pad
+from tle_codegen.gpu.registers import choose_warps, survey_registers
+from tle_codegen.gpu.stores import split_stores
+from tle_codegen.ir import Level
+from tle_codegen.machine import Feature
+from tle_codegen.passes import FORM_THREADS, INTERLEAVE_THREADS, RESOLVE_BUFFERS, SIMPLIFY
+from tle_codegen.passes.buffer_values import buffers_to_values
+from tle_codegen.passes.carried_offsets import carry_offsets
+from tle_codegen.pipeline import Pass
+from tle_codegen.schedule.snapshots import read_in_part
 
 
-def lower(function: ir.Function, plan: Plan) -> ir.Function:
-    function = passes.form_threads(fit_types(function, plan.architecture), plan.aliasing)
-    if not hopper.can_specialise(function, plan):
-        function = passes.interleave_threads(function)
-    function = hopper.use_shared_memory(passes.resolve_buffers(function), plan)
-    return hopper.partition(lower_general(function, plan), plan)
+def _may_have_roles(function: ir.Function, context: GpuContext) -> bool:
+    return context.architecture.has(Feature.WARP_ROLES) and function.contains("tle.concurrent")
 
 
-def untuned(plan: Plan, options: Options, error: CompileError) -> Plan:
-    """A fresh plan for a kernel that failed on the tuned path, as when Triton's scratch did not fit beside it."""
-    reason = f"the tuned path failed: {error.message}"
-    fresh = Plan(plan.architecture, dict(options), aliasing=AliasAssumptions.of(options), may_tune=False)
-    fresh.declined = dict.fromkeys((buffer.location for buffer in plan.buffers), reason)
-    fresh.remarks.append(Note(reason, error.location))
-    return fresh
+def _may_share(function: ir.Function, context: GpuContext) -> bool:
+    return context.architecture.has(Feature.ASYNC_COPY, Feature.ASYNC_DOT)
 
 
-def without_stages(function: ir.Function, plan: Plan) -> ir.Function:
-    """A lowered function whose loops Triton will not pipeline, which takes less shared memory."""
-    plan.options["num_stages"] = 1
-    plan.remarks.append(Note("loops are not pipelined, as their stages do not fit in shared memory", function.location))
-    function = ir.Rewriter().run(function)
-    for op in function.walk():
-        if op.name == "scf.for":
-            op.attrs.update(pipeline=None, num_stages=None)
-    return function
+def _shares(function: ir.Function, context: GpuContext) -> bool:
+    return context.uses_shared_memory
+
+
+def multi_buffer(function: ir.Function, context: GpuContext) -> ir.Function:
+    return schedule.multi_buffer(function, context, spare_bytes(function, context))
+
+
+def prefetch_indices(function: ir.Function, context: GpuContext) -> ir.Function:
+    return schedule.prefetch_indices(function, context, partial(row_layout, threads=context.threads))
+
+
+_ON_BUFFERS = {"tle.alloc", "tle.subview", "tle.copy", "tle.to_tensor", "tle.write", *ir.ops.BUFFER_ARITHMETIC}
+PASSES = [
+    Pass.using_context(fit_types),
+    FORM_THREADS,
+    Pass.using_context(choose_roles, when=_may_have_roles),
+    INTERLEAVE_THREADS.only_if(lambda function, context: not context.has_roles),
+    RESOLVE_BUFFERS,
+    # The shared-memory path.
+    Pass.using_context(claim_buffers, needs=Level.RESOLVED, when=_may_share),
+    Pass.of(carry_offsets, when=_shares),
+    SIMPLIFY.only_if(_shares),
+    Pass.of(read_in_part, when=_shares),
+    Pass.of(orient_buffers, when=_shares),
+    Pass.using_context(decline_buffers, when=_shares),
+    Pass.using_context(order_accesses, when=_shares),
+    Pass.using_context(select_copies, makes=Level.SCHEDULED, when=_shares),
+    Pass.using_context(select_dots, when=_shares),
+    SIMPLIFY.only_if(_shares),
+    Pass.using_context(multi_buffer, needs=Level.SCHEDULED, when=_shares),
+    SIMPLIFY.only_if(_shares),
+    Pass.using_context(prefetch_indices, needs=Level.SCHEDULED, when=_shares),
+    Pass.of(schedule.take_dot_results, needs=Level.SCHEDULED, when=_shares),
+    Pass.using_context(schedule.place_waits, needs=Level.SCHEDULED, when=_shares),
+    Pass.of(watch_roles, when=_shares),
+    Pass.of(mark_rescales, makes=Level.LOWERED, when=_shares),
+    Pass.using_context(emit_ptx, removes={"tle.pipe", *ir.ops.PIPE_OPS, *ir.ops.ASYNCHRONOUS_OPS}, when=_shares),
+    # The general path, which is right for every kernel: the other buffers become values, and odd sizes are padded.
+    Pass.using_context(survey_registers),
+    Pass.of(buffers_to_values, needs=Level.RESOLVED, removes=_ON_BUFFERS),
+    Pass.of(split_dots),
+    SIMPLIFY,
+    Pass.using_context(split_stores),
+    SIMPLIFY,
+    Pass.using_context(choose_warps, when=lambda function, context: not context.uses_shared_memory),
+    Pass.using_context(restrain_pipeliner),
+    Pass.using_context(order_accesses),
+    Pass.of(transposing_loops_to_whiles),
+    Pass.of(pad, makes=Level.LOWERED, removes=ir.ops.SLICES),
+    Pass.of(flatten_combiners),
+    Pass.of(fill_after_loads),
+    Pass.of(rotate_whiles),
+    SIMPLIFY,
+    Pass.using_context(partition_roles, removes={"tle.concurrent"}, when=lambda function, context: context.has_roles),
+]

@@ -9,15 +9,31 @@ from typing import NamedTuple
 
 from tle_codegen import ir
 from tle_codegen.analysis.alias import LOOPS, AliasAnalysis, accesses_in
-from tle_codegen.errors import Note
-from tle_codegen.gpu.plan import Plan
+from tle_codegen.analysis.dependence import DependenceAnalysis
+from tle_codegen.gpu.context import GpuContext
 from tle_codegen.gpu.stores import are_pieces_of_one_store
 from tle_codegen.ir import ops
+from tle_codegen.machine import Feature
+from tle_codegen.schedule.pipelining import NOT_PIPELINED
 
 
-def order_accesses(function: ir.Function, plan: Plan) -> ir.Function:
-    """Puts a barrier between accesses that may conflict, and stops loops from loading ahead of such stores."""
-    return _Orderer(function, plan).run(function)
+def order_accesses(function: ir.Function, context: GpuContext) -> ir.Function:
+    """Puts a barrier between accesses that may conflict."""
+    return _Orderer(function, context).run(function)
+
+
+def restrain_pipeliner(function: ir.Function, context: GpuContext) -> ir.Function:
+    """Stops Triton from loading ahead in a loop that may read what it has written, or in all if stages do not fit."""
+    function = ir.Rewriter().run(function)
+    dependences = DependenceAnalysis(function, context.aliasing)
+    for loop in (op for op in function.walk() if op.name == "scf.for"):
+        if read := dependences.dependent_read(loop):
+            if max(loop.attrs.get("pipeline") or 0, loop.attrs.get("num_stages") or 0) > 1:
+                context.fall_back(NOT_PIPELINED, read.location)
+            loop.attrs.update(pipeline=None, num_stages=1, flatten=False, warp_specialize=False)
+        if not context.may_pipeline:
+            loop.attrs.update(pipeline=None, num_stages=None)
+    return function
 
 
 class _Pending(NamedTuple):
@@ -28,10 +44,10 @@ class _Pending(NamedTuple):
 
 
 class _Orderer(ir.Rewriter):
-    def __init__(self, function: ir.Function, plan: Plan) -> None:
+    def __init__(self, function: ir.Function, context: GpuContext) -> None:
         super().__init__()
-        self.plan = plan
-        self.aliasing = AliasAnalysis(function, plan.aliasing)
+        self.context = context
+        self.aliasing = AliasAnalysis(function, context.aliasing)
         self.users = function.users()
         self.barriers: set[ir.Operation] = set()
         #: What each loop leaves pending. That does not depend on what came before it, so a loop is scanned once.
@@ -44,24 +60,21 @@ class _Orderer(ir.Rewriter):
         new = self.clone(op)
         if op.attrs.get("warp_specialize") and self.barriers.intersection(op.regions[0].walk()):
             new.attrs["warp_specialize"] = False
-        if op.name == "scf.for" and (load := self._dependent_load(op)):
-            if max(op.attrs.get("pipeline") or 0, op.attrs.get("num_stages") or 0) > 1:
-                message = "the loop is not pipelined, because this may read what the loop has written"
-                self.plan.remarks.append(Note(message, load.location))
-            new.attrs.update(pipeline=None, num_stages=1, flatten=False, warp_specialize=False)
         return new.results
 
     def _barrier(self, before: ir.Operation) -> None:
         """Triton pipelines no loop that has a barrier, so one that only orders stores is hidden from it."""
         loops = [outer for outer in before.ancestors() if outer.name in LOOPS]
-        can_hide = self.plan.architecture.backend == "cuda" and not any(map(_is_thread, before.ancestors()))
+        can_hide = self.context.architecture.has(Feature.NAMED_BARRIERS) and not any(
+            map(_is_thread, before.ancestors())
+        )
         if loops and can_hide and not self._reads_what_it_writes(loops[-1]):
-            self.op("tt.barrier", hidden_for=self.plan.threads)
+            self.op("tt.barrier", hidden_for=self.context.threads)
         else:
             self.op("tt.barrier")
-        if (self.plan.options.get("num_ctas") or 1) > 1:
-            self.plan.options["num_ctas"] = 1
-            self.plan.remarks.append(Note("num_ctas is 1, because this has to wait for all threads", before.location))
+        if (self.context.options.get("num_ctas") or 1) > 1 and not self.context.has_barriers:
+            self.context.fall_back("num_ctas is 1, because this has to wait for all threads", before.location)
+        self.context.has_barriers = True
 
     def _reads_what_it_writes(self, loop: ir.Operation) -> bool:
         accesses = accesses_in(loop)
@@ -120,7 +133,7 @@ class _Orderer(ir.Rewriter):
         """Whether each address is loaded by one thread only, and the value stored to it waits for that load."""
         if (load.name, store.name) != ("tt.load", "tt.store") or load.operands[0] is not store.operands[0]:
             return False
-        if math.prod(load.result.shape) < self.plan.threads:
+        if math.prod(load.result.shape) < self.context.threads:
             return False
         seen, pending = set(), [store.operands[1]]
         while pending:
@@ -129,18 +142,6 @@ class _Orderer(ir.Rewriter):
                 pending += value.op.operands
             seen.add(value)
         return load.result in seen
-
-    def _dependent_load(self, loop: ir.Operation) -> ir.Operation | None:
-        """A load in the loop that may read what an earlier access in it wrote."""
-        accesses = accesses_in(loop)
-        for position, write in enumerate(accesses):
-            for index, read in enumerate(accesses if ops.pointers_written(write) else ()):
-                if not ops.pointers_written(read) and (
-                    self.aliasing.may_overlap(write, read, loop)
-                    or (index > position and self.aliasing.may_overlap(write, read))
-                ):
-                    return read
-        return None
 
 
 def _is_thread(op: ir.Operation) -> bool:

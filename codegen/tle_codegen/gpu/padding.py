@@ -19,10 +19,10 @@ from tle_codegen.gpu.movement import Movement, padded
 from tle_codegen.ir import ops
 from tle_codegen.passes.windows import Span, window_of
 
-_MOST_LANES = 1 << 20
+_MAX_LANES = 1 << 20
 #: The scale 1.0 in the E8M0 format.
 _UNIT_SCALE = 127
-_FEWEST_SCALED_LANES, _FEWEST_ROWS = 1024, 16
+_MIN_SCALED_LANES, _MIN_ROWS = 1024, 16
 _KEEPING_ZERO = ("tt.trans", "arith.extf", "arith.truncf", "tt.bitcast")
 
 _Rule = Callable[["_Padder", ir.Operation], Sequence[ir.Value]]
@@ -126,14 +126,14 @@ def _widen(value: ir.Value) -> None:
 
 def _check_size(value: ir.Value, op: ir.Operation) -> None:
     lanes = math.prod(map(padded, value.shape))
-    if lanes > _MOST_LANES:
+    if lanes > _MAX_LANES:
         raise CapacityError(
             f"on a GPU a tensor of shape {list(value.shape)} is padded to {lanes:,} elements, "
-            f"and at most {_MOST_LANES:,} are possible",
+            f"and at most {_MAX_LANES:,} are possible",
             op.location,
             space="registers",
             required=lanes * value.element.bytes,
-            limit=_MOST_LANES * value.element.bytes,
+            limit=_MAX_LANES * value.element.bytes,
         )
 
 
@@ -294,15 +294,15 @@ def _scaled_dot(self: _Padder, op: ir.Operation) -> Sequence[ir.Value]:
     units = [1 if scale.element.is_float else _UNIT_SCALE for scale in scales]
     scales = [self.filled(scale, unit) for scale, unit in zip(scales, units)]
     total, smallest = self[accumulator], min(math.prod(factor.shape[rows:]) for factor in factors)
-    if smallest >= _FEWEST_SCALED_LANES or not (op.attrs["left_k_pack"] and op.attrs["right_k_pack"]):
+    if smallest >= _MIN_SCALED_LANES or not (op.attrs["left_k_pack"] and op.attrs["right_k_pack"]):
         return self.clone(op, [*factors, total, *scales]).results
 
     def enlarged(tile: ir.Value, side: int, depth: int, number: int = 0) -> ir.Value:
-        return self.grown(self.grown(tile, side, _FEWEST_ROWS, number), depth, tile.shape[depth] * deeper, number)
+        return self.grown(self.grown(tile, side, _MIN_ROWS, number), depth, tile.shape[depth] * deeper, number)
 
-    deeper = max(_FEWEST_SCALED_LANES // _FEWEST_ROWS // min(factors[0].shape[columns], factors[1].shape[rows]), 1)
+    deeper = max(_MIN_SCALED_LANES // _MIN_ROWS // min(factors[0].shape[columns], factors[1].shape[rows]), 1)
     operands = [enlarged(factors[0], rows, columns), enlarged(factors[1], columns, rows)]
-    operands.append(self.grown(self.grown(total, rows, _FEWEST_ROWS), columns, _FEWEST_ROWS))
+    operands.append(self.grown(self.grown(total, rows, _MIN_ROWS), columns, _MIN_ROWS))
     operands += [enlarged(scale, rows, columns, unit) for scale, unit in zip(scales, units)]
     product = self.value(op.name, operands, operands[2].type, **op.attrs)
     return [self.extract(product, tuple(Span(0, size) for size in total.shape))]

@@ -6,15 +6,21 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from tle_codegen import ir
+from tle_codegen.analysis.dependence import DependenceAnalysis
 from tle_codegen.ir import ops
 from tle_codegen.passes.slices import Repeatable, SlicePusher
 from tle_codegen.passes.windows import Span, Window, window_of
+from tle_codegen.pipeline import Context
 
-_MOST_PIECES = 64
+_MAX_PIECES = 64
 
 
 def are_pieces_of_one_store(first: ir.Operation, second: ir.Operation) -> bool:
     return "piece_of" in first.attrs and first.attrs["piece_of"] == second.attrs.get("piece_of")
+
+
+def split_stores(function: ir.Function, context: Context) -> ir.Function:
+    return StoreSplitter(DependenceAnalysis(function, context.aliasing).is_invariant).run(function)
 
 
 class StoreSplitter(SlicePusher):
@@ -44,8 +50,8 @@ def _pieces(tile: ir.Value) -> list[Window]:
                 return []
             cuts.update((span.offset, span.offset + span.size))
     spans = [[Span(start, end - start) for start, end in itertools.pairwise(sorted(cuts))] for cuts in edges]
-    pieces = list(itertools.islice(itertools.product(*spans), _MOST_PIECES + 1))
-    return pieces if len(pieces) <= _MOST_PIECES else []
+    pieces = list(itertools.islice(itertools.product(*spans), _MAX_PIECES + 1))
+    return pieces if len(pieces) <= _MAX_PIECES else []
 
 
 def _insertions(tile: ir.Value) -> Iterator[ir.Operation]:

@@ -123,9 +123,9 @@ class Builder:
     def to_tensor(self, buffer: Value) -> Value:
         return self.value("tle.to_tensor", [buffer], TensorType(buffer.shape, buffer.element))
 
-    def copy(self, copy: Copy) -> Operation:
+    def copy(self, copy: Copy, name: str = "tle.copy") -> Operation:
         optional = [value for value in (copy.mask, copy.other) if value is not None]
-        return self.op("tle.copy", [copy.src, copy.dst, *copy.extents, *optional], bounded=bool(copy.extents))
+        return self.op(name, [copy.src, copy.dst, *copy.extents, *optional], bounded=bool(copy.extents))
 
     def region(self, arg_types: Iterable[Type], build: Callable[..., Sequence[Value] | None]) -> Block:
         """A block that yields what ``build`` returns when it is called with the block's arguments."""

@@ -52,6 +52,8 @@ class Declaration:
     #: The operands through which it reads or writes: buffers, or pointers into global memory.
     reads: str = ""
     writes: str = ""
+    #: If it only starts those accesses, the queue in which they run on.
+    queue: str = ""
     #: The results depend on the operands alone, and nothing else happens. The attribute ``pure`` can deny this.
     pure: bool = False
     #: It is pure, and cannot fault or hang, so it may run where the kernel would have skipped it.

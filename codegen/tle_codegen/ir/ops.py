@@ -11,6 +11,7 @@ from tle_codegen.ir.declarations import DECLARATIONS
 from tle_codegen.ir.types import BufferType, PointerType
 from tle_codegen.ir.vocabulary import (  # noqa: F401 (the families of ops)
     ARITHMETIC,
+    ASYNCHRONOUS_OPS,
     ATOMICS,
     BUFFER_ARITHMETIC,
     CASTS,
@@ -66,6 +67,18 @@ def root_of(buffer: Value) -> Value:
     return buffer
 
 
+def is_shared(buffer: Value) -> bool:
+    """Whether a value is a buffer that stays in memory which all warps of a program reach, or a view of one."""
+    alloc = root_of(buffer).defined_by("tle.alloc")
+    return alloc is not None and "shared" in alloc.attrs
+
+
+def role_of(op: Operation) -> Block | None:
+    """The region of ``tle.concurrent`` that an op is in."""
+    regions = (inner.parent for inner in (op, *op.ancestors()))
+    return next((block for block in regions if block and block.parent and block.parent.name == "tle.concurrent"), None)
+
+
 def _buffers(op: Operation, names: str) -> list[Value]:
     return list(filter(is_buffer, map(vars(op.named).__getitem__, names.split()))) if names else []
 
@@ -104,7 +117,7 @@ def captured_values(op: Operation) -> list[Value]:
 
 
 class Copy(NamedTuple):
-    """The operands of ``tle.copy``."""
+    """The operands of ``tle.copy`` or ``tle.async_copy``."""
 
     src: Value
     dst: Value

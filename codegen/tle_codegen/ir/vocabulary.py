@@ -93,7 +93,7 @@ def _extents(copy: Operation) -> dict[str, int]:
 
 
 _transfer = partial(declare, rules=[rules.one_shape, rules.tensor_and_buffer])
-declare("tle.alloc", discardable=True)
+declare("tle.alloc", "", "shared? stages?", discardable=True)
 _pure("tle.subview", "buffer offsets*", "strides", rules=[rules.window])
 _transfer("tle.to_tensor", "buffer", reads="buffer", discardable=True)
 _transfer("tle.write", "tensor buffer mask?", results=0, writes="buffer")
@@ -140,6 +140,19 @@ TERMINATORS = (
 
 SHARED_OPS = frozenset(DECLARATIONS)
 PURE = frozenset(name for name in SHARED_OPS if DECLARATIONS[name].pure)
+
+_scheduled = partial(declare, level=Level.SCHEDULED)
+#: A copy or a dot joins a queue, and takes effect at a ``tle.wait`` on that queue.
+ASYNCHRONOUS_OPS = (
+    _scheduled(
+        "tle.async_copy", "src dst extents* mask? other?", "bounded vector joins_next? cache? evict?",
+        results=0, reads="src", writes="dst", queue="copies", counts=_extents, rules=[rules.copy],
+    )
+    | _scheduled("tle.async_dot", "left right accumulator?", "transposed", reads="left right", queue="dots")
+    | _scheduled("tle.dot_result", "accumulator", rules=[rules.one_type])
+    | _scheduled("tle.wait", "", "queue pending", results=0)
+    | _scheduled("tle.fence", results=0)
+)  # fmt: skip
 
 #: More of MLIR's functions, which calls of libdevice become.
 LIBDEVICE_MATH = declare(

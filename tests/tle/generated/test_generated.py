@@ -18,6 +18,12 @@ from generated.tiles import Invalid
 from generated.workers import results
 
 
+@pytest.fixture(autouse=True)
+def may_fall_back(strict, monkeypatch):
+    """A random kernel may well get a slower form, and that form has to be right too."""
+    monkeypatch.delenv("TLE_STRICT")
+
+
 @strategies.composite
 def cases(draw, target):
     """For Hypothesis, which makes every choice and so can shrink them."""

@@ -1,41 +1,80 @@
-"""A pytest plugin that checks the numbers of the GPU's general path without a GPU.
+"""A pytest plugin that runs what the GPU passes make in the checker, without a GPU.
 
-With ``-p gpu.interpreted``, the target "cpu" lowers each kernel as for sm_80, and the checker interprets the result.
+With ``-p gpu.interpreted``, the target "cpu" lowers each kernel for sm_80, and the checker computes its numbers. With
+``--interpret cuda:90`` as well, the lowering stops once the kernel is scheduled, and the checker also looks for
+every wait, barrier or fence that is missing.
 """
+
+from functools import partial
 
 import pytest
 
 from tle_codegen import ir
 from tle_codegen.check import run_function
+from tle_codegen.errors import attempt, collect_warnings
 from tle_codegen.gpu import Architecture
-from tle_codegen.gpu.lowering import lower
-from tle_codegen.gpu.plan import Plan
-from tle_codegen.target import Artifact, get_target
+from tle_codegen.gpu.context import GpuContext
+from tle_codegen.gpu.lowering import PASSES
+from tle_codegen.machine import Feature
+from tle_codegen.pipeline import run_passes
+from tle_codegen.target import AliasAssumptions, Artifact, get_target
 
 
-def lowered(function):
-    return ir.verify(lower(function, Plan(Architecture.parse("cuda:80"), {})))
+def context_for(name, **options):
+    return GpuContext(architecture=Architecture.parse(name), options=options, aliasing=AliasAssumptions.of(options))
 
 
-def interpret_on_cpu(patch):
+def lowered(function, context=None):
+    return run_passes(PASSES, function, context or context_for("cuda:80"))
+
+
+def scheduled(function, context):
+    """The function once it has all its waits and barriers, on whichever path it takes."""
+    names = [step.name for step in PASSES]
+    shared, general = names.index("place_waits") + 1, names.index("transposing_loops_to_whiles")
+    function = run_passes(PASSES[:shared], function, context)
+    if context.uses_shared_memory:
+        return function
+    return run_passes(PASSES[shared:general], function, context, ir.Level.RESOLVED)
+
+
+def interpret_on_cpu(patch, name="cuda:80", change=lambda function: function):
+    """``change`` is applied to each function before it runs."""
+    is_scheduled = Architecture.parse(name).has(Feature.ASYNC_DOT)
+    lower = scheduled if is_scheduled else lowered
+
+    def compile(source, options):
+        context = context_for(name, **options)
+        with attempt():
+            lower(source.function, context)
+        return Artifact(aliasing=context.aliasing, buffers=context.buffers, metadata=dict(options))
+
     def load(artifact, source):
-        function = lowered(source.function)
-        return lambda grid, arguments: run_function(function, grid, arguments, diagnose=False)
+        with collect_warnings():
+            function = change(lower(source.function, context_for(name, **artifact.metadata)))
+        return partial(run_function, function, diagnose=is_scheduled, is_scheduled=is_scheduled)
 
-    cpu = get_target("cpu")
-    patch.setattr(cpu, "fingerprint", lambda: __name__)
-    patch.setattr(cpu, "compile", lambda source, options: Artifact())
+    cpu, gpu = get_target("cpu"), get_target(name)
+    patch.setattr(cpu, "fingerprint", lambda: f"{__name__} {name}")
+    patch.setattr(cpu, "compile", compile)
     patch.setattr(cpu, "load", load)
+    for setting in ("specializes_alignment", "default_imprecise_depth") if is_scheduled else ():
+        patch.setattr(cpu, setting, getattr(gpu, setting))
+
+
+def pytest_addoption(parser):
+    parser.addoption("--interpret", default="cuda:80", help="the GPU for which the target 'cpu' lowers")
 
 
 def pytest_configure(config):
     patch = pytest.MonkeyPatch()
     config.add_cleanup(patch.undo)
-    interpret_on_cpu(patch)
+    interpret_on_cpu(patch, config.getoption("--interpret"))
 
 
-def pytest_collection_modifyitems(items):
-    """What sm_80 refuses, "cpu" now refuses too."""
+def pytest_collection_modifyitems(config, items):
+    """What that GPU refuses, or falls back for, "cpu" now does too."""
     for item in items:
-        for mark in [mark for mark in item.iter_markers("refused") if "cuda:80".startswith(mark.args)]:
-            item.add_marker(pytest.mark.refused("cpu", **mark.kwargs))
+        for mark in list(item.iter_markers()):
+            if mark.name in ("refused", "falls_back") and config.getoption("--interpret").startswith(mark.args):
+                item.add_marker(getattr(pytest.mark, mark.name)("cpu", **mark.kwargs))

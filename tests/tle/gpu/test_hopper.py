@@ -1,4 +1,4 @@
-"""The tuned path, without a GPU: what it claims, where it waits, and that its loops still compute the same."""
+"""The shared-memory path, without a GPU: what it claims, and where it waits."""
 
 import cProfile
 import itertools
@@ -15,24 +15,15 @@ import triton.language as tl
 import tensor_cores as kernels
 import tle
 import tle.dsa.ascend as dsa
-from helpers import Output, kernel_from, line_of
+from gpu.interpreted import context_for, lowered
+from helpers import kernel_from, line_of
 from suite.test_regressions import rings_of_many_sizes
 from tle.ops import _attend, _plans, _reference
 from tle.runtime.dispatcher import Dispatcher
 from tle.runtime.launch import observe_launches
-from tle_codegen import ir, passes
-from tle_codegen.check import run_function
-from tle_codegen.gpu import Architecture
-from tle_codegen.gpu.hopper import hazards
-from tle_codegen.gpu.hopper.copies import select_copies
 from tle_codegen.gpu.hopper.layouts import Layout, Tiling
-from tle_codegen.gpu.hopper.pipelining import multi_buffer
-from tle_codegen.gpu.hopper.placement import claim_buffers
-from tle_codegen.gpu.hopper.prefetch import prefetch_indices
 from tle_codegen.gpu.hopper.storage import Storage
-from tle_codegen.gpu.lowering import lower
-from tle_codegen.gpu.plan import Plan
-from tle_codegen.passes.carried_offsets import carry_offsets
+from tle_codegen.schedule import waits
 
 F16, F32, I32 = (torch.empty(16, dtype=dtype) for dtype in (torch.float16, torch.float32, torch.int32))
 EVENTS = {
@@ -51,10 +42,10 @@ EVENTS = {
 
 class Lowered:
     def __init__(self, kernel, *args, num_warps=None, **kwargs):
-        self.plan = Plan(Architecture.parse("cuda:90"), {"num_warps": num_warps})
-        self.function = lower(Dispatcher.of(kernel, "cuda:90").source(args, kwargs).function, self.plan)
-        self.buffers = {buffer.name: buffer for buffer in self.plan.buffers}
-        self.remarks = " ".join(remark.message for remark in self.plan.remarks)
+        self.context = context_for("cuda:90", num_warps=num_warps)
+        self.function = lowered(Dispatcher.of(kernel, "cuda:90").source(args, kwargs).function, self.context)
+        self.buffers = {buffer.name: buffer for buffer in self.context.buffers}
+        self.remarks = " ".join(remark.message for remark in self.context.remarks)
         self.loops = [events(op) for op in self.function.walk() if op.name == "scf.for"]
 
 
@@ -112,8 +103,8 @@ def test_the_slots_of_a_ring_written_by_hand_are_told_apart():
 
 
 def test_rings_that_seldom_line_up_are_not_followed_round():
-    follow = hazards._Synchroniser._follow
-    with mock.patch.object(hazards._Synchroniser, "_follow", autospec=True, side_effect=follow) as followed:
+    follow = waits._Synchroniser._follow
+    with mock.patch.object(waits._Synchroniser, "_follow", autospec=True, side_effect=follow) as followed:
         lowered = Lowered(rings_of_many_sizes, F16, F16, F32, 30)
     assert followed.call_count < 10
     assert lowered.loops == [" ".join(["copies<=0 barrier copy"] * 4)]
@@ -173,6 +164,7 @@ def test_the_work_of_lowering_does_not_double_with_each_level_of_loops(tmp_path,
 # What is left to the general path, and why
 
 
+@pytest.mark.falls_back(match="not multi-buffered")
 def test_a_tail_that_outlives_its_iteration_is_not_multi_buffered():
     lowered = Lowered(kernels.leftovers, F16, F16, F32, I32, 5, False)
     assert lowered.buffers["right"].copies == 1
@@ -181,7 +173,11 @@ def test_a_tail_that_outlives_its_iteration_is_not_multi_buffered():
 
 @pytest.mark.parametrize(
     ("length", "strides", "copies"),
-    [(144, ((144, 1), (64, 1)), 2), (144, ((1, 96), (1, 144)), 2), (77, ((77, 1), (64, 1)), 1)],
+    [
+        (144, ((144, 1), (64, 1)), 2),
+        (144, ((1, 96), (1, 144)), 2),
+        pytest.param(77, ((77, 1), (64, 1)), 1, marks=pytest.mark.falls_back(match="is synchronous")),
+    ],
 )
 def test_a_copy_is_asynchronous_if_its_rows_or_its_columns_are_aligned(length, strides, copies):
     lowered = Lowered(kernels.strided, F16, F16, F32, length, *strides)
@@ -189,6 +185,7 @@ def test_a_copy_is_asynchronous_if_its_rows_or_its_columns_are_aligned(length, s
     assert ("this copy is synchronous" in lowered.remarks) == (copies == 1)
 
 
+@pytest.mark.falls_back(match="only 4 of")
 def test_stages_are_dropped_until_they_fit():
     lowered = Lowered(kernels.matmul, F16, F16, F32, 5, 128, 256, 64, 8)
     assert lowered.buffers["left"].copies == 4
@@ -204,6 +201,7 @@ def test_stages_are_dropped_until_they_fit():
         (F16, (128, 128, 512), 4, "262,144 bytes of shared memory"),
     ],
 )
+@pytest.mark.falls_back(match="held in registers")
 def test_a_declined_buffer_says_why(tensor, sizes, warps, reason):
     right = Lowered(kernels.matmul, tensor, tensor, F32, 5, *sizes, 2, num_warps=warps).buffers["right"]
     assert right.placement == "registers"
@@ -221,53 +219,14 @@ def unacquired(out, steps):
         tl.store(out, 1.0)
 
 
-def test_roles_take_turns_where_barriers_cannot_serve():
-    (remark,) = Lowered(unacquired, F32, 5).plan.remarks
+@pytest.mark.falls_back(match="roles are serialised")
+def test_roles_are_serialised_where_barriers_cannot_serve():
+    (remark,) = Lowered(unacquired, F32, 5).context.remarks
     assert "without waiting for them" in remark.message
     assert remark.location.line == line_of(unacquired, "# here")
     crowded = Lowered(kernels.roles, F16, F16, F32, 5, 2, num_warps=16)
     assert "3 roles of 512 threads are too many" in crowded.remarks
     assert not crowded.function.contains("ttg.warp_specialize")
-
-
-# The numbers of the passes that move work between iterations
-
-
-@pytest.fixture
-def moved_ahead():
-    """Launches on the host run in the checker, after those passes. Gives each function as it ran."""
-    functions = []
-
-    def run(launch):
-        plan = Plan(Architecture.parse("cuda:90"), {})
-        source = Dispatcher.of(launch.kernel, "cuda:90").source(launch.args, launch.kwargs)
-        function = passes.simplify(
-            carry_offsets(passes.resolve_buffers(passes.form_threads(source.function, plan.aliasing)))
-        )
-        function = multi_buffer(select_copies(claim_buffers(function), plan), plan)
-        functions.append(ir.verify(prefetch_indices(passes.simplify(function), plan)))
-        values = dict(zip(launch.kernel.arg_names, launch.args))
-        run_function(functions[-1], launch.grid, [values[parameter.name] for parameter in source.parameters])
-        return False
-
-    with tle.target("check"), observe_launches(run):
-        yield functions
-
-
-def test_multi_buffering_changes_no_result_and_reads_nothing_past_the_end(moved_ahead):
-    kernels.check_matmul("cpu", 64, 32, 16, stages=4)
-    kernels.check_gathered("cpu", width=32, values=16, stages=3)
-    assert all(any(op.attrs.get("stages") for op in function.walk()) for function in moved_ahead)
-
-
-@pytest.mark.parametrize("steps", [0, 2, 7])
-def test_loading_indices_ahead_changes_no_result(moved_ahead, steps):
-    rows = max(steps, 1) * 64
-    a, b = kernels.small((64, 64), torch.float16, "cpu"), kernels.small((rows, 64), torch.float16, "cpu")
-    indices, c = torch.randint(rows, (rows,), dtype=torch.int32), Output((64, 64))
-    kernels.late_release[(1,)](a, b, c.tensor, indices, steps)
-    c.check(a.float() @ b[indices[indices.long()].long()].float().view(-1, 64, 64)[:steps].sum(0))
-    assert {op.attrs.get("level") for op in moved_ahead[0].walk()} >= {1, 2}
 
 
 # Through Triton
@@ -288,9 +247,10 @@ def nearly_full(x, out):
     tl.store(kernels.tile(out, rows, columns, 128), tl.trans(dsa.to_tensor(view)))
 
 
+@pytest.mark.falls_back(match="held in registers")
 def test_a_kernel_whose_scratch_does_not_fit_beside_its_buffers_takes_the_general_path():
     compiled = tle.compile(nearly_full, F16, F16, target="cuda:90")
-    assert "the tuned path failed" in compiled.buffers[0].reason
+    assert "needs 262,144 bytes of shared memory" in compiled.buffers[0].reason
 
 
 @pytest.fixture

@@ -7,20 +7,19 @@ import triton.language as tl
 
 import tle
 import tle.dsa.ascend as dsa
+from gpu.interpreted import context_for, lowered
 from tle.runtime.overlap import extent_of
-from tle_codegen.gpu import Architecture
-from tle_codegen.gpu.lowering import lower
-from tle_codegen.gpu.plan import Plan
-from tle_codegen.target import AliasAssumptions
+from tle_codegen.target import OVERLAPPING
 
 FLOATS = torch.empty(16)
 BLOCK = tl.constexpr(1024)
+NOT_PIPELINED = pytest.mark.falls_back(match="may read what the loop has written")
 
 
 def barriers(kernel, overlap=False):
     """For each barrier, the number of loops around it."""
     function = tle.compile(kernel, FLOATS, FLOATS, 4096, target="check")._source.function
-    function = lower(function, Plan(Architecture.parse("cuda:80"), {}, aliasing=AliasAssumptions(((0, 1),) * overlap)))
+    function = lowered(function, context_for("cuda:80", **{OVERLAPPING: ((0, 1),) * overlap}))
     found = (op for op in function.walk() if op.name == "tt.barrier")
     return [sum(outer.name == "scf.for" for outer in op.ancestors()) for op in found]
 
@@ -97,12 +96,20 @@ def recurrence(x, out, n):
 
 
 @pytest.mark.parametrize(
-    ("kernel", "depths"), [(reloaded, [0]), (shifted, [0]), (sliding, [1]), (published, [0]), (recurrence, [1])]
+    ("kernel", "depths"),
+    [
+        (reloaded, [0]),
+        (shifted, [0]),
+        (sliding, [1]),
+        (published, [0]),
+        pytest.param(recurrence, [1], marks=NOT_PIPELINED),
+    ],
 )
 def test_one_barrier_is_needed(kernel, depths):
     assert barriers(kernel) == depths
 
 
+@NOT_PIPELINED
 def test_a_loop_loads_ahead_only_of_unrelated_stores():
     free, bound = (tle.compile(kernel, FLOATS, FLOATS, 4096, target="cuda:80") for kernel in (streaming, recurrence))
     assert "cp.async" in free.asm["ptx"]
@@ -122,6 +129,7 @@ def test_stores_that_may_overlap_leave_a_loop_pipelined():
     assert "cp.async" in tle.compile(strided_rows, FLOATS, FLOATS, 4096, target="cuda:80").asm["ptx"]
 
 
+@NOT_PIPELINED
 def test_overlapping_arguments_need_barriers_of_their_own():
     assert barriers(streaming, overlap=True)
     assert tle.compile(streaming, FLOATS, FLOATS, 4096, target="cuda:80")._artifact.aliasing.disjoint == {(0, 1)}

@@ -11,7 +11,8 @@ from helpers import line_of
 from suite.test_regressions import transposed_each_trip
 from tle_codegen import ir
 from tle_codegen.compat import gpu_worker
-from tle_codegen.gpu import general
+from tle_codegen.gpu import lowering
+from tle_codegen.gpu import target as gpu_target
 from tle_codegen.location import Location
 from tle_codegen.target import KernelSource, get_target
 
@@ -159,7 +160,7 @@ class Crash:
 
 def test_a_hang_of_the_compiler_is_an_error_at_the_kernel(monkeypatch):
     source = tle.compile(transposed_each_trip, torch.int32, torch.int32, 2, 9, 8, target="check")._source
-    monkeypatch.setattr(general, "transposing_loops_to_whiles", lambda function: function)
+    monkeypatch.setattr(gpu_target, "PASSES", [step for step in lowering.PASSES if "transposing" not in step.name])
     monkeypatch.setattr(gpu_worker, "TIMEOUT_SECONDS", 1)
     with pytest.raises(tle.CompileError, match="its compiler ran for 1 s") as raised:
         get_target("cuda:80").compile(source, {})

@@ -38,12 +38,15 @@ IN_LINALG = {*linalg.LOWERINGS, *EXPANSIONS, *ops.TERMINATORS, *(name for step i
 BUFFER_OPS = {"tle.alloc", "tle.subview", "tle.copy", "tle.to_tensor", "tle.write", *ops.BUFFER_ARITHMETIC}
 FOR_TRITON = SEQUENTIAL - BUFFER_OPS | declared("ttg", "llvm", "builtin", "bridge")
 COVERAGE = {
-    "checker": (ops.SHARED_OPS - {*passes.FORM_THREADS.removes, CUSTOM, ASSEMBLY}, {*MEANINGS, *ops.TERMINATORS}),
+    "checker": (
+        (ops.SHARED_OPS | ops.ASYNCHRONOUS_OPS) - {*passes.FORM_THREADS.removes, CUSTOM, ASSEMBLY},
+        {*MEANINGS, *ops.TERMINATORS},
+    ),
     "cpu": (SEQUENTIAL | declared("memory", "libm", "math") - {"memory.update_box"}, IN_LINALG),
     "ascend": (ops.SHARED_OPS | declared("memory", "ascend"), {*IN_LINALG, *vendor_ops.LOWERINGS}),
     "gpu padding": (FOR_TRITON, {*padding._RULES}),
     "gpu text": (FOR_TRITON - ops.SLICES, {*ttir._SPELLINGS}),
-    "hopper": (declared("hopper"), {*emitter._RULES, "hopper.wait", "hopper.fence"}),
+    "hopper": (declared("hopper") | ops.ASYNCHRONOUS_OPS, {*emitter._RULES}),
 }
 
 
@@ -101,7 +104,7 @@ def test_a_resolved_function_chooses_no_buffer():
         ("tle.copy %b, %p {bounded = False}", (["b"], [], None, "p")),
         ("tle.add %b, %b, %b {unsigned = False}", (["b", "b"], ["b"], None, None)),
         ("%x = tt.atomic_cas %p, %v, %v {sem = 'relaxed', scope = 'gpu'} : tensor<4xf32>", ([], [], "p", "p")),
-        ("%x = hopper.dot %v, %b {transposed = (False, False)} : tensor<4xf32>", (["b"], [], None, None)),
+        ("%x = tle.async_dot %v, %b {transposed = (False, False)} : tensor<4xf32>", (["b"], [], None, None)),
         ("memory.write_box %p, %n, %b, %n, %n, %n", (["b"], [], None, "p")),
     ],
 )

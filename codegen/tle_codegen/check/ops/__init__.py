@@ -4,6 +4,7 @@ from tle_codegen import ir
 from tle_codegen.check.meanings import MEANINGS
 from tle_codegen.check.ops import (  # noqa: F401 (importing a family registers it)
     arithmetic,
+    asynchronous,
     buffers,
     casts,
     control,

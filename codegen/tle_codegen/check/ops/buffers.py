@@ -49,6 +49,7 @@ class Buffer:
 
     def read(self, thread: Thread, op: ir.Operation, lanes: Any = ...) -> Lanes:
         """A snapshot of the whole view, of which only ``lanes`` count as read."""
+        self._show_to_warps(thread, op, lanes, writes=False)
         if self.shadow:
             self.shadow.read(self._visit(thread, op, lanes))
         return marked(self.data.copy(), self.marks)
@@ -56,12 +57,18 @@ class Buffer:
     def write(self, thread: Thread, op: ir.Operation, value: Lanes, lanes: Any = ...) -> None:
         """``value`` holds the chosen lanes only."""
         data = data_of(value)
+        self._show_to_warps(thread, op, lanes, writes=True)
         if self.shadow:
             visit = self._visit(thread, op, lanes)
             self.shadow.write(visit, lambda: (unsigned(self.data[lanes]) == unsigned(data)).ravel())
         thread.launch.progress += not thread.is_polling or self.data[lanes].tobytes() != data.tobytes()
         self.data[lanes] = data
         self.marks[lanes] = marks_of(value)
+
+    def _show_to_warps(self, thread: Thread, op: ir.Operation, lanes: Any, writes: bool) -> None:
+        """An asynchronous op has done this as it started. Any other buffer than a shared one is a value."""
+        if thread.plan.is_scheduled and ir.ops.is_shared(self.allocation) and not op.declaration.queue:
+            thread.warps.access(op, self.allocation, self.positions[lanes].ravel(), writes)
 
     def _visit(self, thread: Thread, op: ir.Operation, lanes: Any) -> Visit:
         return Visit(thread, op, self.positions[lanes].ravel(), self._describe)
@@ -95,8 +102,10 @@ def to_tensor(thread: Thread, op: ir.Operation, buffer: Buffer) -> Lanes:
 
 
 @meaning("tle.write")
-def write(thread: Thread, op: ir.Operation, tensor: Lanes, buffer: Buffer) -> None:
-    buffer.write(thread, op, tensor)
+def write(thread: Thread, op: ir.Operation, tensor: Lanes, buffer: Buffer, mask: Lanes = None) -> None:
+    active = global_memory.active_lanes(thread, op, mask)
+    chosen = ... if active is None else active
+    buffer.write(thread, op, move(lambda array: array[chosen], tensor), chosen)
 
 
 @meaning(*_ARITHMETIC)
@@ -108,13 +117,17 @@ def arithmetic(thread: Thread, op: ir.Operation, left: Buffer, right: Buffer, re
     result.write(thread, op, marked(value, worst(map(undefined_marks_of, operands))))
 
 
-@meaning("tle.copy")
-def copy(thread: Thread, op: ir.Operation, source: Any, destination: Any, *rest: Lanes) -> None:
-    named = ir.Copy.of(op)
-    element = (named.src if ir.is_buffer(named.src) else named.dst).element
-    box = tuple(slice(max(0, thread.integer(extent, op, "an extent"))) for extent in rest[: len(named.extents)])
+def crop_copy(thread: Thread, op: ir.Operation, source: Any, destination: Any, *rest: Lanes) -> list[Any]:
+    """The source, destination, mask and ``other`` of a copy, within its extents."""
+    box = tuple(slice(max(0, thread.integer(extent, op, "an extent"))) for extent in rest[: len(op.named.extents)])
     mask, other = (*rest[len(box) :], None, None)[:2]
-    source, destination, mask, other = (_crop(operand, box) for operand in (source, destination, mask, other))
+    return [_crop(operand, box) for operand in (source, destination, mask, other)]
+
+
+@meaning("tle.copy")
+def copy(thread: Thread, op: ir.Operation, *operands: Any) -> None:
+    element = next(filter(ir.is_buffer, op.operands)).element
+    source, destination, mask, other = crop_copy(thread, op, *operands)
     broken = None
     if not isinstance(source, Buffer):
         source, mask, broken = global_memory.despite_promises(source, mask)

@@ -20,7 +20,8 @@ _E2M1 = np.concatenate([_E2M1_MAGNITUDES, -_E2M1_MAGNITUDES])
 def dot(thread: Thread, op: ir.Operation, *operands: Lanes) -> Lanes:
     element = op.result.element
     if element.is_float:
-        left, right, total = (decode(data_of(lanes), value.element) for lanes, value in zip(operands, op.operands))
+        types = (*op.operands[:2], op.result)
+        left, right, total = (decode(data_of(lanes), value.element) for lanes, value in zip(operands, types))
         result = encode(left @ right + total, element)
     else:
         left, right, total = (data_of(lanes).astype(np.int64) for lanes in operands)

@@ -168,12 +168,19 @@ def _acquires(thread: Thread, op: ir.Operation) -> bool:
     return acquires
 
 
+def show_to_warps(thread: Thread, op: ir.Operation, addresses: Array, size: int) -> None:
+    touched = untagged(addresses)[:, None] + np.arange(size)
+    thread.warps.access(op, None, touched.ravel(), writes=ir.ops.pointers_written(op) is not None)
+
+
 def _locate(
     thread: Thread, op: ir.Operation, verb: str, pointers: Lanes, active: Array | None, element: ir.ElementType
 ) -> tuple[list[Part], Array]:
     """Where the active lanes point, and room for a value for each."""
     addresses = vector_of(thread.defined(pointers, op, "the address", active), active)
     parts = thread.launch.memory.locate(thread, op, verb, addresses, element.bytes)
+    if thread.plan.is_scheduled and not op.declaration.queue:
+        show_to_warps(thread, op, addresses, element.bytes)
     return parts, np.empty(addresses.size, numbers.dtype_of(element))
 
 

@@ -18,13 +18,14 @@ from tle_codegen.check.ordering import Clock
 _CUBE_CORES, _VECTOR_CORES = 24, 48
 
 
-@meaning("tt.barrier", "tt.grid_dependency_wait", "tt.grid_dependency_launch_dependents")
+@meaning("tt.grid_dependency_wait", "tt.grid_dependency_launch_dependents")
 def no_effect(thread: Thread, op: ir.Operation) -> None:
-    """A thread's own accesses are in order already, and so are launches."""
+    """Launches are in order already."""
 
 
 @meaning("tle.concurrent")
 def concurrent(thread: Thread, op: ir.Operation) -> Task:
+    thread.warps.join(op)
     launch, start = thread.launch, thread.clock.release()
     children = [Thread(launch, thread.program, Clock(launch.history), name) for name in op.attrs["threads"]]
     results: dict[ir.Block, list[Any]] = {}
@@ -33,6 +34,7 @@ def concurrent(thread: Thread, op: ir.Operation) -> Task:
         child.clock.acquire(start)
         child.iterations = thread.iterations
         results[region] = yield from child.run(region)
+        child.warps.join(region.terminator)
 
     yield from interleave(map(run, children, op.regions))
     thread.clock.acquire(*(child.clock.release() for child in children))
@@ -41,6 +43,7 @@ def concurrent(thread: Thread, op: ir.Operation) -> Task:
 
 def _signal(thread: Thread) -> int:
     thread.launch.progress += 1
+    thread.warps.signal()
     return thread.clock.release()
 
 
@@ -112,6 +115,7 @@ def _wait_for(thread: Thread, op: ir.Operation, epochs: list[int], count: int, r
     yield from thread.wait_until(lambda: len(epochs) >= count, op, reason)
     if count:
         thread.clock.acquire(epochs[count - 1])
+        thread.warps.receive(epochs[count - 1])
 
 
 @meaning("tle.pipe_acquire")

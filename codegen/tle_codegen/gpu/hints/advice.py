@@ -8,7 +8,7 @@ from tle_codegen import ir
 from tle_codegen.compat.gpu_worker import Output
 from tle_codegen.errors import Note, warn
 from tle_codegen.gpu.bridge import Bridge
-from tle_codegen.gpu.plan import Plan
+from tle_codegen.gpu.context import GpuContext
 from tle_codegen.location import Location
 
 
@@ -17,9 +17,9 @@ class Advisor(Bridge):
 
     hints: ClassVar[tuple[str, ...]]
 
-    def __init__(self, function: ir.Function, plain: Output, plan: Plan) -> None:
-        super().__init__(plan.threads, plan.architecture.warp_size)
-        self.plan = plan
+    def __init__(self, function: ir.Function, plain: Output, context: GpuContext) -> None:
+        super().__init__(context.threads, context.architecture.warp_size)
+        self.context = context
         self.changed = False
         self.effects: dict[tuple[str, Location | None], str] = {}
         self.obstacles: dict[tuple[str, Location | None], str] = {}
@@ -30,8 +30,8 @@ class Advisor(Bridge):
 
     def report(self) -> None:
         for (name, location), effect in self.effects.items():
-            self.plan.remarks.append(Note(f"the hint {name!r} took effect: {effect}", location))
+            self.context.remarks.append(Note(f"the hint {name!r} took effect: {effect}", location))
         for (name, location), obstacle in self.obstacles.items():
             message = f"the hint {name!r} has no effect: {obstacle}"
-            self.plan.remarks.append(Note(message, location))
+            self.context.remarks.append(Note(message, location))
             warn(message, location)

@@ -14,9 +14,9 @@ from tle_codegen import ir, mlir_text
 from tle_codegen.analysis.ttir.syntax import CustomOp, parse
 from tle_codegen.compat.gpu_worker import Output
 from tle_codegen.gpu.bridge import encoded, layout_text
+from tle_codegen.gpu.context import GpuContext
 from tle_codegen.gpu.hints.advice import Advisor
 from tle_codegen.gpu.movement import padded
-from tle_codegen.gpu.plan import Plan
 
 _TILES, _BYPASS = "tiles_per_warp", "bypass_lds"
 _DOTS = ("tt.dot", "tt.dot_scaled")
@@ -70,8 +70,8 @@ class MatrixCoreAdvisor(Advisor):
     #: Triton 3.6 keeps a bitcast that does nothing, and bypasses LDS only if no such op is in the way.
     entrance = "bridge.broadcast"
 
-    def __init__(self, function: ir.Function, plain: Output, plan: Plan) -> None:
-        super().__init__(function, plain, plan)
+    def __init__(self, function: ir.Function, plain: Output, context: GpuContext) -> None:
+        super().__init__(function, plain, context)
         self.plain = _Compiled(plain)
         self.users = function.users()
         self.tiled = [op for op in function.walk() if op.name in _DOTS and op.hints.get(_TILES)]

@@ -9,9 +9,10 @@ from tle_codegen import ir
 from tle_codegen.compat.gpu_worker import Output
 from tle_codegen.gpu import ttir
 from tle_codegen.gpu.bridge import encoded, foreign, layout_text
+from tle_codegen.gpu.context import GpuContext
 from tle_codegen.gpu.hints.advice import Advisor
-from tle_codegen.gpu.plan import Plan
 from tle_codegen.gpu.vectors import Vectors
+from tle_codegen.machine import Feature
 
 _HINT = "shared_memory"
 _SMALLEST_COPY = 4
@@ -21,8 +22,8 @@ _TOKEN = foreign("!ttg.async.token")
 class StagingAdvisor(Advisor):
     hints = (_HINT,)
 
-    def __init__(self, function: ir.Function, plain: Output, plan: Plan) -> None:
-        super().__init__(function, plain, plan)
+    def __init__(self, function: ir.Function, plain: Output, context: GpuContext) -> None:
+        super().__init__(function, plain, context)
         self.vectors = Vectors(function)
         self.staged: list[ir.Operation] = []
 
@@ -44,8 +45,8 @@ class StagingAdvisor(Advisor):
     def _obstacle(self, load: ir.Operation) -> str | None:
         pointers, mask = (*load.operands, None)[:2]
         assert pointers
-        if int(self.plan.architecture.model) < 80:
-            return f"{self.plan.architecture} has no asynchronous copies"
+        if not self.context.architecture.has(Feature.ASYNC_COPY):
+            return f"{self.context.architecture} has no asynchronous copies"
         if not pointers.shape or load.attrs.get("volatile"):
             return "a scalar or volatile load cannot be an asynchronous copy"
         lanes = _SMALLEST_COPY // load.result.element.bytes

@@ -13,7 +13,7 @@ from tle_codegen import ir
 from tle_codegen.compat.gpu_worker import Output
 from tle_codegen.gpu.hopper.emitter import ARENA_ALIGNMENT, ARENA_MARK
 from tle_codegen.gpu.hopper.layouts import WARP
-from tle_codegen.gpu.hopper.threads import CAST, CAST_TYPE
+from tle_codegen.gpu.hopper.ptx_builder import CAST, CAST_TYPE
 
 _CAST = re.compile(rf" : (?P<source>.+) to (?P<result>.+) \{{{CAST_TYPE} = (?P<given>.+)\}}")
 _SHARED = r"(?:getelementptr[a-z ]*\(i8, ptr addrspace\(3\) @global_smem, i\d+ (-?\d+)\)|@global_smem)"

@@ -1,4 +1,4 @@
-"""Chooses the copies that run asynchronously. They get the attribute ``vector``, the lanes of one ``cp.async``."""
+"""Chooses the copies that become ``tle.async_copy``. Each ``cp.async`` moves ``vector`` elements."""
 
 from __future__ import annotations
 
@@ -8,19 +8,17 @@ from collections.abc import Sequence
 from tle_codegen import ir
 from tle_codegen.analysis.alignment import alignment_of
 from tle_codegen.errors import Note
+from tle_codegen.gpu.context import GpuContext
 from tle_codegen.gpu.hopper.layouts import Layout
-from tle_codegen.gpu.hopper.sampling import can_sample
-from tle_codegen.gpu.hopper.snapshots import Snapshots
-from tle_codegen.gpu.hopper.storage import is_shared, widest_vector
-from tle_codegen.gpu.plan import Plan
+from tle_codegen.gpu.hopper.storage import widest_vector
+from tle_codegen.gpu.hopper.thread_addresses import can_sample
 from tle_codegen.gpu.vectors import Vectors
+from tle_codegen.ir.ops import is_shared, role_of
 from tle_codegen.passes.buffer_values import expand_buffer_ops
+from tle_codegen.schedule.footprints import is_async_copy
+from tle_codegen.schedule.snapshots import Snapshots
 
-_FEWEST_BYTES, _LINE_BYTES = 4, 128
-
-
-def is_asynchronous(op: ir.Operation) -> bool:
-    return op.name == "tle.copy" and "vector" in op.attrs
+_MIN_BYTES, _LINE_BYTES = 4, 128
 
 
 def copy_layout(copy: ir.Operation, threads: int) -> Layout:
@@ -31,14 +29,14 @@ def copy_layout(copy: ir.Operation, threads: int) -> Layout:
 
 def row_layout(block: ir.Block, shape: tuple[int, ...], threads: int) -> Layout | None:
     """How a copy in this block shares out its rows, if it has rows of this shape."""
-    copy = next((op for op in block.ops if is_asynchronous(op) and op.operands[1].shape[:-1] == shape), None)
+    copy = next((op for op in block.ops if is_async_copy(op) and op.operands[1].shape[:-1] == shape), None)
     return copy_layout(copy, threads).along(range(len(shape))) if copy and shape else None
 
 
-def select_copies(function: ir.Function, plan: Plan) -> ir.Function:
+def select_copies(function: ir.Function, context: GpuContext) -> ir.Function:
     """Whatever else touches a shared buffer becomes ``tle.to_tensor`` and ``tle.write``."""
-    function = _CopySelector(function, plan).run(function)
-    function = expand_buffer_ops(function, lambda op: any(map(is_shared, op.operands)) and not is_asynchronous(op))
+    function = _CopySelector(function, context).run(function)
+    function = expand_buffer_ops(function, lambda op: any(map(is_shared, op.operands)))
     return _WriteMasker(function).run(function)
 
 
@@ -58,20 +56,23 @@ class _WriteMasker(ir.Rewriter):
 
 
 class _CopySelector(ir.Rewriter):
-    def __init__(self, function: ir.Function, plan: Plan) -> None:
+    def __init__(self, function: ir.Function, context: GpuContext) -> None:
         super().__init__()
-        self.plan = plan
+        self.context = context
         self.vectors = Vectors(function)
 
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
-        new = self.clone(op)
         if op.name == "tle.copy" and not ir.is_buffer(op.operands[0]) and is_shared(op.operands[1]):
             vector = self._vector(ir.Copy.of(op))
             if isinstance(vector, int):
-                new.attrs["vector"] = vector
+                self.op("tle.async_copy", self.mapped(op.operands), **op.attrs, vector=vector).hints = dict(op.hints)
+                return []
+            message = f"this copy is synchronous, because {vector}"
+            if role_of(op) or any((outer.attrs.get("pipeline") or 0) > 1 for outer in op.ancestors()):
+                self.context.fall_back(message, op.location)
             else:
-                self.plan.remarks.append(Note(f"this copy is synchronous, because {vector}", op.location))
-        return new.results
+                self.context.remarks.append(Note(message, op.location))
+        return super().rewrite(op)
 
     def _vector(self, copy: ir.Copy) -> int | str:
         fill = ir.constant_of(copy.other) if copy.other else 0
@@ -79,8 +80,8 @@ class _CopySelector(ir.Rewriter):
             return "`other` is not zero"
         limit = min([widest_vector(copy.dst), *map(alignment_of, copy.extents[-1:])])
         lanes = self.vectors.widest(copy.src, copy.mask, limit)
-        if lanes * copy.dst.element.bytes < _FEWEST_BYTES:
-            return f"its rows are not known to come in aligned runs of {_FEWEST_BYTES} bytes"
-        if not can_sample([copy.src, copy.mask], copy.src.shape, self.plan.threads):
+        if lanes * copy.dst.element.bytes < _MIN_BYTES:
+            return f"its rows are not known to come in aligned runs of {_MIN_BYTES} bytes"
+        if not can_sample([copy.src, copy.mask], copy.src.shape, self.context.threads):
             return "its addresses are rearranged after they are computed"
         return lanes

@@ -1,21 +1,20 @@
-"""Chooses the dots that become ``wgmma``, and lets each run until its result is needed.
-
-``hopper.dot`` takes a left operand, a buffer and perhaps an accumulator. Its result is still being computed, and only
-another ``hopper.dot`` may take it before ``hopper.settle`` has.
-"""
+"""Chooses the dots that become ``tle.async_dot``, which is ``wgmma`` here."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from tle_codegen import ir
 from tle_codegen.analysis.alignment import alignment_of
+from tle_codegen.gpu.context import GpuContext
 from tle_codegen.gpu.dots import limits_imprecise_sums
 from tle_codegen.gpu.hopper.layouts import TILE_ROWS, WARPGROUP, Tiling
-from tle_codegen.gpu.hopper.snapshots import Snapshots
-from tle_codegen.gpu.hopper.storage import PERIOD, Storage, window_of_view
+from tle_codegen.gpu.hopper.storage import PERIOD, Storage
 from tle_codegen.gpu.movement import padded
+from tle_codegen.passes.dead_code import remove_dead_code
+from tle_codegen.schedule.footprints import window_of_view
+from tle_codegen.schedule.snapshots import Snapshots
 
 #: One instruction goes this far along the depth.
 STEP_BYTES = 32
@@ -102,8 +101,8 @@ class DotSelector:
         return Operand(buffer, transposed)
 
 
-def select_dots(function: ir.Function, threads: int) -> ir.Function:
-    return _DotRewriter(function, threads).run(function)
+def select_dots(function: ir.Function, context: GpuContext) -> ir.Function:
+    return _DotRewriter(function, context.threads).run(function)
 
 
 class _DotRewriter(ir.Rewriter):
@@ -142,9 +141,9 @@ class _DotRewriter(ir.Rewriter):
         totals = [self[total]] if ir.constant_of(total) != 0 else []
         transposed = bool(left and left.transposed), right.transposed
         if totals and limits_imprecise_sums(dot):
-            from_zero = self.value("hopper.dot", operands, dot.result.type, transposed=transposed)
+            from_zero = self.value("tle.async_dot", operands, dot.result.type, transposed=transposed)
             return self.binary("addf", self[total], from_zero)
-        return self.value("hopper.dot", operands + totals, dot.result.type, transposed=transposed)
+        return self.value("tle.async_dot", operands + totals, dot.result.type, transposed=transposed)
 
     def _left_operand(self, dot: ir.Operation) -> ir.Value:
         """Registers serve where they have the accumulator's layout. Otherwise the tensor gets a buffer."""
@@ -160,13 +159,13 @@ class _DotRewriter(ir.Rewriter):
 
 def mark_rescales(function: ir.Function) -> ir.Function:
     """An online softmax scales the rows of an accumulator, and often by 1. That becomes ``hopper.rescale``."""
-    return _RescaleMarker(function).run(function)
+    return remove_dead_code(_RescaleMarker(function).run(function))
 
 
 class _RescaleMarker(ir.Rewriter):
     def __init__(self, function: ir.Function) -> None:
         super().__init__()
-        self.accumulators = {op.operands[2] for op in function.walk() if op.name == "hopper.dot" and op.operands[2:]}
+        self.accumulators = {op.operands[2] for op in function.walk() if op.name == "tle.async_dot" and op.operands[2:]}
         loops = [ir.Loop.of(op) for op in function.walk() if op.name == "scf.for"]
         self.accumulators |= {
             new for loop in loops for old, new in zip(loop.carried, loop.yielded) if old in self.accumulators
@@ -178,56 +177,3 @@ class _RescaleMarker(ir.Rewriter):
                 if (spread := factor.defined_by("tt.broadcast")) and spread.operands[0].shape == (tensor.shape[0], 1):
                     return [self.value("hopper.rescale", self.mapped([tensor, spread.operands[0]]), tensor.type)]
         return super().rewrite(op)
-
-
-def settle_dots(function: ir.Function) -> ir.Function:
-    return _Settler(function).run(function)
-
-
-def dot_behind(value: ir.Value) -> ir.Operation | None:
-    """The dot that last made a value, through the loop that accumulates it."""
-    if loop := value.defined_by("scf.for"):
-        value = ir.Loop.of(loop).yielded[loop.results.index(value)]
-    return value.defined_by("hopper.dot")
-
-
-class _Settler(ir.Rewriter):
-    def __init__(self, function: ir.Function) -> None:
-        super().__init__()
-        self.users = function.users()
-
-    def rewrite_ops(self, ops: Iterable[ir.Operation]) -> None:
-        running: list[ir.Value] = []
-        for op in ops:
-            used = {operand for inner in op.walk() for operand in inner.operands} if running else set()
-            for value in [value for value in running if value in used]:
-                running.remove(value)
-                if not self._is_accumulated(value, op) and not self._is_carried(value, op):
-                    self.location = op.location
-                    self.bind([value], [self.value("hopper.settle", [self[value]], value.type)])
-            super().rewrite_ops([op])
-            if op.name == "hopper.dot":
-                running.append(op.result)
-            elif op.name == "scf.for":
-                pairs = zip(op.results, ir.Loop.of(op).yielded)
-                terminator = op.regions[0].terminator
-                running += [result for result, value in pairs if self._is_carried(value, terminator)]
-
-    def _is_only_use(self, value: ir.Value, op: ir.Operation) -> bool:
-        block = value.op.parent if value.op else value.owner
-        return self.users.get(value) == [op] and op.operands.count(value) == 1 and op.parent is block
-
-    def _is_accumulated(self, value: ir.Value, op: ir.Operation) -> bool:
-        return op.name == "hopper.dot" and op.operands[2:] == [value] and self._is_only_use(value, op)
-
-    def _is_carried(self, value: ir.Value, op: ir.Operation) -> bool:
-        """Whether a loop hands a dot's result straight to the next iteration's dot."""
-        loop = next(op.ancestors(), None)
-        if not (loop and loop.name == "scf.for" and op.name == "scf.yield"):
-            return False
-        if not (value.defined_by("hopper.dot") and self._is_only_use(value, op)):
-            return False
-        if any(inner.name == "hopper.dot" and not ir.is_buffer(inner.operands[0]) for inner in loop.walk()):
-            return False  # the next iteration would overwrite registers that are still being read
-        carried = ir.Loop.of(loop).carried[op.operands.index(value)]
-        return any(self._is_accumulated(carried, user) for user in self.users.get(carried, ()))

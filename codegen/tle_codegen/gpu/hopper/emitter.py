@@ -8,15 +8,18 @@ from functools import partial
 from tle_codegen import ir
 from tle_codegen.analysis.pointers.strides import StrideAnalysis
 from tle_codegen.gpu.bridge import foreign
+from tle_codegen.gpu.context import GpuContext
 from tle_codegen.gpu.hopper import pipes, transfers, wgmma
+from tle_codegen.gpu.hopper.layout_propagation import find_preferences
 from tle_codegen.gpu.hopper.layouts import Layout, Tiling
-from tle_codegen.gpu.hopper.placement import Arena
-from tle_codegen.gpu.hopper.preferences import find_preferences
-from tle_codegen.gpu.hopper.prefetch import copies_after
-from tle_codegen.gpu.hopper.storage import Storage, is_shared, window_of_view
-from tle_codegen.gpu.hopper.threads import NO_REORDERING, Integer, ThreadBuilder, position
+from tle_codegen.gpu.hopper.placement import Arena, report_buffers
+from tle_codegen.gpu.hopper.ptx_builder import NO_REORDERING, Integer, PtxBuilder, position
+from tle_codegen.gpu.hopper.storage import Storage
 from tle_codegen.gpu.movement import padded
 from tle_codegen.gpu.vectors import Vectors
+from tle_codegen.ir.ops import is_shared
+from tle_codegen.schedule.footprints import window_of_view
+from tle_codegen.schedule.prefetch import copies_after
 
 _ROW_BYTES, ARENA_ALIGNMENT = 128, 1024
 #: A comment that shows the audit where Triton has put the arena.
@@ -26,7 +29,14 @@ _PLAIN = "#ttg.swizzled_shared<{vec = 1, perPhase = 1, maxPhase = 1, order = [0]
 _WAITS = {"copies": "cp.async.wait_group", "dots": f"{NO_REORDERING} wgmma.wait_group.sync.aligned"}
 
 
-class Emitter(ThreadBuilder):
+def emit_ptx(function: ir.Function, context: GpuContext) -> ir.Function:
+    arena = Arena.of(function)
+    context.buffers += report_buffers(function, arena)
+    context.arena_bytes = arena.bytes
+    return Emitter(function, arena, context.threads).run(function)
+
+
+class Emitter(PtxBuilder):
     """Methods take values of the old function."""
 
     def __init__(self, function: ir.Function, arena: Arena, threads: int) -> None:
@@ -61,10 +71,6 @@ class Emitter(ThreadBuilder):
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
         if op.name in ("tle.alloc", "tle.subview") and is_shared(op.result):
             return op.results
-        if op.name == "hopper.wait":
-            return self.ptx(f"{_WAITS[op.attrs['queue']]} {op.attrs['pending']};")
-        if op.name == "hopper.fence":
-            return self.ptx("fence.proxy.async.shared::cta;")
         if op.name == "tle.concurrent":
             return self._concurrent(op)
         for copy in copies_after(op) if op.name == "tle.pipe_acquire" else ():
@@ -142,18 +148,22 @@ class Emitter(ThreadBuilder):
 
 
 def _takes_registers(op: ir.Operation, tensor: ir.Value) -> bool:
-    return op.name in ("hopper.settle", "hopper.rescale") or (op.name == "hopper.dot" and op.operands[0] is not tensor)
+    return op.name in ("tle.dot_result", "hopper.rescale") or (
+        op.name == "tle.async_dot" and op.operands[0] is not tensor
+    )
 
 
-_BUFFER_OPS = {"tle.to_tensor": transfers.read, "tle.write": transfers.write, "tle.copy": transfers.fetch}
+_BUFFER_OPS = {"tle.to_tensor": transfers.read, "tle.write": transfers.write, "tle.async_copy": transfers.fetch}
 _RULES: dict[str, Callable[[Emitter, ir.Operation], Sequence[ir.Value]]] = {
     **_BUFFER_OPS,
     **dict.fromkeys(ir.ops.PIPE_OPS, pipes.use),
     "tle.pipe": pipes.create,
     "tt.load": transfers.load,
     "tt.store": transfers.store,
-    "hopper.dot": wgmma.dot,
+    "tle.wait": lambda self, op: self.ptx(f"{_WAITS[op.attrs['queue']]} {op.attrs['pending']};"),
+    "tle.fence": lambda self, op: self.ptx("fence.proxy.async.shared::cta;"),
+    "tle.async_dot": wgmma.dot,
     "hopper.rescale": wgmma.rescale,
-    "hopper.settle": wgmma.settle,
+    "tle.dot_result": wgmma.dot_result,
 }
 _OPAQUE = ("llvm.inline_asm", "tt.elementwise_inline_asm")

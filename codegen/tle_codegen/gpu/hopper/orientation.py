@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from tle_codegen import ir
 from tle_codegen.analysis.pointers.strides import Irregular, StrideAnalysis
-from tle_codegen.gpu.hopper.storage import is_shared
+from tle_codegen.ir.ops import is_shared
 from tle_codegen.passes import simplify
 
 _Item = TypeVar("_Item")

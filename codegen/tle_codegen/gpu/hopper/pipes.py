@@ -6,9 +6,10 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from tle_codegen import ir
-from tle_codegen.gpu.hopper.copies import is_asynchronous
-from tle_codegen.gpu.hopper.snapshots import SIGNALS, role_of
-from tle_codegen.gpu.hopper.threads import NO_REORDERING
+from tle_codegen.gpu.hopper.ptx_builder import NO_REORDERING
+from tle_codegen.ir.ops import role_of
+from tle_codegen.schedule.footprints import is_async_copy
+from tle_codegen.schedule.snapshots import SIGNALS
 
 if TYPE_CHECKING:
     from tle_codegen.gpu.hopper.emitter import Emitter
@@ -67,7 +68,7 @@ def use(self: Emitter, op: ir.Operation) -> Sequence[ir.Value]:
 def _arrival(signal: ir.Operation) -> str:
     """A thread that has started copies arrives when they have landed, without waiting for them."""
     role = role_of(signal)
-    if role is None or not any(map(is_asynchronous, role.walk())):
+    if role is None or not any(map(is_async_copy, role.walk())):
         return _ARRIVE
     earlier = _since_last_signal(signal, role)
     if any(op.name in ("tle.write", "tle.to_tensor") or ir.ops.pointers_written(op) for op in earlier):

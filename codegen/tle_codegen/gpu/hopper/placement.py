@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from typing import NamedTuple
 
 from tle_codegen import ir
+from tle_codegen.errors import fall_back
+from tle_codegen.gpu.context import GpuContext
 from tle_codegen.gpu.hopper.dots import DotSelector, Product
+from tle_codegen.gpu.hopper.layouts import WARPGROUP
 from tle_codegen.gpu.hopper.pipes import BARRIER_BYTES, pipe_bytes
-from tle_codegen.gpu.hopper.snapshots import role_of
-from tle_codegen.gpu.hopper.storage import Storage, is_shared
-from tle_codegen.gpu.plan import Plan
+from tle_codegen.gpu.hopper.storage import Storage
+from tle_codegen.gpu.movement import padded
+from tle_codegen.ir.ops import is_shared, role_of
 from tle_codegen.target import BufferReport
 
 _OPERAND_SPACES = (ir.Space.L1, ir.Space.L0A, ir.Space.L0B)
+_ACCUMULATOR_REGISTERS = 128
+#: Left for Triton's reductions.
+_SCRATCH_BYTES = 1024
 
 
 class Arena(NamedTuple):
@@ -48,9 +55,13 @@ def buffers_between_roles(function: ir.Function) -> set[ir.Value]:
     return {root for root, users in roles.items() if len(users) > 1}
 
 
-def claim_buffers(function: ir.Function) -> ir.Function:
+def spare_bytes(function: ir.Function, context: GpuContext) -> int:
+    return context.architecture.memories["shared"] - _SCRATCH_BYTES - Arena.of(function).bytes
+
+
+def claim_buffers(function: ir.Function, context: GpuContext) -> ir.Function:
     """Marks the operands of dots, and the buffers that registers would serve badly or not at all."""
-    function = ir.Rewriter().run(function)
+    context.unclaimed, function = function, ir.Rewriter().run(function)
     views = (op for op in function.walk() if op.name == "tle.subview")
     indexed = {view.operands[0] for view in views if None in map(ir.constant_of, view.operands[1:])}
     wanted = indexed | buffers_between_roles(function)
@@ -59,12 +70,31 @@ def claim_buffers(function: ir.Function) -> ir.Function:
             assert isinstance(op.result.type, ir.BufferType)
             if op.result.type.space in _OPERAND_SPACES or op.result in wanted:
                 op.attrs["shared"] = True
+    if context.obstacle:
+        _decline(dict.fromkeys(shared_buffers(function), context.obstacle), context)
+    context.uses_shared_memory = _needs_shared_memory(function)
+    if context.uses_shared_memory:
+        context.chosen_warps = 4 if function.contains("tle.concurrent") else _warps_for(function)
     return function
 
 
-def decline_buffers(function: ir.Function, plan: Plan) -> None:
-    """Takes the mark off buffers that only Triton's own dots read, since Triton stages those better by itself."""
-    selector, in_place = DotSelector(function, plan.threads), buffers_between_roles(function)
+def _needs_shared_memory(function: ir.Function) -> bool:
+    return function.contains("tle.concurrent") or bool(shared_buffers(function))
+
+
+def _warps_for(function: ir.Function) -> int:
+    tensors = (value for op in function.walk() if op.name in ("tt.dot", "tle.write") for value in op.operands[-1:])
+    elements = max((math.prod(map(padded, tensor.shape)) for tensor in tensors), default=1)
+    return 8 if elements > WARPGROUP * _ACCUMULATOR_REGISTERS else 4
+
+
+def decline_buffers(function: ir.Function, context: GpuContext) -> ir.Function:
+    """Takes the mark off buffers that only Triton's own dots read, since Triton stages those better by itself.
+
+    If that leaves nothing in shared memory, the function is put back as it was before any buffer was claimed.
+    """
+    function = ir.Rewriter().run(function)
+    selector, in_place = DotSelector(function, context.threads), buffers_between_roles(function)
     reasons: dict[ir.Value, str] = {}
     for dot in (op for op in function.walk() if op.name == "tt.dot"):
         product = selector.select(dot, dot)
@@ -74,13 +104,24 @@ def decline_buffers(function: ir.Function, plan: Plan) -> None:
             reasons |= {root: product for operand in dot.operands[:2] if (root := _buffer_under(operand))}
     declined = {root: reason for root, reason in reasons.items() if root not in in_place and is_shared(root)}
     required = Arena.of(function).bytes - sum(Storage.of(root).bytes for root in declined)
-    if required > plan.architecture.shared_bytes:
+    if required > context.architecture.memories["shared"]:
         reason = f"the kernel's buffers need {required:,} bytes of shared memory"
         declined = dict.fromkeys(set(shared_buffers(function)) - buffers_between_roles(function), reason)
-    for root, reason in declined.items():
+    _decline({root: declined[root] for root in shared_buffers(function) if root in declined}, context)
+    if _needs_shared_memory(function):
+        return function
+    assert context.unclaimed
+    context.uses_shared_memory, context.chosen_warps = False, None
+    return context.unclaimed
+
+
+def _decline(reasons: dict[ir.Value, str], context: GpuContext) -> None:
+    for root, reason in reasons.items():
         assert root.op
         del root.op.attrs["shared"]
-        plan.declined[root.op.location] = reason
+        context.declined[root.op.location] = reason
+        name = f"`{root.name}`" if root.name else "this buffer"
+        fall_back(f"{name} is held in registers, and not in shared memory: {reason}", root.op.location)
 
 
 def _buffer_under(tensor: ir.Value) -> ir.Value | None:
@@ -91,7 +132,11 @@ def _buffer_under(tensor: ir.Value) -> ir.Value | None:
 
 def report_buffers(function: ir.Function, arena: Arena) -> list[BufferReport]:
     uses: dict[ir.Value, dict[str, None]] = defaultdict(dict)
-    words = {"tle.copy": "filled by cp.async", "hopper.dot": "read in place by wgmma", "tle.pipe": "a pipe's field"}
+    words = {
+        "tle.async_copy": "filled by cp.async",
+        "tle.async_dot": "read in place by wgmma",
+        "tle.pipe": "a pipe's field",
+    }
     for op in function.walk():
         for buffer in filter(is_shared, op.operands if op.name in words else ()):
             uses[ir.root_of(buffer)][words[op.name]] = None

@@ -15,7 +15,7 @@ import numpy as np
 
 from tle_codegen import ir
 from tle_codegen.gpu.hopper.layouts import WARP, WARPGROUP, Layout, Tiling
-from tle_codegen.gpu.hopper.threads import ThreadBuilder
+from tle_codegen.gpu.hopper.ptx_builder import PtxBuilder
 
 #: An accumulator, rows that are copied in vectors, and a tile so small that threads hold copies.
 _LAYOUTS = (
@@ -34,7 +34,7 @@ _INSTRUCTIONS: dict[str, Callable[..., np.ndarray]] = {
 
 
 def probe_function() -> ir.Function:
-    builder = ThreadBuilder(WARPGROUP)
+    builder = PtxBuilder(WARPGROUP)
     with builder.inside(ir.Block([ir.PointerType(ir.I8)])) as body:
         roles = [builder.region((), partial(_show, builder, role, body.args[0])) for role in range(_ROLES)]
         builder.op("tle.concurrent", [], [], roles, threads=tuple(map(str, range(_ROLES))))
@@ -42,7 +42,7 @@ def probe_function() -> ir.Function:
     return ir.Function("probe", body)
 
 
-def _show(builder: ThreadBuilder, role: int, pointer: ir.Value) -> None:
+def _show(builder: PtxBuilder, role: int, pointer: ir.Value) -> None:
     for layout in _LAYOUTS:
         rows, columns = (builder.along(builder.arange(0, layout.shape[axis]), axis, layout.shape) for axis in (0, 1))
         indices = builder.binary("addi", builder.binary("muli", rows, layout.shape[1]), columns)

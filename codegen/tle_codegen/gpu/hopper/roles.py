@@ -9,21 +9,31 @@ from collections.abc import Iterator, Sequence
 from tle_codegen import ir
 from tle_codegen.compat import gpu_syntax
 from tle_codegen.errors import Note
+from tle_codegen.gpu.context import GpuContext
 from tle_codegen.gpu.hopper.layouts import WARP, WARPGROUP
 from tle_codegen.gpu.hopper.placement import buffers_between_roles
-from tle_codegen.gpu.hopper.snapshots import role_of
 from tle_codegen.gpu.hopper.storage import Storage
-from tle_codegen.gpu.plan import Plan
+from tle_codegen.ir.ops import role_of
+from tle_codegen.passes import resolve_buffers
 
-_MOST_THREADS = 1024
+_MAX_THREADS = 1024
 #: Registers are handed out in eights. A role that only starts copies makes do with a few.
-_GRAIN, _LIGHT_REGISTERS, _MOST_REGISTERS = 8, 72, 240
+_GRAIN, _LIGHT_REGISTERS, _MAX_REGISTERS = 8, 72, 240
 _LIGHT_TENSOR_REGISTERS = 8
 
 
-def obstacles(function: ir.Function, plan: Plan) -> Iterator[Note]:
+def choose_roles(function: ir.Function, context: GpuContext) -> None:
+    """Decides whether the kernel's roles get warps of their own."""
+    if obstacle := next(_obstacles(resolve_buffers(function), context), None):
+        context.fall_back(f"the roles are serialised on the same warps: {obstacle.message}", obstacle.location)
+    context.has_roles = obstacle is None
+
+
+def _obstacles(function: ir.Function, context: GpuContext) -> Iterator[Note]:
     """Why the roles of a function, whose buffers are resolved, cannot run side by side."""
-    if plan.threads % WARPGROUP:
+    if context.obstacle:
+        yield Note(context.obstacle, function.location)
+    if context.threads % WARPGROUP:
         yield Note("`num_warps` is no multiple of 4", function.location)
     for op in function.walk():
         if op.name in ir.ops.SYNC_OPS - ir.ops.PIPE_OPS:
@@ -31,20 +41,20 @@ def obstacles(function: ir.Function, plan: Plan) -> Iterator[Note]:
         elif op.name in ir.ops.PIPE_OPS and not (role_of(op) and op.operands[0].defined_by("tle.pipe")):
             yield Note("this pipe is used outside the roles, or chosen at run time", op.location)
         elif op.name == "tle.concurrent":
-            if len(op.regions) * plan.threads > _MOST_THREADS:
-                yield Note(f"{len(op.regions)} roles of {plan.threads} threads are too many", op.location)
+            if len(op.regions) * context.threads > _MAX_THREADS:
+                yield Note(f"{len(op.regions)} roles of {context.threads} threads are too many", op.location)
             if any(outer.name != "scf.if" for outer in op.ancestors()):
                 yield Note("they are started in a loop", op.location)
             if sum(map(_shares_registers, op.regions)) > 1:
                 yield Note("several exchange tensors with the code around them, and not through buffers", op.location)
     yield from _misused_pipes(function)
     required = sum(Storage.of(buffer).bytes for buffer in buffers_between_roles(function))
-    if required > plan.architecture.shared_bytes:
+    if required > context.architecture.memories["shared"]:
         yield Note(f"their buffers need {required:,} bytes of shared memory", function.location)
 
 
 def _misused_pipes(function: ir.Function) -> Iterator[Note]:
-    """A barrier tells only odd phases from even ones. That is enough if each end takes its turns in order."""
+    """A barrier tells only odd phases from even ones. That is enough if each end takes its steps in order."""
     ends: dict[tuple[ir.Value, str | None], list[ir.Operation]] = defaultdict(list)
     for op in function.walk():
         if op.name in ir.ops.PIPE_OPS:
@@ -94,17 +104,15 @@ def _shares_registers(region: ir.Block) -> bool:
     return bool(region.terminator.operands) or any(isinstance(value.type, ir.TensorType) for value in given)
 
 
-def partition(function: ir.Function, plan: Plan) -> ir.Function:
+def partition_roles(function: ir.Function, context: GpuContext) -> ir.Function:
     """Runs last, as no other pass knows that a partition must not use values from outside."""
-    if not function.contains("tle.concurrent"):
-        return function
-    return _Partitioner(function, plan).run(function)
+    return _Partitioner(function, context).run(function)
 
 
 class _Partitioner(ir.Rewriter):
-    def __init__(self, function: ir.Function, plan: Plan) -> None:
+    def __init__(self, function: ir.Function, context: GpuContext) -> None:
         super().__init__()
-        self.plan = plan
+        self.context = context
         self.most_roles = max(len(op.regions) for op in function.walk() if op.name == "tle.concurrent")
 
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
@@ -122,7 +130,7 @@ class _Partitioner(ir.Rewriter):
         with self.inside(ir.Block()) as holder:
             self.op("ttg.warp_specialize.partitions", inner, [], [self._isolated(region, given) for region in workers])
         attrs = {
-            "partitionNumWarps": [self.plan.threads // WARP] * len(workers),
+            "partitionNumWarps": [self.context.threads // WARP] * len(workers),
             "requestedRegisters": self._registers(op, workers),
         }
         return self.op(
@@ -141,14 +149,16 @@ class _Partitioner(ir.Rewriter):
 
     def _is_light(self, region: ir.Block) -> bool:
         tensors = (value for op in region.walk() for value in op.results)
-        return all(math.prod(tensor.shape) <= _LIGHT_TENSOR_REGISTERS * self.plan.threads for tensor in tensors)
+        return all(math.prod(tensor.shape) <= _LIGHT_TENSOR_REGISTERS * self.context.threads for tensor in tensors)
 
     def _registers(self, op: ir.Operation, workers: Sequence[ir.Block]) -> list[int] | None:
         """Light roles give registers up to the others. The role that is no worker gets what is left."""
         roles, light = len(op.regions), sum(map(self._is_light, op.regions))
-        average = self.plan.architecture.register_bytes // 4 // (roles * self.plan.threads) // _GRAIN * _GRAIN
-        if light in (0, roles) or roles < self.most_roles or not _LIGHT_REGISTERS < average < _MOST_REGISTERS:
+        average = (
+            self.context.architecture.memories["registers"] // 4 // (roles * self.context.threads) // _GRAIN * _GRAIN
+        )
+        if light in (0, roles) or roles < self.most_roles or not _LIGHT_REGISTERS < average < _MAX_REGISTERS:
             return None
-        self.plan.options["maxnreg"] = average
+        self.context.max_registers = average
         heavy = (average * roles - _LIGHT_REGISTERS * light) // (roles - light) // _GRAIN * _GRAIN
-        return [_LIGHT_REGISTERS if self._is_light(region) else min(heavy, _MOST_REGISTERS) for region in workers]
+        return [_LIGHT_REGISTERS if self._is_light(region) else min(heavy, _MAX_REGISTERS) for region in workers]

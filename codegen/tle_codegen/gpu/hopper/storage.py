@@ -9,19 +9,13 @@ from typing import Any, NamedTuple
 from tle_codegen import ir
 from tle_codegen.analysis.alignment import alignment_of, power_of_two_in
 from tle_codegen.gpu.hopper.layouts import Position
-from tle_codegen.passes.windows import Span, Window
+from tle_codegen.schedule.footprints import window_of_view
 
 #: The bytes of the widest access, which swizzling keeps together.
 CHUNK = 16
 #: The rows after which a swizzle repeats.
 PERIOD = 8
 _BANK_BYTES = 128
-
-
-def is_shared(buffer: ir.Value) -> bool:
-    """Whether a value is a buffer that has been given a place in shared memory, or a view of one."""
-    alloc = ir.root_of(buffer).defined_by("tle.alloc")
-    return alloc is not None and "shared" in alloc.attrs
 
 
 class Storage(NamedTuple):
@@ -78,16 +72,6 @@ class Storage(NamedTuple):
         if self.swizzle:
             short[-2:] = step[-2] % PERIOD, step[-1] % self.panel_columns
         return tuple(short), self.offset([whole - part for whole, part in zip(step, short)])
-
-
-def window_of_view(buffer: ir.Value) -> Window:
-    """The part of its allocation that a buffer is. A dimension that it drops has size 1."""
-    view = buffer.defined_by("tle.subview")
-    if view is None:
-        return tuple(Span(0, size) for size in buffer.shape)
-    dropped = (1,) * (len(view.operands[0].shape) - len(buffer.shape))
-    offsets = [value if (number := ir.constant_of(value)) is None else int(number) for value in view.operands[1:]]
-    return tuple(map(Span, offsets, dropped + buffer.shape, dropped + tuple(view.attrs["strides"])))
 
 
 def widest_vector(buffer: ir.Value) -> int:

@@ -32,7 +32,7 @@ class _Watcher(ir.Rewriter):
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
         if op.name != "tle.concurrent":
             return super().rewrite(op)
-        watcher = next((index for index, role in enumerate(op.regions) if not _has(role, "hopper.dot")), None)
+        watcher = next((index for index, role in enumerate(op.regions) if not _has(role, "tle.async_dot")), None)
         ends = {
             index: self.value("tle.pipe", [], ir.PipeType(), capacity=1, name="", readers=(_READER,))
             for index, role in enumerate(op.regions)
@@ -41,13 +41,16 @@ class _Watcher(ir.Rewriter):
         first = self.constant(0)
         new = self.clone(op)
         for index, role in enumerate(new.regions):
-            terminator = role.ops.pop()
+            # A role's last copies and dots cannot hang, so the watchdog does not wait for them.
+            ending = [role.ops.pop()]
+            while role.ops and role.ops[-1].name == "tle.wait":
+                ending.insert(0, role.ops.pop())
             with self.inside(role):
                 if index in ends:
                     self.op("tle.pipe_commit", [ends[index], first])
                 for pipe in ends.values() if index == watcher else ():
                     self.op("tle.pipe_wait", [pipe, first], reader=_READER)
-            role.append(terminator)
+            role.ops += ending
             for inner in role.walk():
                 if inner.name in _WAITS:
                     inner.attrs["watched"] = index not in ends

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 from tle_codegen import ir
 from tle_codegen.gpu.hopper.dots import OPERAND_TYPES, STEP_BYTES
 from tle_codegen.gpu.hopper.layouts import TILE_ROWS, WARPGROUP, Tiling
-from tle_codegen.gpu.hopper.storage import CHUNK, PERIOD, Storage, window_of_view
-from tle_codegen.gpu.hopper.threads import Integer, operand_list
+from tle_codegen.gpu.hopper.ptx_builder import Integer, operand_list
+from tle_codegen.gpu.hopper.storage import CHUNK, PERIOD, Storage
+from tle_codegen.schedule.footprints import window_of_view
 
 if TYPE_CHECKING:
     from tle_codegen.gpu.hopper.emitter import Emitter
@@ -144,6 +145,6 @@ def rescale(self: Emitter, op: ir.Operation) -> Sequence[ir.Value]:
     )
 
 
-def settle(self: Emitter, op: ir.Operation) -> Sequence[ir.Value]:
+def dot_result(self: Emitter, op: ir.Operation) -> Sequence[ir.Value]:
     """The wait comes just before. This keeps LLVM from using the registers any earlier."""
     return self.accumulator(op.result, self.ptx("", updated=self.registers_of(op.operands[0])))

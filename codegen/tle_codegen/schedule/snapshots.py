@@ -6,17 +6,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from tle_codegen import ir
-from tle_codegen.gpu.hopper.footprints import Counts
-from tle_codegen.gpu.hopper.storage import is_shared
+from tle_codegen.ir.ops import is_shared, role_of
 from tle_codegen.passes import resolve_buffers
+from tle_codegen.schedule.footprints import Counts
 
 SIGNALS = ("tle.pipe_commit", "tle.pipe_release")
-
-
-def role_of(op: ir.Operation) -> ir.Block | None:
-    """The region of ``tle.concurrent`` that an op is in."""
-    regions = (inner.parent for inner in (op, *op.ancestors()))
-    return next((block for block in regions if block and block.parent and block.parent.name == "tle.concurrent"), None)
 
 
 class Snapshots:

@@ -2,30 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from tle_codegen import ir
-from tle_codegen.analysis.alias import AliasAnalysis, accesses_in
-from tle_codegen.gpu.hopper.copies import is_asynchronous, row_layout
-from tle_codegen.gpu.hopper.lookahead import Lookahead, Slice, can_run_early, may_synchronise
-from tle_codegen.gpu.plan import Plan
+from tle_codegen.analysis.dependence import DependenceAnalysis
 from tle_codegen.passes import simplify
+from tle_codegen.pipeline import Context
+from tle_codegen.schedule.footprints import is_async_copy
+from tle_codegen.schedule.lookahead import Lookahead, Slice, can_run_early
 
 #: An index, and a page table that it leads into.
 _LEVELS = 2
+#: Given a loop's body and the shape of some indices, the target's layout for the rows of the copies that use them.
+LayoutFor = Callable[[ir.Block, tuple[int, ...]], object]
 
 
-def prefetch_indices(function: ir.Function, plan: Plan) -> ir.Function:
+def prefetch_indices(function: ir.Function, context: Context, layout_for: LayoutFor) -> ir.Function:
     if not function.contains("tle.pipe_acquire"):
         return function
     for level in range(_LEVELS):
-        function = simplify(_Prefetcher(function, plan, level).run(function))
-    constants = _ConstantLoads(function, plan)
+        function = simplify(_Prefetcher(function, context, level, layout_for).run(function))
+    dependences = DependenceAnalysis(function, context.aliasing)
     for op in list(function.walk()):
         if op.name == "tle.pipe_acquire":
-            _hoist([value for copy in copies_after(op) for value in _addressing(copy)], op, constants)
+            _hoist([value for copy in copies_after(op) for value in _addressing(copy)], op, dependences)
         elif op.name == "scf.for" and op.attrs.get("prefetches") and op.parent:
-            _hoist(op.operands, op.parent.ops[0], constants)
+            _hoist(op.operands, op.parent.ops[0], dependences)
     return function
 
 
@@ -35,7 +37,7 @@ def copies_after(acquire: ir.Operation) -> Iterator[ir.Operation]:
     for op in acquire.parent.ops[acquire.parent.ops.index(acquire) + 1 :]:
         if op.name in ir.ops.PIPE_OPS:
             return
-        if is_asynchronous(op):
+        if is_async_copy(op):
             yield op
 
 
@@ -43,28 +45,19 @@ def _addressing(op: ir.Operation) -> list[ir.Value]:
     return [value for value in op.operands if not ir.is_buffer(value)]
 
 
-class _ConstantLoads:
-    """What the kernel never writes is the same before a wait as after it."""
-
-    def __init__(self, function: ir.Function, plan: Plan) -> None:
-        self.aliasing = AliasAnalysis(function, plan.aliasing)
-        self.writes = [op for op in accesses_in(function) if ir.ops.pointers_written(op)]
-        self.is_alone = not any(may_synchronise(op) for op in function.walk() if op.name not in ir.ops.PIPE_OPS)
-
-    def can_move(self, op: ir.Operation) -> bool:
-        if op.name != "tt.load" or not can_run_early(op):
-            return can_run_early(op)
-        return self.is_alone and not any(self.aliasing.may_share_tensor(op, write) for write in self.writes)
+def _can_move(op: ir.Operation, dependences: DependenceAnalysis) -> bool:
+    """Whether an op gives the same result before a wait as after it."""
+    return can_run_early(op) and (op.name != "tt.load" or dependences.is_invariant(op))
 
 
-def _hoist(values: Iterable[ir.Value], above: ir.Operation, constants: _ConstantLoads) -> None:
+def _hoist(values: Iterable[ir.Value], above: ir.Operation, dependences: DependenceAnalysis) -> None:
     """Moves what computes these values up in its block: to before ``above``, or as near as it can get."""
     assert above.parent
     ops, needed, moved = above.parent.ops, set(values), []
     place = ops.index(above)
     for position in range(len(ops) - 1, place - 1, -1):
         if not needed.isdisjoint(ops[position].results):
-            if not constants.can_move(ops[position]):
+            if not _can_move(ops[position], dependences):
                 place = position + 1
                 break
             needed.update(ir.ops.captured_values(ops[position]))
@@ -75,15 +68,16 @@ def _hoist(values: Iterable[ir.Value], above: ir.Operation, constants: _Constant
 class _Prefetcher(Lookahead):
     """At level 0 it takes the loads that copies use, and then those that the loads of the level before use."""
 
-    def __init__(self, function: ir.Function, plan: Plan, level: int) -> None:
+    def __init__(self, function: ir.Function, context: Context, level: int, layout_for: LayoutFor) -> None:
         super().__init__()
         self.level = level
-        self.threads = plan.threads
-        self.constants = _ConstantLoads(function, plan)
+        self.layout_for = layout_for
+        self.dependences = DependenceAnalysis(function, context.aliasing)
 
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
         loads = self._loads(op.regions[0]) if op.name == "scf.for" else []
-        if not loads or not all(map(self.constants.can_move, (early := Slice.of(op, loads)).ops)):
+        early = Slice.of(op, loads) if loads else None
+        if early is None or not all(_can_move(inner, self.dependences) for inner in early.ops):
             return super().rewrite(op)
         loop = early.loop
 
@@ -91,7 +85,7 @@ class _Prefetcher(Lookahead):
             state = self.run_ahead(early, state)
             for load in self.mapped(loads):
                 assert load.op
-                load.op.attrs.update(level=self.level + 1, layout=row_layout(loop.body, load.shape, self.threads))
+                load.op.attrs.update(level=self.level + 1, layout=self.layout_for(loop.body, load.shape))
             return [*self.mapped(loads), *state]
 
         def body(index: ir.Value, *carried: ir.Value) -> list[ir.Value]:
@@ -115,7 +109,7 @@ class _Prefetcher(Lookahead):
     def _loads(self, body: ir.Block) -> list[ir.Value]:
         if not any(op.name == "tle.pipe_acquire" for op in body.ops) or any(op.name == "scf.for" for op in body.ops):
             return []
-        users = (op for op in body.ops if (op.attrs.get("level") == self.level if self.level else is_asynchronous(op)))
+        users = (op for op in body.ops if (op.attrs.get("level") == self.level if self.level else is_async_copy(op)))
         needed = {value for op in users for value in _addressing(op)}
         for op in reversed(body.ops):
             if op.name != "tt.load" and not needed.isdisjoint(op.results):

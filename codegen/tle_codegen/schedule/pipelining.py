@@ -8,23 +8,20 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from tle_codegen import ir
+from tle_codegen.analysis.dependence import DependenceAnalysis, may_synchronise
 from tle_codegen.analysis.pointers.strides import is_defined_inside
-from tle_codegen.errors import Note
-from tle_codegen.gpu.hopper.copies import is_asynchronous
-from tle_codegen.gpu.hopper.footprints import Counts
-from tle_codegen.gpu.hopper.lookahead import Lookahead, Slice, can_run_early, may_synchronise
-from tle_codegen.gpu.hopper.placement import Arena
-from tle_codegen.gpu.hopper.storage import Storage, window_of_view
-from tle_codegen.gpu.plan import Plan
+from tle_codegen.pipeline import Context
+from tle_codegen.schedule.footprints import Counts, is_async_copy, window_of_view
+from tle_codegen.schedule.lookahead import Lookahead, Slice, can_run_early
 
-#: Left for Triton's reductions.
-_SCRATCH_BYTES = 1024
-_MOST_STAGES = 16
+_MAX_STAGES = 16
+NOT_PIPELINED = "the loop is not pipelined, because this may read what the loop has written"
 
 
-def multi_buffer(function: ir.Function, plan: Plan) -> ir.Function:
-    fills = _choose_fills(function, plan)
-    stages = _fit_stages(fills, plan, plan.architecture.shared_bytes - _SCRATCH_BYTES - Arena.of(function).bytes)
+def multi_buffer(function: ir.Function, context: Context, spare_bytes: int) -> ir.Function:
+    """``spare_bytes`` is the shared memory that the further stages may take."""
+    fills = _choose_fills(function, context)
+    stages = _fit_stages(fills, context, spare_bytes)
     return _Pipeliner({loop: copies for loop, copies in fills.items() if stages[loop] > 1}, stages).run(function)
 
 
@@ -36,13 +33,18 @@ def _touches(op: ir.Operation, root: ir.Value) -> bool:
     return op.name != "tle.subview" and any(ir.root_of(operand) is root for operand in op.operands)
 
 
-def _choose_fills(function: ir.Function, plan: Plan) -> dict[ir.Operation, list[ir.Operation]]:
+def _choose_fills(function: ir.Function, context: Context) -> dict[ir.Operation, list[ir.Operation]]:
     """For each loop, the copies that can be made ahead."""
     candidates: dict[ir.Value, dict[ir.Operation, list[ir.Operation]]] = defaultdict(dict)
+    dependences = DependenceAnalysis(function, context.aliasing)
     for loop in function.walk():
-        if loop.name == "scf.for" and (loop.attrs.get("pipeline") or 0) > 1:
+        if loop.name != "scf.for" or (loop.attrs.get("pipeline") or 0) <= 1:
+            continue
+        if read := dependences.dependent_read(loop):
+            context.fall_back(NOT_PIPELINED, read.location)
+        else:
             body = loop.regions[0]
-            copies = list(filter(is_asynchronous, body.ops))
+            copies = list(filter(is_async_copy, body.ops))
             for root in dict.fromkeys(map(_root, copies)):
                 users = (op for op in body.walk() if _touches(op, root))
                 candidates[root][loop] = list(itertools.takewhile(copies.__contains__, users))
@@ -54,7 +56,7 @@ def _choose_fills(function: ir.Function, plan: Plan) -> dict[ir.Operation, list[
             obstacles.insert(0, "it is also used outside the loop")
         if obstacle := next(filter(None, obstacles), None):
             message = f"`{root.name}` is not multi-buffered, because {obstacle}"
-            plan.remarks.append(Note(message, next(iter(loops)).location))
+            context.fall_back(message, next(iter(loops)).location)
         else:
             for loop, copies in loops.items():
                 fills[loop] += copies
@@ -71,7 +73,7 @@ def _obstacle(
     if not all(map(can_run_early, Slice.of(loop, _inputs(copies)).ops)):
         return "the copy's addresses or mask depend on the loop's results"
     only_writers = all(op in copies for op in accesses if ir.ops.buffers_written(op) and _root(op) is root)
-    if not (_fill_whole(root, copies) or (only_writers and all(_writes_fixed_lanes(copy, root) for copy in copies))):
+    if not (_fill_whole(root, copies) or (only_writers and all(_writes_fixed_elements(copy, root) for copy in copies))):
         return "an iteration may see what an earlier one left in it"
     return None
 
@@ -87,8 +89,8 @@ def _fill_whole(root: ir.Value, copies: Sequence[ir.Operation]) -> bool:
     return are_fixed and are_apart and sum(math.prod(view.shape) for view in views) == math.prod(root.shape)
 
 
-def _writes_fixed_lanes(op: ir.Operation, root: ir.Value) -> bool:
-    """If so, the other lanes are undefined for as long as the buffer lives."""
+def _writes_fixed_elements(op: ir.Operation, root: ir.Value) -> bool:
+    """Whether a copy writes the same elements in every iteration. The rest of the buffer then stays undefined."""
     copy = ir.Copy.of(op)
     assert root.op
     loops = {outer for outer in op.ancestors() if outer.name in ("scf.for", "scf.while")} - set(root.op.ancestors())
@@ -104,16 +106,22 @@ def _writes_fixed_lanes(op: ir.Operation, root: ir.Value) -> bool:
     return True
 
 
-def _fit_stages(fills: dict[ir.Operation, list[ir.Operation]], plan: Plan, spare: int) -> dict[ir.Operation, int]:
+def _fit_stages(fills: dict[ir.Operation, list[ir.Operation]], context: Context, spare: int) -> dict[ir.Operation, int]:
     """Loops that share a buffer must all be pipelined or none, so one limit holds for all."""
-    for limit in range(_MOST_STAGES, 0, -1):
+    for limit in range(_MAX_STAGES, 0, -1):
         stages = {loop: min(loop.attrs["pipeline"], limit) for loop in fills}
-        if sum(Storage.of(root).bytes * (slots - 1) for root, slots in _ring_sizes(fills, stages).items()) <= spare:
+        if (
+            sum(
+                math.prod(root.shape) * root.element.bytes * (slots - 1)
+                for root, slots in _ring_sizes(fills, stages).items()
+            )
+            <= spare
+        ):
             break
     for loop, count in stages.items():
         if count < loop.attrs["pipeline"]:
             message = f"shared memory holds only {count} of the loop's {loop.attrs['pipeline']} stages"
-            plan.remarks.append(Note(message, loop.location))
+            context.fall_back(message, loop.location)
     return stages
 
 
@@ -123,12 +131,12 @@ def _ring_sizes(fills: dict[ir.Operation, list[ir.Operation]], stages: dict[ir.O
 
 
 def _after_first_use(ops: Sequence[ir.Operation], copies: Sequence[ir.Operation]) -> int:
-    """There the slot before is free, and a dot may be running, so that issuing the copies costs no time."""
+    """Where the body starts the next copies: the previous slot is free there, and a running dot hides their cost."""
     roots = set(map(_root, copies))
     uses = (any(_touches(inner, root) for inner in op.walk() for root in roots) for op in ops)
     split = next((position for position, is_use in enumerate(uses, 1) if is_use), 0)
     for position, op in enumerate(ops, 1):
-        if split and op.name == "hopper.dot" and op.operands[2:] == ops[split - 1].results:
+        if split and op.name == "tle.async_dot" and op.operands[2:] == ops[split - 1].results:
             split = position
     return split
 
@@ -217,4 +225,6 @@ class _Pipeliner(Lookahead):
         are_apart = not any(one.overlaps(other) for one, other in itertools.combinations(footprints, 2))
         for original, copy in fetches:
             self.location = original.location
-            self.copy(copy).attrs.update(original.attrs, joins_next=are_apart and copy is not fetches[-1][1])
+            self.copy(copy, original.name).attrs.update(
+                original.attrs, joins_next=are_apart and copy is not fetches[-1][1]
+            )

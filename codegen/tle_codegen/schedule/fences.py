@@ -19,7 +19,7 @@ Publishes = Callable[[ir.Value, ir.Operation, ir.Operation], bool]
 def ops_to_fence(function: ir.Function, publishes: Publishes) -> set[ir.Operation]:
     """The dots, and the loops and branches around them, that need a fence just before them."""
     fenced: set[ir.Operation] = set()
-    for dot in (op for op in function.walk() if op.name == "hopper.dot"):
+    for dot in (op for op in function.walk() if op.name == "tle.async_dot"):
         for buffer in filter(ir.is_buffer, dot.operands):
             if place := _place(dot, partial(publishes, ir.root_of(buffer), dot), fenced):
                 fenced.add(place)

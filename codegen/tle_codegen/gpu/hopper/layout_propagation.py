@@ -10,7 +10,7 @@ from tle_codegen import ir
 from tle_codegen.gpu.bridge import layout_text
 from tle_codegen.gpu.hopper.layouts import Layout, Tiling
 
-_KEEPING = ir.ops.ELEMENTWISE | {"tt.broadcast", "tt.scan", "hopper.rescale", "hopper.settle"}
+_KEEPING = ir.ops.ELEMENTWISE | {"tt.broadcast", "tt.scan", "hopper.rescale", "tle.dot_result"}
 
 
 class Preference(NamedTuple):
@@ -38,7 +38,7 @@ def find_preferences(function: ir.Function, threads: int) -> dict[ir.Value, Pref
             if one.shape and other.shape and not (one.defined_by("tt.splat") or other.defined_by("tt.splat")):
                 neighbours[one].append((other, axis))
                 neighbours[other].append((one, axis))
-        if op.name == "hopper.dot":
+        if op.name == "tle.async_dot":
             tensors = [value for value in (op.result, *op.operands) if isinstance(value.type, ir.TensorType)]
             found |= dict.fromkeys(tensors, Preference(Tiling.of(op.result.shape[0], threads)))
     pending = deque(found)

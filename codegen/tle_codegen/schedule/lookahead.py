@@ -9,12 +9,6 @@ from tle_codegen import ir
 from tle_codegen.analysis.pointers.strides import is_defined_inside
 
 
-def may_synchronise(op: ir.Operation) -> bool:
-    """Whether global memory may hold something new after an op, because somebody else has written it."""
-    names = ir.ops.SYNC_OPS | ir.ops.ATOMICS | {"tt.grid_dependency_wait"}
-    return op.name in names or bool(op.attrs.get("volatile")) or not op.attrs.get("pure", True)
-
-
 def can_run_early(op: ir.Operation) -> bool:
     """A division by zero in an iteration that does not exist is harmless on a GPU."""
     return (op.name == "tt.load" and not op.attrs.get("volatile")) or (ir.ops.is_pure(op) and op.name != "tt.dot")

@@ -53,7 +53,7 @@ class Integer:
     __radd__ = __add__
 
 
-class ThreadBuilder(Bridge):
+class PtxBuilder(Bridge):
     """``threads`` is the number of threads that run a program, or each of its roles."""
 
     def integer(self, value: ir.Value | int) -> Integer:

@@ -17,9 +17,11 @@ from typing import NamedTuple
 from tle_codegen import ir
 from tle_codegen.analysis.alias import AliasAnalysis
 from tle_codegen.analysis.pointers.strides import is_defined_inside
-from tle_codegen.gpu.hopper.dots import dot_behind
-from tle_codegen.gpu.hopper.fences import ops_to_fence
-from tle_codegen.gpu.hopper.footprints import (
+from tle_codegen.ir.ops import is_shared, role_of
+from tle_codegen.pipeline import Context
+from tle_codegen.schedule.dot_results import dot_behind
+from tle_codegen.schedule.fences import ops_to_fence
+from tle_codegen.schedule.footprints import (
     ANYWHERE,
     Count,
     Counts,
@@ -29,21 +31,18 @@ from tle_codegen.gpu.hopper.footprints import (
     shared_reads,
     shared_writes,
 )
-from tle_codegen.gpu.hopper.snapshots import SIGNALS, Snapshots, role_of
-from tle_codegen.gpu.hopper.storage import is_shared
-from tle_codegen.gpu.plan import Plan
+from tle_codegen.schedule.snapshots import SIGNALS, Snapshots
 
-_QUEUES = {"tle.copy": "copies", "hopper.dot": "dots"}
-#: The assembler takes no larger count for dots.
-_MOST_PENDING = {"copies": 63, "dots": 7}
+#: The most entries that a wait may leave in each queue. PTX takes no larger count for dots.
+_MAX_PENDING = {"copies": 63, "dots": 7}
 #: Each iteration of a period is followed, so past this a loop's counters are taken as unknown.
 _LONGEST_PERIOD = 48
 #: The iterations of nested loops multiply, so only the counters of this many inner levels are followed.
 _MAX_COUNTED_DEPTH = 3
 
 
-def synchronise(function: ir.Function, plan: Plan) -> ir.Function:
-    return _Synchroniser(function, plan).run(function)
+def place_waits(function: ir.Function, context: Context) -> ir.Function:
+    return _Synchroniser(function, context).run(function)
 
 
 class _Access(NamedTuple):
@@ -106,10 +105,10 @@ class _State:
 
 
 class _Synchroniser(ir.Rewriter):
-    def __init__(self, function: ir.Function, plan: Plan) -> None:
+    def __init__(self, function: ir.Function, context: Context) -> None:
         super().__init__()
         self.snapshots = Snapshots(function)
-        self.aliasing = AliasAnalysis(function, plan.aliasing)
+        self.aliasing = AliasAnalysis(function, context.aliasing)
         self.counts = Counts()
         self.waits: dict[ir.Operation, dict[str, int]] = defaultdict(dict)
         self.barriers: set[ir.Operation] = set()
@@ -147,11 +146,11 @@ class _Synchroniser(ir.Rewriter):
 
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
         for queue, pending in self.waits[op].items():
-            self.op("hopper.wait", queue=queue, pending=pending)
+            self.op("tle.wait", queue=queue, pending=pending)
         if op in self.barriers:
             self.op("tt.barrier")
         if op in self.fences:
-            self.op("hopper.fence")
+            self.op("tle.fence")
         return super().rewrite(op)
 
     def _follow(self, block: ir.Block, state: _State) -> _State:
@@ -203,7 +202,7 @@ class _Synchroniser(ir.Rewriter):
                     yield carried, self.counts.of(init), after.delta
 
     def _accesses(self, op: ir.Operation) -> list[_Access]:
-        queue = _QUEUES.get(op.name, "")
+        queue = op.declaration.queue
         if op.name == "tle.pipe":
             return [_Access(op, Footprint(op.result), True)]
         if op.name in ir.ops.PIPE_OPS:
@@ -216,7 +215,7 @@ class _Synchroniser(ir.Rewriter):
         state = self._apply(op, state)
         for earlier, needs_barrier in self._obstacles(op, state):
             if queue := earlier.queue:
-                self.waits[op][queue] = min(state.pending[earlier], self.waits[op].get(queue, _MOST_PENDING[queue]))
+                self.waits[op][queue] = min(state.pending[earlier], self.waits[op].get(queue, _MAX_PENDING[queue]))
             if needs_barrier:
                 self.barriers.add(op)
         return self._apply(op, state)
@@ -247,7 +246,7 @@ class _Synchroniser(ir.Rewriter):
                 yield earlier, False
 
     def _needs_dot(self, op: ir.Operation, dot: _Access) -> bool:
-        if op.name == "hopper.settle":
+        if op.name == "tle.dot_result":
             return dot.op is dot_behind(op.operands[0])
         root, extents = dot.footprint
         if op.name not in SIGNALS or not self.snapshots.others_write(root, op):

@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from tle_codegen import ir
-from tle_codegen.gpu.hopper.storage import is_shared, window_of_view
-from tle_codegen.passes.windows import Span
+from tle_codegen.ir.ops import is_shared
+from tle_codegen.passes.windows import Span, Window
 
 #: A larger modulus is no ring, and following it would take as many iterations.
-_MOST_SLOTS = 16
+_MAX_SLOTS = 16
 
 
 class Count(NamedTuple):
@@ -47,6 +47,20 @@ class Footprint(NamedTuple):
         return self.root is other.root and all(map(Extent.overlaps, self.extents, other.extents))
 
 
+def window_of_view(buffer: ir.Value) -> Window:
+    """The part of its allocation that a buffer is. A dimension that it drops has size 1."""
+    view = buffer.defined_by("tle.subview")
+    if view is None:
+        return tuple(Span(0, size) for size in buffer.shape)
+    dropped = (1,) * (len(view.operands[0].shape) - len(buffer.shape))
+    offsets = [value if (number := ir.constant_of(value)) is None else int(number) for value in view.operands[1:]]
+    return tuple(map(Span, offsets, dropped + buffer.shape, dropped + tuple(view.attrs["strides"])))
+
+
+def is_async_copy(op: ir.Operation) -> bool:
+    return op.name == "tle.async_copy"
+
+
 def shared_reads(op: ir.Operation) -> list[ir.Value]:
     return list(filter(is_shared, ir.ops.buffers_read(op)))
 
@@ -57,7 +71,7 @@ def shared_writes(op: ir.Operation) -> list[ir.Value]:
 
 def ring_position(offset: ir.Value) -> tuple[ir.Value, int] | None:
     """``(x, n)`` if an offset is ``x % n``. Clamping it changes only offsets that are out of range."""
-    highest = _MOST_SLOTS
+    highest = _MAX_SLOTS
     while op := offset.defined_by("arith.minsi", "arith.maxsi", "arith.remsi", "arith.remui", "arith.andi"):
         offset, number = op.operands[0], ir.constant_of(op.operands[1])
         if not isinstance(number, int) or (op.name == "arith.maxsi" and number != 0):

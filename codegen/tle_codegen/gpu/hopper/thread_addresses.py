@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from tle_codegen import ir
 from tle_codegen.analysis.pointers.lanes import Index, LaneBuilder
 from tle_codegen.gpu.hopper.layouts import Layout, Position
-from tle_codegen.gpu.hopper.threads import ThreadBuilder
+from tle_codegen.gpu.hopper.ptx_builder import PtxBuilder
 
 
 def _is_widened(value: ir.Value) -> bool:
@@ -20,9 +20,9 @@ def _is_widened(value: ir.Value) -> bool:
 class Sampler(LaneBuilder):
     """What cannot be recomputed, such as loaded indices, is unpacked along the same axes as the access."""
 
-    builder: ThreadBuilder
+    builder: PtxBuilder
 
-    def __init__(self, builder: ThreadBuilder, layout: Layout) -> None:
+    def __init__(self, builder: PtxBuilder, layout: Layout) -> None:
         super().__init__(builder, builder.__getitem__)
         self.layout = layout
         self.origin = builder.origin(layout)
@@ -72,7 +72,7 @@ class Sampler(LaneBuilder):
 
 
 def can_sample(tensors: Iterable[ir.Value | None], shape: Sequence[int], threads: int) -> bool:
-    sampler = Sampler(ThreadBuilder(threads), Layout.rows(shape, threads, 1, 1))
+    sampler = Sampler(PtxBuilder(threads), Layout.rows(shape, threads, 1, 1))
     for tensor in filter(None, tensors):
         sampler.at(tensor, (0,) * len(shape))
     return sampler.is_complete

@@ -1,0 +1,54 @@
+"""What the passes of one attempt to compile for a GPU share."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from tle_codegen import ir
+from tle_codegen.gpu.architecture import Architecture
+from tle_codegen.location import Location
+from tle_codegen.pipeline import Context
+from tle_codegen.target import BufferReport
+
+
+@dataclass(kw_only=True)
+class GpuContext(Context):
+    """Passes leave the launch's options as they are, and record their decisions in the fields below."""
+
+    architecture: Architecture
+    #: Why this attempt may use neither shared memory nor roles, and whether Triton may pipeline its loops.
+    obstacle: str | None = None
+    may_pipeline: bool = True
+
+    has_roles: bool = False
+    uses_shared_memory: bool = False
+    #: The function before any of its buffers was claimed for shared memory.
+    unclaimed: ir.Function | None = None
+    #: Why a buffer is in registers after all, by the location of its allocation.
+    declined: dict[Location | None, str] = field(default_factory=dict)
+    buffers: list[BufferReport] = field(default_factory=list)
+    #: The shared memory that holds the buffers and the barriers of pipes.
+    arena_bytes: int = 0
+    #: The warps of a program or of each role, unless the launch says how many.
+    chosen_warps: int | None = None
+    max_registers: int | None = None
+    has_barriers: bool = False
+
+    @property
+    def warps(self) -> int:
+        return int(self.options.get("num_warps") or self.chosen_warps or 4)
+
+    @property
+    def threads(self) -> int:
+        return self.warps * self.architecture.warp_size
+
+    @property
+    def options_for_triton(self) -> dict[str, Any]:
+        overrides = {
+            "num_warps": self.warps,
+            "maxnreg": self.max_registers,
+            "num_ctas": 1 if self.has_barriers else None,
+            "num_stages": None if self.may_pipeline else 1,
+        }
+        return self.options | {name: value for name, value in overrides.items() if value}
