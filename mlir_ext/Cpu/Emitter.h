@@ -137,6 +137,7 @@ private:
 
   // Reduce.cpp
   Reg reduceRow(linalg::ReduceOp op, Regs position, unsigned dim);
+  Reg foldRow(Value input, Regs position, unsigned dim, function_ref<Reg(Reg, Reg)> combine);
   Regs reduceInOrder(linalg::ReduceOp op, const Lanes &lanes);
   void emit(linalg::ReduceOp op);
 

@@ -1,5 +1,6 @@
 // Reductions. Long rows are reduced a vector at a time; otherwise each lane computes one element of the result.
 #include "Cpu/Emitter.h"
+#include "Cpu/Numbers.h"
 
 namespace mlir::tle::cpu {
 namespace {
@@ -29,10 +30,25 @@ bool canRegroup(linalg::ReduceOp op) {
 /// Combines the whole row along `dim` that `position` lies in, with a commutative combiner.
 Reg Emitter::reduceRow(linalg::ReduceOp op, Regs position, unsigned dim) {
   Value input = op.getInputs().front();
+  auto combine = [&](Reg lhs, Reg rhs) { return applyBody(*op.getBlock(), {lhs, rhs}, {}).front(); };
+  Operation &combiner = op.getBlock()->front();
+  if (!isa<arith::MaxNumFOp, arith::MinNumFOp>(combiner) || isNarrowFloat(getElementTypeOrSelf(input)))
+    return foldRow(input, position, dim, combine);
+
+  // LLVM's own extrema take half the instructions, but may pick either zero. So a result of zero is computed again.
+  auto intrinsic = isa<arith::MaxNumFOp>(combiner) ? llvm::Intrinsic::maxnum : llvm::Intrinsic::minnum;
+  Reg quick =
+      foldRow(input, position, dim, [&](Reg lhs, Reg rhs) { return code.CreateBinaryIntrinsic(intrinsic, lhs, rhs); });
+  llvm::AllocaInst *result = code.variable(quick);
+  code.branch(code.CreateFCmpOEQ(quick, llvm::Constant::getNullValue(quick->getType())),
+              [&] { code.CreateStore(foldRow(input, position, dim, combine), result); });
+  return code.read(result);
+}
+
+Reg Emitter::foldRow(Value input, Regs position, unsigned dim, function_ref<Reg(Reg, Reg)> combine) {
   int64_t length = shapeOf(input)[dim];
   // Four registers of partial results hide the latency of the combiner.
   int64_t width = std::min<int64_t>(4 * code.processor.lanes, llvm::bit_floor<uint64_t>(length));
-  auto combine = [&](Reg lhs, Reg rhs) { return applyBody(*op.getBlock(), {lhs, rhs}, {}).front(); };
   auto chunkAt = [&](Reg start) {
     position[dim] = start;
     return evaluate(input, Lanes::along(position, dim, width));
