@@ -38,7 +38,7 @@ target_link_libraries(runtime PUBLIC static_mlir)
 # Only the C interface is exported: Triton has an LLVM of its own in the same process.
 add_library(tle SHARED)
 target_link_libraries(tle PRIVATE compiler runtime)
-target_link_options(tle PRIVATE -s -static-libstdc++ -static-libgcc
+target_link_options(tle PRIVATE -s -static-libstdc++ -static-libgcc LINKER:--wrap=__cxa_atexit
                     LINKER:--gc-sections,-z,defs,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/Tools/exports.map)
 
 add_executable(tle-opt Tools/tle-opt.cpp)

@@ -137,6 +137,9 @@ struct {
 
 } // namespace
 
+/// Drops the library's static destructors, as a cancelled compile may still be running when the process exits.
+extern "C" int __wrap___cxa_atexit(void (*)(void *), void *, void *) { return 0; }
+
 void tle_run_passes(const char *text, const char *pipeline, bool generic, bool locations, TleSink sink) {
   process(text, pipeline, sink, [&](ModuleOp module) {
     give(sink, "mlir", print(module, OpPrintingFlags().printGenericOpForm(generic).enableDebugInfo(locations)));
@@ -198,5 +201,6 @@ bool tle_launch(void *kernel, const char *request, bool isMainThread) {
 void tle_last_failure(int32_t failure[5]) { std::memcpy(failure, &lastFailure, sizeof(lastFailure)); }
 
 int tle_opt_main(int argc, char **argv) {
+  llvm::outs().SetUnbuffered(); // No destructor flushes it, and --help exits by itself.
   return asMainReturnCode(MlirOptMain(argc, argv, "The TLE optimizer driver\n", registry()));
 }
