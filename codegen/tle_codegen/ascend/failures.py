@@ -10,7 +10,7 @@ from pathlib import Path
 from tle_codegen import mlir_text
 from tle_codegen.ascend import toolchain
 from tle_codegen.ascend.memory import overflow_error
-from tle_codegen.ascend.origins import Origins
+from tle_codegen.ascend.source_map import SourceMap
 from tle_codegen.ascend.toolchain import Outcome
 from tle_codegen.errors import CapacityError, CompileError, Note
 
@@ -32,13 +32,13 @@ class FlagError(VendorError):
     """The sets and the waits of a flag between the cores do not balance."""
 
 
-def overflow_of(outcome: Outcome, origins: Origins) -> CapacityError | None:
+def overflow_of(outcome: Outcome, source_map: SourceMap) -> CapacityError | None:
     found = _OVERFLOW.findall(outcome.log)
     if not found:
         return None
     # The compiler tries again with fewer optimisations, and the author needs to hear of its best try.
     space, required, limit = min(found, key=lambda numbers: int(numbers[1]) - int(numbers[2]))
-    return overflow_error(space, -(-int(required) // 8), int(limit) // 8, failed_ir(outcome), origins)
+    return overflow_error(space, -(-int(required) // 8), int(limit) // 8, failed_ir(outcome), source_map)
 
 
 def failed_ir(outcome: Outcome) -> mlir_text.Op | None:
@@ -50,14 +50,14 @@ def failed_ir(outcome: Outcome) -> mlir_text.Op | None:
     return mlir_text.parse("\n".join(itertools.takewhile(lambda line: line[:1] in '#!"^} ', lines)))
 
 
-def rejection_of(outcome: Outcome, origins: Origins, reproducer: Path) -> CompileError:
+def rejection_of(outcome: Outcome, source_map: SourceMap, reproducer: Path) -> CompileError:
     errors = [error for error in _ERROR.finditer(outcome.log) if not error["text"].startswith("Failed to run")]
     places = (
         mlir_text.Location(place["file"], int(place["line"]), int(place["column"]))
         for error in errors
         for place in _PLACE.finditer(error["place"])
     )
-    place = next((place for place in places if origins.ops_at(place)), None)
+    place = next((place for place in places if source_map.ops_at(place)), None)
     if outcome.status is None:
         what = f"did not finish within {toolchain.TIMEOUT_SECONDS:g} seconds on this kernel"
     elif outcome.status < 0:
@@ -67,16 +67,16 @@ def rejection_of(outcome: Outcome, origins: Origins, reproducer: Path) -> Compil
     notes = [Note(f"it said: {error['text']}") for error in errors[:1]]
     if any(symptom in outcome.log for symptom in _PADDING_SYMPTOMS):
         notes.append(Note("it failed at padding rows to 32 bytes; tiles whose rows are multiples of that need none"))
-    return vendor_error(what, place, origins, reproducer, notes)
+    return vendor_error(what, place, source_map, reproducer, notes)
 
 
 def vendor_error(
     what: str,
     place: mlir_text.Location | None,
-    origins: Origins,
+    source_map: SourceMap,
     reproducer: Path,
     notes: list[Note],
     kind: type[VendorError] = VendorError,
 ) -> CompileError:
     notes = [*notes, Note(f"to reproduce this without TLE, run {reproducer}")]
-    return kind(f"Huawei's compiler {what}", origins.location(place), notes)
+    return kind(f"Huawei's compiler {what}", source_map.location(place), notes)

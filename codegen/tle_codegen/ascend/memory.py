@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from tle_codegen import ir, mlir_text
 from tle_codegen.analysis.lifetimes import buffer_lifetimes
 from tle_codegen.ascend.final_ir import ALLOCATION, FinalIR, address_of, bytes_of, space_of
-from tle_codegen.ascend.origins import Origins
+from tle_codegen.ascend.source_map import SourceMap
 from tle_codegen.errors import CapacityError, warn
 from tle_codegen.location import Location
 from tle_codegen.target import BufferReport
@@ -53,8 +53,8 @@ def used_memory(final: FinalIR) -> dict[str, int]:
     return used
 
 
-def planned_buffers(final: FinalIR, origins: Origins) -> list[BufferReport]:
-    reports = dict.fromkeys(_report(storage, origins) for storage in _planned(final))
+def planned_buffers(final: FinalIR, source_map: SourceMap) -> list[BufferReport]:
+    reports = dict.fromkeys(_report(storage, source_map) for storage in _planned(final))
     return sorted(reports, key=lambda report: (report.space, report.address))
 
 
@@ -100,8 +100,8 @@ def _bytes_of_sparse_tiles(unplanned: mlir_text.Op) -> int:
     return sum(sparse.values())
 
 
-def _report(storage: _Storage, origins: Origins) -> BufferReport:
-    name, location, placement, needed = _identify(storage, origins)
+def _report(storage: _Storage, source_map: SourceMap) -> BufferReport:
+    name, location, placement, needed = _identify(storage, source_map)
     shape = "x".join(map(str, (*storage.type.shape, storage.element)))
     padding = f", of which {storage.bytes - needed} bytes are padding" if needed < storage.bytes else ""
     address = storage.addresses[0] if storage.addresses else None
@@ -110,9 +110,9 @@ def _report(storage: _Storage, origins: Origins) -> BufferReport:
     )
 
 
-def _identify(storage: _Storage, origins: Origins) -> tuple[str, Location | None, str, int]:
+def _identify(storage: _Storage, source_map: SourceMap) -> tuple[str, Location | None, str, int]:
     """The name, line and kind of what the storage holds, and the bytes that it would take without padding."""
-    ops = origins.ops_at(storage.place)
+    ops = source_map.ops_at(storage.place)
     written = [buffer for op in ops for buffer in ir.ops.buffers_written(op)]
     held = [
         value
@@ -120,12 +120,12 @@ def _identify(storage: _Storage, origins: Origins) -> tuple[str, Location | None
         if value.shape and str(value.element) == storage.element and _bytes(value) <= storage.bytes
     ]
     if not held:
-        return _TEMPORARY, origins.location(storage.place), _TEMPORARY, storage.bytes
+        return _TEMPORARY, source_map.location(storage.place), _TEMPORARY, storage.bytes
     value = max(held, key=lambda value: (_bytes(value), ir.is_buffer(value), bool(value.name)))
     if ir.is_buffer(value) and (alloc := ir.root_of(value).op):
         return alloc.results[0].name or "buffer", alloc.location, "buffer", _bytes(value)
     placement = "tensor" if value.name else _TEMPORARY
-    return value.name or _TEMPORARY, origins.location(storage.place), placement, _bytes(value)
+    return value.name or _TEMPORARY, source_map.location(storage.place), placement, _bytes(value)
 
 
 def _bytes(value: ir.Value) -> int:
@@ -133,15 +133,15 @@ def _bytes(value: ir.Value) -> int:
 
 
 def overflow_error(
-    vendor_space: str, required: int, limit: int, unplanned: mlir_text.Op | None, origins: Origins
+    vendor_space: str, required: int, limit: int, unplanned: mlir_text.Op | None, source_map: SourceMap
 ) -> CapacityError:
     """Explains an overflow from the IR that the vendor's planner gave up on."""
     space = _SPACES[vendor_space]
     storages = _requested(unplanned) if unplanned else ()
-    reports = [_report(storage, origins) for storage in storages if storage.space == space and storage.bytes]
+    reports = [_report(storage, source_map) for storage in storages if storage.space == space and storage.bytes]
     is_padding = space == "UB" and unplanned and _bytes_of_sparse_tiles(unplanned) > required - limit
     kind = PaddingError if is_padding else CapacityError
-    return _capacity_error(space, required, limit, reports, origins.function.location, kind)
+    return _capacity_error(space, required, limit, reports, source_map.function.location, kind)
 
 
 def check_declared(function: ir.Function, capacities: Mapping[str, int]) -> None:
@@ -166,10 +166,10 @@ def _declared(alloc: ir.Operation) -> BufferReport:
     return BufferReport(buffer.name or "buffer", alloc.location, _space(alloc), _bytes(buffer), "buffer", shape)
 
 
-def warn_of_lost_copies(unplanned: mlir_text.Op, planned: list[BufferReport], origins: Origins) -> None:
+def warn_of_lost_copies(unplanned: mlir_text.Op, planned: list[BufferReport], source_map: SourceMap) -> None:
     """Out of memory, the vendor compiler tries again without the multi-buffering that it had added by itself."""
     kept = {report.location for report in planned if report.copies > 1}
-    wanted = [_report(storage, origins) for storage in _requested(unplanned) if storage.copies > 1]
+    wanted = [_report(storage, source_map) for storage in _requested(unplanned) if storage.copies > 1]
     if lost := [report for report in wanted if report.location not in kept]:
         largest = max(lost, key=lambda report: report.bytes)
         warn(

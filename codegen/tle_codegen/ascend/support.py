@@ -7,7 +7,7 @@ import math
 from tle_codegen import ir
 from tle_codegen.analysis.pointers import AccessKind, PointerAnalysis
 from tle_codegen.ascend.chips import BLOCK_BYTES, MAX_BLOCKS, Chip, find_chip
-from tle_codegen.ascend.rewrites.events import check_pairing, unconsumed_events
+from tle_codegen.ascend.lowering.events import check_pairing, unconsumed_events
 from tle_codegen.errors import CompileError, Note
 from tle_codegen.target import Grid
 

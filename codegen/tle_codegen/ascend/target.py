@@ -10,16 +10,17 @@ from functools import cached_property, partial
 from typing import Any
 
 from tle_codegen import ir, native
-from tle_codegen.ascend import audit, failures, memory, toolchain
+from tle_codegen.ascend import failures, memory, toolchain
 from tle_codegen.ascend.abi import KernelAbi
+from tle_codegen.ascend.audit import checks as audit
+from tle_codegen.ascend.audit.flags import unbalanced_flags
 from tle_codegen.ascend.chips import MAX_BLOCKS, find_chip
+from tle_codegen.ascend.fallbacks import Form, fallbacks
 from tle_codegen.ascend.final_ir import FinalIR
-from tle_codegen.ascend.flags import unbalanced_flags
-from tle_codegen.ascend.forms import Form, fallbacks
-from tle_codegen.ascend.lowering import Lowered, lower
+from tle_codegen.ascend.lowering.dots import with_negative_arguments
 from tle_codegen.ascend.options import settings_of
-from tle_codegen.ascend.origins import Origins
-from tle_codegen.ascend.rewrites.dots import with_negative_arguments
+from tle_codegen.ascend.passes import Lowered, lower
+from tle_codegen.ascend.source_map import SourceMap
 from tle_codegen.ascend.toolchain import Toolchain
 from tle_codegen.errors import CompileError, LaunchError, attempt, warn
 from tle_codegen.interrupts import run_in_parallel
@@ -88,22 +89,22 @@ class AscendTarget(Target):
         return None
 
     def _compile(self, function: ir.Function, settings: dict[str, Any], lowered: Lowered) -> Artifact:
-        origins = Origins(function)
+        source_map = SourceMap(function)
         flags = lowered.flags + _link_flags(function)
         outcome = self.toolchain.compile(lowered.linalg, [*flags, *failures.DUMP_FLAGS])
         reproducer = partial(self.toolchain.save_reproducer, lowered.linalg, flags, outcome.log)
         if outcome.status != 0 or not outcome.final_ir:
-            raise failures.overflow_of(outcome, origins) or failures.rejection_of(outcome, origins, reproducer())
+            raise failures.overflow_of(outcome, source_map) or failures.rejection_of(outcome, source_map, reproducer())
         readers = self.toolchain.readable, FinalIR
         readable, final = run_in_parallel([partial(read, outcome.final_ir) for read in readers], len(readers))
         for fault in audit.faults_in(final, self.chip.register_based):
-            raise failures.vendor_error(*fault, origins, reproducer(), [])
+            raise failures.vendor_error(*fault, source_map, reproducer(), [])
         for op in () if self.chip.register_based or lowered.has_own_syncs else unbalanced_flags(final):
             what = "does not pair the sets and waits of the flag that the cores use here"
-            raise failures.vendor_error(what, op.location, origins, reproducer(), [], failures.FlagError)
-        buffers = memory.planned_buffers(final, origins)
+            raise failures.vendor_error(what, op.location, source_map, reproducer(), [], failures.FlagError)
+        buffers = memory.planned_buffers(final, source_map)
         if unplanned := failures.failed_ir(outcome):
-            memory.warn_of_lost_copies(unplanned, buffers, origins)
+            memory.warn_of_lost_copies(unplanned, buffers, source_map)
         abi = KernelAbi.read(final, function.name, self.chip, settings.get("fold_grid", False), lowered.shared_bytes)
         return Artifact(
             asm={"linalg": lowered.linalg, "hivm": readable},

@@ -10,8 +10,9 @@ import tle
 import tle.dsa.ascend as dsa
 from suite import test_cast_chains as chains
 from suite import test_odd_tiles as odd
-from tle_codegen.ascend import lowering, target
-from tle_codegen.ascend.rewrites import control
+from tle_codegen.ascend import passes as lowering
+from tle_codegen.ascend import target
+from tle_codegen.ascend.workarounds import control
 
 F16, F32, I32 = torch.float16, torch.float32, torch.int32
 

@@ -8,7 +8,7 @@ import triton.language as tl
 import tle
 import tle.dsa.ascend as dsa
 from helpers import Output, line_of, random
-from tle_codegen.ascend import audit
+from tle_codegen.ascend.audit import checks as audit
 from tle_codegen.ascend.final_ir import FinalIR
 from tle_codegen.errors import KernelWarning
 from tle_codegen.target import get_target

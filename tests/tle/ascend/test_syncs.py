@@ -9,7 +9,7 @@ import tle.dsa.ascend as dsa
 from helpers import line_of
 from suite import test_aliasing as aliasing
 from tle_codegen.ascend import target
-from tle_codegen.ascend.rewrites import control
+from tle_codegen.ascend.workarounds import control
 
 F16, F32, I32, I64 = torch.float16, torch.float32, torch.int32, torch.int64
 _DRAIN, _JOIN = "BARRIER_VECTOR", "static_flag_id = 15"

@@ -4,7 +4,7 @@ import pytest
 
 from ir_text import parse
 from tle_codegen import ir, linalg, passes
-from tle_codegen.ascend import vendor_ops
+from tle_codegen.ascend.lowering import vendor_ops
 from tle_codegen.check.meanings import MEANINGS
 from tle_codegen.cpu.target import PASSES
 from tle_codegen.errors import CompileError, InternalError

@@ -8,7 +8,7 @@ from typing import Any
 
 from tle_codegen.ascend.chips import find_chip
 from tle_codegen.ascend.final_ir import FinalIR
-from tle_codegen.ascend.origins import Origins
+from tle_codegen.ascend.source_map import SourceMap
 from tle_codegen.ascend.target import AscendTarget
 from tle_codegen.errors import CheckError, CompileError, KernelError, LaunchError, Note
 from tle_codegen.target import Artifact, Grid, KernelSource, Launcher, Target
@@ -53,12 +53,12 @@ def _reported_in(source: KernelSource) -> Iterator[None]:
     try:
         yield
     except Stop as stop:
-        raise _kernel_error(stop, Origins(source.function)) from None
+        raise _kernel_error(stop, SourceMap(source.function)) from None
 
 
-def _kernel_error(stop: Stop, origins: Origins) -> KernelError:
-    location = origins.location(stop.op.location if stop.op else None)
-    notes = [Note(message, origins.location(op.location) if op else None) for message, op in stop.notes]
+def _kernel_error(stop: Stop, source_map: SourceMap) -> KernelError:
+    location = source_map.location(stop.op.location if stop.op else None)
+    notes = [Note(message, source_map.location(op.location) if op else None) for message, op in stop.notes]
     if isinstance(stop, Fault):
         return CheckError(stop.kind, str(stop), location, notes)
     if isinstance(stop, Unknown):

@@ -1,0 +1,1 @@
+"""The checks that search the vendor compiler's output for the traces of its faults."""

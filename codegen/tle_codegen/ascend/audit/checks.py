@@ -1,0 +1,129 @@
+"""Looks for the marks that the vendor compiler's known silent faults leave in its output.
+
+Our rewrites keep these faults from arising. This is the second line of defence, for kernels that nobody foresaw.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from tle_codegen import mlir_text
+from tle_codegen.ascend.audit.inplace_overlap import overtaking_writes
+from tle_codegen.ascend.audit.liveness import overwritten_uses
+from tle_codegen.ascend.chips import BLOCK_BYTES
+from tle_codegen.ascend.final_ir import ACCESSES, ALLOCATION, FinalIR, before_cast, bytes_of, space_of
+
+_UNLOWERED_DIALECTS = ("linalg", "tensor", "bufferization", "hfusion", "scope", "tle", "ub")
+_UNLOWERED_OPS = ("scf.parallel", "scf.forall", "memref.alloc", "memref.copy")
+_FOREIGN_SPACES = {"AIC": ("ub",), "AIV": ("cbuf", "cc")}
+_CAST_OF_BLOCKS = re.compile(r"vcast_(.*bfloat16_t.*|float_to_half)_\dd_with_mode")
+_MATMUL_SIZES = slice(3, 6)
+
+
+class Fault(NamedTuple):
+    description: str
+    place: mlir_text.Location | None
+
+
+def faults_in(final: FinalIR, register_based: bool) -> Iterator[Fault]:
+    if not final.entries:
+        yield Fault("built no entry for the kernel", None)
+    for core, function in final.entries:
+        # On the register-based chips the cores of a block can reach into each other's memories.
+        foreign = () if register_based else _FOREIGN_SPACES.get(core, ())
+        for op in function.walk():
+            if op.name in _UNLOWERED_OPS or op.name.partition(".")[0] in _UNLOWERED_DIALECTS:
+                yield Fault(f"left this operation unlowered, as {op.name}", op.location)
+            if op.name in ACCESSES and any(space_of(operand.type) in foreign for operand in op.operands):
+                yield Fault("made one core use the memory of another here", op.location)
+            if op.name == "func.call":
+                yield from _call_faults(op, final)
+            if op.name == "func.call" and not register_based:
+                yield from _block_faults(op)
+            if op.name == ALLOCATION and len(op.operand_groups()[0]) > 1:
+                yield Fault("never chooses between the copies of this buffer", op.location)
+            if op.name == ALLOCATION and getattr(op.results[0].type, "layout", None):
+                yield Fault("planned no room for the padding of this buffer", op.location)
+        if not register_based:
+            yield from _unloaded_operands(function)
+        yield from _stale_copies(function)
+        for op in overtaking_writes(function):
+            yield Fault("computes this in place, over lanes that it has yet to read", op.location)
+        for op in overwritten_uses(function):
+            yield Fault("overwrites a tile that a loop or a branch hands on, before this use of it", op.location)
+
+
+def _unloaded_operands(function: mlir_text.Op) -> Iterator[Fault]:
+    calls = [(op.attributes["callee"].name, op) for op in function.walk() if op.name == "func.call"]
+    loaded = {cast for routine, call in calls if routine.startswith("nd2nz") for cast in _storage(call.operands[1])}
+    for routine, call in calls:
+        operands = map(_storage, call.operands[:2]) if routine.startswith("mma_tile") else ()
+        if any(storage and loaded.isdisjoint(storage) for storage in operands):
+            yield Fault("never loads an operand of this matrix product", call.location)
+
+
+def _stale_copies(function: mlir_text.Op) -> Iterator[Fault]:
+    """To reshape padded rows the vendor compiler copies them, and goes on as if the copy were a view."""
+    touched: set[mlir_text.Op] = set()
+    copied: dict[mlir_text.Op, mlir_text.Op] = {}
+    for op in function.walk():
+        if op.name not in (*ACCESSES, "scf.for", "scf.yield"):
+            continue
+        storages = [_storage(operand) for operand in op.operands]
+        for storage in copied.keys() & set().union(*storages):
+            yield Fault("reshapes a copy of this tile, and then uses both as one", copied[storage].location)
+        if op.name == "func.call" and op.attributes["callee"].name.startswith("copy_ubuf_to_ubuf"):
+            sources, targets = storages[:2]
+            is_early = any(source.location == op.location for source in sources - touched)
+            if is_early or (touched.isdisjoint(targets) and _has_rows_inside_blocks(op.operands[1])):
+                copied |= dict.fromkeys(sources, op)
+        touched.update(*storages)
+
+
+def _storage(view: mlir_text.Value) -> set[mlir_text.Op]:
+    """The planned buffers that a memref is a view of, or is selected from."""
+    if view.op is None or not space_of(view.type):
+        return set()
+    if view.op.name == ALLOCATION:
+        return {view.op}
+    return {cast for operand in view.op.operands for cast in _storage(operand)}
+
+
+def _call_faults(call: mlir_text.Op, final: FinalIR) -> Iterator[Fault]:
+    routine = call.attributes["callee"].name
+    if routine.startswith("mma_tile") and 0 in map(final.constant, call.operands[_MATMUL_SIZES]):
+        yield Fault("lost the sizes of this matrix product", call.location)
+    if routine.startswith("load_gm_to_cbuf"):
+        yield Fault("loads this operand of a matrix product in the wrong layout", call.location)
+
+
+def _block_faults(call: mlir_text.Op) -> Iterator[Fault]:
+    """The routines for 910B step through UB in blocks. Those for 950 step in bytes."""
+    routine = call.attributes["callee"].name
+    if _CAST_OF_BLOCKS.match(routine) and any(map(_has_rows_inside_blocks, call.operands[:2])):
+        yield Fault("converts rows that do not start a block here, which its routine skips", call.location)
+    if routine.startswith("store_ubuf_to_gm") and _scatters_packed_lanes(*call.operands[:2]):
+        yield Fault("stores these lanes apart without giving each a block to start from", call.location)
+
+
+def _static_type(view: mlir_text.Value) -> mlir_text.ShapedType:
+    type = before_cast(view).type
+    assert isinstance(type, mlir_text.ShapedType)
+    return type
+
+
+def _scatters_packed_lanes(source: mlir_text.Value, target: mlir_text.Value) -> bool:
+    local, remote = _static_type(source), _static_type(target)
+    is_packed, is_contiguous = (not type.layout or type.layout.strides[-1] == 1 for type in (local, remote))
+    has_lanes = any(set(_static_type(cast.results[0]).shape) != {1} for cast in _storage(source))
+    return is_packed and not is_contiguous and local.shape[-1] != 1 and has_lanes
+
+
+def _has_rows_inside_blocks(view: mlir_text.Value) -> bool:
+    type = _static_type(view)
+    offset, *pitches = [type.layout.offset, *type.layout.strides[:-1]] if type.layout else [0, *type.shape[1:][-1:]]
+    starts = [offset] if set(type.shape) == {1} else [offset, *pitches]
+    return any(bytes_of(replace(type, shape=(start,))) % BLOCK_BYTES for start in starts)

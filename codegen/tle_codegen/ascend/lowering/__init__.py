@@ -1,0 +1,1 @@
+"""The passes that the hardware needs, whatever the version of the vendor compiler."""

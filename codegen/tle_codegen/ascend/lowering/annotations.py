@@ -1,0 +1,75 @@
+"""Hints, as the marks that the vendor compiler reads. Runs on lowered IR."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tle_codegen import ir
+from tle_codegen.analysis.alias import AliasAnalysis, writes_in
+from tle_codegen.ascend.chips import Chip
+from tle_codegen.ascend.lowering.buffers import MULTI_BUFFER
+from tle_codegen.ascend.lowering.dots import FOR_CUBE, PAD_ONLY_K
+from tle_codegen.ascend.workarounds.ordering import vendor_orders
+from tle_codegen.errors import warn
+from tle_codegen.target import AliasAssumptions
+
+_ON_TENSORS = (PAD_ONLY_K, "mayDiscretememaccess", "disable_bubble_up", "hivm.tile_mix_cube_num")
+
+
+def annotate(function: ir.Function, chip: Chip, aliasing: AliasAssumptions) -> ir.Function:
+    return _Annotator(function, chip, aliasing).run(function)
+
+
+def _runs_once(loop: ir.Operation) -> bool:
+    bounds = [int(bound) for bound in map(ir.constant_of, ir.ops.steering(loop)) if bound is not None]
+    return len(bounds) == 3 and bounds[1] - bounds[0] <= bounds[2]
+
+
+class _Annotator(ir.Rewriter):
+    def __init__(self, function: ir.Function, chip: Chip, aliasing: AliasAssumptions) -> None:
+        super().__init__()
+        self.chip = chip
+        self.aliases, self.writes = AliasAnalysis(function, aliasing), writes_in(function)
+        self.is_mixed = function.contains("tt.dot")
+        self.loads = {op.operands[2]: op for op in function.walk() if op.name == "memory.read_box"}
+
+    def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
+        if op.name == "memory.load" and self._may_be_stale(op):
+            return [self.value("ascend.load_uncached", self.mapped(op.operands), op.result.type)]
+        if op.name == "memory.scratch":
+            results = super().rewrite(op)
+            if (load := self.loads.get(op.result)) and MULTI_BUFFER in load.hints:
+                self._multi_buffer(op, results[0], load.hints[MULTI_BUFFER])
+            return results
+        source = self.loads.get(op.operands[0], op) if op.name == "memory.freeze" else op
+        if source is not op and self._loses_padding(source):
+            results = [self.value("ascend.freeze_whole", self.mapped(op.operands), op.result.type)]
+        else:
+            results = super().rewrite(op)
+        marks = {name: hint for name, hint in source.hints.items() if name in _ON_TENSORS and hint is not False}
+        if marks and results and results[0].shape and not ir.is_buffer(results[0]):
+            self.op("ascend.mark", results[:1], annotations=marks)
+        return results
+
+    def _may_be_stale(self, load: ir.Operation) -> bool:
+        """The vendor compiler bypasses the cache only for an argument that it sees the same core write."""
+        unseen = (write for write in self.writes if self.is_mixed or not vendor_orders(write, load))
+        return self.aliases.may_share_with_any(load, unseen)
+
+    def _multi_buffer(self, scratch: ir.Operation, storage: ir.Value, copies: int) -> None:
+        loops = {outer.name for outer in scratch.ancestors()} & {"scf.for", "scf.while"}
+        if loops and _runs_once(next(outer for outer in scratch.ancestors() if outer.name in loops)):
+            return  # The vendor compiler drops such a loop, and then cannot choose between the copies.
+        if loops == {"scf.for"}:
+            self.op("ascend.mark", [storage], annotations={MULTI_BUFFER: copies})
+        elif copies > 1:
+            warn(
+                "this load is not multi-buffered: on Ascend that takes `for` loops around it, and no `while`",
+                self.location,
+            )
+
+    def _loses_padding(self, load: ir.Operation) -> bool:
+        """On 910B a product takes its sizes from the part of each operand that was loaded, and skips the zeros."""
+        is_whole = tuple(map(ir.constant_of, load.named.sizes)) == load.named.local.shape
+        hinted = load.hints.get(PAD_ONLY_K, False)
+        return FOR_CUBE in load.attrs and not (is_whole or hinted or self.chip.register_based)

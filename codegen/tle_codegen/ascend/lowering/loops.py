@@ -1,0 +1,120 @@
+"""Loops whose iterations may overlap, or run on different cores."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tle_codegen import ir
+from tle_codegen.ascend.lowering.events import EVENT_OPS
+from tle_codegen.errors import Note
+
+BIND_SUB_BLOCK = "bind_sub_block"
+
+
+def needs_no_syncs(loop: ir.Operation) -> bool:
+    """Whether ``hivm.parallel_loop`` is safe, which removes every sync between the iterations of a lowered loop.
+
+    The author's promise is not enough. Each tensor, and each buffer used as scratch, lies at one address in all
+    iterations. So the loop may only move parts of buffers that are its iteration's own, in one direction.
+    """
+    inside, index = list(loop.regions[0].walk()), ir.Loop.of(loop).index
+    if any(value.shape and op.name != "tle.subview" for op in inside for value in op.results):
+        return False
+    effects = [op for op in inside if not op.regions and ir.ops.has_effects(op) and op.name != "memory.load"]
+    if loop.attrs.get("lanes") == "read":
+        return True
+    if not loop.attrs.get("parallel") or not effects:
+        return False
+    if all(op.name == "memory.write_box" and ir.is_buffer(op.operands[2]) for op in effects):
+        return True
+    views = [op.operands[2] for op in effects if op.name == "memory.read_box"]
+    roots = {ir.root_of(view) for view in views}
+    return len(effects) == len(roots) and all(_is_own(view, index, loop.operands[2]) for view in views)
+
+
+def _is_own(view: ir.Value, index: ir.Value, step: ir.Value) -> bool:
+    """Whether a view moves on by at least its size in each iteration."""
+    subview = view.defined_by("tle.subview")
+    if subview is None:
+        return False
+    offsets = subview.operands[1:]
+    sizes = (1,) * (len(offsets) - len(view.shape)) + view.shape
+    least_step = int(ir.constant_of(step) or 1)
+    return any(abs(_slope(_unclamped(offset), index)) * least_step >= size for offset, size in zip(offsets, sizes))
+
+
+def _unclamped(offset: ir.Value) -> ir.Value:
+    """Without the clamp of ``resolve_buffers``, which changes no offset that is in range."""
+    for name in ("arith.minsi", "arith.maxsi"):
+        if (op := offset.defined_by(name)) and ir.constant_of(op.operands[1]) is not None:
+            offset = op.operands[0]
+    return offset
+
+
+def _slope(value: ir.Value, index: ir.Value) -> int:
+    """How far an offset moves for each unit of the index; 0 if that is unknown."""
+    op = value.op
+    if op is None:
+        return int(value is index)
+    if op.name in ("arith.trunci", "arith.extsi"):
+        return _slope(op.operands[0], index)
+    if op.name not in ("arith.addi", "arith.subi", "arith.muli"):
+        return 0
+    for moving, fixed in (op.operands, op.operands[::-1]):
+        constant = ir.constant_of(fixed)
+        if op.name == "arith.muli" and constant is not None:
+            return _slope(moving, index) * int(constant)
+        if op.name in ("arith.addi", "arith.subi") and (constant is not None or _is_invariant(fixed, index)):
+            return _slope(moving, index)
+    return 0
+
+
+def _is_invariant(value: ir.Value, index: ir.Value) -> bool:
+    loop = index.owner.parent
+    assert isinstance(loop, ir.Operation)
+    return value in ir.ops.captured_values(loop)
+
+
+def bind_sub_blocks(function: ir.Function) -> tuple[ir.Function, list[Note]]:
+    """Deals out the iterations of each loop with the hint ``bind_sub_block`` to the two vector cores."""
+    loops = [op for op in function.walk() if op.name == "scf.for" and op.hints.get(BIND_SUB_BLOCK)]
+    if not loops:
+        return function, []
+    reason = _binding_obstacle(function, loops)
+    remark = f"`{BIND_SUB_BLOCK}` " + (
+        f"has no effect: {reason}" if reason else "splits this loop over two vector cores"
+    )
+    return function if reason else _Binder(loops).run(function), [Note(remark, loop.location) for loop in loops]
+
+
+def _binding_obstacle(function: ir.Function, loops: list[ir.Operation]) -> str | None:
+    inside = {op for loop in loops for op in loop.regions[0].walk()}
+    if not function.contains("tt.dot"):
+        return "without a matrix product, a block is one vector core"
+    if function.contains("tle.sub_vec_id", "tle.scope", *EVENT_OPS):
+        return "the kernel directs the cores by itself"
+    if any(loop.results for loop in loops) or any(op.name == "tt.dot" or op in loops for op in inside):
+        return "the loop carries values, multiplies matrices or holds another such loop"
+    if any(ir.ops.pointers_written(op) and op not in inside for op in function.walk()):
+        return "both cores would do the stores outside the loop"
+    written = (ir.root_of(buffer).op for op in inside for buffer in ir.ops.buffers_written(op))
+    return None if inside.issuperset(written) else "the loop writes a buffer from outside it"
+
+
+class _Binder(ir.Rewriter):
+    def __init__(self, loops: list[ir.Operation]) -> None:
+        super().__init__()
+        self.loops = loops
+
+    def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
+        if op not in self.loops:
+            return super().rewrite(op)
+        lower, upper, step = self.mapped(op.operands)
+        zero, one, count = (self.constant(number, lower.type) for number in (0, 1, ir.ops.VECTOR_UNITS))
+
+        def share(unit: ir.Value) -> None:
+            first = self.binary("addi", lower, self.binary("muli", unit, step))
+            del self.clone(op, [first, upper, self.binary("muli", step, count)]).hints[BIND_SUB_BLOCK]
+
+        self.for_(zero, count, one, [], share).attrs[BIND_SUB_BLOCK] = True
+        return []

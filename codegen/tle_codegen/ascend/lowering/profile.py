@@ -1,0 +1,65 @@
+"""The vendor's function ABI and loop attributes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tle_codegen import ir, linalg
+from tle_codegen.analysis.pointers import Access, pointer_sources
+from tle_codegen.ascend.chips import Chip
+from tle_codegen.ascend.lowering import vendor_ops
+from tle_codegen.ascend.lowering.atomics import is_done_by_dma
+from tle_codegen.ascend.lowering.loops import BIND_SUB_BLOCK, needs_no_syncs
+
+_READ, _WRITTEN, _BOTH = range(3)
+
+
+class AscendProfile(linalg.Profile):
+    name = "Ascend"
+    #: The lock and the workspace.
+    leading_arguments = ("memref<?xi8>", "memref<?xi8>")
+    max_ignores_nan = False
+    checks_wraparound = False
+    pads_by_row = False
+
+    def __init__(self, function: ir.Function, chip: Chip) -> None:
+        self.chip = chip
+        self.function = function
+        self.lowerings = vendor_ops.REGISTER_BASED_LOWERINGS if chip.register_based else vendor_ops.LOWERINGS
+        sources = pointer_sources(function)
+        self.read, self.written = (
+            {source for pointers in filter(None, map(touched, function.walk())) for source in sources[pointers]}
+            for touched in (ir.ops.pointers_read, ir.ops.pointers_written)
+        )
+
+    def module_attributes(self) -> Sequence[str]:
+        return [f'hacc.target = #hacc.target<"{self.chip.name}">']
+
+    def function_attributes(self) -> Sequence[str]:
+        mode = "mix" if self.function.contains("tt.dot", "tt.dot_scaled") else "aiv"
+        return [
+            "SyncBlockLockArgIdx = 0 : i64",
+            "WorkspaceArgIdx = 1 : i64",
+            'global_kernel = "local"',
+            f'mix_mode = "{mode}"',
+            'parallel_mode = "simd"',
+        ]
+
+    def argument_attributes(self, position: int) -> Sequence[str]:
+        argument = self.function.args[position]
+        if not isinstance(argument.type, ir.PointerType):
+            return ()
+        kind = _READ if argument not in self.written else _BOTH if argument in self.read else _WRITTEN
+        return [f"tt.tensor_kind = {kind} : i32"]
+
+    def loop_attributes(self, loop: ir.Operation) -> Sequence[str]:
+        # The first keeps a loop over lanes of UB off the cube core.
+        attributes = ["ExtractedLoadOrStore"] if "lanes" in loop.attrs else []
+        if needs_no_syncs(loop):
+            attributes.append("hivm.parallel_loop")
+        if BIND_SUB_BLOCK in loop.attrs or BIND_SUB_BLOCK in loop.hints:
+            attributes.append(f"{BIND_SUB_BLOCK} = {'true' if BIND_SUB_BLOCK in loop.attrs else 'false'}")
+        return attributes
+
+    def updates_boxes(self, atomic: Access) -> bool:
+        return is_done_by_dma(atomic.op)

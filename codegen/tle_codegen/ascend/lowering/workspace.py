@@ -1,0 +1,101 @@
+"""Moves buffers to global memory, the only one that both kinds of core share."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from itertools import accumulate
+
+from tle_codegen import ir
+from tle_codegen.analysis.pointers.sources import TENSORS, WORKSPACE
+from tle_codegen.ascend.lowering.events import core_of
+from tle_codegen.linalg.text import row_major
+
+_ALIGNMENT = 512
+
+
+def padded(size: int) -> int:
+    return -(-size // _ALIGNMENT) * _ALIGNMENT
+
+
+def lay_out_workspace(function: ir.Function) -> int:
+    """Tells each ``ascend.workspace`` where its area lies, and gives the bytes that a block needs for them all."""
+    uses = [op for op in function.walk() if op.name == "ascend.workspace"]
+    sizes = {op.attrs["area"]: op.attrs["bytes"] for op in uses}
+    ends = dict(zip(sizes, accumulate(sizes.values())))
+    for op in uses:
+        op.attrs |= {"depth": ends[op.attrs["area"]], "stride": sum(sizes.values())}
+    return sum(sizes.values())
+
+
+def workspace_pointer(builder: ir.Builder, area: str, size: int, offset: int, element: ir.ElementType) -> ir.Value:
+    """Points ``offset`` bytes into an area, of which each block has ``size`` bytes."""
+    address = builder.binary("addi", builder.value("ascend.workspace", [], ir.I64, area=area, bytes=size), offset)
+    return builder.value("tt.int_to_ptr", [address], ir.PointerType(element), **{TENSORS: (WORKSPACE,)})
+
+
+def tile_at(builder: ir.Builder, first: ir.Value, shape: Sequence[int], strides: Sequence[int]) -> ir.Value:
+    pointers = builder.splat(first, shape)
+    for axis, (size, stride) in enumerate(zip(shape, strides)):
+        offsets = builder.along(builder.binary("muli", builder.arange(0, size), stride), axis, shape)
+        pointers = builder.value("tt.addptr", [pointers, offsets], pointers.type)
+    return pointers
+
+
+def share_through_workspace(function: ir.Function) -> ir.Function:
+    cores: dict[ir.Value, set[str | None]] = defaultdict(set)
+    for op in function.walk():
+        for buffer in ir.ops.buffers_read(op) + ir.ops.buffers_written(op):
+            cores[ir.root_of(buffer)].add(core_of(op))
+    return _Mover(root for root, users in cores.items() if len(users) > 1).run(function)
+
+
+def spill_operands(function: ir.Function) -> ir.Function:
+    """For a kernel that one vector core runs: the buffers that it asked to have in L1 would crowd its UB."""
+    allocs = (op.result for op in function.walk() if op.name == "tle.alloc")
+    roots = (root for root in allocs if isinstance(root.type, ir.BufferType) and root.type.space is ir.Space.L1)
+    return _Spiller(roots).run(function)
+
+
+class _Mover(ir.Rewriter):
+    """An op on a moved buffer works on a private copy of its part, which is fetched before it and stored after it."""
+
+    def __init__(self, roots: Iterable[ir.Value]) -> None:
+        super().__init__()
+        self.offsets: dict[ir.Value, int] = {}
+        self.size = 0
+        for root in roots:
+            assert isinstance(root.type, ir.BufferType)
+            self.offsets[root], self.size = self.size, self.size + padded(root.type.bytes)
+
+    def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
+        read, written = ir.ops.buffers_read(op), ir.ops.buffers_written(op)
+        private = {
+            buffer: self.value("tle.alloc", [], buffer.type)
+            for buffer in dict.fromkeys(read + written)
+            if ir.root_of(buffer) in self.offsets
+        }
+        is_partial = op.name == "tle.copy" and not ir.Copy.of(op).writes_every_lane
+        for buffer, copy in private.items():
+            if buffer in read or is_partial:
+                self.copy(ir.Copy(self._pointers(buffer), copy))
+        results = self.clone(op, [private.get(operand) or self[operand] for operand in op.operands]).results
+        for buffer in filter(private.__contains__, written):
+            self.copy(ir.Copy(private[buffer], self._pointers(buffer)))
+        return results
+
+    def _pointers(self, buffer: ir.Value) -> ir.Value:
+        root, view, rank = ir.root_of(buffer), buffer.defined_by("tle.subview"), len(buffer.shape)
+        first = workspace_pointer(self, "buffers", self.size, self.offsets[root], root.element)
+        strides = row_major(root.shape)
+        for offset, stride in zip(self.mapped(view.operands[1:]) if view else (), strides):
+            first = self.value("tt.addptr", [first, self.binary("muli", offset, stride)], first.type)
+        steps = view.attrs["strides"][-rank:] if view else (1,) * rank
+        return tile_at(self, first, buffer.shape, [stride * step for stride, step in zip(strides[-rank:], steps)])
+
+
+class _Spiller(_Mover):
+    def _pointers(self, buffer: ir.Value) -> ir.Value:
+        """The vendor compiler does not order accesses through addresses that were integers."""
+        self.op("ascend.drain", core="vector")
+        return super()._pointers(buffer)

@@ -1,0 +1,1 @@
+"""The passes that only make a kernel faster or smaller."""

@@ -1,0 +1,168 @@
+"""Tensors whose lanes the vendor compiler cannot move as they are. Runs on lowered IR.
+
+A mask is packed, eight lanes to a byte, and only elementwise ops know that. Elsewhere it is held as ``i8``.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from tle_codegen import ir
+from tle_codegen.analysis.alignment import alignment_of
+from tle_codegen.ascend.chips import BLOCK_BYTES, Chip
+from tle_codegen.ascend.workarounds.uses import VIEWS, Readers, sole_source
+from tle_codegen.linalg import LaneRewriter
+
+_HANDING_ON = ir.ops.CONTROL_FLOW | ir.ops.TERMINATORS
+
+
+def fit_slices(function: ir.Function, chip: Chip) -> ir.Function:
+    function = _Masks().run(_Undefined(function).run(function))
+    return _Slices(function, chip).run(function)
+
+
+def _is_mask(value: ir.Value) -> bool:
+    return bool(value.shape) and value.element == ir.I1
+
+
+def _unpacked(value: ir.Value) -> ir.Type:
+    return ir.TensorType(value.shape, ir.I8) if _is_mask(value) else value.type
+
+
+class _Undefined(ir.Rewriter):
+    """An undefined tensor becomes zeros: the vendor compiler gives it no address, and loses insertions into it."""
+
+    def __init__(self, function: ir.Function) -> None:
+        super().__init__()
+        self.users = function.users()
+
+    def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
+        if op.name == "ub.poison" and not all(map(self._begins_join, self.users.get(op.result, ()))):
+            return [self.constant(0, op.result.type)]
+        return super().rewrite(op)
+
+    def _begins_join(self, op: ir.Operation) -> bool:
+        return op.name == "tle.insert_slice" and _is_interleaving(op.operands[0], op.operands[1])
+
+
+def _is_interleaving(whole: ir.Value, part: ir.Value) -> bool:
+    return part.shape == (*whole.shape[:-1], 1) and whole.shape[-1] == 2
+
+
+def _is_joining(whole: ir.Value, part: ir.Value, column: ir.Value) -> bool:
+    """Whether it is one of the two insertions that ``tl.join`` becomes."""
+    if not _is_interleaving(whole, part):
+        return False
+    if ir.constant_of(column) == 1 and (first := whole.defined_by("tle.insert_slice")):
+        return ir.constant_of(first.operands[-1]) == 0 and bool(first.operands[0].defined_by("ub.poison"))
+    return bool(whole.defined_by("ub.poison"))
+
+
+class _Masks(LaneRewriter):
+    """Each mask gets its ``i8`` form where it is made, outside any loop over lanes. Unused ones are dead code."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.unpacked: dict[ir.Value, ir.Value] = {}
+
+    def rewrite_region(self, old: ir.Block) -> ir.Block:
+        with self.inside(ir.Block(map(_unpacked, old.args))) as new:
+            ir.inherit(old.args, new.args)
+            self.bind(old.args, self._repacked(old.args, new.args))
+            self.rewrite_ops(old.ops)
+        return new
+
+    def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
+        if op.name not in _HANDING_ON | ir.ops.SLICES:
+            results = super().rewrite(op)
+            self.unpacked |= {old: self.to_stored(new) for old, new in zip(op.results, results) if _is_mask(old)}
+            return results
+        new = self.clone(op, [self.unpacked.get(operand) or self[operand] for operand in op.operands])
+        if op.name == "tle.extract_element" and _is_mask(op.operands[0]):
+            new.result.type = ir.I8
+            return [self.from_stored(new.result, ir.I1)]
+        for result in new.results:
+            result.type = _unpacked(result)
+        return self._repacked(op.results, new.results)
+
+    def _repacked(self, old: Sequence[ir.Value], new: Sequence[ir.Value]) -> list[ir.Value]:
+        self.unpacked |= {mask: value for mask, value in zip(old, new) if _is_mask(mask)}
+        return [self.from_stored(value, ir.I1) if _is_mask(mask) else value for mask, value in zip(old, new)]
+
+
+def _starts_blocks(whole: ir.Value, column: ir.Value) -> bool:
+    """Whether that column of every row is the first lane of a block."""
+    return all(lanes * whole.element.bytes % BLOCK_BYTES == 0 for lanes in (whole.shape[-1], alignment_of(column)))
+
+
+def _needs_whole_blocks(op: ir.Operation) -> bool:
+    """Atomic updates and some casts skip rows that start inside a block. Arithmetic on ``bf16`` begins with one."""
+    if op.name == "memory.update_box" or op.name in ir.ops.CASTS:
+        return True
+    computes = op.name in ir.ops.ELEMENTWISE or op.name in ("tt.reduce", "ascend.call", "ascend.round")
+    return computes and any(operand.element == ir.BF16 for operand in op.operands)
+
+
+def _reads_one_lane(op: ir.Operation) -> bool:
+    return op.name == "tle.extract_element" or (op.name == "tle.extract_slice" and math.prod(op.result.shape) == 1)
+
+
+class _Slices(ir.Rewriter):
+    def __init__(self, function: ir.Function, chip: Chip) -> None:
+        super().__init__()
+        self.chip = chip
+        self.readers = Readers(function, (*VIEWS, "tt.broadcast"))  # A cast may be moved ahead of a broadcast.
+
+    def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
+        if op.name not in ("tle.extract_slice", "tle.insert_slice"):
+            return super().rewrite(op)
+        sizes = (op.operands[1] if op.name == "tle.insert_slice" else op.result).shape
+        steps = tuple(step if size > 1 else 1 for step, size in zip(op.attrs["strides"], sizes))
+        whole, *rest = self.mapped(op.operands)
+        if op.name == "tle.extract_slice":
+            result = self.extract_slice(whole, rest, sizes, steps)
+        else:
+            result = (self._by_columns if steps[-1] > 1 else self._insert)(whole, rest[0], rest[1:], steps)
+        result.name = op.result.name
+        assert result.op
+        result.op.hints = dict(op.hints)
+        if op.name == "tle.extract_slice":
+            is_unaligned = steps[-1] > 1 or not _starts_blocks(whole, rest[-1])
+            needs_copy = is_unaligned and any(map(_needs_whole_blocks, self.readers.of(op.result)))
+        else:
+            # After a store of one lane, the vendor compiler takes any lane of that storage to have the stored value.
+            needs_copy = math.prod(sizes) == 1 and any(map(_reads_one_lane, self.readers.of(op.result)))
+        return [self.value("ascend.in_ub", [result], result.type) if needs_copy else result]
+
+    def _insert(self, whole: ir.Value, part: ir.Value, offsets: list[ir.Value], steps: tuple[int, ...]) -> ir.Value:
+        has_whole_blocks = _starts_blocks(whole, offsets[-1]) and part.shape[-1] * part.element.bytes % BLOCK_BYTES == 0
+        if (has_whole_blocks or _is_joining(whole, part, offsets[-1])) and ir.constant_of(offsets[-1]) is not None:
+            return self.value("tle.insert_slice", [whole, part, *offsets], whole.type, strides=steps)
+        # A cast or a load would go straight into its place, and the load overwrite the rest of its blocks.
+        is_loaded = part.defined_by("memory.freeze", "tle.to_tensor", *ir.ops.SHAPING - {"tt.splat"})
+        if not has_whole_blocks and (is_loaded or (part.op and _needs_whole_blocks(part.op))):
+            part = self.value("ascend.in_ub", [part], part.type)
+        if self.chip.register_based:
+            return self.value("tle.insert_slice", [whole, part, *offsets], whole.type, strides=steps)
+        # With unit steps this would become a concatenation, which fails for padded rows and for empty pieces.
+        operands = [self._with_leading_axis(whole), self._with_leading_axis(part), self.constant(0), *offsets]
+        return self.reshape(
+            self.value("tle.insert_slice", operands, operands[0].type, strides=(2, *steps)), whole.shape
+        )
+
+    def _with_leading_axis(self, tensor: ir.Value) -> ir.Value:
+        """The vendor compiler gets the strides wrong when it adds an axis to a view, or to ``min(view, view)``."""
+        is_view = sole_source(tensor).defined_by("tle.extract_slice")
+        return self.expand_dims(self.value("ascend.in_ub", [tensor], tensor.type) if is_view else tensor, 0)
+
+    def _by_columns(self, whole: ir.Value, part: ir.Value, offsets: list[ir.Value], steps: tuple[int, ...]) -> ir.Value:
+        """An insertion that skips columns is taken for half of an interleaving, and the other half is lost."""
+        zero, rows = self.constant(0), part.shape[:-1]
+
+        def insert(column: ir.Value, tensor: ir.Value) -> list[ir.Value]:
+            lanes = self.extract_slice(part, [*(zero for _ in rows), column], (*rows, 1))
+            place = self.binary("addi", offsets[-1], self.binary("muli", column, steps[-1]))
+            return [self._insert(tensor, lanes, [*offsets[:-1], place], (*steps[:-1], 1))]
+
+        return self.for_(zero, self.constant(part.shape[-1]), self.constant(1), [whole], insert).result
