@@ -4,7 +4,7 @@ from tle_codegen.ir import ops, rules, types
 from tle_codegen.ir.builder import Builder
 from tle_codegen.ir.core import Block, Function, Operation, Value
 from tle_codegen.ir.declarations import DECLARATIONS, Level, declare, declare_signals
-from tle_codegen.ir.ops import Copy, Loop, constant_of, is_buffer, root_of
+from tle_codegen.ir.ops import Copy, Loop, Thread, constant_of, is_buffer, root_of
 from tle_codegen.ir.parser import parse_function
 from tle_codegen.ir.printer import print_function
 from tle_codegen.ir.rewriter import Rewriter, inherit
@@ -41,7 +41,7 @@ __all__ = [
     "BF16", "DECLARATIONS", "F8E4M3FN", "F8E4M3FNUZ", "F8E5M2", "F8E5M2FNUZ", "F16", "F32", "F64",
     "I1", "I8", "I16", "I32", "I64",
     "Block", "BufferType", "Builder", "Copy", "ElementType", "Function", "Level", "Loop", "Operation", "PipeType",
-    "PointerType", "Rewriter", "ScalarType", "Space", "TensorType", "Type", "Value",
+    "PointerType", "Rewriter", "ScalarType", "Space", "TensorType", "Thread", "Type", "Value",
     "constant_of", "declare", "declare_signals", "element_of", "inherit", "is_buffer", "ops", "parse_function",
     "pointee_of", "print_function", "root_of", "rules", "shape_of", "shaped", "types", "verify",
 ]  # fmt: skip

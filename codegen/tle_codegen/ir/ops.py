@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from tle_codegen.ir.core import Block, Function, Operation, Value
 from tle_codegen.ir.declarations import DECLARATIONS
@@ -152,6 +152,43 @@ class Loop(NamedTuple):
         lower, upper, step, *inits = op.operands
         (body,) = op.regions
         return cls(lower, upper, step, inits, body.args[0], body.args[1:], body.terminator.operands, body)
+
+
+class Thread(NamedTuple):
+    """A thread of control. Its name is only for messages, and for telling it from other threads."""
+
+    name: str
+    #: ``"cube"`` or ``"vector"``, or ``None`` if the target is to place the thread.
+    unit: str | None = None
+    #: How many vector cores run a thread on that unit, or how many warps an unplaced one. ``None`` leaves it open.
+    size: int | None = None
+
+    @classmethod
+    def of(cls, scope: Operation) -> Thread:
+        unit = scope.attrs.get("core_mode")
+        size = scope.attrs.get("size", VECTOR_UNITS if unit == "vector" else None)
+        return cls(scope.attrs.get("role") or scope.attrs["core_mode"], unit, size)
+
+    @classmethod
+    def all_of(cls, concurrent: Operation) -> list[Thread]:
+        attrs, unset = concurrent.attrs, [None] * len(concurrent.regions)
+        return list(map(cls, attrs["threads"], attrs.get("units", unset), attrs.get("sizes", unset)))
+
+    @classmethod
+    def around(cls, op: Operation) -> Thread | None:
+        """The thread of the innermost ``tle.scope`` or ``tle.concurrent`` around an op."""
+        for outer in op.ancestors():
+            if outer.name == "tle.scope":
+                return cls.of(outer)
+            if outer.name == "tle.concurrent" and op.parent:
+                return cls.all_of(outer)[outer.regions.index(op.parent)]
+            op = outer
+        return None
+
+    @staticmethod
+    def attributes(threads: Iterable[Thread]) -> dict[str, Any]:
+        """The attributes of a ``tle.concurrent`` with these threads."""
+        return {name: values for name, values in zip(("threads", "units", "sizes"), zip(*threads)) if any(values)}
 
 
 def flows(op: Operation) -> list[tuple[Value, Value]]:

@@ -102,3 +102,9 @@ def event(op: Operation) -> bool:
 def yields(op: Operation) -> bool:
     counts = [len(region.terminator.operands) for region in op.regions]
     return {sum(counts)} == {len(op.results)} if op.name == "tle.concurrent" else set(counts) == {len(op.results)}
+
+
+@rule("needs a name, a unit and a size for each thread")
+def threads(op: Operation) -> bool:
+    counts = {len(op.attrs.get(name, op.regions)) for name in ("threads", "units", "sizes")}
+    return counts == {len(op.regions)} and {*op.attrs.get("units", ())} <= {"cube", "vector", None}

@@ -129,9 +129,12 @@ CONTROL_FLOW = (
     _control("scf.for", "lower upper step inits*", f"{_LOOP_ATTRS} disable_licm?")
     | _control("scf.while", "inits*", "disable_licm?", regions=2, rules=[])
     | _control("scf.if", "condition", regions=2, rules=[rules.condition, rules.yields])
-    | _control("tle.scope", "", "core_mode? role?")
-    | _control("tle.concurrent", "", "threads", regions=None, level=Level.THREADS)
-)
+    | _control("tle.scope", "", "core_mode? role? size?")
+    | _control(
+        "tle.concurrent", "", "threads units? sizes?",
+        regions=None, level=Level.THREADS, rules=[rules.yields, rules.threads],
+    )
+)  # fmt: skip
 TERMINATORS = (
     _statement("scf.yield", "values*", terminator=True)
     | _statement("scf.condition", "condition values*", terminator=True, rules=[rules.condition])

@@ -177,6 +177,6 @@ def _threads_at_barrier(op: ir.Operation) -> int:
         return 1
     cores = {"all": ("cube", "vector"), "all_cube": ("cube",)}.get(op.attrs["mode"], ("vector",))
     return sum(
-        name.startswith(cores) or any(inner.name == op.name and inner.attrs == op.attrs for inner in region.walk())
-        for name, region in zip(around.attrs["threads"], around.regions)
+        thread.unit in cores or any(inner.name == op.name and inner.attrs == op.attrs for inner in region.walk())
+        for thread, region in zip(ir.Thread.all_of(around), around.regions)
     )

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from tle_codegen import ir
 from tle_codegen.compat import gpu_syntax
-from tle_codegen.errors import Note
+from tle_codegen.errors import CompileError, Note
 from tle_codegen.gpu.context import GpuContext
-from tle_codegen.gpu.hopper.layouts import WARP, WARPGROUP
+from tle_codegen.gpu.hopper.layouts import WARPGROUP
 from tle_codegen.gpu.hopper.placement import buffers_between_roles
 from tle_codegen.gpu.hopper.storage import Storage
-from tle_codegen.ir.ops import role_of
 from tle_codegen.passes import resolve_buffers
+from tle_codegen.passes.threads.pipes import misused_pipes
 
 _MAX_THREADS = 1024
 #: Registers are handed out in eights. A role that only starts copies makes do with a few.
@@ -24,9 +23,19 @@ _LIGHT_TENSOR_REGISTERS = 8
 
 def choose_roles(function: ir.Function, context: GpuContext) -> None:
     """Decides whether the kernel's roles get warps of their own."""
+    for op in function.walk():
+        for thread in ir.Thread.all_of(op) if op.name == "tle.concurrent" else ():
+            if (warps := _warps_of(thread, context)) != context.warps:
+                message = f"the role {thread.name!r} asks for {warps} warps, but every role gets `num_warps`"
+                raise CompileError(f"{message}, which is {context.warps}", op.location)
     if obstacle := next(_obstacles(resolve_buffers(function), context), None):
         context.fall_back(f"the roles are serialised on the same warps: {obstacle.message}", obstacle.location)
     context.has_roles = obstacle is None
+
+
+def _warps_of(thread: ir.Thread, context: GpuContext) -> int:
+    """The size of a thread that has a unit counts that unit's cores, and not warps."""
+    return thread.size if thread.size and not thread.unit else context.warps
 
 
 def _obstacles(function: ir.Function, context: GpuContext) -> Iterator[Note]:
@@ -38,8 +47,6 @@ def _obstacles(function: ir.Function, context: GpuContext) -> Iterator[Note]:
     for op in function.walk():
         if op.name in ir.ops.SYNC_OPS - ir.ops.PIPE_OPS:
             yield Note("only pipes are mapped to barriers, and not events", op.location)
-        elif op.name in ir.ops.PIPE_OPS and not (role_of(op) and op.operands[0].defined_by("tle.pipe")):
-            yield Note("this pipe is used outside the roles, or chosen at run time", op.location)
         elif op.name == "tle.concurrent":
             if len(op.regions) * context.threads > _MAX_THREADS:
                 yield Note(f"{len(op.regions)} roles of {context.threads} threads are too many", op.location)
@@ -47,28 +54,10 @@ def _obstacles(function: ir.Function, context: GpuContext) -> Iterator[Note]:
                 yield Note("they are started in a loop", op.location)
             if sum(map(_shares_registers, op.regions)) > 1:
                 yield Note("several exchange tensors with the code around them, and not through buffers", op.location)
-    yield from _misused_pipes(function)
+    yield from misused_pipes(function)
     required = sum(Storage.of(buffer).bytes for buffer in buffers_between_roles(function))
     if required > context.architecture.memories["shared"]:
         yield Note(f"their buffers need {required:,} bytes of shared memory", function.location)
-
-
-def _misused_pipes(function: ir.Function) -> Iterator[Note]:
-    """A barrier tells only odd phases from even ones. That is enough if each end takes its steps in order."""
-    ends: dict[tuple[ir.Value, str | None], list[ir.Operation]] = defaultdict(list)
-    for op in function.walk():
-        if op.name in ir.ops.PIPE_OPS:
-            ends[op.operands[0], op.attrs.get("reader")].append(op)
-    for first, *others in ends.values():
-        if any(role_of(op) is not role_of(first) and _same_start(op, first) for op in others):
-            yield Note("several roles use one end of this pipe", first.location)
-        repeats = others or any(outer.name in ("scf.for", "scf.while") for outer in first.ancestors())
-        if repeats and not any(op.name in ("tle.pipe_acquire", "tle.pipe_wait") for op in (first, *others)):
-            yield Note("this end of a pipe gives slots away without waiting for them", first.location)
-
-
-def _same_start(one: ir.Operation, other: ir.Operation) -> bool:
-    return any(outer.name == "tle.concurrent" and outer in other.ancestors() for outer in one.ancestors())
 
 
 def _outside_values(region: ir.Block) -> tuple[list[ir.Operation], list[ir.Value]]:
@@ -129,8 +118,9 @@ class _Partitioner(ir.Rewriter):
         inner, outer = (captures, []) if gpu_syntax.PARTITIONS_CAPTURE else ([], captures)
         with self.inside(ir.Block()) as holder:
             self.op("ttg.warp_specialize.partitions", inner, [], [self._isolated(region, given) for region in workers])
+        threads = dict(zip(op.regions, ir.Thread.all_of(op)))
         attrs = {
-            "partitionNumWarps": [self.context.threads // WARP] * len(workers),
+            "partitionNumWarps": [_warps_of(threads[region], self.context) for region in workers],
             "requestedRegisters": self._registers(op, workers),
         }
         return self.op(

@@ -1,11 +1,11 @@
 """Scopes, pipes and events: from scopes to threads, and from threads to sequential code."""
 
 from tle_codegen import ir
+from tle_codegen.analysis.units import unit_needed
 from tle_codegen.errors import CompileError
 from tle_codegen.passes.buffers import resolve_buffers
 from tle_codegen.passes.simplify import simplify
-from tle_codegen.passes.threads.boundaries import core_of
-from tle_codegen.passes.threads.grouping import group_scopes, thread_of
+from tle_codegen.passes.threads.grouping import group_scopes
 from tle_codegen.passes.threads.scheduler import schedule
 from tle_codegen.passes.threads.variables import variables_to_values
 from tle_codegen.passes.threads.vector_units import split_vector_units
@@ -22,17 +22,17 @@ def form_threads(function: ir.Function, aliasing: AliasAssumptions) -> ir.Functi
 
 
 def interleave_threads(function: ir.Function) -> ir.Function:
-    """Makes threads take turns in sequential code. A wait that can never finish fails an assertion."""
+    """Serialises threads: each runs until it has to wait. A wait that can never finish fails an assertion."""
     if not function.contains("tle.concurrent", "tle.pipe", *ir.ops.SYNC_OPS):
         return function
     return simplify(variables_to_values(schedule(resolve_buffers(function))))
 
 
 def _check(op: ir.Operation) -> None:
-    around = next((thread_of(outer) for outer in op.ancestors() if outer.name == "tle.scope"), None)
-    if op.name == "tle.scope" and around not in (None, thread_of(op)):
-        raise CompileError(f"a {thread_of(op)!r} scope cannot stand inside a {around!r} scope", op.location)
-    if around in ("cube", "vector") and core_of(op) not in (None, around):
-        raise CompileError(f"this is for the {core_of(op)} core to do, but it stands in a {around} scope", op.location)
+    around = ir.Thread.around(op) if op.name == "tle.scope" or op.name in ir.ops.SYNC_OPS else None
+    if around and op.name == "tle.scope" and (own := ir.Thread.of(op)) != around:
+        raise CompileError(f"a {own.name!r} scope cannot stand inside a {around.name!r} scope", op.location)
+    if around and around.unit and (unit := unit_needed(op)) not in (None, around.unit):
+        raise CompileError(f"this is for the {unit} core to do, but it stands in a {around.unit} scope", op.location)
     if op.name in ir.ops.PIPE_OPS and not op.operands[0].defined_by("tle.pipe"):
         raise CompileError("a pipe cannot be chosen at run time", op.location)

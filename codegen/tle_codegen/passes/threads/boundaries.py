@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tle_codegen import ir
+from tle_codegen.analysis.units import unit_needed
 from tle_codegen.passes.simplify import simplify
 
 _CHEAP = (
@@ -20,12 +21,6 @@ _CHEAP = (
 
 def settle_scope_boundaries(function: ir.Function) -> ir.Function:
     return simplify(_Mover().run(function)) if function.contains("tle.scope") else function
-
-
-def core_of(event: ir.Operation) -> str | None:
-    """The core that carries out a ``sync_block_set`` or a ``sync_block_wait``."""
-    side = {"tle.sync_block_set": "sender", "tle.sync_block_wait": "receiver"}.get(event.name)
-    return event.attrs[side] if side else None
 
 
 def _needed_outside(scope: ir.Operation) -> set[ir.Operation]:
@@ -44,7 +39,7 @@ def _needed_outside(scope: ir.Operation) -> set[ir.Operation]:
 
 
 def _stands_between_cores(event: ir.Operation) -> bool:
-    if not event.parent or any(outer.name == "tle.scope" for outer in event.ancestors()):
+    if not event.parent or ir.Thread.around(event):
         return False
     position = event.parent.ops.index(event)
     sides = event.parent.ops[:position], event.parent.ops[position:]
@@ -53,10 +48,9 @@ def _stands_between_cores(event: ir.Operation) -> bool:
 
 class _Mover(ir.Rewriter):
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
-        if (core := core_of(op)) and _stands_between_cores(op):
-            return self.op(
-                "tle.scope", [], [], [self.region([], lambda: self.clone(op).results)], core_mode=core
-            ).results
+        if op.name in ir.ops.SYNC_OPS and (unit := unit_needed(op)) and _stands_between_cores(op):
+            body = self.region([], lambda: self.clone(op).results)
+            return self.op("tle.scope", [], [], [body], core_mode=unit).results
         if op.name != "tle.scope":
             return super().rewrite(op)
         moved = _needed_outside(op)

@@ -32,11 +32,6 @@ def group_scopes(function: ir.Function, aliasing: AliasAssumptions) -> ir.Functi
     return _Grouper(function, aliasing, splitting=aliasing).run(function)
 
 
-def thread_of(scope: ir.Operation) -> str:
-    name: str = scope.attrs.get("role") or scope.attrs["core_mode"]
-    return name
-
-
 def _scopes_in(ops: Iterable[ir.Operation]) -> list[ir.Operation]:
     return [inner for op in ops for inner in op.walk() if inner.name == "tle.scope"]
 
@@ -84,14 +79,14 @@ class _Grouper(ir.Rewriter):
 
     # Which runs can be split
 
-    def _owners(self, run: Sequence[ir.Operation]) -> dict[ir.Value, set[str]]:
+    def _owners(self, run: Sequence[ir.Operation]) -> dict[ir.Value, set[ir.Thread]]:
         """For each value of the run, the threads whose scopes it depends on."""
         inside = {value for op in run for inner in op.walk() for value in _defined_by(inner)}
         edges = {value: [user for user in self.dependents[value] if user in inside] for value in inside}
-        owners: dict[ir.Value, set[str]] = {value: set() for value in inside}
+        owners: dict[ir.Value, set[ir.Thread]] = {value: set() for value in inside}
         for scope in _scopes_in(run):
             for value in ir.ops.reachable(scope.results, edges):
-                owners[value].add(thread_of(scope))
+                owners[value].add(ir.Thread.of(scope))
         return owners
 
     def _can_split(self, run: Sequence[ir.Operation]) -> bool:
@@ -103,7 +98,7 @@ class _Grouper(ir.Rewriter):
         owners = self._owners(run)
         for op in _unscoped(newest):
             needed = ir.ops.captured_values(op) if op.name == "tle.scope" else ir.ops.steering(op)
-            threads = {thread_of(scope) for scope in _scopes_in([op])}
+            threads = {ir.Thread.of(scope) for scope in _scopes_in([op])}
             if any(threads and owners.get(value) and owners[value] != threads for value in needed):
                 return False
             if any(len(owners.get(value, ())) > 1 for value in op.results + op.operands):
@@ -127,7 +122,7 @@ class _Grouper(ir.Rewriter):
         if op.name == "tt.load":
             return self._is_unchanging(op) and not ir.ops.has_effects(op)
         if op.name == "tle.alloc" and op is not statement:
-            return len(set(map(thread_of, self._scopes_using(op.result)))) == 1
+            return len(set(map(ir.Thread.of, self._scopes_using(op.result)))) == 1
         if op.name == "tle.pipe":
             return op is statement and all(field.defined_by("tle.alloc") for field in op.operands)
         structure = ir.ops.CONTROL_FLOW | ir.ops.TERMINATORS | {"tle.alloc", "tt.assume", "tt.assert"}
@@ -148,7 +143,7 @@ class _Grouper(ir.Rewriter):
         first += self._early_loads(run)
         super().rewrite_ops(_with_inputs(first, run))
         run = [op for op in run if op not in first]
-        threads = list(dict.fromkeys(map(thread_of, _scopes_in(run))))
+        threads = list(dict.fromkeys(map(ir.Thread.of, _scopes_in(run))))
         owners = self._owners(run)
         copies = [_ThreadCopy(self, thread, owners) for thread in threads]
         if len(threads) == 1:
@@ -162,7 +157,7 @@ class _Grouper(ir.Rewriter):
     def _early_loads(self, run: Sequence[ir.Operation]) -> list[ir.Operation]:
         """The unscoped loads that must precede the threads, because a scope writes an argument that overlaps theirs."""
         loads, writes = [], _writes_of_scopes(run)
-        is_serial = len(set(map(thread_of, _scopes_in(run)))) == 1
+        is_serial = len(set(map(ir.Thread.of, _scopes_in(run)))) == 1
         for position, statement in enumerate(run):
             for read in filter(ir.ops.pointers_read, _unscoped(statement)):
                 stays_in_order = is_serial and not ir.ops.buffers_written(read)
@@ -179,17 +174,12 @@ class _Grouper(ir.Rewriter):
         results: list[ir.Value] = []
         for copy in copies:
             copy.rewrite_ops(run)
-            own = [
-                value
-                for op in run
-                for value in op.results
-                if min(owners[value], default=copies[0].thread) == copy.thread
-            ]
+            own = [value for op in run for value in op.results if copy.thread in (owners[value] or [copies[0].thread])]
             copy.op("scf.yield", copy.mapped(own))
             results += own
         self.location = _scopes_in(run)[0].location
-        types, threads = [value.type for value in results], tuple(copy.thread for copy in copies)
-        new = self.op("tle.concurrent", [], types, [copy.block for copy in copies], threads=threads)
+        types, attrs = [value.type for value in results], ir.Thread.attributes(copy.thread for copy in copies)
+        new = self.op("tle.concurrent", [], types, [copy.block for copy in copies], **attrs)
         ir.inherit(results, new.results)
         self.bind(results, new.results)
         # What needs no scope is computed again afterwards, so that no thread has to hand it on.
@@ -203,7 +193,7 @@ def _defined_by(op: ir.Operation) -> list[ir.Value]:
 class _ThreadCopy(ir.Rewriter):
     """Emits a run as one thread sees it: with its own scopes opened, and the others' left out."""
 
-    def __init__(self, grouper: _Grouper, thread: str, owners: dict[ir.Value, set[str]]) -> None:
+    def __init__(self, grouper: _Grouper, thread: ir.Thread, owners: dict[ir.Value, set[ir.Thread]]) -> None:
         super().__init__()
         self.owners = owners
         self.grouper = grouper
@@ -213,7 +203,7 @@ class _ThreadCopy(ir.Rewriter):
         return self.mapping.get(old) or self.grouper[old]
 
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
-        if op.name == "tle.scope" and thread_of(op) == self.thread:
+        if op.name == "tle.scope" and ir.Thread.of(op) == self.thread:
             return self.inline(op.regions[0])
         inputs = ir.ops.steering(op) if op.name in ir.ops.CONTROL_FLOW else op.operands
         is_foreign = any(self.owners.get(value, set()) - {self.thread} for value in inputs)

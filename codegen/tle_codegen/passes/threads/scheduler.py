@@ -16,10 +16,10 @@ from tle_codegen.passes.threads.counters import WAITS, Counters, describe_wait
 from tle_codegen.passes.threads.variables import VariableBuilder
 
 _FINISHED = -1
-#: Computed again in each segment that needs them, so that addresses and masks keep their structure.
+#: The ops that are computed again in each segment that needs them, so that addresses and masks keep their structure.
 _REPEATED = ir.ops.ELEMENTWISE | ir.ops.SHAPING | {"tt.make_range", "tle.subview", "tle.extract_slice"}
-#: An unrolled loop can make a chain of those so long that a variable is cheaper.
-_LONGEST_REPEATED_CHAIN = 48
+#: An unrolled loop can make a chain of such ops so long that a variable is cheaper.
+_MAX_REPEATED_CHAIN = 48
 
 
 def schedule(function: ir.Function) -> ir.Function:
@@ -37,7 +37,7 @@ def _can_block(op: ir.Operation) -> bool:
 def _is_repeated(op: ir.Operation, chain: int) -> bool:
     if op.name in ("arith.constant", "ub.poison", "tt.splat", "tle.subview"):
         return True
-    if op.name not in _REPEATED or not ir.ops.is_pure(op) or chain > _LONGEST_REPEATED_CHAIN:
+    if op.name not in _REPEATED or not ir.ops.is_pure(op) or chain > _MAX_REPEATED_CHAIN:
         return False
     return not any(value.element.is_float for value in op.operands + op.results)
 
@@ -56,7 +56,7 @@ class _Scheduler(ir.Rewriter, VariableBuilder):
         self.counters = Counters(self)
         #: The values of threads that are kept in variables.
         self.variables: dict[ir.Value, ir.Value] = {}
-        #: Those that are computed again where needed, and by how long a chain of ops.
+        #: The values that are computed again where needed, and by how long a chain of ops.
         self.repeated: dict[ir.Value, int] = {}
 
     def rewrite_region(self, old: ir.Block) -> ir.Block:

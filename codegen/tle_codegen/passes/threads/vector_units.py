@@ -1,8 +1,8 @@
 """Gives each of a core's vector units its own copy of whatever depends on ``sub_vec_id``.
 
-An op that depends on the id is emitted once for each unit, in place. A loop or branch that the id steers, and a
-vector scope, is emitted whole for each. A UB buffer that such code writes is private to its unit, as on the
-hardware, and each unit has its own events and pipes. A kernel that never asks for the id has one unit.
+An op that depends on the id, or whose thread has both units, is emitted once for each unit, in place. A loop or branch
+that the id steers, and a vector scope, is emitted whole for each. A UB buffer that such code writes is private to its
+unit, as on the hardware, and each unit has its own events and pipes. A kernel that never asks for the id has one unit.
 """
 
 from __future__ import annotations
@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from tle_codegen import ir
+from tle_codegen.analysis.units import VECTOR
 from tle_codegen.passes.spreading import SpreadingRewriter
 
 _EVENTS = {"tle.sync_block_set": "tle.event_set", "tle.sync_block_wait": "tle.event_wait"}
@@ -21,14 +22,20 @@ def split_vector_units(function: ir.Function) -> ir.Function:
 
 
 def _is_vector_scope(op: ir.Operation) -> bool:
-    return op.attrs.get("core_mode") == "vector"
+    return op.name == "tle.scope" and _has_all_units(ir.Thread.of(op))
+
+
+def _has_all_units(thread: ir.Thread | None) -> bool:
+    return thread is not None and (thread.unit, thread.size) == (VECTOR, ir.ops.VECTOR_UNITS)
 
 
 def _runs_per_unit(op: ir.Operation, varying: set[ir.Value]) -> bool:
     inputs = ir.ops.steering(op) if op.name in ir.ops.CONTROL_FLOW else op.operands
     if op.name in ir.ops.TERMINATORS:
         return False
-    is_own = op.name not in ir.ops.CONTROL_FLOW and not varying.isdisjoint(op.results)
+    is_own = op.name not in ir.ops.CONTROL_FLOW and (
+        not varying.isdisjoint(op.results) or _has_all_units(ir.Thread.around(op))
+    )
     return is_own or op.name in _EVENTS or _is_vector_scope(op) or not varying.isdisjoint(inputs)
 
 
@@ -94,8 +101,9 @@ class _Unit(ir.Rewriter):
     def __getitem__(self, old: ir.Value) -> ir.Value:
         return self.mapping.get(old) or self.splitter.parts_of(old)[self.unit]
 
-    def _name(self, core: str, unit: int | None = None) -> str:
-        return f"vector {self.unit if unit is None else unit}" if core == "vector" and self.splitter.count > 1 else core
+    def _name(self, core: str, unit: int | None = None, label: str = "") -> str:
+        number = f" {self.unit if unit is None else unit}" if core == VECTOR and self.splitter.count > 1 else ""
+        return (label or core) + number
 
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
         if op.name == "tle.sub_vec_id":
@@ -108,7 +116,7 @@ class _Unit(ir.Rewriter):
             return []
         new = self.clone(op)
         if _is_vector_scope(op):
-            new.attrs = {"role": self._name("vector")}
+            new.attrs |= {"role": self._name(VECTOR, label=ir.Thread.of(op).name), "size": 1}
         return new.results
 
     def _meet_other_units(self, event: ir.Value) -> None:
