@@ -7,6 +7,7 @@ from typing import Any
 from tle_codegen.ascend.chips import Chip
 from tle_codegen.errors import CompileError, warn
 from tle_codegen.location import Location
+from tle_codegen.machine import Feature
 from tle_codegen.target import OVERLAPPING, Options
 
 #: For each option, its flag and the values that it may have: ``bool``, ``int`` or some words.
@@ -31,7 +32,7 @@ _FLAGS: dict[str, tuple[str, type | tuple[str, ...]]] = {
     "enable_auto_vectorize_v2": ("enable-auto-vectorize-v2", bool),
     "fold_grid": ("enable-auto-blockify-loop", bool),
 }
-_REGISTER_BASED_ONLY = {"enable_mixed_cv", "enable_auto_vectorize_v2"}
+_A5_ONLY = {"enable_mixed_cv", "enable_auto_vectorize_v2"}
 #: Options that choose a way of compiling that TLE does not have, with the value that means its own way.
 _FIXED = {"compile_mode": "simd", "force_simt_only": False, "auto_blockify_size": 1}
 
@@ -41,10 +42,10 @@ def settings_of(options: Options, chip: Chip, location: Location | None) -> dict
     for name, ours in _FIXED.items():
         if options.get(name) not in (None, ours):
             warn(f"{name}={options[name]!r} has no effect: TLE compiles with {name}={ours!r}", location)
-    settings: dict[str, Any] = {"multibuffer": not chip.register_based}
+    settings: dict[str, Any] = {"multibuffer": not chip.has(Feature.A5_COMPILER)}
     for name, (_, allowed) in _FLAGS.items():
         value = options.get(name)
-        if value is None or (name in _REGISTER_BASED_ONLY and not chip.register_based):
+        if value is None or (name in _A5_ONLY and not chip.has(Feature.A5_COMPILER)):
             continue
         if isinstance(allowed, tuple):
             valid, expected = value in allowed, " or ".join(map(repr, allowed))

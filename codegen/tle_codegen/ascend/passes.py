@@ -36,6 +36,7 @@ from tle_codegen.ascend.workarounds.control import confine_buffers, guard_loops
 from tle_codegen.ascend.workarounds.ordering import order_accesses
 from tle_codegen.ascend.workarounds.slices import fit_slices
 from tle_codegen.errors import Note, warn
+from tle_codegen.machine import Feature
 from tle_codegen.passes import simplify
 from tle_codegen.target import AliasAssumptions
 
@@ -66,13 +67,13 @@ def lower(function: ir.Function, chip: Chip, settings: dict[str, Any], form: For
         lowered, remarks = _in_sequence(function, profile, form, aliasing)
     lowered = guard_loops(carry_in_buffers(lowered, everywhere=form.buffered), aliasing, form.in_step)
     # The vendor compiler fills L0A and L0B by itself, and can take minutes to give up on UB.
-    check_declared(function, {space: chip.capacities[space] for space in ("L0A", "L0B")})
-    check_declared(lowered, {"UB": chip.capacities["UB"]})
+    check_declared(function, {space: chip.memories[space] for space in ("L0A", "L0B")})
+    check_declared(lowered, {"UB": chip.memories["UB"]})
     shared_bytes = lay_out_workspace(lowered)
     text = linalg.emit(annotate(confine_buffers(lowered), chip, aliasing), profile)
     text = reveal_calls(native.run_passes(text, "tle-to-linalg,tle-to-hivm", locations=True))
     flags = flags_of(settings | _required_settings(lowered))
-    if form.by_lanes and not chip.register_based:
+    if form.by_lanes and not chip.has(Feature.VECTOR_REGISTERS):
         flags.append("--disable-size-align-for-cast=true")  # Else a cast to `i8` pads two axes to 32 lanes.
     return Lowered(text, flags, remarks, shared_bytes, _has_own_syncs(lowered), aliasing)
 
@@ -117,7 +118,7 @@ def _to_boxes(
     relayed = form.relayed
     function, remarks = (function, []) if relayed else bind_sub_blocks(function)
     function = orient_accesses(linalg.carry_offsets(place_buffers(fold_lower_bound_masks(function))))
-    if not (form.by_lanes or profile.chip.register_based):
+    if not (form.by_lanes or profile.chip.has(Feature.STRIDED_COPY)):
         function = spread_strided_accesses(function)
     function = simplify(unbatch_dots(functions.expand_in_single_precision(use_vector_routines(function), profile)))
     if relayed and function.contains("tt.dot"):

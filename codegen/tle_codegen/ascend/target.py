@@ -25,6 +25,7 @@ from tle_codegen.ascend.toolchain import Toolchain
 from tle_codegen.errors import CompileError, LaunchError, attempt, warn
 from tle_codegen.interrupts import run_in_parallel
 from tle_codegen.location import Location
+from tle_codegen.machine import Feature
 from tle_codegen.target import OVERLAPPING, Artifact, Grid, KernelSource, Launcher, Options, Target, replacement_in
 
 _MAX_PROGRAMS = 2**31 - 1
@@ -38,7 +39,7 @@ class AscendTarget(Target):
     def __init__(self, chip_name: str) -> None:
         self.chip = find_chip(chip_name)
         self.name = self.chip.name
-        self.capacities = self.chip.capacities
+        self.capacities = self.chip.memories
         self.cores = self.chip.cube_cores
 
     @cached_property
@@ -71,7 +72,7 @@ class AscendTarget(Target):
         self, function: ir.Function, settings: dict[str, Any], failure: CompileError, tried: list[Lowered]
     ) -> Artifact | None:
         """The ways round the vendor compiler's weak spots. If none works, its first failure says most."""
-        if self.chip.register_based and isinstance(failure, failures.VendorError):
+        if self.chip.has(Feature.A5_COMPILER) and isinstance(failure, failures.VendorError):
             plainer = {**settings, "enable_auto_vectorize_v2": False}
             with suppress(CompileError):
                 return self._compile(function, plainer, lower(function, self.chip, plainer, Form()))
@@ -97,9 +98,9 @@ class AscendTarget(Target):
             raise failures.overflow_of(outcome, source_map) or failures.rejection_of(outcome, source_map, reproducer())
         readers = self.toolchain.readable, FinalIR
         readable, final = run_in_parallel([partial(read, outcome.final_ir) for read in readers], len(readers))
-        for fault in audit.faults_in(final, self.chip.register_based):
+        for fault in audit.faults_in(final, self.chip):
             raise failures.vendor_error(*fault, source_map, reproducer(), [])
-        for op in () if self.chip.register_based or lowered.has_own_syncs else unbalanced_flags(final):
+        for op in () if self.chip.has(Feature.A5_COMPILER) or lowered.has_own_syncs else unbalanced_flags(final):
             what = "does not pair the sets and waits of the flag that the cores use here"
             raise failures.vendor_error(what, op.location, source_map, reproducer(), [], failures.FlagError)
         buffers = memory.planned_buffers(final, source_map)

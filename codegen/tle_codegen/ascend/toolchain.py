@@ -19,6 +19,7 @@ import triton
 from tle_codegen.ascend.chips import Chip
 from tle_codegen.errors import SetupError
 from tle_codegen.interrupts import Adopt, kill_session, run_with_child
+from tle_codegen.machine import Feature
 
 TIMEOUT_SECONDS = 120.0
 _INPUT = "kernel.mlir"
@@ -68,7 +69,7 @@ class Toolchain:
         return cls(chip, Path(package.origin).parent / "bin")
 
     def _program(self, name: str) -> Path:
-        return self.directory / (f"{name}-a5" if self.chip.register_based else name)
+        return self.directory / (f"{name}-a5" if self.chip.has(Feature.A5_COMPILER) else name)
 
     @property
     def makes_binaries(self) -> bool:

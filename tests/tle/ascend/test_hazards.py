@@ -9,6 +9,7 @@ import tle
 import tle.dsa.ascend as dsa
 from helpers import Output, line_of, random
 from tle_codegen.ascend.audit import checks as audit
+from tle_codegen.ascend.chips import find_chip
 from tle_codegen.ascend.final_ir import FinalIR
 from tle_codegen.errors import KernelWarning
 from tle_codegen.target import get_target
@@ -219,5 +220,5 @@ _PARALLEL = """
 def test_the_audit_sees_the_faults_in_linalg_that_bypasses_our_passes(buffer, extra, fault):
     linalg = _LINALG.format(buffer=buffer, fill=_WHOLE.format(buffer=buffer) + extra)
     final = FinalIR(get_target("Ascend910B4").toolchain.compile(linalg, []).final_ir)
-    found = [description for description, _ in audit.faults_in(final, register_based=False)]
+    found = [description for description, _ in audit.faults_in(final, find_chip("Ascend910B4"))]
     assert any(fault in description for description in found) if fault else not found

@@ -17,6 +17,7 @@ from tle_codegen.ascend import target as target_module
 from tle_codegen.ascend.abi import TaskType
 from tle_codegen.ascend.chips import find_chip
 from tle_codegen.errors import KernelWarning, LaunchError
+from tle_codegen.machine import Feature
 
 
 @triton.jit
@@ -36,7 +37,7 @@ def compile_for(target, **options):
 )
 def test_our_chips_are_the_vendors(name, cores, ub):
     compiled = compile_for(name)
-    assert (find_chip(name).cube_cores, find_chip(name).capacities["UB"]) == (cores, ub * 1024)
+    assert (find_chip(name).cube_cores, find_chip(name).memories["UB"]) == (cores, ub * 1024)
     assert f'"CUBE_CORE_COUNT", {cores} ' in compiled.asm["hivm"]
     assert f'"UB_SIZE", {ub * 1024 * 8} ' in compiled.asm["hivm"]
     assert [
@@ -162,3 +163,10 @@ def test_portability_warnings():
     ]:
         assert [note.location.line for note in notes if words in note.message] == [line_of(unportable, marker)]
     assert portability_warnings(compile_for("check")._source.function, (65535, 1, 1)) == []
+
+
+def test_a_chip_has_features_and_only_the_rates_that_are_published():
+    first, fourth, newer = map(find_chip, ["Ascend910B1", "Ascend910B4", "Ascend950"])
+    assert [round(chip.rates["dot"] / 1e12) for chip in (first, fourth)] == [364, 270]
+    assert not newer.rates
+    assert newer.has(Feature.STRIDED_COPY, Feature.A5_COMPILER) and not fourth.features

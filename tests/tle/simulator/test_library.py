@@ -22,7 +22,7 @@ class Bench:
 
     def __init__(self, kind):
         (self.core,) = Block(
-            Launch(1, [kind], CHIP.capacities, GlobalMemory(Buffer.in_global_memory("the workspace", poisoned(0)))), 0
+            Launch(1, [kind], CHIP.memories, GlobalMemory(Buffer.in_global_memory("the workspace", poisoned(0)))), 0
         ).cores
 
     def call(self, name, *operands):

@@ -13,8 +13,9 @@ from typing import NamedTuple
 from tle_codegen import mlir_text
 from tle_codegen.ascend.audit.inplace_overlap import overtaking_writes
 from tle_codegen.ascend.audit.liveness import overwritten_uses
-from tle_codegen.ascend.chips import BLOCK_BYTES
+from tle_codegen.ascend.chips import BLOCK_BYTES, Chip
 from tle_codegen.ascend.final_ir import ACCESSES, ALLOCATION, FinalIR, before_cast, bytes_of, space_of
+from tle_codegen.machine import Feature
 
 _UNLOWERED_DIALECTS = ("linalg", "tensor", "bufferization", "hfusion", "scope", "tle", "ub")
 _UNLOWERED_OPS = ("scf.parallel", "scf.forall", "memref.alloc", "memref.copy")
@@ -28,12 +29,11 @@ class Fault(NamedTuple):
     place: mlir_text.Location | None
 
 
-def faults_in(final: FinalIR, register_based: bool) -> Iterator[Fault]:
+def faults_in(final: FinalIR, chip: Chip) -> Iterator[Fault]:
     if not final.entries:
         yield Fault("built no entry for the kernel", None)
     for core, function in final.entries:
-        # On the register-based chips the cores of a block can reach into each other's memories.
-        foreign = () if register_based else _FOREIGN_SPACES.get(core, ())
+        foreign = () if chip.has(Feature.CROSS_CORE_ACCESS) else _FOREIGN_SPACES.get(core, ())
         for op in function.walk():
             if op.name in _UNLOWERED_OPS or op.name.partition(".")[0] in _UNLOWERED_DIALECTS:
                 yield Fault(f"left this operation unlowered, as {op.name}", op.location)
@@ -41,13 +41,13 @@ def faults_in(final: FinalIR, register_based: bool) -> Iterator[Fault]:
                 yield Fault("made one core use the memory of another here", op.location)
             if op.name == "func.call":
                 yield from _call_faults(op, final)
-            if op.name == "func.call" and not register_based:
+            if op.name == "func.call" and not chip.has(Feature.VECTOR_REGISTERS):
                 yield from _block_faults(op)
             if op.name == ALLOCATION and len(op.operand_groups()[0]) > 1:
                 yield Fault("never chooses between the copies of this buffer", op.location)
             if op.name == ALLOCATION and getattr(op.results[0].type, "layout", None):
                 yield Fault("planned no room for the padding of this buffer", op.location)
-        if not register_based:
+        if not chip.has(Feature.CROSS_CORE_ACCESS):
             yield from _unloaded_operands(function)
         yield from _stale_copies(function)
         for op in overtaking_writes(function):

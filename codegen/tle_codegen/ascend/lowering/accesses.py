@@ -7,12 +7,13 @@ from collections.abc import Sequence
 
 from tle_codegen import ir
 from tle_codegen.analysis.pointers import Access, PointerAnalysis
+from tle_codegen.analysis.units import Home, home_of
 from tle_codegen.ascend.chips import BLOCK_BYTES, KIB, Chip
 from tle_codegen.ascend.lowering.buffers import MULTI_BUFFER
-from tle_codegen.ascend.lowering.dots import is_product
 from tle_codegen.ascend.lowering.reductions import gather
 from tle_codegen.linalg import LaneRewriter
 from tle_codegen.linalg.lanewise import Index
+from tle_codegen.machine import Feature
 from tle_codegen.passes import simplify
 from tle_codegen.passes.slices import push_slices
 
@@ -74,7 +75,11 @@ class _Flattened(_AccessRewriter):
             return None
         cast = op.operands[1].defined_by("arith.truncf")
         flatten = (cast.operands[0] if cast else op.operands[1]).defined_by("tt.reshape")
-        if flatten is None or len(shape := flatten.operands[0].shape) != 2 or not is_product(flatten.operands[0]):
+        if (
+            flatten is None
+            or len(shape := flatten.operands[0].shape) != 2
+            or home_of(flatten.operands[0]) is Home.VECTOR
+        ):
             return None
         matrix = self[flatten.operands[0]]
         if cast:
@@ -181,7 +186,7 @@ def _suits_dma(op: ir.Operation, chip: Chip) -> bool:
         for size, step in zip(local.shape, strides)
     ):
         return False
-    if local.shape[-1] > 1 and ir.constant_of(strides[-1]) != 1 and not chip.register_based:
+    if local.shape[-1] > 1 and ir.constant_of(strides[-1]) != 1 and not chip.has(Feature.STRIDED_COPY):
         return False
     if op.name != "memory.update_box":
         # A load pads the lanes to the left of its own, so it cannot fill one column of many.

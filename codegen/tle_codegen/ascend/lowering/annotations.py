@@ -6,11 +6,13 @@ from collections.abc import Sequence
 
 from tle_codegen import ir
 from tle_codegen.analysis.alias import AliasAnalysis, writes_in
+from tle_codegen.analysis.units import FOR_CUBE
 from tle_codegen.ascend.chips import Chip
 from tle_codegen.ascend.lowering.buffers import MULTI_BUFFER
-from tle_codegen.ascend.lowering.dots import FOR_CUBE, PAD_ONLY_K
+from tle_codegen.ascend.lowering.dots import PAD_ONLY_K
 from tle_codegen.ascend.workarounds.ordering import vendor_orders
 from tle_codegen.errors import warn
+from tle_codegen.machine import Feature
 from tle_codegen.target import AliasAssumptions
 
 _ON_TENSORS = (PAD_ONLY_K, "mayDiscretememaccess", "disable_bubble_up", "hivm.tile_mix_cube_num")
@@ -72,4 +74,4 @@ class _Annotator(ir.Rewriter):
         """On 910B a product takes its sizes from the part of each operand that was loaded, and skips the zeros."""
         is_whole = tuple(map(ir.constant_of, load.named.sizes)) == load.named.local.shape
         hinted = load.hints.get(PAD_ONLY_K, False)
-        return FOR_CUBE in load.attrs and not (is_whole or hinted or self.chip.register_based)
+        return FOR_CUBE in load.attrs and not (is_whole or hinted or self.chip.has(Feature.A5_COMPILER))

@@ -11,8 +11,8 @@ from collections.abc import Iterator, Sequence
 
 from tle_codegen import ir
 from tle_codegen.analysis.alias import AliasAnalysis, accesses_in, writes_in
-from tle_codegen.ascend.lowering.dots import FOR_CUBE, is_product
-from tle_codegen.ascend.lowering.events import EVENT_OPS, core_of, pipe_obstacle, pipes_to_events
+from tle_codegen.analysis.units import FOR_CUBE, Home, home_of, placed_on
+from tle_codegen.ascend.lowering.events import EVENT_OPS, pipe_obstacle, pipes_to_events
 from tle_codegen.ascend.lowering.workspace import share_through_workspace
 from tle_codegen.errors import Note
 from tle_codegen.passes import resolve_buffers, simplify
@@ -83,10 +83,10 @@ def _sub_vector_obstacle(function: ir.Function) -> Note | None:
     varying = _spread(function, [op.result for op in ids])
     for op in function.walk():
         differs = _is_steered(op, varying) or not varying.isdisjoint(op.operands)
-        if op.name == "tt.dot" and differs and core_of(op) != "vector":
+        if op.name == "tt.dot" and differs and placed_on(op) != "vector":
             return Note("the cube core has no `sub_vec_id`", op.location)
-        is_cubes = op.name == "tt.store" and is_product(op.operands[1])
-        if ir.ops.pointers_written(op) and not (differs or core_of(op) or is_cubes):
+        is_cubes = op.name == "tt.store" and home_of(op.operands[1]) is not Home.VECTOR
+        if ir.ops.pointers_written(op) and not (differs or placed_on(op) or is_cubes):
             return Note("both vector cores would do this store, which does not depend on `sub_vec_id`", op.location)
     return None
 
@@ -105,22 +105,12 @@ def _is_steered(op: ir.Operation, values: set[ir.Value]) -> bool:
     return any(not values.isdisjoint(ir.ops.steering(outer)) for outer in op.ancestors())
 
 
-def _on_cube(function: ir.Function) -> set[ir.Value]:
-    """The products, and what the cube core makes of them on their way to global memory."""
-    values: set[ir.Value] = set()
-    for op in function.walk():
-        if op.name == "tt.dot" or (op.name in ("arith.truncf", "ascend.relu") and op.operands[0] in values):
-            values.add(op.result)
-        elif op.name == "scf.yield" and (loop := op.parent and op.parent.parent) and loop.name == "scf.for":
-            pairs = [pair for pair in ir.ops.flows(loop) if pair[0] in values]
-            values.update(destination for _, destination in pairs)
-            values.update(destination for source, destination in ir.ops.flows(loop) if source in values)
-    return values
-
-
 def crossings(lowered: ir.Function) -> Iterator[Note]:
     """Where the vendor compiler would have to pass data between the cores, or would delete work."""
-    users, products = lowered.users(), _on_cube(lowered)
+    users = lowered.users()
+    products = {value for op in lowered.walk() for value in op.results if home_of(value) >= Home.CUBE}
+    loops = (op for op in lowered.walk() if op.name == "scf.for")
+    products |= {carried for loop in loops for source, carried in ir.ops.flows(loop) if source in products}
     operands = {op.operands[2] for op in lowered.walk() if op.name == "memory.read_box" and FOR_CUBE in op.attrs}
     for op in lowered.walk():
         if op.name in ("memory.freeze", "tt.trans") and op.operands[0] in operands:
@@ -141,8 +131,8 @@ def crossings(lowered: ir.Function) -> Iterator[Note]:
             yield Note("the cube core can do only one thing with this product", op.location)
         elif op.name == "tt.dot" and not operands.issuperset(op.operands[:2]):
             yield Note("an operand of this product has to pass through a vector core", op.location)
-        elif core_of(op) == ("vector" if on_cube else "cube"):
-            yield Note(f"this is no work for the {core_of(op)} core, whose scope it stands in", op.location)
+        elif placed_on(op) == ("vector" if on_cube else "cube"):
+            yield Note(f"this is no work for the {placed_on(op)} core, whose scope it stands in", op.location)
 
 
 def drop_events(function: ir.Function) -> ir.Function:

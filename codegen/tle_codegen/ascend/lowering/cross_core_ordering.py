@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from tle_codegen import ir
 from tle_codegen.analysis.alias import AliasAnalysis, accesses_in, is_write, writes_in
+from tle_codegen.analysis.units import VECTOR, unit_needed
 from tle_codegen.ascend.lowering.events import may_use_id
 from tle_codegen.linalg import LaneRewriter
 from tle_codegen.target import AliasAssumptions
@@ -16,13 +17,13 @@ from tle_codegen.target import AliasAssumptions
 #: Seeing this mark, the vendor compiler leaves all stores to the first vector core. Its flag for not halving them
 #: would have both cores make every store.
 _PREVENTS_HALVING = "MayImplicitTransposeWithLastAxis"
-#: The one that the vendor compiler keeps for barriers between vector cores.
+#: The flag that the vendor compiler keeps for barriers between vector cores.
 _BARRIER_FLAG = 14
 _BARRIER = {"mode": "all_sub_vector", "event_id": _BARRIER_FLAG}
 
 
 def order_cores(function: ir.Function, aliasing: AliasAssumptions) -> ir.Function:
-    """For a kernel that leaves it to the vendor compiler to divide its work between the vector cores."""
+    """Orders the accesses of a kernel whose work the vendor compiler divides between the vector cores."""
     return _Ordering(function, aliasing).run(function) if function.contains("tt.dot") else function
 
 
@@ -52,14 +53,14 @@ class _Ordering(LaneRewriter):
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
         if op in self.trip_ends:
             self._wait_for_the_other_core()
-        if not self.can_be_halved and is_write(op) and is_vector(op.operands[2]):
+        if not self.can_be_halved and is_write(op) and unit_needed(op) == VECTOR:
             self.op("ascend.mark", [self[op.operands[2]]], annotations={_PREVENTS_HALVING: True})
         if op.name == "memory.load" and _runs_on_every_core(op) and self.aliases.may_share_with_any(op, self.writes):
             return [self._load_in_step(op)]
         return super().rewrite(op)
 
     def _load_in_step(self, op: ir.Operation) -> ir.Value:
-        """All cores must get one value, for it may steer them. What DMA fetched, the cube is sent."""
+        """Loads a scalar by DMA, whose result the cube is sent: it may steer the cores, so all must get one value."""
         zero, scratch = self.constant(0), self.scratch(op.result, (1,))
         box = [zero, self.constant(1), self.constant(1, ir.I64)]
         self._wait_for_the_other_core()
@@ -72,7 +73,7 @@ class _Ordering(LaneRewriter):
 
 
 def _stores_a_vector_tile(op: ir.Operation) -> bool:
-    return op.name == "memory.write_box" and is_vector(op.operands[2])
+    return op.name == "memory.write_box" and unit_needed(op) == VECTOR
 
 
 def _loops_that_move(store: ir.Operation) -> list[ir.Operation]:
@@ -93,15 +94,6 @@ def _varying_in(loop: ir.Operation) -> set[ir.Value]:
         if op.regions or not ir.ops.is_pure(op) or not varying.isdisjoint(op.operands):
             varying.update(op.results)
     return varying
-
-
-def is_vector(stored: ir.Value) -> bool:
-    """Whether it is a tensor that a vector core holds, and not the cube."""
-    if cast := stored.defined_by("arith.truncf", "ascend.relu"):
-        return is_vector(cast.operands[0])
-    if loop := stored.defined_by("scf.for"):
-        return not ir.Loop.of(loop).yielded[loop.results.index(stored)].defined_by("tt.dot")
-    return bool(stored.shape) and not stored.defined_by("tt.dot")
 
 
 def _runs_on_every_core(op: ir.Operation) -> bool:

@@ -10,11 +10,10 @@ from collections.abc import Sequence
 
 from tle_codegen import ir
 from tle_codegen.analysis.pointers import Formula, Irregular, PointerAnalysis, Stride
+from tle_codegen.analysis.units import FOR_CUBE, Home, home_of, relu_operand
 from tle_codegen.ascend.optimisations.lower_bound_masks import maybe_negative
 from tle_codegen.passes import simplify
 
-#: The attribute of a load that goes straight to L1.
-FOR_CUBE = "for_cube"
 PAD_ONLY_K = "dot_pad_only_k"
 _NEGATIVE = "ascend.negative"
 
@@ -255,51 +254,22 @@ def _is_carried_sum(value: ir.Value) -> bool:
     return value.op is None
 
 
-def _relu_operand(op: ir.Operation) -> ir.Value | None:
-    """The ``x`` of ``maximum(x, 0)`` or of ``where(x < 0, 0, x)``."""
-    if op.name in ("arith.maxnumf", "arith.maximumf") and is_zero(op.operands[1]):
-        return op.operands[0]
-    test = op.operands[0].defined_by("arith.cmpf") if op.name == "arith.select" else None
-    if test and test.attrs["predicate"] == "olt" and is_zero(test.operands[1]) and is_zero(op.operands[1]):
-        return op.operands[2] if op.operands[2] is test.operands[0] else None
-    return None
-
-
-def is_product(value: ir.Value) -> bool:
-    """Whether it comes from a dot by no more than the cube core can do as it stores it."""
-    op = value.op
-    if op is None or op.name == "tt.dot":
-        return op is not None
-    if op.name == "scf.for":
-        return is_product(ir.Loop.of(op).yielded[op.results.index(value)])
-    source = op.operands[0] if op.name in ("arith.truncf", "tt.reshape") else _relu_operand(op)
-    return source is not None and is_product(source)
-
-
 class _Results(_DotRewriter):
     """The vendor compiler folds slices, casts, biases and stores into the move out of L0C, even those it cannot."""
 
     def __init__(self, function: ir.Function, trusting: bool) -> None:
         super().__init__(function)
         self.for_cube = _CubeAccesses(function, trusting)
-        self.in_l0c: set[ir.Value] = set()
 
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
-        if (rectified := _relu_operand(op)) and rectified in self.in_l0c and self._is_only_stored(op.result):
+        rectified = relu_operand(op)
+        if rectified and home_of(self[rectified]) >= Home.CUBE and self._is_only_stored(op.result):
             results = [self.value("ascend.relu", [self[rectified]], op.result.type)]
-            self.in_l0c.add(op.result)
         else:
             results = list(super().rewrite(op))
-        if op.name == "tt.dot" or (op.name == "arith.truncf" and op.operands[0] in self.in_l0c):
-            self.in_l0c.add(op.result)
-        elif op.name == "scf.for":
-            self.in_l0c.update(
-                result for result, last in zip(op.results, ir.Loop.of(op).yielded) if last in self.in_l0c
-            )
-        for position, result in enumerate(op.results):
-            if result in self.in_l0c and not all(self._takes(user, result) for user in self.users.get(result, ())):
-                self.in_l0c.remove(result)
-                results[position] = self.in_ub(results[position])
+        for position, (old, new) in enumerate(zip(op.results, results)):
+            if home_of(new) >= Home.CUBE and not all(self._takes(user, old) for user in self.users.get(old, ())):
+                results[position] = self.in_ub(new)
         return results
 
     def _is_only_stored(self, value: ir.Value) -> bool:

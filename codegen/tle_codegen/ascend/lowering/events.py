@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tle_codegen import ir
+from tle_codegen.analysis.units import placed_on
 from tle_codegen.errors import CompileError, Note
 
 EVENT_OPS = ("tle.sync_block_set", "tle.sync_block_wait")
@@ -65,17 +66,13 @@ def _surplus(more: Sequence[ir.Operation], fewer: Sequence[ir.Operation]) -> int
     return None if any(times for nest, times in times_by_nest.items() if nest) else times_by_nest[()]
 
 
-def core_of(op: ir.Operation) -> str | None:
-    return next((outer.attrs["core_mode"] for outer in op.ancestors() if outer.name == "tle.scope"), None)
-
-
 def pipe_obstacle(function: ir.Function) -> Note | None:
     """Why the pipes cannot become events, which only count: each step must open and close once, on each side."""
     users = function.users()
     pipes = [op for op in function.walk() if op.name == "tle.pipe"]
     for pipe in pipes:
         ops = users.get(pipe.result, [])
-        writers, readers = ({core_of(op) for op in ops if ("reader" in op.attrs) == side} for side in (False, True))
+        writers, readers = ({placed_on(op) for op in ops if ("reader" in op.attrs) == side} for side in (False, True))
         if len(pipe.attrs["readers"]) > 1 or {*writers, *readers} != set(_OTHER) or writers & readers:
             return Note("this pipe does not lead from one kind of core to the other", pipe.location)
         counts = {name: [op for op in ops if op.name == name] for name in ir.ops.PIPE_OPS}
@@ -146,7 +143,7 @@ class _PipeEvents(ir.Rewriter):
             if op.name == "tle.pipe":
                 self.first_ids[op.result], first = first, first + op.attrs["capacity"]
             elif op.name == "tle.pipe_commit":
-                self.writers[op.operands[0]] = core_of(op)
+                self.writers[op.operands[0]] = placed_on(op)
         #: For each pipe, whether its reader may have written the slot that it holds.
         self.has_written = dict.fromkeys(self.first_ids, False)
 
@@ -158,9 +155,9 @@ class _PipeEvents(ir.Rewriter):
             assert pipe.op
             slot = self.binary("remsi", self[step], pipe.op.attrs["capacity"])
             if op.name == "tle.pipe_release" and self.has_written[pipe]:
-                self.op("ascend.drain", core=core_of(op))
+                self.op("ascend.drain", core=placed_on(op))
             self.has_written[pipe] &= op.name != "tle.pipe_wait"
-            self._event(pipe, core_of(op), op.name not in _PAIRS, self.binary("addi", slot, self.first_ids[pipe]))
+            self._event(pipe, placed_on(op), op.name not in _PAIRS, self.binary("addi", slot, self.first_ids[pipe]))
             return []
         if ir.ops.pointers_written(op) or ir.ops.buffers_written(op):
             self.has_written = dict.fromkeys(self.has_written, True)

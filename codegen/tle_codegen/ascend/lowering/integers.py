@@ -5,6 +5,7 @@ from __future__ import annotations
 from tle_codegen import ir
 from tle_codegen.ascend.lowering.rules import Call, RuleRewriter, Rules
 from tle_codegen.ascend.workarounds.uses import is_uniform, sole_source
+from tle_codegen.machine import Feature
 
 RULES = Rules()
 _ON_BOOLEANS = {
@@ -50,7 +51,12 @@ def _compare(builder: RuleRewriter, call: Call) -> ir.Value | None:
 def _select_wide(builder: RuleRewriter, call: Call) -> ir.Value | None:
     """For 64 bits the vendor compiler wants a byte of the comparison for each lane, but the vector unit writes bits."""
     mask, *sides = call.operands
-    if not mask.shape or call.result != ir.I64 or mask.defined_by("ascend.in_ub") or builder.chip.register_based:
+    if (
+        not mask.shape
+        or call.result != ir.I64
+        or mask.defined_by("ascend.in_ub")
+        or builder.chip.has(Feature.VECTOR_REGISTERS)
+    ):
         return None
     if (test := mask.defined_by("arith.cmpi")) and test.operands[0].element == ir.I64:
         return None

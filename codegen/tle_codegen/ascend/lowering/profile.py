@@ -10,6 +10,7 @@ from tle_codegen.ascend.chips import Chip
 from tle_codegen.ascend.lowering import vendor_ops
 from tle_codegen.ascend.lowering.atomics import is_done_by_dma
 from tle_codegen.ascend.lowering.loops import BIND_SUB_BLOCK, needs_no_syncs
+from tle_codegen.machine import Feature
 
 _READ, _WRITTEN, _BOTH = range(3)
 
@@ -25,7 +26,7 @@ class AscendProfile(linalg.Profile):
     def __init__(self, function: ir.Function, chip: Chip) -> None:
         self.chip = chip
         self.function = function
-        self.lowerings = vendor_ops.REGISTER_BASED_LOWERINGS if chip.register_based else vendor_ops.LOWERINGS
+        self.lowerings = vendor_ops.A5_LOWERINGS if chip.has(Feature.A5_COMPILER) else vendor_ops.LOWERINGS
         sources = pointer_sources(function)
         self.read, self.written = (
             {source for pointers in filter(None, map(touched, function.walk())) for source in sources[pointers]}

@@ -276,4 +276,4 @@ def _in_ub_from_registers(emitter: Emitter, op: ir.Operation) -> Ref:
     return emitter.value(f"linalg.elemwise_binary {{fun = #linalg.binary_fn<max_signed>}} {operands} -> {type}", type)
 
 
-REGISTER_BASED_LOWERINGS: dict[str, Lowering] = {**LOWERINGS, "ascend.in_ub": _in_ub_from_registers}
+A5_LOWERINGS: dict[str, Lowering] = {**LOWERINGS, "ascend.in_ub": _in_ub_from_registers}

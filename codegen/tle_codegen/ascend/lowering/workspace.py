@@ -8,7 +8,7 @@ from itertools import accumulate
 
 from tle_codegen import ir
 from tle_codegen.analysis.pointers.sources import TENSORS, WORKSPACE
-from tle_codegen.ascend.lowering.events import core_of
+from tle_codegen.analysis.units import placed_on
 from tle_codegen.linalg.text import row_major
 
 _ALIGNMENT = 512
@@ -46,7 +46,7 @@ def share_through_workspace(function: ir.Function) -> ir.Function:
     cores: dict[ir.Value, set[str | None]] = defaultdict(set)
     for op in function.walk():
         for buffer in ir.ops.buffers_read(op) + ir.ops.buffers_written(op):
-            cores[ir.root_of(buffer)].add(core_of(op))
+            cores[ir.root_of(buffer)].add(placed_on(op))
     return _Mover(root for root, users in cores.items() if len(users) > 1).run(function)
 
 

@@ -66,7 +66,7 @@ class Kernel:
         self._elements = [element_of(argument.type) for argument in final.entries[0][1].body.arguments]
         self._core_kinds = [CUBE] + [VECTOR] * VECTOR_UNITS if len(entries) > 1 else list(entries)
         self._abi = abi
-        self._capacities = chip.capacities
+        self._capacities = chip.memories
 
     def run(self, grid: Grid, arguments: Mapping[str, Any]) -> None:
         """``arguments`` are the kernel's tensors and numbers, in order and by name."""

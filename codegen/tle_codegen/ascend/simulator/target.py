@@ -11,6 +11,7 @@ from tle_codegen.ascend.final_ir import FinalIR
 from tle_codegen.ascend.source_map import SourceMap
 from tle_codegen.ascend.target import AscendTarget
 from tle_codegen.errors import CheckError, CompileError, KernelError, LaunchError, Note
+from tle_codegen.machine import Feature
 from tle_codegen.target import Artifact, Grid, KernelSource, Launcher, Target
 
 from .faults import Fault, Stop, Unknown
@@ -21,7 +22,7 @@ _DEFAULT_CHIP = "Ascend910B4"
 
 def create_target(name: str) -> Target:
     chip = find_chip(name.partition(":")[2] or _DEFAULT_CHIP)
-    if chip.register_based:
+    if chip.has(Feature.VECTOR_REGISTERS):
         raise ValueError(f"the simulator runs code for 910B and 910_93 chips, not for {chip.name}")
     return SimulatorTarget(chip.name)
 

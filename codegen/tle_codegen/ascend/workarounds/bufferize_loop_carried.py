@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 
 from tle_codegen import ir
+from tle_codegen.analysis.units import Home, home_of
 
 #: For each value that is handed on, its buffer, or ``None`` if it is handed on as it is.
 Slots = list[ir.Value | None]
@@ -17,13 +18,6 @@ Slots = list[ir.Value | None]
 def carry_in_buffers(function: ir.Function, everywhere: bool) -> ir.Function:
     """Does so for each ``while``. For the rest it costs copies, and so is done only on request."""
     return _Carrier(everywhere).run(function)
-
-
-def is_in_l0c(value: ir.Value) -> bool:
-    """Whether it is a product, or a sum of them that a loop leaves."""
-    if loop := value.defined_by("scf.for"):
-        return is_in_l0c(ir.Loop.of(loop).yielded[loop.results.index(value)])
-    return bool(value.defined_by("tt.dot"))
 
 
 class _Carrier(ir.Rewriter):
@@ -88,7 +82,7 @@ class _Carrier(ir.Rewriter):
     def _slots(self, values: Sequence[ir.Value]) -> Slots:
         slots = [
             self.value("tle.alloc", [], ir.BufferType(value.shape, value.element, ir.Space.UB))
-            if value.shape and isinstance(value.element, ir.ScalarType) and not is_in_l0c(value)
+            if value.shape and isinstance(value.element, ir.ScalarType) and home_of(value) is not Home.L0C
             else None
             for value in values
         ]

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from tle_codegen import ir
 from tle_codegen.analysis.alias import AliasAnalysis, accesses_in, writes_in
+from tle_codegen.analysis.units import FOR_CUBE, placed_on
 from tle_codegen.ascend.lowering.buffers import MULTI_BUFFER
-from tle_codegen.ascend.lowering.dots import FOR_CUBE, untransposed
-from tle_codegen.ascend.lowering.events import core_of
+from tle_codegen.ascend.lowering.dots import untransposed
 from tle_codegen.target import AliasAssumptions
 
 #: The vendor compiler's default for ``set_workspace_multibuffer``.
@@ -20,7 +20,7 @@ _TENSOR_MAKING = {f"memory.{name}" for name in ("scratch", "fill", "freeze")} | 
 
 def guard_loops(function: ir.Function, aliasing: AliasAssumptions, all_in_step: bool) -> ir.Function:
     aliases = AliasAnalysis(function, aliasing)
-    loops = (op for op in function.walk() if op.name == "scf.for" and not core_of(op))
+    loops = (op for op in function.walk() if op.name == "scf.for" and not placed_on(op))
     mixed = [loop for loop in loops if any(op.name == "tt.dot" for op in loop.walk())]
     in_step = {loop for loop in mixed if all_in_step or _must_stay_in_step(loop, aliases)}
     return _Loops(function, in_step).run(function)
@@ -99,7 +99,7 @@ class _Loops(ir.Rewriter):
             self.op("ascend.mark", [unused], annotations={MULTI_BUFFER: 1})
         if op.name == "scf.condition" and self._only_waits(next(op.ancestors())):
             # The vendor compiler deletes a loop that has no effect, although it may be polling a flag.
-            for core in [own] if (own := core_of(op)) else self.cores:
+            for core in [own] if (own := placed_on(op)) else self.cores:
                 self.op("ascend.drain", core=core)
         if op.name == "scf.for":
             # The planner keeps what a loop yields for the next trip only if the loop starts from one known buffer.

@@ -14,10 +14,9 @@ from typing import NamedTuple
 from tle_codegen import ir
 from tle_codegen.analysis.alias import LOOPS, AliasAnalysis, accesses_in, is_write
 from tle_codegen.analysis.pointers.sources import WORKSPACE
+from tle_codegen.analysis.units import unit_of
 from tle_codegen.ascend.lowering.cores import Unsuited
-from tle_codegen.ascend.lowering.cross_core_ordering import is_vector
-from tle_codegen.ascend.lowering.dots import FOR_CUBE
-from tle_codegen.ascend.lowering.events import EVENT_OPS, core_of
+from tle_codegen.ascend.lowering.events import EVENT_OPS
 from tle_codegen.errors import Note
 from tle_codegen.target import AliasAssumptions
 
@@ -60,7 +59,7 @@ def _hazards(function: ir.Function, aliasing: AliasAssumptions) -> Iterator[_Haz
     for first, second in combinations_with_replacement(accesses, 2):
         if not _conflict(first, second) or vendor_orders(first, second) or not aliases.may_share_tensor(first, second):
             continue
-        core = _core(first) if _core(first) == _core(second) else _ALL_CORES
+        core = unit_of(first) if unit_of(first) == unit_of(second) else _ALL_CORES
         if core == _ALL_CORES and synchronises:
             continue
         if core == _ALL_CORES and tells_cores_apart:
@@ -93,13 +92,6 @@ def _between(earlier: ir.Operation, later: ir.Operation) -> list[ir.Operation]:
     ops = later.parent.ops
     start, stop = ops.index(earlier) + 1, ops.index(later) + 1
     return ops[start:stop] if start < stop else ops[start:] + ops[:stop]
-
-
-def _core(access: ir.Operation) -> str:
-    if is_write(access):
-        stored = access.operands[2]
-        return core_of(access) or ("cube" if stored.shape and not is_vector(stored) else "vector")
-    return core_of(access) or ("cube" if FOR_CUBE in access.attrs else "vector")
 
 
 class _Barriers(ir.Rewriter):

@@ -13,6 +13,7 @@ from tle_codegen.analysis.alignment import alignment_of
 from tle_codegen.ascend.chips import BLOCK_BYTES, Chip
 from tle_codegen.ascend.workarounds.uses import VIEWS, Readers, sole_source
 from tle_codegen.linalg import LaneRewriter
+from tle_codegen.machine import Feature
 
 _HANDING_ON = ir.ops.CONTROL_FLOW | ir.ops.TERMINATORS
 
@@ -143,7 +144,7 @@ class _Slices(ir.Rewriter):
         is_loaded = part.defined_by("memory.freeze", "tle.to_tensor", *ir.ops.SHAPING - {"tt.splat"})
         if not has_whole_blocks and (is_loaded or (part.op and _needs_whole_blocks(part.op))):
             part = self.value("ascend.in_ub", [part], part.type)
-        if self.chip.register_based:
+        if self.chip.has(Feature.A5_COMPILER):
             return self.value("tle.insert_slice", [whole, part, *offsets], whole.type, strides=steps)
         # With unit steps this would become a concatenation, which fails for padded rows and for empty pieces.
         operands = [self._with_leading_axis(whole), self._with_leading_axis(part), self.constant(0), *offsets]
