@@ -11,9 +11,9 @@ from tle.dsa import _arguments as check
 from tle.dsa._arguments import builtin, describe
 from tle.dsa._buffer import Buffer, stored, stored_dtype
 from tle_codegen import ir
+from tle_codegen.frontend.block_pointers import BlockPointer
 from tle_codegen.frontend.builder import cache_attrs
 from tle_codegen.frontend.semantic import Semantic
-from tle_codegen.frontend.windows import BlockPointer
 
 
 class _Side(NamedTuple):

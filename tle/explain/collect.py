@@ -63,7 +63,7 @@ class Collector:
         return [seen.entry for seen in self._seen.values()]
 
     def _study(self, launch: Launch, kernel: BoundKernel) -> KernelEntry:
-        function, grid = kernel.source.function, _without_trailing_ones(launch.grid)
+        function, grid = kernel.function, _without_trailing_ones(launch.grid)
         memory = MemoryReporter(launch, function)
         entry = KernelEntry(
             kernel.source.name,

@@ -13,10 +13,12 @@ from tle.runtime.api import unwrapped
 from tle.runtime.artifacts import source_key
 from tle.runtime.dispatcher import Dispatcher
 from tle.runtime.options import checked_options
+from tle_codegen import ir
 from tle_codegen.analysis.accesses import build_access_graph
 from tle_codegen.analysis.graph import AccessGraph
 from tle_codegen.frontend.arguments import flatten_arguments
 from tle_codegen.frontend.reads import Reads
+from tle_codegen.passes import expand_descriptors
 
 
 class BoundKernel:
@@ -32,8 +34,13 @@ class BoundKernel:
         self.values = {parameter.name: _tensor_under(value) for parameter, value in zip(self.source.parameters, flat)}
 
     @cached_property
+    def function(self) -> ir.Function:
+        """The IR as the analyses read it."""
+        return expand_descriptors(self.source.function)
+
+    @cached_property
     def graph(self) -> AccessGraph:
-        return build_access_graph(self.source.function)
+        return build_access_graph(self.function)
 
     @cached_property
     def source_key(self) -> str | None:

@@ -6,17 +6,17 @@ import operator
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tle.runtime.arguments import ArgumentError, Signature, misaligned
 from tle.runtime.overlap import OverlapGuard
+from tle_codegen.analysis.accesses import build_access_graph
+from tle_codegen.analysis.graph import AccessGraph
 from tle_codegen.compat.jit import Path
 from tle_codegen.errors import LaunchError, Note
 from tle_codegen.frontend.arguments import flatten_arguments
+from tle_codegen.passes import expand_descriptors
 from tle_codegen.target import Artifact, BufferReport, Grid, KernelSource, Launcher, Options, Target
-
-if TYPE_CHECKING:
-    from tle_codegen.analysis.accesses import AccessGraph
 
 _MAX_PROGRAMS_ON_AN_AXIS = 2**31 - 1
 
@@ -66,9 +66,7 @@ class CompiledKernel:
     @cached_property
     def accesses(self) -> AccessGraph:
         """The access graph: every load, store, atomic and copy, as an offset from an argument."""
-        from tle_codegen.analysis.accesses import build_access_graph
-
-        return build_access_graph(self._source.function)
+        return build_access_graph(expand_descriptors(self._source.function))
 
     def __getitem__(self, grid: Sequence[int]) -> Callable[..., None]:
         """Launches with all of the kernel's arguments, constexprs too.

@@ -39,7 +39,7 @@ class Outputs:
         self._updated = {
             name for name, tensor in self._written.items() if any(_overlap(tensor, memory[other]) for other in read)
         }
-        types = [value.type for op in launch.source.function.walk() for value in op.results] if graph else [ir.F16]
+        types = [value.type for op in launch.function.walk() for value in op.results] if graph else [ir.F16]
         elements = [ir.element_of(type) for type in types if not isinstance(type, ir.PipeType)]
         widths = [element.bits for element in elements if element.is_float]
         self._tolerance = _TOLERANCES[min(widths, default=64)]

@@ -26,6 +26,7 @@ from tle_codegen.errors import CompileError, LaunchError, attempt, warn
 from tle_codegen.interrupts import run_in_parallel
 from tle_codegen.location import Location
 from tle_codegen.machine import Feature
+from tle_codegen.passes import expand_descriptors
 from tle_codegen.target import OVERLAPPING, Artifact, Grid, KernelSource, Launcher, Options, Target, replacement_in
 
 _MAX_PROGRAMS = 2**31 - 1
@@ -50,7 +51,7 @@ class AscendTarget(Target):
         return f"{self.chip.name}:{self.toolchain.fingerprint()}:{native.identity()}"
 
     def compile(self, source: KernelSource, options: Options) -> Artifact:
-        function, settings = source.function, settings_of(options, self.chip, source.location)
+        function, settings = expand_descriptors(source.function), settings_of(options, self.chip, source.location)
         if negative := options.get("negative_arguments"):
             function = with_negative_arguments(function, negative)
         edited = replacement_in(options)

@@ -9,7 +9,7 @@ from tle_codegen import ir
 from tle_codegen.check import ops
 from tle_codegen.check.interpreter import Launch
 from tle_codegen.check.plan import Plan
-from tle_codegen.passes import form_threads
+from tle_codegen.passes import expand_descriptors, form_threads
 from tle_codegen.target import AliasAssumptions, Artifact, Grid, KernelSource, Launcher, Options, Target
 
 
@@ -19,11 +19,11 @@ class CheckTarget(Target):
 
     def compile(self, source: KernelSource, options: Options) -> Artifact:
         aliasing = AliasAssumptions.of(options)
-        ops.require_meanings(form_threads(source.function, aliasing))
+        ops.require_meanings(form_threads(expand_descriptors(source.function), aliasing))
         return Artifact(aliasing=aliasing)
 
     def load(self, artifact: Artifact, source: KernelSource) -> Launcher:
-        plan = Plan(source.function, artifact.aliasing, diagnose=True)
+        plan = Plan(expand_descriptors(source.function), artifact.aliasing, diagnose=True)
 
         def launch(grid: Grid, arguments: Sequence[Any]) -> None:
             Launch(plan, grid, arguments).run()
@@ -50,6 +50,7 @@ def run_function(
     clamped as other targets clamp them. An access outside a tensor and a deadlock are errors either way. With
     ``is_scheduled``, the function must have its own waits, barriers and fences: see :mod:`~tle_codegen.check.warps`.
     """
+    function = expand_descriptors(function)
     ops.require_meanings(form_threads(function, AliasAssumptions()))
     x, y, z = (*grid, 1, 1)[:3]
     Launch(Plan(function, AliasAssumptions(), diagnose, is_scheduled), (x, y, z), arguments).run()

@@ -36,6 +36,7 @@ def _survey(function: ir.Function, context: CpuContext) -> None:
 
 
 PASSES = [
+    passes.EXPAND_DESCRIPTORS,
     passes.FORM_THREADS,
     passes.INTERLEAVE_THREADS,
     passes.RESOLVE_BUFFERS,

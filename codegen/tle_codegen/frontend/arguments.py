@@ -11,7 +11,7 @@ import triton.language as tl
 from tle_codegen import ir
 from tle_codegen.compat.jit import Specialization, leaves
 from tle_codegen.frontend.builder import TritonBuilder
-from tle_codegen.frontend.windows import Descriptor
+from tle_codegen.frontend.descriptors import describe
 from tle_codegen.target import Parameter
 
 
@@ -33,8 +33,7 @@ def parse_type(type: Any) -> Any:
     sizes, parts = _descriptor_parts(type)
     dtypes = [parse_type(part) for _, part in parts]
     block = ir.Block(dtype.to_ir(TritonBuilder()) for dtype in dtypes)
-    base, pads_with_nan, *rest = map(tl.tensor, block.args, dtypes)
-    return Descriptor(base, pads_with_nan, tuple(rest[: len(sizes)]), tuple(rest[len(sizes) :]), sizes).type
+    return describe(ir.Builder(block), sizes, list(map(tl.tensor, block.args, dtypes))).type
 
 
 def parameters_of(specialization: Specialization) -> Iterator[Parameter]:

@@ -8,8 +8,8 @@ from typing import Any
 
 from tle_codegen import ir
 from tle_codegen.compat.language import unwrap
-from tle_codegen.frontend.draft import DraftOp
 from tle_codegen.frontend.emulated import poll
+from tle_codegen.frontend.pending_ir import PendingOp
 from tle_codegen.frontend.structure_builder import StructureBuilder
 from tle_codegen.ir import Type, Value
 
@@ -134,10 +134,10 @@ class TritonBuilder(StructureBuilder):
 
     def create_inline_asm(
         self, asm: str, constraints: str, args: Sequence[Value], types: Sequence[Type], pure: bool, pack: int
-    ) -> DraftOp:
+    ) -> PendingOp:
         return self.op("tt.elementwise_inline_asm", args, types, asm=asm, constraints=constraints, pure=pure, pack=pack)
 
-    def create_map_elementwise(self, inputs: Sequence[Value], types: Sequence[Type], pack: int) -> DraftOp:
+    def create_map_elementwise(self, inputs: Sequence[Value], types: Sequence[Type], pack: int) -> PendingOp:
         return self.op("tt.map_elementwise", inputs, types, pack=unwrap(pack)).with_regions(1)
 
     # Shapes
@@ -244,11 +244,11 @@ class TritonBuilder(StructureBuilder):
             right_k_pack=bool(right_k_pack),
         )
 
-    def create_reduce(self, inputs: Sequence[Value], axis: int) -> DraftOp:
+    def create_reduce(self, inputs: Sequence[Value], axis: int) -> PendingOp:
         types = [ir.shaped(tensor.shape[:axis] + tensor.shape[axis + 1 :], tensor.element) for tensor in inputs]
         return self.op("tt.reduce", inputs, types, axis=axis).with_regions(1)
 
-    def create_scan(self, inputs: Sequence[Value], axis: int, reverse: bool) -> DraftOp:
+    def create_scan(self, inputs: Sequence[Value], axis: int, reverse: bool) -> PendingOp:
         types = [tensor.type for tensor in inputs]
         return self.op("tt.scan", inputs, types, axis=axis, reverse=bool(reverse)).with_regions(1)
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tle_codegen import ir
-from tle_codegen.frontend.draft import DraftBlock
+from tle_codegen.frontend.pending_ir import PendingBlock
 from tle_codegen.frontend.structure_builder import StructureBuilder
 
 #: The bits of 1.75 in ``f16``, at which ``float8e4b15`` saturates.
@@ -58,7 +58,7 @@ def _any(builder: StructureBuilder, flags: ir.Value) -> ir.Value:
 
 
 def _fill(
-    builder: StructureBuilder, block: DraftBlock, terminator: str, build: Callable[..., Sequence[ir.Value]]
+    builder: StructureBuilder, block: PendingBlock, terminator: str, build: Callable[..., Sequence[ir.Value]]
 ) -> None:
     point = builder.get_insertion_point()
     builder.set_insertion_point_to_end(block)

@@ -21,10 +21,10 @@ from tle_codegen.errors import CompileError, StaticAssertError, warn
 from tle_codegen.frontend.advice import clarified
 from tle_codegen.frontend.builder import TritonBuilder
 from tle_codegen.frontend.comments import comment_hints, own_lines
-from tle_codegen.frontend.draft import DraftOp
-from tle_codegen.frontend.networks import call_padded, is_network
+from tle_codegen.frontend.pending_ir import PendingOp
 from tle_codegen.frontend.reads import Reads
 from tle_codegen.frontend.semantic import Semantic
+from tle_codegen.frontend.sorting import call_padded, is_network
 from tle_codegen.frontend.statements import BlockStatement, LoopIterator
 from tle_codegen.frontend.substitutes import substitute
 from tle_codegen.hints import Hint
@@ -271,7 +271,7 @@ class Generator(StockGenerator):
             types = " and ".join(str(next(iter(side), None)) for side in (first, second))
             raise TypeError(f"Ternary expression with dynamic condition has inconsistent types {types}")
         op = builder.create_if_op([handle.type for handle in flatten(values[0])], choice, True)
-        op.drafts = [block.region for block in blocks]
+        op.pending_regions = [block.region for block in blocks]
         return next(iter(unflatten(op.results, first)), None)
 
     # Statements
@@ -295,7 +295,7 @@ class Generator(StockGenerator):
         advice = self.new_hints(hints)
         super().visit_For(node)
         loop = self.builder.block.ops[-1] if self.builder.block.ops else None
-        if isinstance(loop, DraftOp) and loop.name == "scf.for" and loop.location == self.builder.location:
+        if isinstance(loop, PendingOp) and loop.name == "scf.for" and loop.location == self.builder.location:
             loop.attrs |= iterator.attrs if iterator else {}
             loop.advice += advice
 
@@ -330,6 +330,6 @@ class Generator(StockGenerator):
         builder.create_yield_op(handles)
         builder.set_insertion_point_to_end(outer)
         op = builder.op(name, [], [handle.type for handle in handles], **attrs)
-        op.drafts = [block.region]
+        op.pending_regions = [block.region]
         for variable, value in zip(assigned, unflatten(op.results, [value.type for value in assigned.values()])):
             self.set_value(variable, value)

@@ -1,4 +1,4 @@
-"""Turns a draft into TLE IR: inlines calls, and makes ``scf.if`` out of the branches that early returns need."""
+"""Turns pending IR into TLE IR: inlines calls, and makes ``scf.if`` out of the branches that early returns need."""
 
 from __future__ import annotations
 
@@ -7,18 +7,24 @@ from typing import NamedTuple
 
 from tle_codegen import ir
 from tle_codegen.errors import CompileError
-from tle_codegen.frontend.draft import DraftBlock, DraftFunction, DraftOp
+from tle_codegen.frontend.pending_ir import PendingBlock, PendingFunction, PendingOp
 from tle_codegen.hints import Hint
 from tle_codegen.location import Location
 
 Advise = Callable[[ir.Operation, Sequence[Hint]], None]
 
 
-def inline_calls(kernel: DraftFunction, location: Location, advise: Advise) -> ir.Function:
-    body = ir.Block(kernel.arg_types)
-    ir.inherit(kernel.entry.args, body.args)
-    builder = ir.Builder(body, location)
-    _Call(builder, advise, kernel, None, ()).emit(body.args)
+def inline_calls(kernel: PendingFunction, location: Location, advise: Advise) -> ir.Function:
+    """A descriptor from the host is no argument of the function, but is made of the arguments before it."""
+    body = ir.Block(type for type in kernel.arg_types if not isinstance(type, ir.DescriptorType))
+    builder, remaining, args = ir.Builder(body, location), iter(body.args), list[ir.Value]()
+    for type in kernel.arg_types:
+        if isinstance(type, ir.DescriptorType):
+            args.append(builder.value("tle.make_descriptor", args[-len(type.parts) :], type, from_host=True))
+        else:
+            args.append(next(remaining))
+    ir.inherit(kernel.entry.args, args)
+    _Call(builder, advise, kernel, None, ()).emit(args)
     builder.op("tt.return")
     return ir.Function(kernel.name, body, location)
 
@@ -38,7 +44,7 @@ class _Call:
         self,
         builder: ir.Builder,
         advise: Advise,
-        function: DraftFunction,
+        function: PendingFunction,
         site: Location | None,
         advice: tuple[Hint, ...],
     ) -> None:
@@ -53,11 +59,11 @@ class _Call:
     def emit(self, args: Sequence[ir.Value]) -> Sequence[ir.Value]:
         return self._emit_from(self.function.entry, args, None).results
 
-    def _bind(self, drafts: Sequence[ir.Value], values: Sequence[ir.Value]) -> None:
-        for draft, value in zip(drafts, values, strict=True):
-            value.name = value.name or draft.name
-            value.facts.update(draft.facts)
-            self.values[draft] = value
+    def _bind(self, pending: Sequence[ir.Value], values: Sequence[ir.Value]) -> None:
+        for source, value in zip(pending, values, strict=True):
+            value.name = value.name or source.name
+            value.facts.update(source.facts)
+            self.values[source] = value
 
     def _operands(self, op: ir.Operation) -> list[ir.Value]:
         self.builder.location = op.location.called_from(self.site) if op.location else self.site
@@ -71,7 +77,7 @@ class _Call:
 
     def _emit_ops(self, ops: Iterable[ir.Operation]) -> None:
         for op in ops:
-            assert isinstance(op, DraftOp)
+            assert isinstance(op, PendingOp)
             operands, advice = self._operands(op), self.advice + op.advice
             if op.name == "tt.call":
                 call = _Call(self.builder, self.advise, op.attrs["callee"], self.builder.location, advice)
@@ -80,20 +86,20 @@ class _Call:
                 if operands[0].op:
                     self.advise(operands[0].op, op.attrs["hints"])
             else:
-                regions = [self._emit_region(region.blocks[0]) for region in op.drafts]
+                regions = [self._emit_region(region.blocks[0]) for region in op.pending_regions]
                 new = self.builder.op(op.name, operands, [result.type for result in op.results], regions, **op.attrs)
                 self.advise(new, advice)
                 self._bind(op.results, new.results)
 
-    def _emit_region(self, draft: DraftBlock) -> ir.Block:
-        with self.builder.inside(ir.Block(arg.type for arg in draft.args)) as block:
-            self._bind(draft.args, block.args)
-            self._emit_ops(draft.ops)
-            if not draft.has_terminator():
+    def _emit_region(self, source: PendingBlock) -> ir.Block:
+        with self.builder.inside(ir.Block(arg.type for arg in source.args)) as block:
+            self._bind(source.args, block.args)
+            self._emit_ops(source.ops)
+            if not source.has_terminator():
                 self.builder.op("scf.yield")
         return block
 
-    def _emit_from(self, block: DraftBlock, args: Sequence[ir.Value], stop: DraftBlock | None) -> _Exit:
+    def _emit_from(self, block: PendingBlock, args: Sequence[ir.Value], stop: PendingBlock | None) -> _Exit:
         """Emits the paths from ``block`` on. Each ends in a return, or in a branch to ``stop``."""
         builder = self.builder
         if block is stop:
@@ -120,7 +126,7 @@ class _Call:
             lambda: self._emit_from(merge, exit.passed, stop),
         )
 
-    def _returning(self, results: Sequence[ir.Value], stop: DraftBlock | None) -> _Exit:
+    def _returning(self, results: Sequence[ir.Value], stop: PendingBlock | None) -> _Exit:
         unused = [self.builder.poison(arg.type) for arg in (stop.args if stop else ())]
         return _Exit(self.builder.constant(1, ir.I1), results, unused)
 
@@ -133,15 +139,15 @@ class _Call:
         return _Exit(returned, rest[:count], rest[count:])
 
 
-def _merge_points(entry: DraftBlock) -> dict[DraftBlock, DraftBlock]:
+def _merge_points(entry: PendingBlock) -> dict[PendingBlock, PendingBlock]:
     """For each conditional branch whose two sides both go on, the block where they meet.
 
     The blocks come from nested ``if`` statements, so one walk finds them: a block that is reached for the
     second time closes the innermost branch that was open on the first visit too.
     """
-    merges: dict[DraftBlock, DraftBlock] = {}
-    first_seen_under: dict[DraftBlock, tuple[DraftBlock, ...]] = {}
-    pending: list[tuple[DraftBlock, tuple[DraftBlock, ...]]] = [(entry, ())]
+    merges: dict[PendingBlock, PendingBlock] = {}
+    first_seen_under: dict[PendingBlock, tuple[PendingBlock, ...]] = {}
+    pending: list[tuple[PendingBlock, tuple[PendingBlock, ...]]] = [(entry, ())]
     while pending:
         block, branches = pending.pop()
         if block in first_seen_under:

@@ -6,18 +6,18 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from tle_codegen import ir
-from tle_codegen.frontend.draft import DraftBlock, DraftFunction, DraftModule, DraftOp, DraftRegion
+from tle_codegen.frontend.pending_ir import PendingBlock, PendingFunction, PendingModule, PendingOp, PendingRegion
 from tle_codegen.hints import Hint
 
 Signature = tuple[list[ir.Type], list[ir.Type]]
 
 
 class StructureBuilder(ir.Builder):
-    block: DraftBlock
+    block: PendingBlock
 
     def __init__(self) -> None:
         # Default arguments are evaluated before the function has a block.
-        super().__init__(DraftBlock(DraftRegion()))
+        super().__init__(PendingBlock(PendingRegion()))
         self.position: int | None = None
         self.advice: tuple[Hint, ...] = ()
 
@@ -29,9 +29,9 @@ class StructureBuilder(ir.Builder):
         regions: Iterable[ir.Block] = (),
         /,
         **attrs: Any,
-    ) -> DraftOp:
-        assert not regions, "a draft op gets its regions from with_regions()"
-        op = DraftOp(name, operands, result_types, attrs, self.location)
+    ) -> PendingOp:
+        assert not regions, "a pending op gets its regions from with_regions()"
+        op = PendingOp(name, operands, result_types, attrs, self.location)
         op.parent, op.advice = self.block, self.advice
         if self.position is None:
             self.block.ops.append(op)
@@ -54,43 +54,45 @@ class StructureBuilder(ir.Builder):
 
     # Insertion points and blocks
 
-    def get_insertion_block(self) -> DraftBlock:
+    def get_insertion_block(self) -> PendingBlock:
         return self.block
 
-    def get_insertion_point(self) -> tuple[DraftBlock, int | None]:
+    def get_insertion_point(self) -> tuple[PendingBlock, int | None]:
         return self.block, self.position
 
-    def restore_insertion_point(self, point: tuple[DraftBlock, int | None]) -> None:
+    def restore_insertion_point(self, point: tuple[PendingBlock, int | None]) -> None:
         self.block, self.position = point
 
-    def set_insertion_point_to_start(self, block: DraftBlock) -> None:
+    def set_insertion_point_to_start(self, block: PendingBlock) -> None:
         self.block, self.position = block, 0 if block.ops else None
 
-    def set_insertion_point_to_end(self, block: DraftBlock) -> None:
+    def set_insertion_point_to_end(self, block: PendingBlock) -> None:
         self.block, self.position = block, None
 
-    def new_block(self) -> DraftBlock:
-        return DraftBlock(DraftRegion())
+    def new_block(self) -> PendingBlock:
+        return PendingBlock(PendingRegion())
 
-    def create_block(self) -> DraftBlock:
+    def create_block(self) -> PendingBlock:
         return self.create_block_with_parent(self.block.region, [])
 
-    def create_block_with_parent(self, region: DraftRegion, arg_types: Sequence[ir.Type]) -> DraftBlock:
-        self.set_insertion_point_to_end(DraftBlock(region, arg_types))
+    def create_block_with_parent(self, region: PendingRegion, arg_types: Sequence[ir.Type]) -> PendingBlock:
+        self.set_insertion_point_to_end(PendingBlock(region, arg_types))
         return self.block
 
     # Functions
 
-    def create_module(self) -> DraftModule:
-        return DraftModule()
+    def create_module(self) -> PendingModule:
+        return PendingModule()
 
     def get_function_ty(self, arg_types: Sequence[ir.Type], result_types: Sequence[ir.Type]) -> Signature:
         return list(arg_types), list(result_types)
 
-    def get_or_insert_function(self, module: DraftModule, name: str, signature: Signature, *_: object) -> DraftFunction:
-        return DraftFunction(name, signature)
+    def get_or_insert_function(
+        self, module: PendingModule, name: str, signature: Signature, *_: object
+    ) -> PendingFunction:
+        return PendingFunction(name, signature)
 
-    def call(self, function: DraftFunction, args: Sequence[ir.Value]) -> DraftOp:
+    def call(self, function: PendingFunction, args: Sequence[ir.Value]) -> PendingOp:
         return self.op("tt.call", args, function.result_types, callee=function)
 
     def ret(self, values: Sequence[ir.Value]) -> None:
@@ -98,24 +100,24 @@ class StructureBuilder(ir.Builder):
 
     # Control flow
 
-    def create_branch(self, block: DraftBlock, args: Sequence[ir.Value]) -> None:
+    def create_branch(self, block: PendingBlock, args: Sequence[ir.Value]) -> None:
         self.op("cf.br", args, successors=[block])
 
-    def create_cond_branch(self, condition: ir.Value, then: DraftBlock, otherwise: DraftBlock) -> None:
+    def create_cond_branch(self, condition: ir.Value, then: PendingBlock, otherwise: PendingBlock) -> None:
         self.op("cf.cond_br", [condition], successors=[then, otherwise])
 
-    def create_if_op(self, types: Sequence[ir.Type], condition: ir.Value, with_else: bool) -> DraftOp:
+    def create_if_op(self, types: Sequence[ir.Type], condition: ir.Value, with_else: bool) -> PendingOp:
         if condition.shape:
             raise TypeError("a condition must be a scalar; use tl.where to choose lane by lane")
         return self.op("scf.if", [condition], types).with_regions(2, [])
 
-    def create_for_op(self, lower: ir.Value, upper: ir.Value, step: ir.Value, inits: Sequence[ir.Value]) -> DraftOp:
+    def create_for_op(self, lower: ir.Value, upper: ir.Value, step: ir.Value, inits: Sequence[ir.Value]) -> PendingOp:
         if self.constant_here(step) == 0:
             raise ValueError("a loop's step must not be zero")
         types = [value.type for value in inits]
         return self.op("scf.for", [lower, upper, step, *inits], types).with_regions(1, [lower.type, *types])
 
-    def create_while_op(self, types: Sequence[ir.Type], inits: Sequence[ir.Value]) -> DraftOp:
+    def create_while_op(self, types: Sequence[ir.Type], inits: Sequence[ir.Value]) -> PendingOp:
         return self.op("scf.while", inits, types).with_regions(2)
 
     def create_condition_op(self, condition: ir.Value, args: Sequence[ir.Value]) -> None:

@@ -9,9 +9,9 @@ from typing import Any
 import triton.language as tl
 
 from tle_codegen.compat.language import builtin, unwrap
-from tle_codegen.frontend import arithmetic, windows
+from tle_codegen.frontend import arithmetic, block_pointers, descriptors
+from tle_codegen.frontend.block_pointers import BlockPointer
 from tle_codegen.frontend.comments import parse_hints
-from tle_codegen.frontend.windows import BlockPointer
 
 
 def _refuse_mixed_styles(pointer: Any, lane_arguments: tuple[Any, ...], block_arguments: tuple[Any, ...]) -> None:
@@ -67,9 +67,9 @@ def store(
 _SUBSTITUTES = {
     tl.load: load,
     tl.store: store,
-    tl.make_block_ptr: windows.make_block_ptr,
-    tl.advance: windows.advance,
-    tl.make_tensor_descriptor: windows.make_tensor_descriptor,
+    tl.make_block_ptr: block_pointers.make_block_ptr,
+    tl.advance: block_pointers.advance,
+    tl.make_tensor_descriptor: descriptors.make_tensor_descriptor,
     **dict.fromkeys([tl.cast, tl.tensor.cast, tl.tensor.to], arithmetic.cast),
     **arithmetic.MATH,
 }

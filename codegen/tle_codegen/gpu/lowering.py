@@ -24,7 +24,7 @@ from tle_codegen.gpu.registers import choose_warps, survey_registers
 from tle_codegen.gpu.stores import split_stores
 from tle_codegen.ir import Level
 from tle_codegen.machine import Feature
-from tle_codegen.passes import FORM_THREADS, INTERLEAVE_THREADS, RESOLVE_BUFFERS, SIMPLIFY
+from tle_codegen.passes import EXPAND_DESCRIPTORS, FORM_THREADS, INTERLEAVE_THREADS, RESOLVE_BUFFERS, SIMPLIFY
 from tle_codegen.passes.buffer_values import buffers_to_values
 from tle_codegen.passes.carried_offsets import carry_offsets
 from tle_codegen.pipeline import Pass
@@ -43,6 +43,12 @@ def _shares(function: ir.Function, context: GpuContext) -> bool:
     return context.uses_shared_memory
 
 
+def report_lost_tma(function: ir.Function, context: GpuContext) -> None:
+    if access := next((op for op in function.walk() if op.name in ir.ops.DESCRIPTOR_ACCESSES), None):
+        cause = "tensor descriptors become plain loads and stores, as TLE does not use TMA where stock Triton would"
+        context.fall_back(cause, access.location)
+
+
 def multi_buffer(function: ir.Function, context: GpuContext) -> ir.Function:
     return schedule.multi_buffer(function, context, spare_bytes(function, context))
 
@@ -53,6 +59,8 @@ def prefetch_indices(function: ir.Function, context: GpuContext) -> ir.Function:
 
 _ON_BUFFERS = {"tle.alloc", "tle.subview", "tle.copy", "tle.to_tensor", "tle.write", *ir.ops.BUFFER_ARITHMETIC}
 PASSES = [
+    Pass.using_context(report_lost_tma, when=lambda function, context: context.architecture.has(Feature.TMA)),
+    EXPAND_DESCRIPTORS,
     Pass.using_context(fit_types),
     FORM_THREADS,
     Pass.using_context(choose_roles, when=_may_have_roles),

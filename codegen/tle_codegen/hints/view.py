@@ -8,7 +8,11 @@ from typing import Any
 from tle_codegen import ir
 
 #: When an op or an attribute is renamed in the IR, its new name gets an entry here with the one that handlers know.
-PUBLIC_NAMES: dict[str, str] = {}
+PUBLIC_NAMES = {
+    **dict.fromkeys(["tle.descriptor_load", "tle.descriptor_gather"], "tt.load"),
+    **dict.fromkeys(["tle.descriptor_store", "tle.descriptor_scatter"], "tt.store"),
+    "tle.descriptor_reduce": "tt.atomic_rmw",
+}
 
 
 def public_name(name: str) -> str:

@@ -23,6 +23,7 @@ from tle_codegen.ir.types import (
     I32,
     I64,
     BufferType,
+    DescriptorType,
     ElementType,
     PipeType,
     PointerType,
@@ -40,8 +41,8 @@ from tle_codegen.ir.verifier import verify
 __all__ = [
     "BF16", "DECLARATIONS", "F8E4M3FN", "F8E4M3FNUZ", "F8E5M2", "F8E5M2FNUZ", "F16", "F32", "F64",
     "I1", "I8", "I16", "I32", "I64",
-    "Block", "BufferType", "Builder", "Copy", "ElementType", "Function", "Level", "Loop", "Operation", "PipeType",
-    "PointerType", "Rewriter", "ScalarType", "Space", "TensorType", "Thread", "Type", "Value",
-    "constant_of", "declare", "declare_signals", "element_of", "inherit", "is_buffer", "ops", "parse_function",
+    "Block", "BufferType", "Builder", "Copy", "DescriptorType", "ElementType", "Function", "Level", "Loop",
+    "Operation", "PipeType", "PointerType", "Rewriter", "ScalarType", "Space", "TensorType", "Thread", "Type",
+    "Value", "constant_of", "declare", "declare_signals", "element_of", "inherit", "is_buffer", "ops", "parse_function",
     "pointee_of", "print_function", "root_of", "rules", "shape_of", "shaped", "types", "verify",
 ]  # fmt: skip

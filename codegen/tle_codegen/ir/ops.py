@@ -16,6 +16,7 @@ from tle_codegen.ir.vocabulary import (  # noqa: F401 (the families of ops)
     BUFFER_ARITHMETIC,
     CASTS,
     CONTROL_FLOW,
+    DESCRIPTOR_ACCESSES,
     ELEMENTWISE,
     LIBDEVICE_MATH,
     PIPE_OPS,

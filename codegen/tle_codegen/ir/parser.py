@@ -79,8 +79,10 @@ class _Parser:
 def parse_type(text: str) -> Any:
     if pointer := re.fullmatch(r"!tt\.ptr<(.*)>", text):
         return types.PointerType(parse_type(pointer[1]))
-    if shaped := re.fullmatch(r"(?:tensor|!tle\.buffer)<((?:\d+x)+)([^,]*)(?:, (\w+))?>", text):
+    if shaped := re.fullmatch(r"(?:tensor|!tle\.buffer|!tle\.descriptor)<((?:\d+x)+)([^,]*)(?:, (\w+))?>", text):
         shape, element = tuple(map(int, shaped[1].split("x")[:-1])), parse_type(shaped[2])
+        if text.startswith("!tle.descriptor"):
+            return types.DescriptorType(shape, element)
         return (
             types.BufferType(shape, element, types.Space(shaped[3])) if shaped[3] else types.TensorType(shape, element)
         )

@@ -8,7 +8,18 @@ from functools import partial
 
 from tle_codegen.ir.core import Operation
 from tle_codegen.ir.declarations import Rule
-from tle_codegen.ir.types import I1, I32, BufferType, PipeType, PointerType, TensorType, pointee_of, shaped
+from tle_codegen.ir.types import (
+    I1,
+    I32,
+    I64,
+    BufferType,
+    DescriptorType,
+    PipeType,
+    PointerType,
+    TensorType,
+    pointee_of,
+    shaped,
+)
 
 
 def rule(complaint: str) -> Callable[[Callable[[Operation], bool]], Rule]:
@@ -40,6 +51,20 @@ def condition(op: Operation) -> bool:
 def access(op: Operation) -> bool:
     data = op.results[0] if op.results else op.operands[1]
     return isinstance(op.operands[0].element, PointerType) and pointee_of(op.operands[0].type) == data.element
+
+
+@rule("needs a base, a boolean, and a size and a stride for each axis")
+def descriptor(op: Operation) -> bool:
+    return isinstance(op.result.type, DescriptorType) and [part.type for part in op.operands] == op.result.type.parts
+
+
+@rule("needs a descriptor, and an i64 offset for each axis")
+def descriptor_access(op: Operation) -> bool:
+    described, *place = op.operands
+    data = op.results[0] if op.results else place.pop(0)
+    shape = tuple((offset.shape or [size])[0] for offset, size in zip(place, described.shape))
+    is_placed = [offset.element for offset in place] == [I64] * len(described.shape)
+    return isinstance(described.type, DescriptorType) and is_placed and data.shape == shape
 
 
 @rule("changes the number of elements")

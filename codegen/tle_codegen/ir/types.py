@@ -114,6 +114,27 @@ class BufferType:
 
 
 @dataclass(frozen=True)
+class DescriptorType:
+    """A strided tensor in global memory, which is accessed in blocks of this shape."""
+
+    shape: tuple[int, ...]
+    pointee: ElementType
+
+    def __str__(self) -> str:
+        return f"!tle.descriptor<{'x'.join(map(str, self.shape))}x{self.pointee}>"
+
+    @property
+    def element(self) -> PointerType:
+        """To the queries about effects, a descriptor is a block of pointers."""
+        return PointerType(self.pointee)
+
+    @property
+    def parts(self) -> list[Type]:
+        """The types of the base, of whether the padding is NaN, of the sizes and of the strides."""
+        return [self.element, I1, *[I32] * len(self.shape), *[I64] * len(self.shape)]
+
+
+@dataclass(frozen=True)
 class PipeType:
     def __str__(self) -> str:
         return "!tle.pipe"
@@ -131,18 +152,19 @@ class ForeignType:
         return self.text
 
 
-Type: TypeAlias = ScalarType | PointerType | TensorType | BufferType | PipeType
+Type: TypeAlias = ScalarType | PointerType | TensorType | BufferType | DescriptorType | PipeType
+_SHAPED = (TensorType, BufferType, DescriptorType)
 
 
 def shape_of(type: Type) -> tuple[int, ...]:
-    """The sizes of a tensor or buffer; ``()`` for anything else."""
-    return type.shape if isinstance(type, TensorType | BufferType) else ()
+    """The sizes of a tensor, a buffer or a descriptor; ``()`` for anything else."""
+    return type.shape if isinstance(type, _SHAPED) else ()
 
 
 def element_of(type: Type) -> ElementType:
-    """The element type of a tensor or buffer; a scalar or pointer type is its own."""
+    """The element type of a tensor, a buffer or a descriptor; a scalar or pointer type is its own."""
     assert not isinstance(type, PipeType)
-    return type.element if isinstance(type, TensorType | BufferType) else type
+    return type.element if isinstance(type, _SHAPED) else type
 
 
 def shaped(shape: tuple[int, ...] | list[int], element: ElementType) -> Type:

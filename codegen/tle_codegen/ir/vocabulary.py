@@ -87,6 +87,18 @@ ATOMICS = (
     | _atomic("tt.atomic_store", "pointers value mask?", results=0, writes="pointers")
 )
 
+_pure("tle.make_descriptor", "base pads_with_nan layout*", "from_host?", rules=[rules.descriptor])
+_described = partial(declare, rules=[rules.descriptor_access, rules.access])
+_read = partial(_described, attrs="cache? evict? volatile?", reads="descriptor", discardable=True)
+_written = partial(_described, attrs="cache? evict?", results=0, writes="descriptor")
+DESCRIPTOR_ACCESSES = (
+    _read("tle.descriptor_load", "descriptor offsets*")
+    | _read("tle.descriptor_gather", "descriptor rows column")
+    | _written("tle.descriptor_store", "descriptor value offsets*")
+    | _written("tle.descriptor_scatter", "descriptor value rows column")
+    | _written("tle.descriptor_reduce", "descriptor value offsets*", attrs="kind sem scope", reads="descriptor")
+)
+
 
 def _extents(copy: Operation) -> dict[str, int]:
     return {"extents": len(copy.operands[0].shape) if copy.attrs["bounded"] else 0}

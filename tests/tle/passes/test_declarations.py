@@ -32,14 +32,15 @@ def kernel(*lines):
 
 #: Only a target with `calls_vendor_routines` is given the first, and only a GPU can run the second.
 CUSTOM, ASSEMBLY = "tle.custom", "tt.elementwise_inline_asm"
-SEQUENTIAL = ops.SHARED_OPS - {*passes.FORM_THREADS.removes, *passes.INTERLEAVE_THREADS.removes, CUSTOM}
+EXPANDED = ops.SHARED_OPS - {*passes.EXPAND_DESCRIPTORS.removes}
+SEQUENTIAL = EXPANDED - {*passes.FORM_THREADS.removes, *passes.INTERLEAVE_THREADS.removes, CUSTOM}
 IN_LINALG = {*linalg.LOWERINGS, *EXPANSIONS, *ops.TERMINATORS, *(name for step in PASSES for name in step.removes)}
 #: `buffers_to_values` leaves none of these.
 BUFFER_OPS = {"tle.alloc", "tle.subview", "tle.copy", "tle.to_tensor", "tle.write", *ops.BUFFER_ARITHMETIC}
 FOR_TRITON = SEQUENTIAL - BUFFER_OPS | declared("ttg", "llvm", "builtin", "bridge")
 COVERAGE = {
     "checker": (
-        (ops.SHARED_OPS | ops.ASYNCHRONOUS_OPS) - {*passes.FORM_THREADS.removes, CUSTOM, ASSEMBLY},
+        (EXPANDED | ops.ASYNCHRONOUS_OPS) - {*passes.FORM_THREADS.removes, CUSTOM, ASSEMBLY},
         {*MEANINGS, *ops.TERMINATORS},
     ),
     "cpu": (SEQUENTIAL | declared("memory", "libm", "math") - {"memory.update_box"}, IN_LINALG),

@@ -249,6 +249,9 @@ def test_promises_and_cache_modifiers_change_no_result(device):
     out.check(x[32:] + x[2:4].repeat_interleave(16) + x[0])
 
 
+loses_tma = pytest.mark.falls_back("cuda:9", "cuda:1", match="does not use TMA")
+
+
 @triton.jit
 def described(x, out, rows, columns, PADDING: tl.constexpr):
     source = tl.make_tensor_descriptor(x, [rows, columns], [16, 1], [8, 8], padding_option=PADDING)
@@ -258,6 +261,7 @@ def described(x, out, rows, columns, PADDING: tl.constexpr):
     tl.store_tensor_descriptor(destination, corner, tl.load_tensor_descriptor(source, corner))
 
 
+@loses_tma
 @pytest.mark.parametrize(("padding", "value"), [("zero", 0), ("nan", float("nan"))])
 def test_descriptors_pad_loads_and_crop_stores(device, padding, value):
     x, out = random((11, 16), device=device), Output((12, 16), device=device)
@@ -270,10 +274,42 @@ def accumulate_described(source, destination):
     destination.atomic_add([0, 0], source.load([tl.program_id(0) * 8, 0]))
 
 
+@loses_tma
 def test_descriptors_from_the_host(device):
     x, out = random((20, 16), torch.int32, device), Output((8, 16), torch.int32, device)
     accumulate_described[(3,)](*(TensorDescriptor.from_tensor(tensor, [8, 16]) for tensor in (x, out.tensor)))
     out.check(SENTINEL + torch.nn.functional.pad(x, (0, 0, 0, 4)).view(3, 8, 16).sum(0))
+
+
+@triton.jit
+def row_of(x, row, FIRST: tl.constexpr):
+    if row == FIRST:
+        return tl.make_tensor_descriptor(x, [1, 8], [16, 1], [1, 16])
+    return tl.make_tensor_descriptor(x + row * 16, [1, 16], [16, 1], [1, 16])
+
+
+@triton.jit
+def sum_described_rows(x, out, peak, rows):
+    source, total = row_of(x, tl.program_id(0), 0), tl.zeros([1, 16], tl.float32)
+    for row in range(rows):
+        total += source.load([0, 0])
+        source = row_of(x, row + 1, 0)
+    out.store([0, 0], total)
+    peak.atomic_max([0, 0], total)
+
+
+@loses_tma
+def test_descriptors_pass_through_helpers_loops_and_branches(device):
+    x, out, peak = (
+        random((5, 16), device=device).round(),
+        Output((1, 16), device=device),
+        Output((1, 16), device=device),
+    )
+    peak.tensor.fill_(-1)
+    sum_described_rows[(1,)](x, *(TensorDescriptor.from_tensor(each.tensor, [1, 16]) for each in (out, peak)), 4)
+    total = x[1:4].sum(0, True) + torch.nn.functional.pad(x[:1, :8], (0, 8))
+    out.check(total)
+    peak.check(total.clamp(min=-1))
 
 
 @triton.jit

@@ -1,6 +1,6 @@
 """IR while Triton's code generator is building it.
 
-These classes answer to the method names of Triton's MLIR bindings. A draft still has functions, calls and
+These classes answer to the method names of Triton's MLIR bindings. Pending IR still has functions, calls and
 branches between blocks; the inliner turns it into TLE IR proper.
 """
 
@@ -31,26 +31,26 @@ class Handle(ir.Value):
     def replace_all_uses_with(self, index: Handle) -> None:
         """Triton calls this for one purpose: to swap the placeholder of a loop's index once the body is built."""
         body = index.owner.parent if isinstance(index.owner, ir.Operation) else index.owner
-        assert isinstance(body, DraftBlock) and self.op is not None
+        assert isinstance(body, PendingBlock) and self.op is not None
         self.op.attrs["stale_index"] = self.name
         for op in body.all_ops():
             op.operands = [index if operand is self else operand for operand in op.operands]
 
 
-class DraftBlock(ir.Block):
+class PendingBlock(ir.Block):
     __slots__ = ("region",)
-    region: DraftRegion
+    region: PendingRegion
 
-    def __init__(self, region: DraftRegion, arg_types: Iterable[ir.Type] = ()) -> None:
+    def __init__(self, region: PendingRegion, arg_types: Iterable[ir.Type] = ()) -> None:
         super().__init__()
         self.args = [Handle(type, self) for type in arg_types]
         region.push_back(self)
 
-    def all_ops(self) -> Iterator[DraftOp]:
+    def all_ops(self) -> Iterator[PendingOp]:
         for op in self.ops:
-            assert isinstance(op, DraftOp)
+            assert isinstance(op, PendingOp)
             yield op
-            for region in op.drafts:
+            for region in op.pending_regions:
                 for block in region.blocks:
                     yield from block.all_ops()
 
@@ -62,7 +62,7 @@ class DraftBlock(ir.Block):
 
     add_argument_at = add_argument
 
-    def get_parent(self) -> DraftRegion:
+    def get_parent(self) -> PendingRegion:
         return self.region
 
     def has_terminator(self) -> bool:
@@ -71,27 +71,27 @@ class DraftBlock(ir.Block):
     def erase(self) -> None:
         self.region.blocks.remove(self)
 
-    def merge_block_before(self, destination: DraftBlock) -> None:
+    def merge_block_before(self, destination: PendingBlock) -> None:
         for op in self.ops:
             op.parent = destination
         destination.ops[:0] = self.ops
         self.erase()
 
 
-class DraftRegion:
+class PendingRegion:
     def __init__(self) -> None:
-        self.blocks: list[DraftBlock] = []
+        self.blocks: list[PendingBlock] = []
 
     def size(self) -> int:
         return len(self.blocks)
 
-    def push_back(self, block: DraftBlock) -> None:
+    def push_back(self, block: PendingBlock) -> None:
         block.region = self
         self.blocks.append(block)
 
 
-class DraftOp(ir.Operation):
-    __slots__ = ("advice", "drafts")
+class PendingOp(ir.Operation):
+    __slots__ = ("advice", "pending_regions")
 
     def __init__(
         self,
@@ -103,16 +103,16 @@ class DraftOp(ir.Operation):
     ) -> None:
         super().__init__(name, operands, (), attrs, (), location)
         self.results = [Handle(type, self) for type in result_types]
-        self.drafts: list[DraftRegion] = []
+        self.pending_regions: list[PendingRegion] = []
         #: The hints in force here, outermost first.
         self.advice: tuple[Hint, ...] = ()
 
-    def with_regions(self, count: int, arg_types: Sequence[ir.Type] | None = None) -> DraftOp:
+    def with_regions(self, count: int, arg_types: Sequence[ir.Type] | None = None) -> PendingOp:
         """Adds regions. With ``arg_types``, each starts with a block."""
-        self.drafts = [DraftRegion() for _ in range(count)]
+        self.pending_regions = [PendingRegion() for _ in range(count)]
         if arg_types is not None:
-            for region in self.drafts:
-                DraftBlock(region, arg_types)
+            for region in self.pending_regions:
+                PendingBlock(region, arg_types)
         return self
 
     def set_attr(self, name: str, value: object) -> None:
@@ -128,43 +128,43 @@ class DraftOp(ir.Operation):
     def get_num_results(self) -> int:
         return len(self.results)
 
-    def get_region(self, index: int) -> DraftRegion:
-        return self.drafts[index]
+    def get_region(self, index: int) -> PendingRegion:
+        return self.pending_regions[index]
 
-    def get_before(self) -> DraftRegion:
-        return self.drafts[0]
+    def get_before(self) -> PendingRegion:
+        return self.pending_regions[0]
 
-    def get_after(self) -> DraftRegion:
-        return self.drafts[1]
+    def get_after(self) -> PendingRegion:
+        return self.pending_regions[1]
 
-    def get_body(self, index: int = 0) -> DraftBlock:
-        return self.drafts[index].blocks[0]
+    def get_body(self, index: int = 0) -> PendingBlock:
+        return self.pending_regions[index].blocks[0]
 
-    def get_then_block(self) -> DraftBlock:
+    def get_then_block(self) -> PendingBlock:
         return self.get_body(0)
 
-    def get_else_block(self) -> DraftBlock:
+    def get_else_block(self) -> PendingBlock:
         return self.get_body(1)
 
     def get_induction_var(self) -> ir.Value:
         return self.get_body().args[0]
 
 
-class DraftFunction:
+class PendingFunction:
     def __init__(self, name: str, signature: tuple[list[ir.Type], list[ir.Type]]) -> None:
         self.name = name
-        self.region = DraftRegion()
+        self.region = PendingRegion()
         self.reset_type(signature)
 
     def reset_type(self, signature: tuple[list[ir.Type], list[ir.Type]]) -> None:
         self.arg_types, self.result_types = signature
 
     @property
-    def entry(self) -> DraftBlock:
+    def entry(self) -> PendingBlock:
         return self.region.blocks[0]
 
-    def add_entry_block(self) -> DraftBlock:
-        return DraftBlock(self.region, self.arg_types)
+    def add_entry_block(self) -> PendingBlock:
+        return PendingBlock(self.region, self.arg_types)
 
     def args(self, index: int) -> ir.Value:
         return self.entry.args[index]
@@ -179,21 +179,21 @@ class DraftFunction:
         """Nothing is pending."""
 
 
-class DraftModule:
+class PendingModule:
     def __init__(self) -> None:
-        self.functions: dict[str, DraftFunction] = {}
+        self.functions: dict[str, PendingFunction] = {}
 
     @property
-    def kernel(self) -> DraftFunction:
+    def kernel(self) -> PendingFunction:
         return next(iter(self.functions.values()))
 
     def has_function(self, name: str) -> bool:
         return name in self.functions
 
-    def get_function(self, name: str) -> DraftFunction:
+    def get_function(self, name: str) -> PendingFunction:
         return self.functions[name]
 
-    def push_back(self, function: DraftFunction) -> None:
+    def push_back(self, function: PendingFunction) -> None:
         self.functions[function.name] = function
 
     def verify(self) -> bool:
