@@ -37,6 +37,7 @@ class Chain:
         self.widths = [16, 32] if dtype == "float32" else [16, 32, 32, 48, 64, 64]
         self.depths = [32, 64, 64, 96] if is_float8(dtype) or dtype == "int8" else self.widths
         self.rows = self.random.choice([16, 48, 64, 64, 64, 64] + [128] * (dtype != "float32"))
+        self.rows = min(self.rows, context.draft.max_rows)
         self.names_operands = context.chance(0.5)
         self.before, self.starts, self.produce, self.reads, self.dots = [], [], [], [], []
         self.fields, self.totals, self.rights = [], [], []

@@ -27,10 +27,12 @@ class Variable:
 class Draft:
     """What belongs to the whole kernel. It uses few sizes and dtypes, so that its values often fit together."""
 
-    def __init__(self, random: Random, refused=frozenset()):
+    def __init__(self, random: Random, refused=frozenset(), max_rows=128):
         self.random = random
         #: The dtypes that the target lacks.
         self.refused = refused
+        #: Of a chain of dots.
+        self.max_rows = max_rows
         self.sizes = random.sample(_SIZES, 3)
         self.dtypes = random.choices(list(_DTYPES), list(_DTYPES.values()), k=2)
         self.helpers = []

@@ -54,7 +54,8 @@ _THEMES = [_mixture, _mixture, _overlap, _mixture, _overlap, _dots, _dots, _dots
 def draw_case(seed, random, target):
     grid, theme = random.choice([(1,), (2,), (2,), (3,), (2, 2)]), _THEMES[seed % len(_THEMES)]
     refused = {dtype for prefixes, dtypes in _REFUSED.items() if target.startswith(prefixes) for dtype in dtypes}
-    context = Context(Draft(random, refused), instances=[("pid", math.prod(grid))])
+    max_rows = 64 if target.startswith(("sim", "Ascend")) else 128  # A taller chain can overflow UB.
+    context = Context(Draft(random, refused, max_rows), instances=[("pid", math.prod(grid))])
     lines = ["pid = tl.program_id(0)" + " * tl.num_programs(1) + tl.program_id(1)" * (len(grid) - 1)]
     lines += theme(context)
     lines += control.emit_all(context, context.variables)

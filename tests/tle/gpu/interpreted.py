@@ -9,6 +9,7 @@ from functools import partial
 
 import pytest
 
+from tle.ops import _attend, _plans
 from tle_codegen import ir
 from tle_codegen.check import run_function
 from tle_codegen.errors import attempt, collect_warnings
@@ -58,8 +59,10 @@ def interpret_on_cpu(patch, name="cuda:80", change=lambda function: function):
     patch.setattr(cpu, "fingerprint", lambda: f"{__name__} {name}")
     patch.setattr(cpu, "compile", compile)
     patch.setattr(cpu, "load", load)
-    for setting in ("specializes_alignment", "default_imprecise_depth") if is_scheduled else ():
-        patch.setattr(cpu, setting, getattr(gpu, setting))
+    if is_scheduled:
+        patch.setattr(cpu, "specializes_alignment", gpu.specializes_alignment)
+        patch.setattr(cpu, "default_imprecise_depth", gpu.default_imprecise_depth)
+        patch.setattr(_attend, "plan_on", lambda device, problem: _plans.plan_for(name, 16, problem))
 
 
 def pytest_addoption(parser):

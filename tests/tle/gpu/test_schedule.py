@@ -8,9 +8,8 @@ import triton.language as tl
 import tensor_cores as kernels
 import tle
 import tle.dsa.ascend as dsa
-from gpu.interpreted import context_for, interpret_on_cpu, scheduled
+from gpu.interpreted import context_for, scheduled
 from helpers import Output, line_of
-from tle.ops import _attend, _plans, _reference
 from tle.runtime.dispatcher import Dispatcher
 from tle_codegen import ir, pipeline
 from tle_codegen.check import run_function
@@ -126,22 +125,3 @@ def test_loading_indices_ahead_changes_no_result(steps):
     expected = a.float() @ b[indices[indices.long()].long()].float().view(-1, 64, 64)[:steps].sum(0)
     assert torch.equal(run(function)[2], expected)
     assert {op.attrs.get("level") for op in function.walk()} >= {1, 2}
-
-
-@pytest.mark.parametrize("is_specialised", [True, False])
-def test_the_schedules_of_sparse_attention(monkeypatch, is_specialised):
-    def plan_on(device, problem):
-        return _plans.plan_for("cuda:90", 2, problem._replace(separate_values=not is_specialised))
-
-    functions = []
-    interpret_on_cpu(monkeypatch, "cuda:90", lambda function: functions.append(function) or function)
-    monkeypatch.setattr(_attend, "plan_on", plan_on)
-    for kernel in (_plans.specialised_attention, _plans.sparse_attention):
-        monkeypatch.setattr(kernel, "_tle_dispatchers", {}, raising=False)
-    q, kv = torch.randn(3, 64, 192).bfloat16(), torch.randn(100, 1, 192).bfloat16()
-    indices, lengths = torch.randint(-10, 100, (3, 1, 300), dtype=torch.int32), torch.tensor([300, 0, 70]).int()
-    with tle.target("cpu"):
-        results = tle.ops.sparse_mla(q, kv, indices, 0.5, 128, topk_length=lengths)
-    for result, expected in zip(results, _reference.sparse_mla(q, kv, indices, 0.5, 128, topk_length=lengths)):
-        torch.testing.assert_close(result.double(), expected, rtol=2e-2, atol=2e-2)
-    assert functions[0].contains("tle.async_dot") and functions[0].contains("tle.concurrent") == is_specialised

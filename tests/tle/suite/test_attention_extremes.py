@@ -56,7 +56,8 @@ def check_extremes(device):
 
 @pytest.mark.parametrize("programs", [2, 64], ids=["whole", "split"])
 def test_extreme_logits_and_sinks(device, monkeypatch, programs):
-    monkeypatch.setattr(_attend, "plan_on", lambda *problem: _plans.plan_on(*problem)._replace(busy_programs=programs))
+    plan_on = _attend.plan_on
+    monkeypatch.setattr(_attend, "plan_on", lambda *problem: plan_on(*problem)._replace(busy_programs=programs))
     check_extremes(device)
 
 

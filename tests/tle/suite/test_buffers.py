@@ -175,7 +175,18 @@ def matmul(a, b, out, depth, A: tl.constexpr, B: tl.constexpr, C: tl.constexpr):
     dsa.copy(total, out + m[:, None] * 16 + n[None, :])
 
 
-@pytest.mark.parametrize("spaces", [(dsa.L1, dsa.L1, dsa.L0C), (dsa.L0A, dsa.L0B, dsa.L0C), (UB, UB, UB)], ids=str)
+TOO_FEW_ROWS = pytest.mark.falls_back("cuda:90", match="wgmma needs a result of 64m")
+
+
+@pytest.mark.parametrize(
+    "spaces",
+    [
+        pytest.param((dsa.L1, dsa.L1, dsa.L0C), marks=TOO_FEW_ROWS),
+        pytest.param((dsa.L0A, dsa.L0B, dsa.L0C), marks=TOO_FEW_ROWS),
+        (UB, UB, UB),
+    ],
+    ids=str,
+)
 def test_dot_from_every_space(device, spaces):
     a, b = random((48, 96), torch.float16, device), random((16, 96), torch.float16, device)
     out = Output((48, 16), device=device)

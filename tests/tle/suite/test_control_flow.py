@@ -165,6 +165,7 @@ def running_double(data, rows):
         dsa.copy(buffer, data + row * 16 + lanes)
 
 
+@pytest.mark.falls_back("cuda", "hip", match="may read what the loop has written")
 def test_a_pipeline_sees_what_its_earlier_iterations_stored(device):
     data = Output((6, 16), device=device)
     running_double[(1,)](data.tensor, 6)

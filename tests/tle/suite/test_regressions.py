@@ -155,6 +155,7 @@ def rewritten_operand(a, b, out, n):
     tl.store(out + offsets, tl.dot(dsa.to_tensor(left), tl.load(b + offsets)))
 
 
+@pytest.mark.falls_back("cuda:90", match="wgmma needs a result of 64m")
 def test_a_dot_operand_that_a_loop_copies_within(device):
     a, b = random((2, 16, 16), torch.int8, device).half()
     out = Output((16, 16), device=device)

@@ -257,7 +257,15 @@ def by_value(a, b, scratch, out, steps):
 
 @pytest.mark.parametrize(
     "kernel",
-    [cube_then_vector, credit_between_scopes, through_a_workspace, without_scopes, by_value],
+    [
+        *(
+            pytest.param(kernel, marks=pytest.mark.falls_back("cuda:90", match="only pipes are mapped"))
+            for kernel in (cube_then_vector, credit_between_scopes)
+        ),
+        through_a_workspace,
+        without_scopes,
+        by_value,
+    ],
     ids=lambda k: k.__name__,
 )
 def test_cube_and_vector_cores(device, kernel):

@@ -47,6 +47,7 @@ def test_a_dot_sees_the_buffer_as_it_was_at_to_tensor(device):
 
 
 @pytest.mark.parametrize("masked", [False, True])
+@pytest.mark.falls_back("cuda:90", match="not multi-buffered")
 def test_lanes_that_a_pipelined_copy_leaves_out_keep_their_contents(device, masked):
     a, b = small((64, 64), torch.float16, device), small((5, 64, 64), torch.float16, device)
     lengths, c = [40, 3, 64, 0, 17], Output((64, 64), device=device)
@@ -68,7 +69,14 @@ def test_a_producer_feeds_two_roles_that_multiply(device, capacity):
         c.check((a[:steps].float() @ b[:steps].float()).sum(0))
 
 
-@pytest.mark.parametrize(("length", "by_columns"), [(144, False), (144, True), (77, False)])
+@pytest.mark.parametrize(
+    ("length", "by_columns"),
+    [
+        (144, False),
+        (144, True),
+        pytest.param(77, False, marks=pytest.mark.falls_back("cuda:90", match="is synchronous")),
+    ],
+)
 def test_strided_operands_with_a_tail(device, length, by_columns):
     a, b = small((96, length), torch.float16, device), small((length, 64), torch.float16, device)
     if by_columns:
