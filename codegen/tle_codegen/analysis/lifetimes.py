@@ -23,7 +23,7 @@ def allocations(function: ir.Function) -> dict[ir.Value, set[ir.Operation]]:
     """For each buffer or view, the ``tle.alloc`` ops whose storage it may be."""
     aliases: dict[ir.Value, list[ir.Value]] = defaultdict(list)
     for op in function.walk():
-        pairs = ir.ops.flows(op)
+        pairs = ir.ops.region_edges(op)
         if op.name in ("tle.subview", "arith.select"):
             pairs = [(operand, op.result) for operand in op.operands]
         for source, destination in pairs:

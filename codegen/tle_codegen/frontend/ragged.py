@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tle_codegen import ir
-from tle_codegen.passes.windows import Span, window_of
+from tle_codegen.analysis.slice_ranges import Span, window_of
 
 
 def pad_ragged_slices(function: ir.Function) -> ir.Function:

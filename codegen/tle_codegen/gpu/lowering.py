@@ -28,7 +28,7 @@ from tle_codegen.passes import EXPAND_DESCRIPTORS, FORM_THREADS, INTERLEAVE_THRE
 from tle_codegen.passes.buffer_values import buffers_to_values
 from tle_codegen.passes.carried_offsets import carry_offsets
 from tle_codegen.pipeline import Pass
-from tle_codegen.schedule.snapshots import read_in_part
+from tle_codegen.schedule.partial_reads import read_in_part
 
 
 def _may_have_roles(function: ir.Function, context: GpuContext) -> bool:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 
 from tle_codegen import ir
-from tle_codegen.analysis.alignment import alignment_of
-from tle_codegen.passes.windows import Span, Window, offset_value
+from tle_codegen.analysis.integers import alignment_of
+from tle_codegen.analysis.slice_ranges import Span, Window, offset_value
 
 #: Gathers and reductions stage their whole source in shared memory, so larger ones are done by halves.
 _SCRATCH_BYTES = 32 * 1024

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from tle_codegen import ir
 from tle_codegen.analysis.alias import LOOPS, AliasAnalysis, accesses_in
+from tle_codegen.analysis.backward_slices import backward_slice
 from tle_codegen.analysis.dependence import DependenceAnalysis
 from tle_codegen.gpu.context import GpuContext
 from tle_codegen.gpu.stores import are_pieces_of_one_store
@@ -135,13 +136,7 @@ class _Orderer(ir.Rewriter):
             return False
         if math.prod(load.result.shape) < self.context.threads:
             return False
-        seen, pending = set(), [store.operands[1]]
-        while pending:
-            value = pending.pop()
-            if value not in seen and value.op and value.op.name in ops.ELEMENTWISE:
-                pending += value.op.operands
-            seen.add(value)
-        return load.result in seen
+        return load.result in backward_slice([store.named.value], lambda value: value.defined_by(*ops.ELEMENTWISE))
 
 
 def _is_thread(op: ir.Operation) -> bool:

@@ -10,14 +10,14 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 
 from tle_codegen import ir
-from tle_codegen.analysis.alignment import power_of_two_in
-from tle_codegen.analysis.pointers.shapes import reshape_groups
+from tle_codegen.analysis.axes import reshape_groups
+from tle_codegen.analysis.integers import power_of_two_in
+from tle_codegen.analysis.slice_ranges import Span, window_of
 from tle_codegen.errors import CapacityError, CompileError, InternalError
 from tle_codegen.gpu.combiners import DIVISIONS
 from tle_codegen.gpu.declarations import BRIDGE_OPS, TRITON_OPS
 from tle_codegen.gpu.movement import Movement, padded
 from tle_codegen.ir import ops
-from tle_codegen.passes.windows import Span, window_of
 
 _MAX_LANES = 1 << 20
 #: The scale 1.0 in the E8M0 format.

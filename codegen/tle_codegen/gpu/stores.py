@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 
 from tle_codegen import ir
 from tle_codegen.analysis.dependence import DependenceAnalysis
+from tle_codegen.analysis.slice_ranges import Span, Window, window_of
 from tle_codegen.ir import ops
 from tle_codegen.passes.slices import Repeatable, SlicePusher
-from tle_codegen.passes.windows import Span, Window, window_of
 from tle_codegen.pipeline import Context
 
 _MAX_PIECES = 64

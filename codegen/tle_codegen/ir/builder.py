@@ -7,9 +7,19 @@ from contextlib import contextmanager
 from typing import Any
 
 from tle_codegen.ir.core import Block, Operation, Value
-from tle_codegen.ir.ops import Copy
+from tle_codegen.ir.ops import Copy, constant_of
 from tle_codegen.ir.types import I1, I32, BufferType, ScalarType, TensorType, Type, element_of, shape_of, shaped
 from tle_codegen.location import Location
+
+
+def unclamped(value: Value) -> tuple[Value, int, int] | None:
+    """The arguments of the :meth:`Builder.clamp` that made a value, if one did."""
+    upper = value.defined_by("arith.minsi")
+    lower = upper.operands[0].defined_by("arith.maxsi") if upper else None
+    if not (upper and lower):
+        return None
+    low, high = constant_of(lower.operands[1]), constant_of(upper.operands[1])
+    return (lower.operands[0], low, high) if isinstance(low, int) and isinstance(high, int) else None
 
 
 class Builder:

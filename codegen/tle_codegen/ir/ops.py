@@ -112,6 +112,8 @@ def pointers_written(op: Operation) -> Value | None:
 
 def captured_values(op: Operation) -> list[Value]:
     """The values from outside that the operation, or one inside it, uses."""
+    if not op.regions:
+        return list(dict.fromkeys(op.operands))
     inside = {value for inner in op.walk() for value in inner.results}
     inside.update(arg for inner in op.walk() for region in inner.regions for arg in region.args)
     return list(dict.fromkeys(value for inner in op.walk() for value in inner.operands if value not in inside))
@@ -192,7 +194,13 @@ class Thread(NamedTuple):
         return {name: values for name, values in zip(("threads", "units", "sizes"), zip(*threads)) if any(values)}
 
 
-def flows(op: Operation) -> list[tuple[Value, Value]]:
+def loop_indexed_by(value: Value) -> Operation | None:
+    """The ``scf.for`` whose index a value is."""
+    loop = value.owner.parent if isinstance(value.owner, Block) and value is value.owner.args[0] else None
+    return loop if loop and loop.name == "scf.for" else None
+
+
+def region_edges(op: Operation) -> list[tuple[Value, Value]]:
     """The ``(source, destination)`` pairs along which a control-flow op hands values on."""
     if op.name == "scf.for":
         loop = Loop.of(op)
@@ -218,7 +226,7 @@ def flows(op: Operation) -> list[tuple[Value, Value]]:
     return []
 
 
-def receivers(op: Operation) -> Sequence[Value | None]:
+def successor_inputs(op: Operation) -> Sequence[Value | None]:
     """For each operand of a loop or a terminator, a result or region argument that it becomes."""
     holder = op.parent.parent if op.parent and op.name in TERMINATORS else op
     values: list[Value] = []
@@ -230,7 +238,7 @@ def receivers(op: Operation) -> Sequence[Value | None]:
     return [*[None] * (len(op.operands) - len(values)), *values]
 
 
-def steering(op: Operation) -> list[Value]:
+def control_operands(op: Operation) -> list[Value]:
     """The values that decide whether, and how often, the regions of a control-flow op run."""
     if op.name == "scf.while":
         return op.regions[0].terminator.operands[:1]
@@ -243,10 +251,10 @@ def dependents(function: Function) -> dict[Value, list[Value]]:
     for op in function.walk():
         made, inputs = op.results, op.operands
         if op.name in CONTROL_FLOW:
-            made, inputs = op.results + [arg for region in op.regions for arg in region.args], steering(op)
+            made, inputs = op.results + [arg for region in op.regions for arg in region.args], control_operands(op)
         for value in inputs:
             edges[value] += made
-        for source, destination in flows(op):
+        for source, destination in region_edges(op):
             edges[source].append(destination)
     return edges
 

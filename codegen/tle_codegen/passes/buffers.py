@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 from tle_codegen import ir
 from tle_codegen.errors import CompileError
+from tle_codegen.passes.one_to_n_rewriter import OneToNRewriter
 from tle_codegen.passes.simplify import simplify
-from tle_codegen.passes.spreading import SpreadingRewriter
 
 
 def resolve_buffers(function: ir.Function) -> ir.Function:
@@ -76,13 +76,13 @@ def _find_origins(function: ir.Function) -> dict[ir.Value, dict[_Origin, None]]:
                 for alloc, strides in list(origins[op.operands[0]]):
                     scaled = tuple(old * step for old, step in zip(strides[-len(steps) :], steps))
                     origins[op.result][_Origin(alloc, scaled)] = None
-            for source, destination in ir.ops.flows(op):
+            for source, destination in ir.ops.region_edges(op):
                 if ir.is_buffer(source):
                     origins[destination] |= origins[source]
     return origins
 
 
-class _Resolver(SpreadingRewriter):
+class _Resolver(OneToNRewriter):
     def __init__(self, function: ir.Function) -> None:
         super().__init__()
         self.origins = _find_origins(function)
@@ -94,7 +94,7 @@ class _Resolver(SpreadingRewriter):
         self.escaping = {
             origin.alloc
             for op in function.walk()
-            for _, destination in ir.ops.flows(op)
+            for _, destination in ir.ops.region_edges(op)
             for origin in self.origins.get(destination, ())
             if op in origin.alloc.ancestors()
         }

@@ -8,8 +8,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tle_codegen import ir
+from tle_codegen.analysis.backward_slices import is_defined_inside
 from tle_codegen.analysis.pointers.sources import is_pointer
-from tle_codegen.analysis.pointers.strides import is_defined_inside, lane_type
+from tle_codegen.analysis.pointers.strides import lane_type
 
 
 def carry_offsets(function: ir.Function) -> ir.Function:
@@ -50,7 +51,7 @@ def _origins_of(op: ir.Operation, known: dict[ir.Value, ir.Value]) -> dict[ir.Va
         return value
 
     sources: dict[ir.Value, set[ir.Value]] = {}
-    for source, destination in ir.ops.flows(op):
+    for source, destination in ir.ops.region_edges(op):
         if isinstance(source.type, ir.TensorType) and not source.element.is_float:
             sources.setdefault(destination, set()).add(unshifted(source))
     origins = {}
@@ -80,7 +81,7 @@ class _OffsetCarrier(ir.Rewriter):
             return [merged]
         operands = [
             self._offset(operand, self.origins[receiver]) if receiver in self.origins else self[operand]
-            for operand, receiver in zip(op.operands, ir.ops.receivers(op))
+            for operand, receiver in zip(op.operands, ir.ops.successor_inputs(op))
         ]
         return self._rebuilt(op.results, self.clone(op, operands).results)
 

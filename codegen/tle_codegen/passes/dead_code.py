@@ -31,7 +31,7 @@ def _live_parts(function: ir.Function) -> set[ir.Value | ir.Operation]:
         needs[op] += [region.terminator for region in op.regions] + ([parent] if parent else [])
         for result in op.results:
             needs[result] = [op]
-        for source, destination in ir.ops.flows(op):
+        for source, destination in ir.ops.region_edges(op):
             needs.setdefault(destination, []).append(source)
         for result, argument in _slots(op):
             needs[result].append(argument)

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 from functools import partial, reduce
 
 from tle_codegen import ir
+from tle_codegen.passes.one_to_n_rewriter import OneToNRewriter
 from tle_codegen.passes.simplify import simplify
-from tle_codegen.passes.spreading import SpreadingRewriter
 
 
 def expand_descriptors(function: ir.Function) -> ir.Function:
@@ -45,7 +45,7 @@ def locate(
     return pointers, reduce(partial(builder.binary, "andi"), masks) if masks else None
 
 
-class _Expander(SpreadingRewriter):
+class _Expander(OneToNRewriter):
     def part_types(self, old: ir.Value) -> Sequence[ir.Type] | None:
         return old.type.parts if isinstance(old.type, ir.DescriptorType) else None
 

@@ -55,7 +55,7 @@ def _passed_through(block: ir.Block, same: dict[ir.Value, ir.Value]) -> dict[ir.
         for region in op.regions:
             _passed_through(region, same)
         sources: dict[ir.Value, set[ir.Value]] = {}
-        for source, destination in ir.ops.flows(op):
+        for source, destination in ir.ops.region_edges(op):
             sources.setdefault(destination, set()).add(origin(source))
         for destination in sources:
             outside = ir.ops.reachable([destination], sources) - sources.keys()

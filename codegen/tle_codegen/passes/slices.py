@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from tle_codegen import ir
-from tle_codegen.analysis.alignment import alignment_of, power_of_two_in
-from tle_codegen.analysis.pointers.shapes import reshape_groups
+from tle_codegen.analysis.axes import reshape_groups
+from tle_codegen.analysis.integers import alignment_of, power_of_two_in
+from tle_codegen.analysis.slice_ranges import Span, Window, sizes_of, window_of
 from tle_codegen.ir import ops
-from tle_codegen.passes.windows import Span, Window, sizes_of, window_of
 
 #: How many producers are looked through, which keeps the recursion shallow.
 _DEPTH = 100

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from tle_codegen import ir
-from tle_codegen.analysis.pointers.strides import is_defined_inside
+from tle_codegen.analysis.backward_slices import backward_slice, is_defined_inside
 
 
 def can_run_early(op: ir.Operation) -> bool:
@@ -23,17 +23,10 @@ class Slice(NamedTuple):
 
     @classmethod
     def of(cls, op: ir.Operation, values: Iterable[ir.Value]) -> Slice:
-        loop, pending = ir.Loop.of(op), list(values)
-        needed: set[ir.Value] = set()
-        while pending:
-            value = pending.pop()
-            if value in needed or not is_defined_inside(value, op) or value.defined_by("tle.alloc"):
-                continue
-            needed.add(value)
-            if value.op:
-                pending += ir.ops.captured_values(value.op)
-            elif value is not loop.index:
-                pending.append(loop.yielded[loop.carried.index(value)])
+        def is_inside(value: ir.Value) -> bool:
+            return is_defined_inside(value, op) and not value.defined_by("tle.alloc")
+
+        loop, needed = ir.Loop.of(op), set(filter(is_inside, backward_slice(values, is_inside)))
         ops = [inner for inner in loop.body.ops if not needed.isdisjoint(inner.results)]
         return cls(loop, ops, [value for value in loop.carried if value in needed])
 

@@ -8,10 +8,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from tle_codegen import ir
+from tle_codegen.analysis.backward_slices import are_loop_invariant
 from tle_codegen.analysis.dependence import DependenceAnalysis, may_synchronise
-from tle_codegen.analysis.pointers.strides import is_defined_inside
+from tle_codegen.analysis.footprints import Counts, is_async_copy, window_of_view
 from tle_codegen.pipeline import Context
-from tle_codegen.schedule.footprints import Counts, is_async_copy, window_of_view
 from tle_codegen.schedule.lookahead import Lookahead, Slice, can_run_early
 
 _MAX_STAGES = 16
@@ -94,16 +94,9 @@ def _writes_fixed_elements(op: ir.Operation, root: ir.Value) -> bool:
     copy = ir.Copy.of(op)
     assert root.op
     loops = {outer for outer in op.ancestors() if outer.name in ("scf.for", "scf.while")} - set(root.op.ancestors())
-    pending = [copy.dst, *copy.extents, *([copy.mask] if copy.mask and not copy.other else [])]
-    seen = {root}
-    while pending:
-        value = pending.pop()
-        if value not in seen and any(is_defined_inside(value, loop) for loop in loops):
-            if not (value.op and ir.ops.is_pure(value.op)):
-                return False
-            pending += value.op.operands
-        seen.add(value)
-    return True
+    offsets = [span.offset for span in window_of_view(copy.dst) if isinstance(span.offset, ir.Value)]
+    place = [*offsets, *copy.extents, *([copy.mask] if copy.mask and not copy.other else [])]
+    return all(are_loop_invariant(place, loop) for loop in loops)
 
 
 def _fit_stages(fills: dict[ir.Operation, list[ir.Operation]], context: Context, spare: int) -> dict[ir.Operation, int]:

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from tle_codegen import ir
+from tle_codegen.analysis.backward_slices import backward_slice
 from tle_codegen.analysis.dependence import DependenceAnalysis
+from tle_codegen.analysis.footprints import is_async_copy
 from tle_codegen.passes import simplify
 from tle_codegen.pipeline import Context
-from tle_codegen.schedule.footprints import is_async_copy
 from tle_codegen.schedule.lookahead import Lookahead, Slice, can_run_early
 
 #: An index, and a page table that it leads into.
@@ -110,8 +111,8 @@ class _Prefetcher(Lookahead):
         if not any(op.name == "tle.pipe_acquire" for op in body.ops) or any(op.name == "scf.for" for op in body.ops):
             return []
         users = (op for op in body.ops if (op.attrs.get("level") == self.level if self.level else is_async_copy(op)))
-        needed = {value for op in users for value in _addressing(op)}
-        for op in reversed(body.ops):
-            if op.name != "tt.load" and not needed.isdisjoint(op.results):
-                needed.update(op.operands)
+        needed = backward_slice(
+            (value for op in users for value in _addressing(op)),
+            lambda value: value.op and value.op.parent is body and value.op.name != "tt.load",
+        )
         return [op.result for op in body.ops if op.name == "tt.load" and op.result in needed]

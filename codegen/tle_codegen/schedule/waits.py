@@ -16,12 +16,8 @@ from typing import NamedTuple
 
 from tle_codegen import ir
 from tle_codegen.analysis.alias import AliasAnalysis
-from tle_codegen.analysis.pointers.strides import is_defined_inside
-from tle_codegen.ir.ops import is_shared, role_of
-from tle_codegen.pipeline import Context
-from tle_codegen.schedule.dot_results import dot_behind
-from tle_codegen.schedule.fences import ops_to_fence
-from tle_codegen.schedule.footprints import (
+from tle_codegen.analysis.backward_slices import is_defined_inside
+from tle_codegen.analysis.footprints import (
     ANYWHERE,
     Count,
     Counts,
@@ -31,7 +27,11 @@ from tle_codegen.schedule.footprints import (
     shared_reads,
     shared_writes,
 )
-from tle_codegen.schedule.snapshots import SIGNALS, Snapshots
+from tle_codegen.analysis.snapshots import SIGNALS, Snapshots
+from tle_codegen.ir.ops import is_shared, role_of
+from tle_codegen.pipeline import Context
+from tle_codegen.schedule.dot_results import dot_behind
+from tle_codegen.schedule.fences import ops_to_fence
 
 #: The most entries that a wait may leave in each queue. PTX takes no larger count for dots.
 _MAX_PENDING = {"copies": 63, "dots": 7}

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from tle_codegen import ir
+from tle_codegen.analysis.axes import reshape_groups
 from tle_codegen.analysis.pointers.masks import Condition
-from tle_codegen.analysis.pointers.shapes import reshape_groups
 from tle_codegen.analysis.pointers.strides import Formula, Stride
 
 Index = Sequence[ir.Value]

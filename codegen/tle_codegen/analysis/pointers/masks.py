@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tle_codegen import ir
-from tle_codegen.analysis.pointers.shapes import operand_axes
+from tle_codegen.analysis.axes import operand_axes
+from tle_codegen.analysis.integers import never_wraps
 from tle_codegen.analysis.pointers.strides import StrideAnalysis
-from tle_codegen.analysis.pointers.wraparound import never_wraps
 
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq"}
 _NEGATED = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt", "eq": "ne", "ne": "eq"}
@@ -95,4 +95,4 @@ def _bound(value: ir.Value, axis: int, strides: StrideAnalysis) -> Bound | None:
     # Within this reach the lanes wrap at most once, which the first and the last of them reveal.
     if abs(step) * value.shape[axis] >= 1 << (min(moving.element.bits, 32) - 1):
         return None
-    return Bound(moving, relation, limit, signed, step, may_wrap=not never_wraps(strides, moving, axis, signed))
+    return Bound(moving, relation, limit, signed, step, may_wrap=not never_wraps(moving, axis, signed))

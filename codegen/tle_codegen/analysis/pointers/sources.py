@@ -35,7 +35,7 @@ def pointer_sources(function: ir.Function, through_casts: bool = True) -> dict[i
     pointers = list(function.args)
     for op in function.walk():
         pointers += [*op.results, *(arg for region in op.regions for arg in region.args)]
-        pairs = ir.ops.flows(op)
+        pairs = ir.ops.region_edges(op)
         if op.name in _DERIVING or (op.name == "tt.bitcast" and (through_casts or _keeps_storage(op))):
             pairs = [(operand, result) for operand in op.operands for result in op.results]
         for source, destination in pairs:

@@ -12,7 +12,8 @@ from itertools import pairwise
 from typing import TypeAlias
 
 from tle_codegen import ir
-from tle_codegen.analysis.pointers.shapes import operand_axes, reshape_groups
+from tle_codegen.analysis.axes import operand_axes, reshape_groups
+from tle_codegen.analysis.backward_slices import is_defined_inside
 from tle_codegen.analysis.pointers.sources import is_pointer
 
 
@@ -95,7 +96,7 @@ class StrideAnalysis:
 
     def _visit_control_flow(self, op: ir.Operation) -> None:
         """Supposes that carried values keep the strides they start with, and drops those that turn out not to."""
-        flows = [(source, to) for source, to in ir.ops.flows(op) if isinstance(to.type, ir.TensorType)]
+        flows = [(source, to) for source, to in ir.ops.region_edges(op) if isinstance(to.type, ir.TensorType)]
         for _, destination in flows:
             self._strides.pop(destination, None)
         self._merge(op, [flow for flow in flows if flow[0] in op.operands])
@@ -210,9 +211,3 @@ def _cast(stride: Stride, source: ir.Value, type: ir.ScalarType) -> Stride | Non
 def _is_local(stride: Stride | Irregular, op: ir.Operation) -> bool:
     """Whether the stride needs a value that exists only inside ``op``."""
     return any(isinstance(leaf, ir.Value) and is_defined_inside(leaf, op) for leaf in leaves(stride))
-
-
-def is_defined_inside(value: ir.Value, op: ir.Operation) -> bool:
-    block = value.owner.parent if isinstance(value.owner, ir.Operation) else value.owner
-    holder = block.parent if block else None
-    return holder is not None and (holder is op or op in holder.ancestors())

@@ -23,7 +23,7 @@ def annotate(function: ir.Function, chip: Chip, aliasing: AliasAssumptions) -> i
 
 
 def _runs_once(loop: ir.Operation) -> bool:
-    bounds = [int(bound) for bound in map(ir.constant_of, ir.ops.steering(loop)) if bound is not None]
+    bounds = [int(bound) for bound in map(ir.constant_of, ir.ops.control_operands(loop)) if bound is not None]
     return len(bounds) == 3 and bounds[1] - bounds[0] <= bounds[2]
 
 

@@ -102,7 +102,7 @@ def _spread(function: ir.Function, sources: list[ir.Value]) -> set[ir.Value]:
 
 
 def _is_steered(op: ir.Operation, values: set[ir.Value]) -> bool:
-    return any(not values.isdisjoint(ir.ops.steering(outer)) for outer in op.ancestors())
+    return any(not values.isdisjoint(ir.ops.control_operands(outer)) for outer in op.ancestors())
 
 
 def crossings(lowered: ir.Function) -> Iterator[Note]:
@@ -110,7 +110,7 @@ def crossings(lowered: ir.Function) -> Iterator[Note]:
     users = lowered.users()
     products = {value for op in lowered.walk() for value in op.results if home_of(value) >= Home.CUBE}
     loops = (op for op in lowered.walk() if op.name == "scf.for")
-    products |= {carried for loop in loops for source, carried in ir.ops.flows(loop) if source in products}
+    products |= {carried for loop in loops for source, carried in ir.ops.region_edges(loop) if source in products}
     operands = {op.operands[2] for op in lowered.walk() if op.name == "memory.read_box" and FOR_CUBE in op.attrs}
     for op in lowered.walk():
         if op.name in ("memory.freeze", "tt.trans") and op.operands[0] in operands:

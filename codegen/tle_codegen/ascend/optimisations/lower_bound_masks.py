@@ -27,7 +27,9 @@ def maybe_negative(function: ir.Function, arguments: Sequence[ir.Value], trustin
     unknown, edges = list(arguments), defaultdict(list)
     for op in function.walk():
         if op.name in ir.ops.CONTROL_FLOW:
-            pairs = ir.ops.flows(op) + ([(op.operands[0], op.regions[0].args[0])] if op.name == "scf.for" else [])
+            pairs = ir.ops.region_edges(op) + (
+                [(op.operands[0], op.regions[0].args[0])] if op.name == "scf.for" else []
+            )
         elif (operands := _deciding_operands(op)) is not None:
             pairs = [(operand, result) for operand in operands for result in op.results]
         elif trusting and op.name not in ("arith.subi", "arith.constant"):

@@ -9,7 +9,7 @@ import math
 from collections.abc import Sequence
 
 from tle_codegen import ir
-from tle_codegen.analysis.alignment import alignment_of
+from tle_codegen.analysis.integers import alignment_of
 from tle_codegen.ascend.chips import BLOCK_BYTES, Chip
 from tle_codegen.ascend.workarounds.uses import VIEWS, Readers, sole_source
 from tle_codegen.linalg import LaneRewriter

@@ -17,7 +17,9 @@ class Readers:
         self._users = function.users()
         self._successors: dict[ir.Value, list[ir.Value]] = defaultdict(list)
         for op in function.walk():
-            for source, successor in [(op.operands[0], op.result)] if op.name in transparent else ir.ops.flows(op):
+            for source, successor in (
+                [(op.operands[0], op.result)] if op.name in transparent else ir.ops.region_edges(op)
+            ):
                 self._successors[source].append(successor)
 
     def of(self, tensor: ir.Value) -> Iterator[ir.Operation]:

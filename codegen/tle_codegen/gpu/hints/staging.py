@@ -6,12 +6,12 @@ import math
 from collections.abc import Sequence
 
 from tle_codegen import ir
+from tle_codegen.analysis.integers import Vectors
 from tle_codegen.compat.gpu_worker import Output
 from tle_codegen.gpu import ttir
 from tle_codegen.gpu.bridge import encoded, foreign, layout_text
 from tle_codegen.gpu.context import GpuContext
 from tle_codegen.gpu.hints.advice import Advisor
-from tle_codegen.gpu.vectors import Vectors
 from tle_codegen.machine import Feature
 
 _HINT = "shared_memory"
@@ -24,7 +24,7 @@ class StagingAdvisor(Advisor):
 
     def __init__(self, function: ir.Function, plain: Output, context: GpuContext) -> None:
         super().__init__(function, plain, context)
-        self.vectors = Vectors(function)
+        self.vectors = Vectors()
         self.staged: list[ir.Operation] = []
 
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:

@@ -6,17 +6,16 @@ import math
 from collections.abc import Sequence
 
 from tle_codegen import ir
-from tle_codegen.analysis.alignment import alignment_of
+from tle_codegen.analysis.footprints import is_async_copy
+from tle_codegen.analysis.integers import Vectors, alignment_of
+from tle_codegen.analysis.snapshots import Snapshots
 from tle_codegen.errors import Note
 from tle_codegen.gpu.context import GpuContext
 from tle_codegen.gpu.hopper.layouts import Layout
 from tle_codegen.gpu.hopper.storage import widest_vector
 from tle_codegen.gpu.hopper.thread_addresses import can_sample
-from tle_codegen.gpu.vectors import Vectors
 from tle_codegen.ir.ops import is_shared, role_of
 from tle_codegen.passes.buffer_values import expand_buffer_ops
-from tle_codegen.schedule.footprints import is_async_copy
-from tle_codegen.schedule.snapshots import Snapshots
 
 _MIN_BYTES, _LINE_BYTES = 4, 128
 
@@ -59,7 +58,7 @@ class _CopySelector(ir.Rewriter):
     def __init__(self, function: ir.Function, context: GpuContext) -> None:
         super().__init__()
         self.context = context
-        self.vectors = Vectors(function)
+        self.vectors = Vectors()
 
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
         if op.name == "tle.copy" and not ir.is_buffer(op.operands[0]) and is_shared(op.operands[1]):

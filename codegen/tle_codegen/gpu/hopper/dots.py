@@ -6,15 +6,15 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tle_codegen import ir
-from tle_codegen.analysis.alignment import alignment_of
+from tle_codegen.analysis.footprints import window_of_view
+from tle_codegen.analysis.integers import alignment_of
+from tle_codegen.analysis.snapshots import Snapshots
 from tle_codegen.gpu.context import GpuContext
 from tle_codegen.gpu.dots import limits_imprecise_sums
 from tle_codegen.gpu.hopper.layouts import TILE_ROWS, WARPGROUP, Tiling
 from tle_codegen.gpu.hopper.storage import PERIOD, Storage
 from tle_codegen.gpu.movement import padded
 from tle_codegen.passes.dead_code import remove_dead_code
-from tle_codegen.schedule.footprints import window_of_view
-from tle_codegen.schedule.snapshots import Snapshots
 
 #: One instruction goes this far along the depth.
 STEP_BYTES = 32

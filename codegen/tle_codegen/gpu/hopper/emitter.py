@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from tle_codegen import ir
+from tle_codegen.analysis.footprints import window_of_view
+from tle_codegen.analysis.integers import Vectors
 from tle_codegen.analysis.pointers.strides import StrideAnalysis
 from tle_codegen.gpu.bridge import foreign
 from tle_codegen.gpu.context import GpuContext
@@ -16,9 +18,7 @@ from tle_codegen.gpu.hopper.placement import Arena, report_buffers
 from tle_codegen.gpu.hopper.ptx_builder import NO_REORDERING, Integer, PtxBuilder, position
 from tle_codegen.gpu.hopper.storage import Storage
 from tle_codegen.gpu.movement import padded
-from tle_codegen.gpu.vectors import Vectors
 from tle_codegen.ir.ops import is_shared
-from tle_codegen.schedule.footprints import window_of_view
 from tle_codegen.schedule.prefetch import copies_after
 
 _ROW_BYTES, ARENA_ALIGNMENT = 128, 1024
@@ -44,7 +44,7 @@ class Emitter(PtxBuilder):
         self.arena = arena
         self.users = function.users()
         self.strides = StrideAnalysis(function)
-        self.vectors = Vectors(function)
+        self.vectors = Vectors()
         self.preferences = find_preferences(function, threads)
         #: Those of the copies whose addresses were computed before their slot was acquired.
         self.sources: dict[ir.Operation, list[transfers.Source]] = {}

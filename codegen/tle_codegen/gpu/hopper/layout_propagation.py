@@ -54,7 +54,7 @@ def find_preferences(function: ir.Function, threads: int) -> dict[ir.Value, Pref
 
 def _links(op: ir.Operation) -> Iterator[tuple[ir.Value, ir.Value, int | None]]:
     """Pairs of values whose layouts go together, with the axis that only one of them has."""
-    for source, destination in ir.ops.flows(op):
+    for source, destination in ir.ops.region_edges(op):
         yield source, destination, None
     if op.name in _KEEPING or op.name in ("tt.reduce", "tt.expand_dims"):
         axis = None if op.name in _KEEPING else op.attrs["axis"]

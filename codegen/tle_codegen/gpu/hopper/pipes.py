@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from tle_codegen import ir
+from tle_codegen.analysis.footprints import is_async_copy
+from tle_codegen.analysis.snapshots import SIGNALS
 from tle_codegen.gpu.hopper.ptx_builder import NO_REORDERING
 from tle_codegen.ir.ops import role_of
-from tle_codegen.schedule.footprints import is_async_copy
-from tle_codegen.schedule.snapshots import SIGNALS
 
 if TYPE_CHECKING:
     from tle_codegen.gpu.hopper.emitter import Emitter

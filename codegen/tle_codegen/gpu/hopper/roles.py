@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from tle_codegen import ir
+from tle_codegen.analysis.backward_slices import backward_slice
 from tle_codegen.compat import gpu_syntax
 from tle_codegen.errors import CompileError, Note
 from tle_codegen.gpu.context import GpuContext
@@ -65,13 +66,8 @@ def _outside_values(region: ir.Block) -> tuple[list[ir.Operation], list[ir.Value
     inside = {
         value for op in region.walk() for value in (*op.results, *(arg for block in op.regions for arg in block.args))
     }
-    pending = [operand for op in region.walk() for operand in op.operands]
-    needed: dict[ir.Value, None] = {}
-    while pending:
-        value = pending.pop()
-        if value not in inside and value not in needed:
-            needed[value] = None
-            pending += ir.ops.captured_values(value.op) if value.op and _is_repeatable(value.op) else []
+    used = [operand for op in region.walk() for operand in op.operands if operand not in inside]
+    needed = dict.fromkeys(backward_slice(used, lambda value: value.op and _is_repeatable(value.op)))
     assert region.parent
     blocks = [outer.parent for outer in (region.parent, *region.parent.ancestors()) if outer.parent]
     ops = [

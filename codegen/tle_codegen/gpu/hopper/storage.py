@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tle_codegen import ir
-from tle_codegen.analysis.alignment import alignment_of, power_of_two_in
+from tle_codegen.analysis.footprints import window_of_view
+from tle_codegen.analysis.integers import alignment_of, power_of_two_in
 from tle_codegen.gpu.hopper.layouts import Position
-from tle_codegen.schedule.footprints import window_of_view
 
 #: The bytes of the widest access, which swizzling keeps together.
 CHUNK = 16

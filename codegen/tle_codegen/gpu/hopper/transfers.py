@@ -8,13 +8,13 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from tle_codegen import ir
+from tle_codegen.analysis.footprints import window_of_view
 from tle_codegen.gpu.hopper.copies import copy_layout, row_layout
 from tle_codegen.gpu.hopper.layouts import Layout, Position
 from tle_codegen.gpu.hopper.ptx_builder import operand_list, word_type
 from tle_codegen.gpu.hopper.storage import CHUNK, Storage, widest_vector
 from tle_codegen.gpu.hopper.thread_addresses import Sampler, can_sample
 from tle_codegen.gpu.movement import padded
-from tle_codegen.schedule.footprints import window_of_view
 
 if TYPE_CHECKING:
     from tle_codegen.gpu.hopper.emitter import Emitter

@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from tle_codegen import ir
+from tle_codegen.analysis.footprints import window_of_view
 from tle_codegen.gpu.hopper.dots import OPERAND_TYPES, STEP_BYTES
 from tle_codegen.gpu.hopper.layouts import TILE_ROWS, WARPGROUP, Tiling
 from tle_codegen.gpu.hopper.ptx_builder import Integer, operand_list
 from tle_codegen.gpu.hopper.storage import CHUNK, PERIOD, Storage
-from tle_codegen.schedule.footprints import window_of_view
 
 if TYPE_CHECKING:
     from tle_codegen.gpu.hopper.emitter import Emitter

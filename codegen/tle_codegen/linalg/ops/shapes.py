@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from tle_codegen import ir
-from tle_codegen.analysis.pointers.shapes import reshape_groups
+from tle_codegen.analysis.axes import reshape_groups
 from tle_codegen.linalg.emitter import Emitter
 from tle_codegen.linalg.ops.table import lowers
 from tle_codegen.linalg.text import Mixed, Ref, join, static, tensor_text, typed

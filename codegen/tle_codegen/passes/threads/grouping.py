@@ -97,7 +97,7 @@ class _Grouper(ir.Rewriter):
             return False
         owners = self._owners(run)
         for op in _unscoped(newest):
-            needed = ir.ops.captured_values(op) if op.name == "tle.scope" else ir.ops.steering(op)
+            needed = ir.ops.captured_values(op) if op.name == "tle.scope" else ir.ops.control_operands(op)
             threads = {ir.Thread.of(scope) for scope in _scopes_in([op])}
             if any(threads and owners.get(value) and owners[value] != threads for value in needed):
                 return False
@@ -205,7 +205,7 @@ class _ThreadCopy(ir.Rewriter):
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
         if op.name == "tle.scope" and ir.Thread.of(op) == self.thread:
             return self.inline(op.regions[0])
-        inputs = ir.ops.steering(op) if op.name in ir.ops.CONTROL_FLOW else op.operands
+        inputs = ir.ops.control_operands(op) if op.name in ir.ops.CONTROL_FLOW else op.operands
         is_foreign = any(self.owners.get(value, set()) - {self.thread} for value in inputs)
         if op.name == "tle.scope" or (is_foreign and op.name not in ir.ops.TERMINATORS):
             return [self.poison(result.type) for result in op.results]

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 
 from tle_codegen import ir
 from tle_codegen.analysis.units import VECTOR
-from tle_codegen.passes.spreading import SpreadingRewriter
+from tle_codegen.passes.one_to_n_rewriter import OneToNRewriter
 
 _EVENTS = {"tle.sync_block_set": "tle.event_set", "tle.sync_block_wait": "tle.event_wait"}
 
@@ -30,7 +30,7 @@ def _has_all_units(thread: ir.Thread | None) -> bool:
 
 
 def _runs_per_unit(op: ir.Operation, varying: set[ir.Value]) -> bool:
-    inputs = ir.ops.steering(op) if op.name in ir.ops.CONTROL_FLOW else op.operands
+    inputs = ir.ops.control_operands(op) if op.name in ir.ops.CONTROL_FLOW else op.operands
     if op.name in ir.ops.TERMINATORS:
         return False
     is_own = op.name not in ir.ops.CONTROL_FLOW and (
@@ -43,7 +43,7 @@ def _varying_values(function: ir.Function) -> set[ir.Value]:
     edges = ir.ops.dependents(function)
     shared = {ir.root_of(field) for op in function.walk() if op.name == "tle.pipe" for field in op.operands}
     for op in function.walk():  # what holds a private buffer comes from a private buffer
-        for source, destination in ir.ops.flows(op):
+        for source, destination in ir.ops.region_edges(op):
             if ir.is_buffer(source):
                 edges[destination].append(source)
     varying = {op.result for op in function.walk() if op.name == "tle.sub_vec_id"}
@@ -62,7 +62,7 @@ def _varying_values(function: ir.Function) -> set[ir.Value]:
     return varying
 
 
-class _Splitter(SpreadingRewriter):
+class _Splitter(OneToNRewriter):
     def __init__(self, function: ir.Function, count: int) -> None:
         super().__init__()
         self.count = count

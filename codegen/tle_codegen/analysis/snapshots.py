@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from tle_codegen import ir
+from tle_codegen.analysis.footprints import Counts
 from tle_codegen.ir.ops import is_shared, role_of
-from tle_codegen.passes import resolve_buffers
-from tle_codegen.schedule.footprints import Counts
 
 SIGNALS = ("tle.pipe_commit", "tle.pipe_release")
 
@@ -51,28 +50,3 @@ def _between(first: ir.Operation, last: ir.Operation) -> Iterator[ir.Operation]:
             yield from op.walk()
         if block is first.parent:
             return
-
-
-def read_in_part(function: ir.Function) -> ir.Function:
-    """A slice of a buffer's value becomes the value of a view."""
-    return resolve_buffers(_Narrower(function).run(function))
-
-
-class _Narrower(ir.Rewriter):
-    def __init__(self, function: ir.Function) -> None:
-        super().__init__()
-        self.snapshots = Snapshots(function)
-
-    def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
-        if op.name not in ("tle.extract_slice", "tle.extract_element", "tt.reshape"):
-            return super().rewrite(op)
-        buffer, shape = self.snapshots.buffer_behind(op.operands[0], op), op.result.shape
-        if buffer and op.name == "tle.extract_element":
-            lane = self.to_tensor(self.subview(self[buffer], self.mapped(op.operands[1:]), [1]))
-            return [self.value("tt.unsplat", [lane], op.result.type)]
-        if buffer and op.name == "tle.extract_slice" and all(op.attrs["strides"]):
-            view = self.subview(self[buffer], self.mapped(op.operands[1:]), shape, op.attrs["strides"])
-            return [self.to_tensor(view)]
-        if buffer and op.name == "tt.reshape" and buffer.shape[-len(shape) :] == shape:
-            return [self.to_tensor(self.subview(self[buffer], [self.constant(0)] * len(buffer.shape), shape))]
-        return super().rewrite(op)

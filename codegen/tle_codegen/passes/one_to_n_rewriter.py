@@ -8,7 +8,7 @@ from itertools import islice
 from tle_codegen import ir
 
 
-class SpreadingRewriter(ir.Rewriter):
+class OneToNRewriter(ir.Rewriter):
     """Lets loops and branches carry the ``parts`` of the values that a subclass splits."""
 
     def __init__(self) -> None:
@@ -26,7 +26,7 @@ class SpreadingRewriter(ir.Rewriter):
         """Rewrites a control-flow op or a terminator."""
         operands = [
             part
-            for value, receiver in zip(op.operands, ir.ops.receivers(op))
+            for value, receiver in zip(op.operands, ir.ops.successor_inputs(op))
             for part in (self.parts_of(value) if receiver and self.part_types(receiver) else [self[value]])
         ]
         regions = [self.rewrite_region(region) for region in op.regions]

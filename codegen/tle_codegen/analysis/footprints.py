@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from tle_codegen import ir
+from tle_codegen.analysis.slice_ranges import Span, Window
+from tle_codegen.ir.builder import unclamped
 from tle_codegen.ir.ops import is_shared
-from tle_codegen.passes.windows import Span, Window
 
 #: A larger modulus is no ring, and following it would take as many iterations.
 _MAX_SLOTS = 16
@@ -72,17 +73,14 @@ def shared_writes(op: ir.Operation) -> list[ir.Value]:
 def ring_position(offset: ir.Value) -> tuple[ir.Value, int] | None:
     """``(x, n)`` if an offset is ``x % n``. Clamping it changes only offsets that are out of range."""
     highest = _MAX_SLOTS
-    while op := offset.defined_by("arith.minsi", "arith.maxsi", "arith.remsi", "arith.remui", "arith.andi"):
-        offset, number = op.operands[0], ir.constant_of(op.operands[1])
-        if not isinstance(number, int) or (op.name == "arith.maxsi" and number != 0):
-            return None
-        if op.name == "arith.minsi":
-            highest = min(highest, number + 1)
-        elif op.name == "arith.andi":
-            return (offset, number + 1) if 0 < number < highest and number & (number + 1) == 0 else None
-        elif op.name != "arith.maxsi":
-            return (offset, number) if 0 < number <= highest else None
-    return None
+    while (clamp := unclamped(offset)) and clamp[1] == 0:
+        offset, highest = clamp[0], min(highest, clamp[2] + 1)
+    op = offset.defined_by("arith.remsi", "arith.remui", "arith.andi")
+    if op is None or not isinstance(number := ir.constant_of(op.operands[1]), int):
+        return None
+    if op.name == "arith.andi":
+        return (op.operands[0], number + 1) if 0 < number < highest and number & (number + 1) == 0 else None
+    return (op.operands[0], number) if 0 < number <= highest else None
 
 
 class Counts(dict[ir.Value, Count]):
