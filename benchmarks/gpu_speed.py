@@ -1,4 +1,4 @@
-"""The tuned path on a Hopper GPU, against plain Triton in the same run, and FlashMLA if `flash_mla` can be imported.
+"""TLE's kernels on a Hopper GPU, against plain Triton in the same run, and FlashMLA if `flash_mla` can be imported.
 
 python benchmarks/gpu_speed.py [prefill] [decode] [matmul] [attention]
 """

@@ -12,7 +12,7 @@ pytestmark = pytest.mark.skipif(
 
 
 @pytest.fixture(autouse=True)
-def takes_the_tuned_path():
+def takes_the_shared_memory_path():
     launched = []
     with observe_launches(lambda launch: launched.append(launch.compiled) or True):
         yield
