@@ -231,7 +231,8 @@ def main() -> None:
     print(f"{torch.cuda.get_device_name()}, Triton {triton.__version__}, torch {torch.__version__}")
     print(f"The H100's published peak is {Architecture.parse('cuda:90').rates['dot'] / 1e12:.0f} TFLOP/s.")
     cases = [case for name in names for case in groups[name]()]
-    with ThreadPoolExecutor(16) as pool:  # compiles side by side
+    # The kernels compile side by side. FlashMLA calls the driver, so each thread needs the CUDA context first.
+    with ThreadPoolExecutor(16, initializer=torch.cuda.synchronize) as pool:
         checks = [pool.submit(error_of, run, case) for case in cases for run in (*case.others.values(), *case.peers)]
     for check in checks:
         check.result()

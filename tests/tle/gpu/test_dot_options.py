@@ -18,6 +18,7 @@ import tle.dsa.ascend as dsa
 E4M3, E5M2, F16, F32 = torch.float8_e4m3fn, torch.float8_e5m2, torch.float16, torch.float32
 STEPS = 64
 SPACES = {"shared": dsa.L1, "general": dsa.UB}
+IN_REGISTERS = pytest.mark.falls_back(match="held in registers")
 needs_hopper = pytest.mark.skipif(
     not torch.cuda.is_available() or torch.cuda.get_device_capability() != (9, 0), reason="needs a Hopper GPU"
 )
@@ -192,7 +193,9 @@ def test_the_general_path_does_too(dot):
     assert arithmetic(compiled(dot, "general").asm["ptx"]) == arithmetic(stock_ptx(dot))
 
 
-@pytest.mark.parametrize("dot", LEFT_TO_TRITON, ids=str)
+@pytest.mark.parametrize(
+    "dot", [dot if dot.form == "scaled" else pytest.param(dot, marks=IN_REGISTERS) for dot in LEFT_TO_TRITON], ids=str
+)
 def test_what_it_cannot_do_reaches_triton_with_its_options(dot):
     kernel = compiled(dot, "shared")
     assert not any("in place" in buffer.reason for buffer in kernel.buffers)
@@ -225,7 +228,9 @@ def with_zeros(tensor, depth):
 @needs_hopper
 @pytest.mark.parametrize("path", SPACES)
 @pytest.mark.parametrize("dot", IN_PLACE + LEFT_TO_TRITON + ODD + MORE, ids=str)
-def test_the_error_is_no_more_than_stock_tritons(dot, path):
+def test_the_error_is_no_more_than_stock_tritons(monkeypatch, dot, path):
+    if dot not in IN_PLACE:
+        monkeypatch.delenv("TLE_STRICT")  # The error is bounded whether or not the dot falls back.
     a, b = (operand(dot, dtype) for dtype in dot.dtypes[:2])
     ours, stock = (torch.zeros(64, 64, dtype=dot.result, device="cuda") for _ in range(2))
     fresh(buffered)[(1,)](a, b, ours, STEPS, **dot.constants, SPACE=SPACES[path])

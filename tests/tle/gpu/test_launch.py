@@ -58,6 +58,7 @@ def reversing(x, out, steps, BLOCK: tl.constexpr):
         tl.store(out + step * BLOCK + lanes, tl.load(x + step * BLOCK + BLOCK - 1 - lanes) + 1)
 
 
+@pytest.mark.falls_back(match="may read what the loop has written")
 def test_tensors_that_share_memory_keep_program_order():
     rows = torch.zeros(65, 2048, device="cuda")
     rows[0] = torch.arange(2048)
