@@ -22,13 +22,13 @@ from tle_codegen.analysis.graph import (
     Refusal,
     Window,
 )
-from tle_codegen.analysis.lifetimes import allocations
+from tle_codegen.analysis.origins import buffer_origins
+from tle_codegen.analysis.pointers.sources import is_pointer
 from tle_codegen.analysis.recurrences import Recurrence, Recurrences, trip_count
 from tle_codegen.analysis.terms import TRUE, ZERO, Data, Origin, Param, Term, Trip, all_of, apply, lanes, select
 from tle_codegen.analysis.values import read_results
 from tle_codegen.location import Location
 
-_OPAQUE = ("tt.elementwise_inline_asm", "tt.extern_elementwise")
 _DESCRIPTIONS = {
     "tt.load": "a loaded value",
     "tle.to_tensor": "the contents of a buffer",
@@ -55,7 +55,7 @@ class _GraphBuilder:
     def __init__(self, function: ir.Function) -> None:
         self._function = function
         self._patterns = pointers.PointerAnalysis(function)
-        self._storage = allocations(function)
+        self._origins = buffer_origins(function)
         self._buffers = {
             op: Buffer(_name(op.result), cast(ir.BufferType, op.result.type), op.location)
             for op in function.walk()
@@ -153,12 +153,14 @@ class _GraphBuilder:
             self._forget(region.args, f"an operand of {op.name}", op.location)
             with self._under(self._unknown(f"whether {op.name} runs its function", op.location, 1)):
                 self._read_block(region)
-        if pattern := self._patterns.access(op):
+        declared = op.declaration
+        if declared.pointwise and (pattern := self._patterns.access(op)):
             self._record_access(pattern)
         elif op.name in ir.ops.SLICES or op.name == "tle.subview":
             self._record_window(op)
-        elif op.name in _OPAQUE and any(isinstance(value.element, ir.PointerType) for value in op.operands):
-            message = "inline assembly or an external function is given a pointer, and may use it in any way"
+        elif ir.ops.pointers_touched(op) or (declared.opaque and any(map(is_pointer, op.operands))):
+            subject = "inline assembly or an external function" if declared.opaque else op.name
+            message = f"{subject} is given a pointer, and may use it in any way"
             self._refusals.append(Refusal("opaque-operation", message, op.location))
         if any(map(_is_tracked, op.results)):
             self._read_results(op)
@@ -176,14 +178,13 @@ class _GraphBuilder:
 
     def _record_access(self, pattern: pointers.Access) -> None:
         op, tile = pattern.op, pattern.pointers
-        kind, buffers = op.name.removeprefix("tt."), []
+        kinds = ("copy_in", "copy_out") if any(map(ir.is_buffer, op.operands)) else ("load", "store")
+        kind = op.name.removeprefix("tt.") if op.name in ir.ops.ATOMICS else kinds[bool(ir.ops.pointers_written(op))]
+        allocs = {origin.alloc for operand in op.operands for origin in self._origins.get(operand, ())}
+        buffers = [buffer for alloc, buffer in self._buffers.items() if alloc in allocs]
         conditions = [self._terms[pattern.mask]] if pattern.mask else []
-        if op.name in ("tle.copy", "tle.async_copy"):
-            copy = ir.Copy.of(op)
-            kind, buffer = ("copy_in", copy.dst) if tile is copy.src else ("copy_out", copy.src)
-            buffers = [found for alloc, found in self._buffers.items() if alloc in self._storage.get(buffer, ())]
-            box = zip(lanes(tile.shape), copy.extents)
-            conditions += [apply("lt", lane, self._terms[extent]) for lane, extent in box]
+        box = zip(lanes(tile.shape), getattr(op.named, "extents", ()))
+        conditions += [apply("lt", lane, self._terms[extent]) for lane, extent in box]
         size = ir.pointee_of(tile.type).bytes
         access = Access(
             kind=cast(AccessKind, kind),

@@ -25,16 +25,12 @@ _MAX_PRODUCTS = 32
 LOOPS = ("scf.for", "scf.while")
 
 
-def _pointers_of(op: ir.Operation) -> ir.Value | None:
-    return ops.pointers_read(op) or ops.pointers_written(op)
-
-
 def is_write(op: ir.Operation) -> bool:
     return ops.pointers_written(op) is not None
 
 
 def accesses_in(op: ir.Operation | ir.Block | ir.Function) -> list[ir.Operation]:
-    return list(filter(_pointers_of, op.walk()))
+    return list(filter(ops.pointers_touched, op.walk()))
 
 
 def writes_in(op: ir.Operation | ir.Block | ir.Function) -> list[ir.Operation]:
@@ -78,9 +74,8 @@ class AliasAnalysis:
 
     def tensors(self, access: ir.Operation) -> frozenset[int]:
         """The tensors that an access goes through, as :func:`tensors_of` numbers them."""
-        pointers = _pointers_of(access)
-        assert pointers
-        return tensors_of(self._sources[pointers], self._function)
+        sources = (source for pointers in ops.pointers_touched(access) for source in self._sources[pointers])
+        return tensors_of(sources, self._function)
 
     @cached_property
     def _graph(self) -> AccessGraph:

@@ -10,7 +10,8 @@ from tle_codegen.target import AliasAssumptions
 def may_synchronise(op: ir.Operation) -> bool:
     """Whether global memory may hold something new after an op, because another thread or program has written it."""
     waits = op.declaration.synchronises and op.name != "tt.barrier"  # A barrier orders only a thread's own accesses.
-    return waits or bool(op.attrs.get("volatile")) or not op.attrs.get("pure", True)
+    is_foreign = op.declaration.opaque and op.declaration.level < ir.Level.LOWERED and not ir.ops.is_pure(op)
+    return waits or is_foreign or bool(op.attrs.get("volatile"))
 
 
 class DependenceAnalysis(AliasAnalysis):

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from typing import NamedTuple
 
 from tle_codegen import ir
+from tle_codegen.analysis.origins import buffer_origins
 
 
 class Lifetime(NamedTuple):
@@ -19,30 +19,15 @@ class Lifetime(NamedTuple):
         return self.start <= other.end and other.start <= self.end
 
 
-def allocations(function: ir.Function) -> dict[ir.Value, set[ir.Operation]]:
-    """For each buffer or view, the ``tle.alloc`` ops whose storage it may be."""
-    aliases: dict[ir.Value, list[ir.Value]] = defaultdict(list)
-    for op in function.walk():
-        pairs = ir.ops.region_edges(op)
-        if op.name in ("tle.subview", "arith.select"):
-            pairs = [(operand, op.result) for operand in op.operands]
-        for source, destination in pairs:
-            aliases[source].append(destination)
-    storage: dict[ir.Value, set[ir.Operation]] = defaultdict(set)
-    for alloc in (op for op in function.walk() if op.name == "tle.alloc"):
-        for buffer in ir.ops.reachable(alloc.results, aliases):
-            storage[buffer].add(alloc)
-    return dict(storage)
-
-
 def buffer_lifetimes(function: ir.Function) -> list[Lifetime]:
     """Each buffer from its first use to its last, in program order. Buffers that do not overlap may share storage."""
-    storage = allocations(function)
+    origins = buffer_origins(function)
     uses: dict[ir.Operation, list[ir.Operation]] = {op: [] for op in function.walk() if op.name == "tle.alloc"}
     for op in function.walk():
         if op.name != "tle.subview":
-            for alloc in {alloc for operand in op.operands for alloc in storage.get(operand, ())}:
-                uses[alloc].append(op)
+            for alloc in {origin.alloc for operand in op.operands for origin in origins.get(operand, ())}:
+                # An asynchronous op is taken to run until the kernel ends.
+                uses[alloc] += [op, function.body.terminator] if op.declaration.queue else [op]
     return _lifetimes(function, uses)
 
 

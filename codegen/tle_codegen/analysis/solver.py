@@ -18,9 +18,9 @@ from tle_codegen.analysis.terms import Apply, Const, Data, Term
 from tle_codegen.interrupts import run_interruptibly
 
 #: An operand with at most this many values is split into cases, which keeps the arithmetic linear.
-_MOST_CASES = 64
+_MAX_CASES = 64
 #: Bitwise operations on operands below 2 to this power are spelt out bit by bit.
-_MOST_BITS = 12
+_MAX_BITS = 12
 
 Point = dict[Term, int]
 
@@ -201,7 +201,7 @@ class _Encoder:
         return _Value(expression, *_extremes(op, left[1:3], right[1:3]), self._all_known(left, right))
 
     def _by_cases(self, value: _Value, compute: Callable[[Any], Any]) -> Any:
-        if value.high - value.low >= _MOST_CASES:
+        if value.high - value.low >= _MAX_CASES:
             return compute(value.expression)
         result = compute(value.high)
         for case in range(value.low, value.high):
@@ -259,7 +259,7 @@ class _Encoder:
         for value, mask in ((left, right), (right, left)):
             if mask.low == mask.high:
                 return self._masked(value.expression, mask.low)
-        if width > _MOST_BITS or min(left.low, right.low) < 0:
+        if width > _MAX_BITS or min(left.low, right.low) < 0:
             return None
         bits = [
             (self._masked(left.expression, 1 << bit), self._masked(right.expression, 1 << bit)) for bit in range(width)

@@ -278,12 +278,12 @@ _INFIX = {
     "ne": ("!=", 4), "add": ("+", 5), "sub": ("-", 5), "mul": ("*", 6), "div": ("//", 6), "rem": ("%", 6),
 }  # fmt: skip
 _TIGHTEST = 7
-_LONGEST_TEXT = 400
+_MAX_TEXT_LENGTH = 400
 
 
 def _format(term: Term, args: list[tuple[str, int]]) -> tuple[str, int]:
     """The text, and how tightly it binds."""
-    texts = [text if len(text) < _LONGEST_TEXT else "..." for text, _ in args]
+    texts = [text if len(text) < _MAX_TEXT_LENGTH else "..." for text, _ in args]
     if not (isinstance(term, Apply) and term.op in _INFIX):
         return _format_atom(term, ", ".join(texts)), _TIGHTEST
     symbol, level = _INFIX[term.op]

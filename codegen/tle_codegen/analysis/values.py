@@ -11,9 +11,9 @@ from tle_codegen.analysis import terms
 from tle_codegen.analysis.terms import ONE, ZERO, Const, Lane, Term, all_of, apply, lanes, select
 
 #: Moving lanes copies a term, so a kernel could double its size at every step.
-_MOST_PARTS = 2000
+_MAX_PARTS = 2000
 
-_SIGNED = {
+SIGNED_OPERATIONS = {
     "addi": "add", "subi": "sub", "muli": "mul", "divsi": "div", "remsi": "rem", "minsi": "min", "maxsi": "max",
     "andi": "and", "ori": "or", "xori": "xor",
 }  # fmt: skip
@@ -23,7 +23,7 @@ _UNSIGNED = {"divui": "div", "remui": "rem", "minui": "min", "maxui": "max"}
 def read_results(op: ir.Operation, operands: Sequence[Term]) -> list[Term] | None:
     """A term for each result, from those of the operands. ``None`` if the op is beyond terms."""
     if op.name in ir.ops.SHAPING | ir.ops.SLICES or op.name == "tt.gather":
-        too_large = any(itertools.islice(terms.parts(*operands), _MOST_PARTS, None))
+        too_large = any(itertools.islice(terms.parts(*operands), _MAX_PARTS, None))
         return None if too_large else _move_lanes(op, operands)
     if len(op.results) != 1 or any(value.element.is_float for value in op.operands):
         return None
@@ -60,9 +60,9 @@ def _compute(op: ir.Operation, operands: Sequence[Term]) -> Term | None:
 
     match name:
         case "andi" | "ori" | "xori" if bits == 1:
-            return apply(_SIGNED[name], *operands, bits=1)
-        case _ if name in _SIGNED:
-            return result(_SIGNED[name], *signed)
+            return apply(SIGNED_OPERATIONS[name], *operands, bits=1)
+        case _ if name in SIGNED_OPERATIONS:
+            return result(SIGNED_OPERATIONS[name], *signed)
         case _ if name in _UNSIGNED:
             return result("trunc", apply(_UNSIGNED[name], *unsigned))
         case "shli":

@@ -8,7 +8,7 @@ from tle_codegen import ir
 from tle_codegen.gpu.movement import padded, resized
 
 #: The depth that a split has to save. A shallower dot is not worth the slices.
-_LEAST_SAVING = 64
+_MIN_SAVING = 64
 
 
 def split_dots(function: ir.Function) -> ir.Function:
@@ -27,7 +27,7 @@ def limits_imprecise_sums(dot: ir.Operation) -> bool:
 
 def _depths(depth: int) -> list[int]:
     first = padded(depth) // 2
-    if padded(depth) == depth or first - padded(depth - first) < _LEAST_SAVING:
+    if padded(depth) == depth or first - padded(depth - first) < _MIN_SAVING:
         return [depth]
     return [first, *_depths(depth - first)]
 

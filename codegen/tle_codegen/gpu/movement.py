@@ -41,7 +41,7 @@ class Movement(ir.Builder):
         """``sizes`` are the true sizes of ``tensor``."""
         cut = [axis for axis, span in enumerate(window) if not span.covers(sizes[axis])]
         for axis in sorted(cut, key=lambda axis: tensor.shape[axis] / window[axis].size):
-            part = self._spread(part, axis, window[axis], tensor.shape[axis])
+            part = self._widen_axis(part, axis, window[axis], tensor.shape[axis])
         if tensor.defined_by("ub.poison") or not cut:
             return part
         inside, *others = (self.along(self._inside(window[axis], part.shape[axis]), axis, part.shape) for axis in cut)
@@ -101,7 +101,7 @@ class Movement(ir.Builder):
         steps = self.binary("muli", self.arange(0, width), stride)
         return self.gather_along(tensor, axis, self.binary("addi", steps, self._offsets(span, width)))
 
-    def _spread(self, part: ir.Value, axis: int, span: Span, size: int) -> ir.Value:
+    def _widen_axis(self, part: ir.Value, axis: int, span: Span, size: int) -> ir.Value:
         """Widens an axis to ``size``, so that each lane of the part is where the span puts it."""
         offset, stride = span.offset, span.stride
         period = part.shape[axis] * stride

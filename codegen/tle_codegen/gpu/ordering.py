@@ -150,4 +150,4 @@ def _is_code(op: ir.Operation) -> bool:
 
 def _by_one_thread(access: ir.Operation) -> bool:
     """Triton has a program's first thread make every scalar store and atomic."""
-    return access.name != "tt.load" and not access.operands[0].shape
+    return (access.name == "tt.store" or access.name in ops.ATOMICS) and not access.named.pointers.shape

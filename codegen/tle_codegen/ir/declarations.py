@@ -52,6 +52,8 @@ class Declaration:
     #: The operands through which it reads or writes: buffers, or pointers into global memory.
     reads: str = ""
     writes: str = ""
+    #: It touches just the elements that its one tensor of pointers addresses. Any other op may reach all around them.
+    pointwise: bool = False
     #: If it only starts those accesses, the queue in which they run on.
     queue: str = ""
     #: The results depend on the operands alone, and nothing else happens. The attribute ``pure`` can deny this.

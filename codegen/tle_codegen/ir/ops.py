@@ -80,16 +80,18 @@ def role_of(op: Operation) -> Block | None:
     return next((block for block in regions if block and block.parent and block.parent.name == "tle.concurrent"), None)
 
 
+def _operands(op: Operation, names: str) -> list[Value]:
+    found = map(vars(op.named).__getitem__, names.split()) if names else ()
+    return [value for entry in found for value in (entry if isinstance(entry, list) else [entry]) if value]
+
+
 def _buffers(op: Operation, names: str) -> list[Value]:
-    return list(filter(is_buffer, map(vars(op.named).__getitem__, names.split()))) if names else []
+    return list(filter(is_buffer, _operands(op, names))) if names else []
 
 
-def _pointers(op: Operation, names: str) -> Value | None:
-    for name in names.split():
-        value: Value = getattr(op.named, name)
-        if isinstance(value.element, PointerType):
-            return value
-    return None
+def _pointers(op: Operation, names: str) -> list[Value]:
+    found = _operands(op, names) if names else ()
+    return [value for value in found if not is_buffer(value) and isinstance(value.element, PointerType)]
 
 
 def buffers_read(op: Operation) -> list[Value]:
@@ -102,12 +104,18 @@ def buffers_written(op: Operation) -> list[Value]:
 
 def pointers_read(op: Operation) -> Value | None:
     """The addresses in global memory that the operation reads."""
-    return _pointers(op, DECLARATIONS[op.name].reads)
+    return next(iter(_pointers(op, DECLARATIONS[op.name].reads)), None)
 
 
 def pointers_written(op: Operation) -> Value | None:
     """The addresses in global memory that the operation writes."""
-    return _pointers(op, DECLARATIONS[op.name].writes)
+    return next(iter(_pointers(op, DECLARATIONS[op.name].writes)), None)
+
+
+def pointers_touched(op: Operation) -> list[Value]:
+    """Every operand through which the operation reads or writes global memory."""
+    declared = DECLARATIONS[op.name]
+    return _pointers(op, declared.reads) + _pointers(op, declared.writes)
 
 
 def captured_values(op: Operation) -> list[Value]:

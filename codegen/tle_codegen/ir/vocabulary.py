@@ -12,6 +12,7 @@ _pure = partial(declare, speculatable=True)
 _arithmetic = partial(_pure, rules=[rules.one_type])
 _elementwise = partial(_pure, rules=[rules.one_shape])
 _statement = partial(declare, results=0)
+_external = partial(declare, pure=True, opaque=True)
 
 #: Operands and result have one type.
 ARITHMETIC = (
@@ -38,7 +39,7 @@ ELEMENTWISE = (
     | _elementwise("arith.cmpi cmpf", "left right", "predicate")
     | _pure("arith.select", "condition if_true if_false", rules=[rules.select])
     | _elementwise("tt.addptr", "pointers offsets")
-    | declare("tt.extern_elementwise", "values*", "symbol libname? libpath? pure", pure=True, rules=[rules.one_shape])
+    | _external("tt.extern_elementwise", "values*", "symbol libname? libpath? pure", rules=[rules.one_shape])
 )
 #: Elements move, and keep their values.
 SHAPING = (
@@ -73,13 +74,13 @@ declare("tt.scan", "tensors*", "axis reverse?", results=None, regions=1, pure=Tr
 declare("tt.map_elementwise", "tensors*", "pack", results=None, regions=1, pure=True)
 declare("tt.gather", "tensor indices", "axis", pure=True)
 declare("tt.histogram", "values mask?", pure=True)
-declare("tt.elementwise_inline_asm", "values*", "asm constraints pure pack", results=None, pure=True, opaque=True)
+_external("tt.elementwise_inline_asm", "values*", "asm constraints pure pack", results=None)
 declare("tle.custom", "values*", "name symbol bitcode core pipe mode", results=None, opaque=True)
 
-_access = partial(declare, rules=[rules.one_shape, rules.access])
+_access = partial(declare, pointwise=True, rules=[rules.one_shape, rules.access])
 _access("tt.load", "pointers mask? other?", "cache? evict? volatile?", reads="pointers", discardable=True)
 _access("tt.store", "pointers value mask?", "cache? evict?", results=0, writes="pointers")
-_atomic = partial(declare, attrs="sem scope", synchronises=True, rules=[rules.one_shape])
+_atomic = partial(declare, attrs="sem scope", pointwise=True, synchronises=True, rules=[rules.one_shape])
 ATOMICS = (
     _atomic("tt.atomic_rmw", "pointers value mask?", attrs="kind sem scope", reads="pointers", writes="pointers")
     | _atomic("tt.atomic_cas", "pointers expected value", reads="pointers", writes="pointers")
@@ -111,7 +112,7 @@ _transfer("tle.to_tensor", "buffer", reads="buffer", discardable=True)
 _transfer("tle.write", "tensor buffer mask?", results=0, writes="buffer")
 _statement(
     "tle.copy", "src dst extents* mask? other?", "bounded cache? evict?",
-    reads="src", writes="dst", counts=_extents, rules=[rules.copy],
+    reads="src", writes="dst", pointwise=True, counts=_extents, rules=[rules.copy],
 )  # fmt: skip
 BUFFER_ARITHMETIC = _statement(
     "tle.add sub mul div max min", "left right result", "unsigned",
@@ -161,7 +162,7 @@ _scheduled = partial(declare, level=Level.SCHEDULED)
 ASYNCHRONOUS_OPS = (
     _scheduled(
         "tle.async_copy", "src dst extents* mask? other?", "bounded vector joins_next? cache? evict?",
-        results=0, reads="src", writes="dst", queue="copies", counts=_extents, rules=[rules.copy],
+        results=0, reads="src", writes="dst", pointwise=True, queue="copies", counts=_extents, rules=[rules.copy],
     )
     | _scheduled("tle.async_dot", "left right accumulator?", "transposed", reads="left right", queue="dots")
     | _scheduled("tle.dot_result", "accumulator", rules=[rules.one_type])

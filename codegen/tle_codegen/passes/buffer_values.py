@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 
 from tle_codegen import ir
+from tle_codegen.errors import InternalError
 from tle_codegen.ir import ops
 from tle_codegen.passes.state import StateRewriter
 
@@ -74,6 +75,8 @@ class _BufferValues(StateRewriter):
             self._copy(op)
         elif op.name in ops.BUFFER_ARITHMETIC:
             self._write(op.operands[2], self._arithmetic(op))
+        elif any(map(self._is_converted, ops.buffers_read(op) + ops.buffers_written(op))):
+            raise InternalError(f"{op.name} has no lowering for a buffer that is held as a value", op.location)
         elif op.name != "tle.subview":
             return self.clone(op, self.mapped(value for value in op.operands if not self._is_converted(value))).results
         return op.results

@@ -6,12 +6,12 @@ carries those instead. Where an op's buffer may be one of several allocations, t
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import reduce
 from typing import NamedTuple
 
 from tle_codegen import ir
+from tle_codegen.analysis.origins import buffer_origins, view_strides
 from tle_codegen.errors import CompileError
 from tle_codegen.passes.one_to_n_rewriter import OneToNRewriter
 from tle_codegen.passes.simplify import simplify
@@ -44,13 +44,6 @@ def resolve_buffers(function: ir.Function) -> ir.Function:
     return simplify(_Resolver(function).run(function))
 
 
-class _Origin(NamedTuple):
-    """An allocation that a buffer may be a view of, and the strides that it then has."""
-
-    alloc: ir.Operation
-    strides: tuple[int, ...]
-
-
 class _Reference(NamedTuple):
     """A buffer at run time. Offsets and strides are padded on the left to the highest rank in the function."""
 
@@ -59,33 +52,10 @@ class _Reference(NamedTuple):
     strides: Sequence[ir.Value]
 
 
-def _view_strides(view: ir.Operation) -> tuple[int, ...]:
-    """A stride along a dimension of size 1 means nothing, and must not grow without end in a loop."""
-    return tuple(stride if size > 1 else 1 for stride, size in zip(view.attrs["strides"], view.result.shape))
-
-
-def _find_origins(function: ir.Function) -> dict[ir.Value, dict[_Origin, None]]:
-    origins: dict[ir.Value, dict[_Origin, None]] = defaultdict(dict)
-    total = -1
-    while total != (total := sum(map(len, origins.values()))):
-        for op in function.walk():
-            if op.name == "tle.alloc":
-                origins[op.result][_Origin(op, (1,) * len(op.result.shape))] = None
-            elif op.name == "tle.subview":
-                steps = _view_strides(op)
-                for alloc, strides in list(origins[op.operands[0]]):
-                    scaled = tuple(old * step for old, step in zip(strides[-len(steps) :], steps))
-                    origins[op.result][_Origin(alloc, scaled)] = None
-            for source, destination in ir.ops.region_edges(op):
-                if ir.is_buffer(source):
-                    origins[destination] |= origins[source]
-    return origins
-
-
 class _Resolver(OneToNRewriter):
     def __init__(self, function: ir.Function) -> None:
         super().__init__()
-        self.origins = _find_origins(function)
+        self.origins = buffer_origins(function)
         self.allocs = [op for op in function.walk() if op.name == "tle.alloc"]
         self.rank = max(len(alloc.result.shape) for alloc in self.allocs)
         #: For each old alloc, the new buffers that stand for it, by instance number.
@@ -139,7 +109,7 @@ class _Resolver(OneToNRewriter):
             elif op.name == "ub.poison" and ir.is_buffer(op.result):
                 self._define(op.result, self._whole(self.constant(0)))
             elif op.name in ir.ops.CONTROL_FLOW | ir.ops.TERMINATORS:
-                self.spread(op)
+                self.rewrite_control_flow(op)
             else:
                 self.bind(op.results, self._dispatch(op, {}))
 
@@ -163,7 +133,7 @@ class _Resolver(OneToNRewriter):
         instance, offsets, strides = self._reference(source)
         offsets, strides = list(offsets), list(strides)
         dropped = (1,) * (len(starts) - len(view.result.shape))
-        sizes, steps = dropped + view.result.shape, dropped + _view_strides(view)
+        sizes, steps = dropped + view.result.shape, dropped + view_strides(view)
         for axis in range(-len(starts), 0):
             last = source.shape[axis] - (sizes[axis] - 1) * steps[axis] - 1
             start = self.clamp(self[starts[axis]], 0, last) if last else self.constant(0)

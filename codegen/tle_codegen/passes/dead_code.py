@@ -6,11 +6,27 @@ from collections.abc import Iterable, Sequence
 
 from tle_codegen import ir
 
-#: How many leading operands steer an op, where the rest are handed on as data.
-_STEERING = {"scf.for": 3, "scf.while": 0, "scf.yield": 0, "scf.condition": 1}
+#: How many leading operands control an op, where the rest are handed on as data.
+_CONTROL_OPERANDS = {"scf.for": 3, "scf.while": 0, "scf.yield": 0, "scf.condition": 1}
 
 
 def remove_dead_code(function: ir.Function) -> ir.Function:
+    """Before::
+
+        tt.func @f(%p: !tt.ptr<i32>, %n: i32) {
+          %unused = tt.load %p : i32
+          %twice = arith.addi %unused, %unused : i32
+          tt.store %p, %n
+          tt.return
+        }
+
+    After::
+
+        tt.func @f(%p: !tt.ptr<i32>, %n: i32) {
+          tt.store %p, %n
+          tt.return
+        }
+    """
     return _Sweeper(_live_parts(function)).run(function)
 
 
@@ -26,8 +42,8 @@ def _live_parts(function: ir.Function) -> set[ir.Value | ir.Operation]:
     roots: list[ir.Value | ir.Operation] = [function.body.terminator]
     for op in function.walk():
         parent = op.parent.parent if op.parent else None
-        hands_on = op.name in _STEERING and (op.regions or (parent and parent.name in ir.ops.CONTROL_FLOW))
-        needs[op] = [*op.operands[: _STEERING[op.name] if hands_on else None]]
+        hands_on = op.name in _CONTROL_OPERANDS and (op.regions or (parent and parent.name in ir.ops.CONTROL_FLOW))
+        needs[op] = [*op.operands[: _CONTROL_OPERANDS[op.name] if hands_on else None]]
         needs[op] += [region.terminator for region in op.regions] + ([parent] if parent else [])
         for result in op.results:
             needs[result] = [op]
@@ -80,5 +96,5 @@ class _Sweeper(ir.Rewriter):
         self.bind(kept, clone.results)
 
     def _operands(self, op: ir.Operation, destinations: Iterable[ir.Value]) -> list[ir.Value]:
-        steering = _STEERING.get(op.name, len(op.operands))
-        return self.mapped([*op.operands[:steering], *self._kept(op.operands[steering:], destinations)])
+        count = _CONTROL_OPERANDS.get(op.name, len(op.operands))
+        return self.mapped([*op.operands[:count], *self._kept(op.operands[count:], destinations)])

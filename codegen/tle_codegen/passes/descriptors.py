@@ -53,7 +53,7 @@ class _Expander(OneToNRewriter):
         for op in ops:
             self.location = op.location
             if op.name in ir.ops.CONTROL_FLOW or op.name in ir.ops.TERMINATORS:
-                self.spread(op)
+                self.rewrite_control_flow(op)
             elif op.name in ir.ops.DESCRIPTOR_ACCESSES:
                 self._access(op)
             elif op.name == "tle.make_descriptor":

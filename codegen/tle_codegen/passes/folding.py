@@ -4,27 +4,12 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from tle_codegen import ir
+from tle_codegen.analysis.terms import OPERATIONS
+from tle_codegen.analysis.values import SIGNED_OPERATIONS
 
-
-def _quotient(left: int, right: int) -> int:
-    return abs(left) // abs(right) * (1 if (left < 0) == (right < 0) else -1)
-
-
-_INTEGER_OPS: dict[str, Callable[[int, int], int]] = {
-    "arith.addi": operator.add,
-    "arith.subi": operator.sub,
-    "arith.muli": operator.mul,
-    "arith.divsi": _quotient,
-    "arith.remsi": lambda left, right: left - right * _quotient(left, right),
-    "arith.andi": operator.and_,
-    "arith.ori": operator.or_,
-    "arith.xori": operator.xor,
-    "arith.maxsi": max,
-    "arith.minsi": min,
-}
 #: The right operand that leaves the left one as it is. -1 stands for all bits set.
 _IDENTITIES = {
     **dict.fromkeys(("arith.addi", "arith.subi", "arith.ori", "arith.xori", "tt.addptr"), 0),
@@ -71,7 +56,7 @@ def _evaluate(op: ir.Operation, numbers: list[int], bits: int) -> int | None:
         return int(getattr(operator, predicate[-2:])(*(unsigned if predicate[0] == "u" else signed)))
     if op.name in ("arith.extsi", "arith.trunci", "arith.extui"):
         return unsigned[0] if op.name == "arith.extui" else signed[0]
-    if op.name not in _INTEGER_OPS or (op.name in ("arith.divsi", "arith.remsi") and numbers[1] == 0):
+    name = SIGNED_OPERATIONS.get(op.name.removeprefix("arith."))
+    if name is None or (exact := OPERATIONS[name](*signed)) is None:
         return None
-    exact = _INTEGER_OPS[op.name](*signed)
     return exact if -(1 << bits - 1) <= exact < 1 << bits - 1 else None  # an overflow stays, for the checker to see

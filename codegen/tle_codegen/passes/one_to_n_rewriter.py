@@ -22,7 +22,7 @@ class OneToNRewriter(ir.Rewriter):
     def parts_of(self, old: ir.Value) -> Sequence[ir.Value]:
         return self.parts[old]
 
-    def spread(self, op: ir.Operation) -> None:
+    def rewrite_control_flow(self, op: ir.Operation) -> None:
         """Rewrites a control-flow op or a terminator."""
         operands = [
             part
@@ -30,17 +30,17 @@ class OneToNRewriter(ir.Rewriter):
             for part in (self.parts_of(value) if receiver and self.part_types(receiver) else [self[value]])
         ]
         regions = [self.rewrite_region(region) for region in op.regions]
-        new = self.op(op.name, operands, self._spread_types(op.results), regions, **op.attrs)
+        new = self.op(op.name, operands, self._new_types(op.results), regions, **op.attrs)
         new.hints = dict(op.hints)
         self._gather(op.results, new.results)
 
     def rewrite_region(self, old: ir.Block) -> ir.Block:
-        with self.inside(ir.Block(self._spread_types(old.args))) as new:
+        with self.inside(ir.Block(self._new_types(old.args))) as new:
             self._gather(old.args, new.args)
             self.rewrite_ops(old.ops)
         return new
 
-    def _spread_types(self, values: Sequence[ir.Value]) -> list[ir.Type]:
+    def _new_types(self, values: Sequence[ir.Value]) -> list[ir.Type]:
         return [type for value in values for type in self.part_types(value) or [value.type]]
 
     def _gather(self, old: Sequence[ir.Value], new: Sequence[ir.Value]) -> None:

@@ -6,6 +6,7 @@ from collections import ChainMap
 from collections.abc import Hashable, Sequence
 
 from tle_codegen import ir
+from tle_codegen.analysis.backward_slices import is_defined_inside
 from tle_codegen.passes.dead_code import remove_dead_code
 from tle_codegen.passes.folding import fold
 
@@ -59,14 +60,9 @@ def _passed_through(block: ir.Block, same: dict[ir.Value, ir.Value]) -> dict[ir.
             sources.setdefault(destination, set()).add(origin(source))
         for destination in sources:
             outside = ir.ops.reachable([destination], sources) - sources.keys()
-            if len(outside) == 1 and not _is_inside(next(iter(outside)), op):
+            if len(outside) == 1 and not is_defined_inside(next(iter(outside)), op):
                 same[destination] = outside.pop()
     return same
-
-
-def _is_inside(value: ir.Value, op: ir.Operation) -> bool:
-    holder = value.op or value.owner.parent
-    return isinstance(holder, ir.Operation) and (holder is op or op in holder.ancestors())
 
 
 class _Simplifier(ir.Rewriter):

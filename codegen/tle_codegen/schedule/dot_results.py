@@ -12,6 +12,27 @@ from tle_codegen import ir
 
 
 def take_dot_results(function: ir.Function) -> ir.Function:
+    """Before::
+
+        tt.func @f(%a: tensor<8x8xf32>, %p: tensor<8x8x!tt.ptr<f32>>) {
+          %b = tle.alloc {shared = True} : !tle.buffer<8x8xf32, L1>
+          %dot = tle.async_dot %a, %b {transposed = (False, False)} : tensor<8x8xf32>
+          %x = tt.load %p : tensor<8x8xf32>
+          %sum = arith.addf %dot, %x : tensor<8x8xf32>
+          tt.return
+        }
+
+    After::
+
+        tt.func @f(%a: tensor<8x8xf32>, %p: tensor<8x8x!tt.ptr<f32>>) {
+          %b = tle.alloc {shared = True} : !tle.buffer<8x8xf32, L1>
+          %dot = tle.async_dot %a, %b {transposed = (False, False)} : tensor<8x8xf32>
+          %x = tt.load %p : tensor<8x8xf32>
+          %done = tle.dot_result %dot : tensor<8x8xf32>
+          %sum = arith.addf %done, %x : tensor<8x8xf32>
+          tt.return
+        }
+    """
     return _ResultTaker(function).run(function)
 
 

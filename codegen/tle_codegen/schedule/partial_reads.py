@@ -10,7 +10,30 @@ from tle_codegen.passes import resolve_buffers
 
 
 def read_in_part(function: ir.Function) -> ir.Function:
-    """A slice of a buffer's value becomes the value of a view."""
+    """A slice of a buffer's value becomes the value of a view.
+
+    Before::
+
+        tt.func @f(%p: tensor<2x!tt.ptr<f32>>) {
+          %b = tle.alloc {shared = True} : !tle.buffer<8xf32, UB>
+          %whole = tle.to_tensor %b : tensor<8xf32>
+          %four = arith.constant {value = 4} : i32
+          %part = tle.extract_slice %whole, %four {strides = (1,)} : tensor<2xf32>
+          tt.store %p, %part
+          tt.return
+        }
+
+    After::
+
+        tt.func @f(%p: tensor<2x!tt.ptr<f32>>) {
+          %b = tle.alloc {shared = True} : !tle.buffer<8xf32, UB>
+          %four = arith.constant {value = 4} : i32
+          %view = tle.subview %b, %four {strides = (1,)} : !tle.buffer<2xf32, UB>
+          %part = tle.to_tensor %view : tensor<2xf32>
+          tt.store %p, %part
+          tt.return
+        }
+    """
     return resolve_buffers(_Narrower(function).run(function))
 
 

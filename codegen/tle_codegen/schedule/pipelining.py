@@ -19,14 +19,23 @@ NOT_PIPELINED = "the loop is not pipelined, because this may read what the loop 
 
 
 def multi_buffer(function: ir.Function, context: Context, spare_bytes: int) -> ir.Function:
-    """``spare_bytes`` is the shared memory that the further stages may take."""
+    """``spare_bytes`` is the shared memory that the further stages may take. In outline, with three stages::
+
+        for i in range(n):              copy(tile(0), ring[0])
+            copy(tile(i), buffer)       copy(tile(1), ring[1])
+            use(buffer)                 for i in range(n):
+                                            use(ring[i % 3])
+                                            copy(tile(i + 2), ring[(i + 2) % 3], mask=i + 2 < n)
+
+    ``place_waits`` then makes each use wait for its copy.
+    """
     fills = _choose_fills(function, context)
     stages = _fit_stages(fills, context, spare_bytes)
     return _Pipeliner({loop: copies for loop, copies in fills.items() if stages[loop] > 1}, stages).run(function)
 
 
 def _root(copy: ir.Operation) -> ir.Value:
-    return ir.root_of(copy.operands[1])
+    return ir.root_of(copy.named.dst)
 
 
 def _touches(op: ir.Operation, root: ir.Value) -> bool:
@@ -72,7 +81,7 @@ def _obstacle(
         return "the loop may wait for another role or program"
     if not all(map(can_run_early, Slice.of(loop, _inputs(copies)).ops)):
         return "the copy's addresses or mask depend on the loop's results"
-    only_writers = all(op in copies for op in accesses if ir.ops.buffers_written(op) and _root(op) is root)
+    only_writers = all(op in copies for op in accesses if root in map(ir.root_of, ir.ops.buffers_written(op)))
     if not (_fill_whole(root, copies) or (only_writers and all(_writes_fixed_elements(copy, root) for copy in copies))):
         return "an iteration may see what an earlier one left in it"
     return None

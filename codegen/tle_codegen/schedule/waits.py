@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tle_codegen import ir
-from tle_codegen.analysis.alias import AliasAnalysis
+from tle_codegen.analysis.alias import AliasAnalysis, is_write
 from tle_codegen.analysis.backward_slices import is_defined_inside
 from tle_codegen.analysis.footprints import (
     ANYWHERE,
@@ -36,7 +36,7 @@ from tle_codegen.schedule.fences import ops_to_fence
 #: The most entries that a wait may leave in each queue. PTX takes no larger count for dots.
 _MAX_PENDING = {"copies": 63, "dots": 7}
 #: Each iteration of a period is followed, so past this a loop's counters are taken as unknown.
-_LONGEST_PERIOD = 48
+_MAX_PERIOD = 48
 #: The iterations of nested loops multiply, so only the counters of this many inner levels are followed.
 _MAX_COUNTED_DEPTH = 3
 
@@ -174,7 +174,7 @@ class _Synchroniser(ir.Rewriter):
 
     def _follow_loop(self, op: ir.Operation, state: _State) -> _State:
         counters, period = list(self._counters(op)), _period(op)
-        if period > _LONGEST_PERIOD or _depth(op) > _MAX_COUNTED_DEPTH:
+        if period > _MAX_PERIOD or _depth(op) > _MAX_COUNTED_DEPTH:
             counters, period = [], 1
         seen: dict[int, list[_State]] = defaultdict(list)
         exits = []
@@ -208,7 +208,10 @@ class _Synchroniser(ir.Rewriter):
         if op.name in ir.ops.PIPE_OPS:
             return [_Access(op, Footprint(op.operands[0]), False)]
         sides = ((shared_reads(op), False), (shared_writes(op), True))
-        return [_Access(op, self.counts.footprint(view), writes, queue) for views, writes in sides for view in views]
+        found = [_Access(op, self.counts.footprint(view), writes, queue) for views, writes in sides for view in views]
+        if queue and not found:  # it runs on in global memory alone
+            return [_Access(op, Footprint(pointers), False, queue) for pointers in ir.ops.pointers_touched(op)]
+        return found
 
     def _prepare(self, op: ir.Operation, state: _State) -> _State:
         """Adds what ``op`` needs to what other paths have put before it, and returns the state after all that."""
@@ -237,13 +240,19 @@ class _Synchroniser(ir.Rewriter):
             op.name == "scf.yield" and owner is not None and owner.name == "tle.concurrent"
         )
         for earlier in state.pending:
-            if any(self._conflict(earlier, later, state) for later in accesses):
+            if any(self._conflict(earlier, later, state) for later in accesses) or (
+                earlier.queue and self._conflict_globally(earlier.op, op)
+            ):
                 yield earlier, True
-            elif earlier.queue == "copies" and ir.ops.pointers_written(op):
-                if op.name in ir.ops.ATOMICS or self.aliasing.may_share_tensor(earlier.op, op):
-                    yield earlier, True
             elif is_boundary or (earlier.queue == "dots" and self._needs_dot(op, earlier)):
                 yield earlier, False
+
+    def _conflict_globally(self, running: ir.Operation, op: ir.Operation) -> bool:
+        if not (ir.ops.pointers_touched(running) and ir.ops.pointers_touched(op)):
+            return False
+        if not (is_write(running) or is_write(op)):
+            return False
+        return op.declaration.synchronises or self.aliasing.may_share_tensor(running, op)
 
     def _needs_dot(self, op: ir.Operation, dot: _Access) -> bool:
         if op.name == "tle.dot_result":

@@ -58,6 +58,14 @@ def test_every_op_has_a_meaning_and_a_lowering(target):
     assert known - ir.DECLARATIONS.keys() == set()
 
 
+def test_an_op_that_is_given_memory_says_what_it_does_with_it():
+    for name, declaration in ir.DECLARATIONS.items():
+        given = {operand.rstrip("?*") for operand in declaration.operands}
+        given &= {"pointers", "descriptor", "buffer", "src", "dst"}
+        if name in ops.SHARED_OPS | ops.ASYNCHRONOUS_OPS and not declaration.pure:
+            assert given <= {*declaration.reads.split(), *declaration.writes.split()}, name
+
+
 @pytest.mark.parametrize(
     "lower", [padding.pad, lambda function: ttir.print_ttir(function, {}), lambda f: linalg.emit(f, linalg.Profile())]
 )

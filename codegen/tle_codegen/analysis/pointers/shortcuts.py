@@ -17,7 +17,7 @@ from tle_codegen.analysis.pointers.strides import Irregular, Stride, StrideAnaly
 _DIVISIONS = ("arith.divsi", "arith.divui", "arith.remsi", "arith.remui")
 _CLAMPS = ("arith.minsi", "arith.minui", "arith.maxsi", "arith.maxui")
 _TRANSPARENT = ir.ops.ELEMENTWISE | ir.ops.SHAPING | {"tle.extract_slice"}
-_LONGEST = (1 << 31) - 1
+_MAX_INT32 = (1 << 31) - 1
 
 
 class Kink(NamedTuple):
@@ -34,7 +34,7 @@ class Kink(NamedTuple):
         first, last = ends = [lanes.lane(self.rising, corner) for corner in corners]
         rises = [
             builder.compare(f"{sign}le", first, last),
-            builder.compare("ule", builder.binary("subi", last, first), _LONGEST),
+            builder.compare("ule", builder.binary("subi", last, first), _MAX_INT32),
         ]
         if op.name in _DIVISIONS:
             divisor = lanes.lane(op.operands[1], corners[0])
@@ -78,7 +78,7 @@ class _HopefulStrides(StrideAnalysis):
             return None
         ((step, size),) = steps
         period = ir.constant_of(limit) if op.name in _DIVISIONS else None
-        fits = isinstance(step, int) and 0 < step * (size - 1) < min(period or _LONGEST, _LONGEST)
+        fits = isinstance(step, int) and 0 < step * (size - 1) < min(period or _MAX_INT32, _MAX_INT32)
         return Kink(op, index, signed) if fits else None
 
 

@@ -17,7 +17,7 @@ from tle_codegen.errors import CompileError
 from tle_codegen.location import Location
 
 #: Code after a branch is copied into both of its sides, which could double it again and again.
-_MOST_BLOCKS = 5000
+_MAX_BLOCKS = 5000
 
 _PREDICATES = ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge")
 #: The analysis knows nothing of the values that these ops of stock Triton's make.
@@ -109,7 +109,7 @@ class _Converter(ir.Builder):
     def _inline(self, block: mlir_text.Block, arguments: Sequence[ir.Value]) -> list[ir.Value]:
         """Emits a block and all that it branches to, and returns what they yield."""
         self._blocks_converted += 1
-        if block in self._open_blocks or self._blocks_converted > _MOST_BLOCKS:
+        if block in self._open_blocks or self._blocks_converted > _MAX_BLOCKS:
             raise Refusal("control-flow", "the branches or calls form a cycle, or too many paths", self.location)
         self._open_blocks.append(block)
         self._values.update(zip(block.arguments, arguments, strict=True))

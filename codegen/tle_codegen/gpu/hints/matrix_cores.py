@@ -77,22 +77,22 @@ class MatrixCoreAdvisor(Advisor):
         self.tiled = [op for op in function.walk() if op.name in _DOTS and op.hints.get(_TILES)]
         self.bypassing = [op for op in function.walk() if op.name == "tt.load" and op.hints.get(_BYPASS)]
         #: For each dot, the side along which all its warps must lie so that no two need the same element.
-        self.spread: dict[ir.Operation, int | None] = {}
+        self.split_side: dict[ir.Operation, int | None] = {}
         for load in self.bypassing:
             if not (uses := self._dot_uses(load.result)):
                 self.obstacles[_BYPASS, load.location] = "the value is not only reshaped, transposed and given to a dot"
             for dot, position in () if self.plain.bypasses(load) else uses:
-                self.spread.setdefault(dot, _SIDES[position])
+                self.split_side.setdefault(dot, _SIDES[position])
 
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
-        if op not in self.tiled and op not in self.spread:
+        if op not in self.tiled and op not in self.split_side:
             return super().rewrite(op)
         found = self.plain.layout(op) if len(op.result.shape) == 2 else None
         if not found or (op.name == "tt.dot_scaled" and len(op.operands) < len(_SIDES)):
             return super().rewrite(op)
         original, width = found
         layout = dict(original)
-        if (side := self.spread.get(op)) is not None:
+        if (side := self.split_side.get(op)) is not None:
             warps = math.prod(layout["warpsPerCTA"])
             layout.update(warpsPerCTA=[warps if axis == side else 1 for axis in range(2)], tilesPerWarp=[1, 1])
         if op in self.tiled:

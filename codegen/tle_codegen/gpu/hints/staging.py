@@ -15,7 +15,7 @@ from tle_codegen.gpu.hints.advice import Advisor
 from tle_codegen.machine import Feature
 
 _HINT = "shared_memory"
-_SMALLEST_COPY = 4
+_MIN_COPY_BYTES = 4
 _TOKEN = foreign("!ttg.async.token")
 
 
@@ -49,12 +49,12 @@ class StagingAdvisor(Advisor):
             return f"{self.context.architecture} has no asynchronous copies"
         if not pointers.shape or load.attrs.get("volatile"):
             return "a scalar or volatile load cannot be an asynchronous copy"
-        lanes = _SMALLEST_COPY // load.result.element.bytes
+        lanes = _MIN_COPY_BYTES // load.result.element.bytes
         if lanes > 1 and math.prod(pointers.shape) < lanes * self.threads:
-            return f"a copy moves at least {_SMALLEST_COPY} bytes, and the tile has fewer than that for each thread"
+            return f"a copy moves at least {_MIN_COPY_BYTES} bytes, and the tile has fewer than that for each thread"
         if lanes > 1 and self.vectors.widest(pointers, mask, lanes) < lanes:
             return (
-                f"a copy moves at least {_SMALLEST_COPY} bytes, and these lanes are not known to be adjacent, aligned "
+                f"a copy moves at least {_MIN_COPY_BYTES} bytes, and these lanes are not known to be adjacent, aligned "
                 f"and masked in groups of {lanes}"
             )
         return None

@@ -174,6 +174,9 @@ class _RescaleMarker(ir.Rewriter):
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
         if op.name == "arith.mulf" and op.result in self.accumulators:
             for tensor, factor in (op.operands, op.operands[::-1]):
-                if (spread := factor.defined_by("tt.broadcast")) and spread.operands[0].shape == (tensor.shape[0], 1):
-                    return [self.value("hopper.rescale", self.mapped([tensor, spread.operands[0]]), tensor.type)]
+                if (broadcast := factor.defined_by("tt.broadcast")) and broadcast.operands[0].shape == (
+                    tensor.shape[0],
+                    1,
+                ):
+                    return [self.value("hopper.rescale", self.mapped([tensor, broadcast.operands[0]]), tensor.type)]
         return super().rewrite(op)

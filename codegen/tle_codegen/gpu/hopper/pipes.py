@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from tle_codegen import ir
-from tle_codegen.analysis.footprints import is_async_copy
+from tle_codegen.analysis.footprints import is_async_copy, shared_reads, shared_writes
 from tle_codegen.analysis.snapshots import SIGNALS
 from tle_codegen.gpu.hopper.ptx_builder import NO_REORDERING
 from tle_codegen.ir.ops import role_of
@@ -70,8 +70,8 @@ def _arrival(signal: ir.Operation) -> str:
     role = role_of(signal)
     if role is None or not any(map(is_async_copy, role.walk())):
         return _ARRIVE
-    earlier = _since_last_signal(signal, role)
-    if any(op.name in ("tle.write", "tle.to_tensor") or ir.ops.pointers_written(op) for op in earlier):
+    earlier = (op for op in _since_last_signal(signal, role) if op.name not in ("tle.async_copy", "tle.async_dot"))
+    if any(shared_reads(op) or shared_writes(op) or ir.ops.pointers_written(op) for op in earlier):
         return f"cp.async.mbarrier.arrive.shared::cta.b64 [$0]; {_ARRIVE} {NO_REORDERING}"
     return f"cp.async.mbarrier.arrive.noinc.shared::cta.b64 [$0]; {NO_REORDERING}"
 

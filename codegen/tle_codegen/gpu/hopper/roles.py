@@ -98,7 +98,7 @@ class _Partitioner(ir.Rewriter):
     def __init__(self, function: ir.Function, context: GpuContext) -> None:
         super().__init__()
         self.context = context
-        self.most_roles = max(len(op.regions) for op in function.walk() if op.name == "tle.concurrent")
+        self.max_roles = max(len(op.regions) for op in function.walk() if op.name == "tle.concurrent")
 
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
         if op.name != "tle.concurrent":
@@ -143,7 +143,7 @@ class _Partitioner(ir.Rewriter):
         average = (
             self.context.architecture.memories["registers"] // 4 // (roles * self.context.threads) // _GRAIN * _GRAIN
         )
-        if light in (0, roles) or roles < self.most_roles or not _LIGHT_REGISTERS < average < _MAX_REGISTERS:
+        if light in (0, roles) or roles < self.max_roles or not _LIGHT_REGISTERS < average < _MAX_REGISTERS:
             return None
         self.context.max_registers = average
         heavy = (average * roles - _LIGHT_REGISTERS * light) // (roles - light) // _GRAIN * _GRAIN

@@ -11,8 +11,8 @@ from tle_codegen.gpu.hopper.ptx_builder import PtxBuilder
 
 
 def _is_widened(value: ir.Value) -> bool:
-    while spread := value.defined_by("tt.splat", "tt.broadcast", "tt.expand_dims"):
-        value = spread.operands[0]
+    while broadcast := value.defined_by("tt.splat", "tt.broadcast", "tt.expand_dims"):
+        value = broadcast.operands[0]
     cast = value.defined_by("arith.extsi")
     return cast is not None and (cast.operands[0].element, value.element) == (ir.I32, ir.I64)
 

@@ -84,7 +84,7 @@ class _Splitter(OneToNRewriter):
                 else:
                     self.parts.update(zip(op.results, zip(*results)))
             elif op.name in ir.ops.CONTROL_FLOW | ir.ops.TERMINATORS:
-                self.spread(op)
+                self.rewrite_control_flow(op)
             elif op.attrs.get("mode") != "all_sub_vector":  # here the units are in step already
                 self.bind(op.results, self.clone(op).results)
 
