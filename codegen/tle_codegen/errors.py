@@ -62,6 +62,10 @@ class InternalError(CompileError):
     """TLE has broken a rule of its own. That is never a reason to fall back."""
 
 
+class ToolchainError(CompileError):
+    """Triton's compiler or the vendor's has failed on what TLE gave it."""
+
+
 class StaticAssertError(CompileError, CompileTimeAssertionFailure):
     """A ``tl.static_assert`` failed. Triton's autotuner skips such a configuration."""
 
@@ -155,6 +159,22 @@ def issue(notes: Iterable[Note], target: str = "") -> None:
         warnings.warn_explicit(
             note.message, FallbackWarning if isinstance(note, Fallback) else KernelWarning, file, line
         )
+
+
+def is_collecting() -> bool:
+    return _collected.get() is not None
+
+
+@contextmanager
+def suppress_refusals(*kinds: type[Exception]) -> Iterator[list[Exception]]:
+    """Like ``contextlib.suppress``, but lets an :class:`InternalError` through, and lists what it has caught."""
+    caught: list[Exception] = []
+    try:
+        yield caught
+    except InternalError:
+        raise
+    except kinds as error:
+        caught.append(error)
 
 
 @contextmanager

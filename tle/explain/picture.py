@@ -12,7 +12,7 @@ from tle.explain.model import BufferEntry
 
 _LEFT, _TOP, _WIDTH, _HEIGHT, _BOTTOM = 68, 12, 440, 170, 36
 _TEXT_HEIGHT, _LETTER_WIDTH = 12, 7
-_COLOURS, _MOST_TICKS = 6, 16
+_COLOURS, _MAX_TICKS = 6, 16
 
 
 class _Box(NamedTuple):
@@ -77,7 +77,7 @@ def draw_memory(space: str, buffers: Sequence[BufferEntry], capacity: int | None
     used = max(box.top for box in boxes)
     # A nearly empty memory is drawn enlarged, or its buffers would be hairlines.
     plot = _Plot(max(used, capacity) if capacity and used * 4 > capacity else used, len(steps))
-    ticks = list(enumerate(steps))[:: math.ceil(len(steps) / _MOST_TICKS)]
+    ticks = list(enumerate(steps))[:: math.ceil(len(steps) / _MAX_TICKS)]
     parts: list[Content] = [
         tag("rect.plot", x=_LEFT, y=_TOP, width=_WIDTH, height=_HEIGHT),
         map(plot.box, boxes),

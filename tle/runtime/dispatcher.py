@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
-from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -17,7 +16,15 @@ from tle.runtime.options import checked_options
 from tle.runtime.stages import Stages
 from tle_codegen import errors, ir
 from tle_codegen.compat.jit import Path, definition_of, make_binder, specialize, without_constant_ones
-from tle_codegen.errors import CapacityError, CompileError, KernelError, LaunchError, SetupError, warn
+from tle_codegen.errors import (
+    CapacityError,
+    CompileError,
+    KernelError,
+    LaunchError,
+    SetupError,
+    suppress_refusals,
+    warn,
+)
 from tle_codegen.frontend import kernel_source
 from tle_codegen.frontend.reads import Reads
 from tle_codegen.frontend.snapshots import EXACT_TYPES, snapshot
@@ -35,6 +42,8 @@ class _Entry(NamedTuple):
     reads: Reads
     source_key: str | None
     fallbacks: Sequence[errors.Fallback]
+    #: The warnings and fallbacks that have not reached the author yet, as only the autotuner has run this form.
+    unissued: list[errors.Note]
 
 
 class Dispatcher:
@@ -85,6 +94,10 @@ class Dispatcher:
         entry = self._entries.get(key)
         if entry is None or entry.reads.changed():
             entry = self._entries[key] = self._new_entry(arguments, types, options, entry)
+        if entry.unissued:
+            errors.issue(entry.unissued, self.target.name)  # An error under TLE_STRICT comes here, beyond every retry.
+            if not errors.is_collecting():
+                entry.unissued.clear()
         elif entry.fallbacks and errors.is_strict():
             errors.issue(entry.fallbacks, self.target.name)
         return entry.compiled, arguments
@@ -94,17 +107,34 @@ class Dispatcher:
         return self.read(*self.bind(args, kwargs), Reads())[0]
 
     def read(
-        self, arguments: dict[str, Any], types: Types, options: Options, reads: Reads
+        self,
+        arguments: dict[str, Any],
+        types: Types,
+        options: Options,
+        reads: Reads,
+        unaligned: frozenset[Path] = frozenset(),
     ) -> tuple[KernelSource, Types]:
-        """The IR that a launch with these bound arguments would compile, and the types that they then have."""
-        source = kernel_source(self.kernel, specialize(arguments, types), self.target, options, reads)
+        """The IR that a launch with these bound arguments would compile, and the types that they then have.
+
+        That an argument happens to be 1 must not make the front end refuse a kernel, as a constant extent ``n - 8``
+        would. Such an argument then stays a run-time value.
+        """
+
+        def source_for(types: Types) -> KernelSource:
+            specialization = specialize(arguments, types)
+            for path in unaligned:
+                del specialization.attrs[path]
+            return kernel_source(self.kernel, specialization, self.target, options, reads)
+
         general = without_constant_ones(self.kernel, arguments, types)
-        if general != types:
-            try:
+        for each in (types, general) if general != types else ():
+            source = source_for(each)
+            with suppress_refusals(CompileError) as refusals, errors.attempt():
                 _ = source.function
-            except CompileError:
-                return self.read(arguments, general, options, reads)
-        return source, types
+                return source, each
+            if isinstance(refusals[0], CapacityError):
+                break
+        return source_for(types), types
 
     def _new_entry(self, arguments: dict[str, Any], types: Types, options: Options, outdated: _Entry | None) -> _Entry:
         kernel = self.kernel
@@ -119,23 +149,17 @@ class Dispatcher:
                 raise ArgumentError(
                     f"{kernel.__name__}: {message}; use a tuple or a frozen dataclass", definition_of(kernel)
                 )
-        entry, notes = self._compile_or_generalize(arguments, types, checked_options(kernel, options), outdated)
-        errors.issue(notes, self.target.name)  # An error under TLE_STRICT comes here, beyond every retry.
-        return entry
-
-    def _compile_or_generalize(
-        self, arguments: dict[str, Any], types: Types, options: Options, outdated: _Entry | None
-    ) -> tuple[_Entry, Sequence[errors.Note]]:
-        reads = Reads()
+        options = checked_options(kernel, options)
         try:
-            return self._compile(arguments, types, options, reads, outdated)
-        except CompileError as error:
-            # That an argument happens to be 1 must not refuse a kernel, as a constant extent `n - 8` would.
-            general = without_constant_ones(self.kernel, arguments, types)
-            is_our_bug = isinstance(error, errors.InternalError) and errors.is_strict()
-            if general != types and not (isinstance(error, CapacityError) or is_our_bug):
-                with suppress(CompileError):
-                    return self._compile(arguments, general, options, reads, outdated)
+            return self._compile(arguments, types, options, outdated)
+        except errors.ToolchainError as failure:
+            general = without_constant_ones(kernel, arguments, types)
+            if general != types:
+                with suppress_refusals(CompileError):
+                    cause = f"arguments that are 1 stay run-time values, because as constants: {failure.message}"
+                    fallback = errors.Fallback(cause, failure.location or definition_of(kernel))
+                    entry = self._compile(arguments, general, options, None)
+                    return entry._replace(fallbacks=[fallback, *entry.fallbacks], unissued=[fallback, *entry.unissued])
             raise
 
     def _compile(
@@ -143,19 +167,15 @@ class Dispatcher:
         arguments: dict[str, Any],
         types: Types,
         options: Options,
-        reads: Reads,
         outdated: _Entry | None = None,
         unaligned: frozenset[Path] = frozenset(),
-    ) -> tuple[_Entry, Sequence[errors.Note]]:
-        """The entry, and the warnings and fallbacks that are still to be issued."""
-        kernel, specialization = self.kernel, specialize(arguments, types)
-        for path in unaligned:
-            del specialization.attrs[path]
-        source = kernel_source(kernel, specialization, self.target, options, reads)
+    ) -> _Entry:
+        kernel, reads = self.kernel, Reads()
         with errors.collect_warnings() as notes:
+            source, types = self.read(arguments, types, options, reads, unaligned)
             key = source_key(source, options)
             if key and outdated and key == outdated.source_key:
-                return outdated._replace(reads=reads), outdated.fallbacks if errors.is_strict() else []
+                return outdated._replace(reads=reads)
             if read := reads.changed():
                 warn(
                     f"TLE cannot tell whether `{read.name}` stays the same, so each launch reads this kernel's source "
@@ -165,8 +185,8 @@ class Dispatcher:
             artifact, overridden = self._artifact(source, options, key)
 
         def compile_unaligned(values: Sequence[Any], paths: frozenset[Path]) -> CompiledKernel:
-            entry, notes = self._compile(dict(zip(kernel.arg_names, values)), types, options, Reads(), None, paths)
-            errors.issue(notes, self.target.name)
+            entry = self._compile(dict(zip(kernel.arg_names, values)), types, options, None, paths)
+            errors.issue(entry.unissued, self.target.name)
             return entry.compiled
 
         kinds = [kind for kind, _ in types]
@@ -174,9 +194,10 @@ class Dispatcher:
             check_for(parameter.name, kind, arguments[parameter.name], bool(parameter.annotation_type))
             for parameter, kind in zip(kernel.params, kinds)
         ]
-        signature = Signature(kinds, checks, list(specialization.attrs))
+        aligned = [path for path in specialize(arguments, types).attrs if path not in unaligned]
+        signature = Signature(kinds, checks, aligned)
         compiled = CompiledKernel(self.target, source, artifact, signature, overridden, compile_unaligned)
-        return _Entry(compiled, reads, key, [note for note in notes if isinstance(note, errors.Fallback)]), notes
+        return _Entry(compiled, reads, key, [note for note in notes if isinstance(note, errors.Fallback)], notes)
 
     def _artifact(self, source: KernelSource, options: Options, key: str | None) -> tuple[Artifact, Options]:
         """The artifact, and the options with which it was compiled."""

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from tle_codegen.errors import CompileError, LaunchError, Note, attempt
+from tle_codegen.errors import CompileError, InternalError, LaunchError, Note, attempt
 from tle_codegen.target import OVERLAPPING, Grid, KernelSource, Launcher, Options, Target
 
 _Pairs = tuple[tuple[int, int], ...]
@@ -49,6 +49,8 @@ class OverlapGuard:
     def _compile(self, pairs: _Pairs, violated: _Pairs) -> Launcher:
         try:
             artifact = self._target.compile(self._source, {**self._options, OVERLAPPING: pairs})
+        except InternalError:
+            raise
         except CompileError as error:
             names = [parameter.name for parameter in self._source.parameters]
             which = ", and ".join(f"`{names[first]}` overlaps `{names[second]}`" for first, second in violated)

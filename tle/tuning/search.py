@@ -27,7 +27,7 @@ _STARTS = (2 << 10, 16 << 10, 64 << 10)
 _LARGEST_BYTES = 4 << 20
 #: 32 threads of 255 registers. Beyond that a tile spills, and takes very long to compile.
 _WARP_BYTES = 32 << 10
-_MOST_CANDIDATES = 96
+_MAX_CANDIDATES = 96
 
 
 def _distinct(points: Iterable[Point]) -> list[Point]:
@@ -67,7 +67,7 @@ class Search:
         ]
         for group in groups if leaders else [iter([self._start(self._smallest)])]:
             if fresh := [point for point in _distinct(group) if point not in self._tried]:
-                fresh = fresh[: _MOST_CANDIDATES - len(self._tried)]
+                fresh = fresh[: _MAX_CANDIDATES - len(self._tried)]
                 self._tried += fresh
                 return fresh
         return []

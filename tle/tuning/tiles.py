@@ -17,7 +17,7 @@ from tle_codegen.analysis.bounds import launch_values
 from tle_codegen.analysis.graph import Access, AccessGraph
 from tle_codegen.analysis.recurrences import trip_count
 from tle_codegen.analysis.terms import Apply, Const, Lane, Term
-from tle_codegen.errors import CompileError, LaunchError
+from tle_codegen.errors import CompileError, LaunchError, collect_warnings, suppress_refusals
 from tle_codegen.location import Location
 
 Sizes = Mapping[str, int]
@@ -59,12 +59,11 @@ class TileSpace:
 
 def derive_tiles(names: Sequence[str], bind: Callable[[Sizes], BoundKernel], grid: object) -> TileSpace:
     """``bind`` gives the launch with sizes for ``names``, and ``grid`` is the launch's."""
-    errors = []
+    errors: list[Exception] = []
     for size in _PROBE_SIZES:
-        try:
+        with suppress_refusals(CompileError, LaunchError) as refusals, collect_warnings():
             return _Derivation(names, bind, grid, size).space()
-        except (CompileError, LaunchError) as error:
-            errors.append(error)  # The probes may be too large for the kernel, or leave one of its loops no trips.
+        errors += refusals  # The probes may be too large for the kernel, or leave one of its loops no trips.
     raise errors[0]
 
 

@@ -16,12 +16,12 @@ from triton.compiler.errors import CompilationError, CompileTimeAssertionFailure
 from triton.runtime.errors import OutOfResources, PTXASError
 
 from tle.tuning.outputs import Outputs
-from tle_codegen.errors import CheckError
+from tle_codegen.errors import CheckError, suppress_refusals
 from tle_codegen.interrupts import run_in_parallel
 
 #: What Triton's autotuner takes to mean that a configuration does not suit the device.
 UNSUITABLE = (OutOfResources, CompileTimeAssertionFailure, PTXASError)
-#: A derived candidate may also be one that the kernel was never meant for.
+#: A derived candidate may also be one that the kernel was never meant for, or under ``TLE_STRICT`` one that falls back.
 UNSUITABLE_IF_DERIVED = (*UNSUITABLE, CompilationError, CheckError)
 
 _LEADERS, _MARGIN = 4, 1.15
@@ -95,9 +95,9 @@ class Trials:
         _show_progress("")
 
     def _attempt(self, trial: Trial, warmup: bool) -> bool:
-        try:
+        with suppress_refusals(*self.unsuitable) as refusals:
             self.launch(trial.config, warmup)
-        except self.unsuitable as error:
+        for error in refusals:
             trial.dropped = str(error).strip().partition("\n")[0] or type(error).__name__
             self._errors.append(error)
         return not trial.dropped

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import time
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -25,7 +24,7 @@ from tle.tuning.tiles import TileSpace, derive_tiles
 from tle.tuning.trials import UNSUITABLE, UNSUITABLE_IF_DERIVED, Trials
 from tle_codegen import disk_cache
 from tle_codegen.compat.jit import definition_of
-from tle_codegen.errors import CompileError, collect_warnings, warn
+from tle_codegen.errors import CompileError, Fallback, collect_warnings, is_strict, issue, suppress_refusals, warn
 from tle_codegen.target import get_target
 
 if TYPE_CHECKING:
@@ -68,7 +67,7 @@ def read_with(
     tuner: Autotuner, config: Config, args: Sequence[Any], kwargs: Mapping[str, Any], target: str
 ) -> BoundKernel | None:
     """A launch with a configuration, with its IR built; ``None`` if the front end refuses it."""
-    with contextlib.suppress(CompileError), collect_warnings():
+    with suppress_refusals(CompileError), collect_warnings():
         launch = _bound(tuner, config.all_kwargs(), args, kwargs, target)
         _ = launch.source.function
         return launch
@@ -95,12 +94,15 @@ class Tuning:
             and (not parameter.has_default or parameter.name in tuner.settings.named_tiles)
         ]
         self.space = derive_tiles(names, self._bind, kwargs["grid"]) if tuner.settings.derives else TileSpace()
+        self._unsuitable = UNSUITABLE_IF_DERIVED if tuner.settings.derives else UNSUITABLE
         self._search = Search(self.space, self._target, kwargs)
 
     def omitted_arguments(self) -> dict[str, Any]:
         """Values for the arguments that the launch leaves out, with every tile of size 1."""
         sizes = dict.fromkeys(self.space.sizes, 1)
-        return {name: value for name, value in self._bind(sizes).arguments.items() if name not in self._arguments}
+        with collect_warnings():
+            arguments = self._bind(sizes).arguments
+        return {name: value for name, value in arguments.items() if name not in self._arguments}
 
     def choose(self, key: Hashable) -> Config:
         tuner = self._tuner
@@ -147,24 +149,24 @@ class Tuning:
     def _first_that_compiles(self) -> Config:
         *others, last = self._first_candidates()
         for config in others:
-            with contextlib.suppress(*UNSUITABLE):
+            with suppress_refusals(*self._unsuitable):
                 self._launch(config, warmup=True)
                 return config
         return last
 
     def _outputs(self) -> Outputs:
         for config in self._first_candidates():
-            launch = self._bind(config.all_kwargs())
+            with collect_warnings():
+                launch = self._bind(config.all_kwargs())
             # Its trial will report this. A stock kernel on a GPU may also be one that only Triton can read.
-            with contextlib.suppress(CompileError):
+            with suppress_refusals(CompileError), collect_warnings():
                 return Outputs(launch, launch.graph)
         return Outputs(launch, None)
 
     def _tune(self) -> Config:
         tuner, started = self._tuner, time.perf_counter()
-        unsuitable = UNSUITABLE_IF_DERIVED if tuner.settings.derives else UNSUITABLE
         name = tuner.kernel.__name__
-        trials = Trials(name, self._launch, self._time, self._outputs(), unsuitable, tuner.settings.check_results)
+        trials = Trials(name, self._launch, self._time, self._outputs(), self._unsuitable, tuner.settings.check_results)
         token = is_tuning.set(True)
         try:
             trials.run(self._first_candidates())
@@ -184,6 +186,13 @@ class Tuning:
         return config
 
     def _launch(self, config: Config, warmup: bool) -> None:
+        """A candidate's warnings wait for a launch that is no trial, so the author gets those of the chosen one."""
+        with collect_warnings() as notes:
+            self._run(config, warmup)
+        if notes and is_strict():
+            issue((note for note in notes if isinstance(note, Fallback)), self._target.name)
+
+    def _run(self, config: Config, warmup: bool) -> None:
         tuner, kwargs = self._tuner, {**self._kwargs, **config.all_kwargs(), "warmup": warmup}
         if warmup:
             # This runs in a thread of its own, whose current device is not the caller's.

@@ -12,7 +12,7 @@ from tle_codegen.ascend import toolchain
 from tle_codegen.ascend.memory import overflow_error
 from tle_codegen.ascend.source_map import SourceMap
 from tle_codegen.ascend.toolchain import Outcome
-from tle_codegen.errors import CapacityError, CompileError, Note
+from tle_codegen.errors import CapacityError, CompileError, Note, ToolchainError
 
 #: Makes the compiler print the IR that a pass failed on, which holds the buffers that did not fit.
 DUMP_FLAGS = ("--mlir-print-ir-after-failure", "--mlir-print-debuginfo")
@@ -24,7 +24,7 @@ _PLACE = re.compile(r'"(?P<file>[^"]+)":(?P<line>\d+):(?P<column>\d+)')
 _DUMP_HEADER = re.compile(r"^// -----// IR Dump After .* //----- //\n", re.MULTILINE)
 
 
-class VendorError(CompileError):
+class VendorError(ToolchainError):
     """The vendor compiler rejected a kernel, died, or got it wrong."""
 
 

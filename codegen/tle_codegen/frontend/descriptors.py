@@ -47,7 +47,7 @@ class Descriptor(Composite, tl.tensor_descriptor):
         return flatten(integers(semantic, "offsets", offsets, len(self.shape), tl.int64))
 
     def rows(self, semantic: Semantic, rows: tl.tensor, column: Any) -> list[ir.Value]:
-        if len(self.shape) != 2 or self.handle.shape[0] != 1 or len(rows.shape) != 1:
+        if len(self.shape) != 2 or self.handle.shape[0] != 1 or len(getattr(rows, "shape", ())) != 1:
             raise ValueError("gather and scatter need a descriptor whose block is one row, and a 1-D tensor of rows")
         return flatten([semantic.cast(rows, tl.int64), *integers(semantic, "column", column, 1, tl.int64)])
 

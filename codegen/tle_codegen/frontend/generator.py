@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import ast
+import dis
 import operator
+import re
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -17,7 +20,7 @@ from triton.runtime.jit import JITFunction
 from tle_codegen.compat.generator import StockGenerator
 from tle_codegen.compat.jit import InterpretedFunction, definition_of, interpreter_error
 from tle_codegen.compat.language import aggregate_members, as_kernel_value, flatten, is_kernel_value, unflatten, unwrap
-from tle_codegen.errors import CompileError, StaticAssertError, warn
+from tle_codegen.errors import CompileError, InternalError, StaticAssertError, warn
 from tle_codegen.frontend.advice import clarified
 from tle_codegen.frontend.builder import TritonBuilder
 from tle_codegen.frontend.comments import comment_hints, own_lines
@@ -34,6 +37,8 @@ from tle_codegen.location import Location
 _LIBRARIES = ("triton.", "tle.dsa.", "tle_codegen.frontend.")
 _MAX_CALL_DEPTH = 32
 _TOO_DEEP = "if the recursion has an end, write it as a loop over `tl.static_range`"
+#: How Python says that a call does not fit the function's parameters.
+_WRONG_CALL = re.compile(r"[\w.<>]+\(\) (got|missing|takes) ")
 #: Nodes that apply Python's operators or conversions to their children.
 _OPERATIONS = (ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.Compare, ast.JoinedStr, ast.For)
 
@@ -64,6 +69,22 @@ class _Evaluated(ast.expr):
 
 def _compares_identity(node: ast.AST) -> bool:
     return isinstance(node, ast.Compare) and all(isinstance(op, ast.Is | ast.IsNot) for op in node.ops)
+
+
+def _is_our_bug(error: BaseException) -> bool:
+    """Whether an exception arose in our code by accident. Our builtins refuse a kernel with a ``raise`` statement.
+
+    This module is left out, since it applies Python's operations to the kernel's own values.
+    """
+    is_ours, entry = False, error.__traceback__
+    while entry:  # The innermost frame outside Python's own library decides.
+        module = entry.tb_frame.f_globals.get("__name__", "")
+        if (package := module.partition(".")[0]) not in sys.stdlib_module_names:
+            is_raise = dis.opname[entry.tb_frame.f_code.co_code[entry.tb_lasti]] in ("RAISE_VARARGS", "RERAISE")
+            is_accident = isinstance(error, AssertionError) or not is_raise
+            is_ours = package in ("tle", "tle_codegen") and module != __name__ and is_accident
+        entry = entry.tb_next
+    return is_ours and not _WRONG_CALL.match(str(error))
 
 
 class Generator(StockGenerator):
@@ -132,6 +153,10 @@ class Generator(StockGenerator):
             return StaticAssertError(f"static assertion failed: {error.error_message or ''}".rstrip(": "), self.here)
         if isinstance(error, RecursionError):
             return CompileError(f"calls and expressions nest deeper than Python allows; {_TOO_DEEP}", self.here)
+        if _is_our_bug(error):
+            failure = InternalError(f"TLE failed while reading this, which is a fault of TLE: {error!r}", self.here)
+            failure.__cause__ = error
+            return failure
         message = error.error_message if isinstance(error, CompilationError) else str(error)
         if isinstance(error, KeyError):
             message = f"there is no key {message}"

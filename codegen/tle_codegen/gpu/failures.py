@@ -6,7 +6,8 @@ import re
 
 from tle_codegen import ir
 from tle_codegen.compat.gpu_worker import TritonFailure
-from tle_codegen.errors import CapacityError, CompileError
+from tle_codegen.errors import CapacityError, CompileError, InternalError, ToolchainError
+from tle_codegen.gpu.context import GpuContext
 
 _DIAGNOSTIC = re.compile(r'^(?:loc\(.*?")?(?P<file>[^"\n]+?)"?:(?P<line>\d+):\d+.*?: error: (?P<message>.+)', re.M)
 _LAST_WORDS = re.compile(r"(?:LLVM ERROR: |ptxas .*(?:error|fatal)\s*: |(?=Assertion `))(.+)")
@@ -14,7 +15,8 @@ _REGISTERS = re.compile(r"Insufficient registers \((\d+)\).* register target of 
 _ASSEMBLY = re.compile(r"(?:error|fatal)\s*: (.+)")
 
 
-def explain(failure: TritonFailure, function: ir.Function, target: str) -> CompileError:
+def explain(failure: TritonFailure, function: ir.Function, context: GpuContext) -> CompileError:
+    target, written = context.architecture, context.unclaimed or function
     if shortage := _REGISTERS.search(failure.reason):
         limit, required = map(int, shortage.groups())
         message = f"a thread needs {required} registers on {target}, and has {limit}; use fewer warps or smaller tiles"
@@ -29,5 +31,8 @@ def explain(failure: TritonFailure, function: ir.Function, target: str) -> Compi
         cause = words[1]
     assembly = next((op for op in function.walk() if op.name == "tt.elementwise_inline_asm"), None)
     if assembly and location is function.location and (complaint := _ASSEMBLY.search(failure.log + failure.reason)):
+        if not (written.contains(assembly.name) or "ir_override" in context.options):
+            return InternalError(f"TLE has written invalid assembly for {target}: {complaint[1][:400]}", location)
         return CompileError(f"the inline assembly is not valid for {target}: {complaint[1][:400]}", assembly.location)
-    return CompileError(f"Triton cannot compile this for {target}: {cause[:400]}", location)
+    kind = CompileError if context.uses_shared_memory else ToolchainError  # On that path, much of the code is ours.
+    return kind(f"Triton cannot compile this for {target}: {cause[:400]}", location)

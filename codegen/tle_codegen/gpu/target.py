@@ -141,7 +141,7 @@ class GpuTarget(Target):
         try:
             output: Output = run_passes(stages, function, context, ir.Level.LOWERED)
         except TritonFailure as failure:
-            raise explain(failure, function, self.name) from None
+            raise explain(failure, function, context) from None
         return output
 
     def _check_shared_memory(self, required: int, function: ir.Function, context: GpuContext) -> None:

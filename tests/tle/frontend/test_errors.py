@@ -12,6 +12,7 @@ import triton.language as tl
 import tle
 import tle.dsa.ascend as dsa
 from helpers import kernel_from, line_of
+from tle_codegen.errors import InternalError
 
 PRELUDE = """
 import numpy as np
@@ -141,7 +142,7 @@ def test_mistake(tmp_path, mistake, complaint):
     kernel = kernel_from(PRELUDE + textwrap.indent(body, "    "), tmp_path)
     with pytest.raises(tle.CompileError) as raised:
         tle.compile(kernel, torch.float32, 7, target="check")
-    assert re.search(complaint, raised.value.message)
+    assert re.search(complaint, raised.value.message) and not isinstance(raised.value, InternalError)
     assert (raised.value.file, raised.value.line) == (kernel.fn.__code__.co_filename, line_of(kernel, "#!"))
 
 
