@@ -4,6 +4,7 @@ from tle import amd, analysis, dsa, ops, testing
 from tle import spellings as _spellings
 from tle.dsa._pipes import pipe
 from tle.dsa._scopes import scope
+from tle.dsa.ascend import libdevice as _libdevice
 from tle.runtime import driver as _driver
 from tle.runtime import interpreter as _interpreter
 from tle.runtime import launch as _launch
@@ -11,6 +12,7 @@ from tle.runtime.api import compile, jit
 from tle.runtime.compiled_kernel import CompiledKernel
 from tle.runtime.targets import target
 from tle.tuning.api import autotune, max_autotune
+from tle_codegen.compat import patches as _patches
 from tle_codegen.errors import CapacityError, CheckError, CompileError, KernelWarning, LaunchError, SetupError
 from tle_codegen.hints import BaseHintHandler, HintManager
 
@@ -22,7 +24,14 @@ __all__ = [
     "scope", "target", "testing",
 ]  # fmt: skip
 
-_launch.install()
-_interpreter.install()
-_driver.install()
-_spellings.install()
+_patches.apply(
+    _patches.Extensions(
+        run=_launch.run,
+        run_interpreted=_interpreter.run,
+        backend=_driver.BACKEND,
+        extend_properties=_driver.with_core_counts,
+        modules=_spellings.modules({name: globals()[name] for name in __all__}),
+        builtins=_spellings.BUILTINS,
+        tanh=_libdevice.tanh,  # type: ignore[attr-defined]
+    )
+)

@@ -7,15 +7,13 @@ import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from triton.compiler.errors import CompilationError, CompileTimeAssertionFailure
 from triton.runtime.errors import OutOfResources
 
 from tle_codegen.location import Location
-
-if TYPE_CHECKING:
-    from tle_codegen.target import BufferReport
+from tle_codegen.reports import BufferReport
 
 CheckKind = Literal["out-of-bounds", "undefined-value", "race", "deadlock", "overflow"]
 

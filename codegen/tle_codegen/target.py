@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from tle_codegen import ir
 from tle_codegen.errors import Note
 from tle_codegen.location import Location
+from tle_codegen.reports import BufferReport as BufferReport
 
 Grid = tuple[int, int, int]
 #: Runs a kernel on a grid with no empty axis. It gets one tensor or number for each argument of the IR function.
@@ -50,20 +51,6 @@ class KernelSource:
     @cached_property
     def function(self) -> ir.Function:
         return self._build()
-
-
-@dataclass(frozen=True)
-class BufferReport:
-    """Where a target put a buffer or a temporary, and why."""
-
-    name: str
-    location: Location | None
-    space: str
-    bytes: int
-    placement: str
-    reason: str = ""
-    copies: int = 1
-    address: int | None = None
 
 
 @dataclass

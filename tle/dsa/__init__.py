@@ -12,5 +12,3 @@ __all__ = [
     "Buffer", "add", "alloc", "copy", "div", "extract_element", "extract_slice", "hint", "insert_slice", "max", "min",
     "mul", "parallel", "pipeline", "sub", "subview", "to_buffer", "to_tensor", "workspace",
 ]  # fmt: skip
-
-from tle.dsa import ascend as ascend  # it re-exports the names above

@@ -12,7 +12,8 @@ import triton.language as tl
 from tle.dsa import _arguments as check
 from tle.dsa._arguments import builtin, describe
 from tle_codegen import ir
-from tle_codegen.compat.language import MAX_ELEMENTS, Composite, Symbol, unwrap
+from tle_codegen.compat.language import Composite, Symbol, unwrap
+from tle_codegen.compat.shapes import MAX_ELEMENTS
 from tle_codegen.errors import CapacityError
 from tle_codegen.frontend.semantic import Semantic
 

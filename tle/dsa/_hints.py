@@ -11,8 +11,7 @@ import triton.language as tl
 from tle.dsa._arguments import builtin, describe
 from tle.dsa._buffer import Buffer
 from tle_codegen.compat.language import unwrap
-from tle_codegen.frontend.generator import Generator
-from tle_codegen.frontend.statements import BlockStatement
+from tle_codegen.frontend.statements import BlockStatement, Visitor
 
 
 def _constant(name: str, value: Any) -> Any:
@@ -34,7 +33,7 @@ class hint(BlockStatement):
     def __init__(self, **hints: Any) -> None:
         self.hints = {name: _constant(name, value) for name, value in hints.items()}
 
-    def emit(self, generator: Generator, body: Sequence[ast.stmt]) -> None:
+    def emit(self, generator: Visitor, body: Sequence[ast.stmt]) -> None:
         with generator.advised(self.hints):
             generator.visit_compound_statement(list(body))
 

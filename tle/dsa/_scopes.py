@@ -13,9 +13,8 @@ from tle.dsa import _arguments as check
 from tle.dsa._arguments import builtin, describe
 from tle_codegen import ir
 from tle_codegen.compat.language import Symbol, unwrap
-from tle_codegen.frontend.generator import Generator
 from tle_codegen.frontend.semantic import Semantic
-from tle_codegen.frontend.statements import BlockStatement
+from tle_codegen.frontend.statements import BlockStatement, Visitor
 
 _CORES = ("cube", "vector")
 _BARRIERS = ("all_cube", "all_vector", "all", "all_sub_vector")
@@ -40,7 +39,7 @@ class scope(BlockStatement):
         self.attrs = {"role": role} if role else {"core_mode": core_mode}
         self.hints = {name: unwrap(value) for name, value in hints.items()}
 
-    def emit(self, generator: Generator, body: Sequence[ast.stmt]) -> None:
+    def emit(self, generator: Visitor, body: Sequence[ast.stmt]) -> None:
         if any(isinstance(node, ast.Return) for statement in body for node in ast.walk(statement)):
             raise TypeError("`return` cannot stand inside a scope; guard the scope's body with `if`")
         with generator.advised(self.hints), generator.region_of("tle.scope", **self.attrs):

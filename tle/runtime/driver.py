@@ -18,12 +18,9 @@ from triton.backends.compiler import BaseBackend, GPUTarget
 from triton.backends.driver import DriverBase
 
 from tle.runtime.targets import default_device_type, target_for
-from tle_codegen.compat.drivers import extend_device_properties
 from tle_codegen.errors import SetupError
 from tle_codegen.ir.ops import VECTOR_UNITS
 from tle_codegen.target import get_target
-
-_NAME = "tle"
 
 
 class HostEvent:
@@ -39,7 +36,7 @@ class HostEvent:
         return (end.seconds - self.seconds) * 1e3
 
 
-def _with_core_counts(properties: dict[str, int]) -> dict[str, int]:
+def with_core_counts(properties: dict[str, int]) -> dict[str, int]:
     """Adds what host code written for Ascend sizes its grids by."""
     cores = properties["multiprocessor_count"]
     return {"num_aicore": cores, "num_vectorcore": VECTOR_UNITS * cores, **properties}
@@ -48,7 +45,7 @@ def _with_core_counts(properties: dict[str, int]) -> dict[str, int]:
 def _device_properties(device: object = None) -> dict[str, int]:
     target = get_target(target_for(_Driver().get_active_torch_device()))
     generous = {"max_shared_mem": 2**30, "max_num_regs": 2**16, "warpSize": 32}
-    return _with_core_counts({"multiprocessor_count": target.cores or torch.get_num_threads(), **generous})
+    return with_core_counts({"multiprocessor_count": target.cores or torch.get_num_threads(), **generous})
 
 
 class _Driver(DriverBase):
@@ -56,7 +53,7 @@ class _Driver(DriverBase):
 
     @classmethod
     def is_active(cls) -> bool:
-        return not any(backend.driver.is_active() for name, backend in backends.items() if name != _NAME)
+        return not any(backend.driver.is_active() for backend in backends.values() if backend.driver is not cls)
 
     def get_active_torch_device(self) -> torch.device:
         kind = default_device_type()
@@ -110,6 +107,4 @@ class _Backend(BaseBackend):
     parse_options = add_stages = load_dialects = get_module_map = _refuse
 
 
-def install() -> None:
-    extend_device_properties(_with_core_counts)
-    backends[_NAME] = Backend(_Backend, _Driver)
+BACKEND = Backend(_Backend, _Driver)

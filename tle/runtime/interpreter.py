@@ -13,7 +13,7 @@ from tle_codegen.location import Location
 _stock_run = InterpretedFunction.run
 
 
-def _run(kernel: InterpretedFunction, /, *args: Any, **kwargs: Any) -> Any:
+def run(kernel: InterpretedFunction, /, *args: Any, **kwargs: Any) -> Any:
     target, code = chosen_target(), kernel.fn.__code__
     if target == "cpu":  # The results are the same, so the launch goes ahead.
         message = "TRITON_INTERPRET=1 runs this kernel in Triton's interpreter, and not on the chosen target 'cpu'"
@@ -21,7 +21,3 @@ def _run(kernel: InterpretedFunction, /, *args: Any, **kwargs: Any) -> Any:
     elif target or is_observed():
         raise interpreter_error(kernel, f"run on the target {target!r}" if target else "be examined by TLE")
     return _stock_run(kernel, *args, **kwargs)
-
-
-def install() -> None:
-    InterpretedFunction.run = _run

@@ -113,7 +113,3 @@ def _run_on(dispatcher: Dispatcher, grid: Any, warmup: bool, args: tuple[Any, ..
         if not _observers or all([see(Launch(dispatcher.kernel, sizes, args, kwargs, compiled)) for see in _observers]):
             compiled._launch(sizes, tuple(arguments.values()))
     return compiled
-
-
-def install() -> None:
-    JITFunction.run = run

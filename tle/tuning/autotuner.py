@@ -7,18 +7,16 @@ from typing import Any
 
 import torch
 from triton import Config
-from triton.runtime import autotuner as stock
 from triton.runtime.jit import JITFunction
 
 from tle.runtime.launch import launch_device
 from tle.runtime.targets import target_for
-from tle.tuning.trials import Trial
-from tle.tuning.tuning import Settings, Tuning, read_with
+from tle.tuning.tuning import Settings, Tuner, Tuning, read_with
 from tle_codegen.frontend.reads import Reads
 from tle_codegen.frontend.snapshots import snapshot
 
 
-class Autotuner(stock.Autotuner):
+class Autotuner(Tuner):
     """What :func:`tle.autotune` makes of a kernel.
 
     Attributes:
@@ -34,17 +32,18 @@ class Autotuner(stock.Autotuner):
         super().__init__(fn, fn.arg_names, list(configs), list(key), **options)
         self.configs = list(configs)
         self.settings = settings
-        self.trials: list[Trial] = []
-        self.computed: set[str] = set()
+        self.trials = []
+        self.computed = set()
         while not isinstance(fn, JITFunction):
             self.computed.update(getattr(fn, "values", ()))
             fn = fn.fn
         self.kernel = fn
         # A derived size may be right for some launches only, so what it was derived from joins the key.
-        self._keyed = [
+        self._key_names = [
             *key,
             *(parameter.name for parameter in fn.params if settings.derives and parameter.is_constexpr),
         ]
+        #: If a derived size depends on the grid, the values with which the grid is evaluated for the key.
         self._grid_probe: dict[str, Any] | None = None
         #: For each key of ``cache``, what the front end read with the chosen configuration, and the key of its IR.
         self._sources: dict[Hashable, tuple[Reads, str | None]] = {}
@@ -70,7 +69,7 @@ class Autotuner(stock.Autotuner):
         if tuning.space.is_constrained and self.computed:
             # A heuristic may have made a limit out of any argument.
             pinned = {name for name in self.arg_names if not isinstance(arguments.get(name), float)}
-        self._keyed += sorted(pinned - {*self._keyed})
+        self._key_names += sorted(pinned - {*self._key_names})
         if tuning.space.pins_grid:
             self._grid_probe = tuning.omitted_arguments()
         key = self._key(arguments, device)
@@ -95,13 +94,19 @@ class Autotuner(stock.Autotuner):
         grid = () if self._grid_probe is None else arguments["grid"]
         sizes = grid({**(self._grid_probe or {}), **arguments}) if callable(grid) else grid
         folded = [_is_folded(arguments.get(name)) for name in self.arg_names if self.settings.derives]
-        return (*(_keyed(arguments.get(name)) for name in self._keyed), *dtypes, *sizes, *folded, target_for(device))
+        return (
+            *(_key_of(arguments.get(name)) for name in self._key_names),
+            *dtypes,
+            *sizes,
+            *folded,
+            target_for(device),
+        )
 
 
-def _keyed(value: Any) -> Hashable:
+def _key_of(value: Any) -> Hashable:
     """A tensor or a descriptor counts by its shape."""
     if isinstance(value, tuple):
-        return tuple(map(_keyed, value))
+        return tuple(map(_key_of, value))
     if isinstance(value, int | float):
         return value
     is_tensor = hasattr(value, "data_ptr") or hasattr(value, "block_shape")

@@ -8,11 +8,13 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 import triton
 from triton import Config
+from triton.runtime import autotuner as stock
+from triton.runtime.jit import JITFunction
 
 from tle.runtime.artifacts import compiler_key
 from tle.runtime.bound_kernel import BoundKernel
@@ -21,14 +23,11 @@ from tle.testing import do_bench
 from tle.tuning.outputs import Outputs
 from tle.tuning.search import Point, Search
 from tle.tuning.tiles import TileSpace, derive_tiles
-from tle.tuning.trials import UNSUITABLE, UNSUITABLE_IF_DERIVED, Trials
+from tle.tuning.trials import UNSUITABLE, UNSUITABLE_IF_DERIVED, Trial, Trials
 from tle_codegen import disk_cache
 from tle_codegen.compat.jit import definition_of
 from tle_codegen.errors import CompileError, Fallback, collect_warnings, is_strict, issue, suppress_refusals, warn
 from tle_codegen.target import get_target
-
-if TYPE_CHECKING:
-    from tle.tuning.autotuner import Autotuner
 
 #: Whether launches are trials, which ``tle explain`` leaves out.
 is_tuning: ContextVar[bool] = ContextVar("is_tuning", default=False)
@@ -50,6 +49,16 @@ class Settings:
     record_folder: Path | None
 
 
+class Tuner(stock.Autotuner):
+    """What a tuning reads and writes of the autotuner, beyond Triton's attributes."""
+
+    settings: Settings
+    trials: list[Trial]
+    #: The function under any heuristics, and the arguments that those compute.
+    kernel: JITFunction
+    computed: set[str]
+
+
 def make_config(values: Mapping[str, Any], pre_hook: Callable[..., None] | None = None) -> Config:
     """A configuration that sets nothing else, so that the launch's own options stand."""
     constants = {name: value for name, value in values.items() if name not in _CONFIG_FIELDS}
@@ -57,14 +66,14 @@ def make_config(values: Mapping[str, Any], pre_hook: Callable[..., None] | None 
 
 
 def _bound(
-    tuner: Autotuner, values: Mapping[str, Any], args: Sequence[Any], kwargs: Mapping[str, Any], target: str
+    tuner: Tuner, values: Mapping[str, Any], args: Sequence[Any], kwargs: Mapping[str, Any], target: str
 ) -> BoundKernel:
     kwargs = {name: value for name, value in kwargs.items() if name not in ("grid", "warmup")}
     return BoundKernel(tuner.fn, args, {**kwargs, **values}, target)
 
 
 def read_with(
-    tuner: Autotuner, config: Config, args: Sequence[Any], kwargs: Mapping[str, Any], target: str
+    tuner: Tuner, config: Config, args: Sequence[Any], kwargs: Mapping[str, Any], target: str
 ) -> BoundKernel | None:
     """A launch with a configuration, with its IR built; ``None`` if the front end refuses it."""
     with suppress_refusals(CompileError), collect_warnings():
@@ -77,7 +86,7 @@ def read_with(
 class Tuning:
     """``kwargs`` are those of ``run``, with the grid."""
 
-    def __init__(self, tuner: Autotuner, args: Sequence[Any], kwargs: dict[str, Any], device: torch.device) -> None:
+    def __init__(self, tuner: Tuner, args: Sequence[Any], kwargs: dict[str, Any], device: torch.device) -> None:
         self._tuner, self._args, self._kwargs, self._device = tuner, args, kwargs, device
         self._target = get_target(target_for(device))
         self._arguments = {**tuner.nargs, **kwargs}

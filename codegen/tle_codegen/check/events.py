@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from collections import deque
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from tle_codegen import ir
+from tle_codegen.check.actor import Actor
 from tle_codegen.check.ordering import Clock
 from tle_codegen.errors import Note
-
-if TYPE_CHECKING:
-    from tle_codegen.check.interpreter import Thread
 
 
 class _Set(NamedTuple):
@@ -28,34 +26,33 @@ class Event:
         #: The epochs of the waits that the sender is not known to follow.
         self._waits: deque[int] = deque()
 
-    def set(self, thread: Thread, op: ir.Operation) -> None:
+    def set(self, thread: Actor, op: ir.Operation) -> None:
         """A wait lowers the count only if it is ordered before this set, since the receiver may be far slower."""
         clock, limit = _clock_of(thread, self._sender), ir.ops.MAX_EVENT_COUNT
         while self._waits and clock.follows(self._waits[0]):
             self._waits.popleft()
-        if thread.plan.diagnose and len(self.pending) + len(self._waits) >= limit:
+        if thread.diagnoses and len(self.pending) + len(self._waits) >= limit:
             message = f"{self.name} can be set {limit + 1} times before it is waited for, but counts only to {limit}"
             raise thread.error("overflow", op, message, Note("make the sender wait for an event from the receiver"))
         self.pending.append(_Set(op, thread.clock.release(), clock.release()))
 
-    def take(self, thread: Thread) -> None:
+    def take(self, thread: Actor) -> None:
         taken, clock = self.pending.popleft(), _clock_of(thread, self._receiver)
         thread.clock.acquire(taken.thread_epoch)
         clock.acquire(taken.core_epoch)
         self._waits.append(clock.epoch)
 
-    def require_clear(self, thread: Thread) -> None:
+    def require_clear(self, thread: Actor) -> None:
         if self.pending:
             message = f"{self.name} is left set, so on Ascend the next program's wait would pass early"
             note = Note(f"it lacks a wait for {len(self.pending)} of its sets")
             raise thread.error("race", self.pending[-1].op, message, note)
 
 
-def _clock_of(thread: Thread, core: str) -> Clock:
+def _clock_of(thread: Actor, core: str) -> Clock:
     """A kernel with no scopes is one thread here, but on Ascend only its events keep its cores in step."""
-    if not thread.plan.only_events_order_cores:
+    if (clocks := thread.core_clocks) is None:
         return thread.clock
-    clocks = thread.program.core_clocks
     if core not in clocks:
-        clocks[core] = Clock(thread.launch.history)
+        clocks[core] = Clock(thread.clock.history)
     return clocks[core]

@@ -12,6 +12,7 @@ import numpy as np
 
 from tle_codegen import ir
 from tle_codegen.check import numbers
+from tle_codegen.check.actor import Actor
 from tle_codegen.check.events import Event
 from tle_codegen.check.flaws import UNDEFINED, Flawed, FlawTable, Lanes
 from tle_codegen.check.memory import GlobalMemory
@@ -19,9 +20,8 @@ from tle_codegen.check.numbers import Array
 from tle_codegen.check.ordering import Clock, History
 from tle_codegen.check.plan import Plan
 from tle_codegen.check.promises import promise_about, with_broken_marked
-from tle_codegen.check.races import Iteration
 from tle_codegen.check.warps import Warps
-from tle_codegen.errors import CheckError, CheckKind, Note
+from tle_codegen.errors import CheckError, Note
 from tle_codegen.target import Grid
 
 _MOST_WAITS_SHOWN = 4
@@ -103,22 +103,21 @@ class Program:
     last_writes: dict[ir.Value, Array] = field(default_factory=dict)
 
 
-class Thread:
+class Thread(Actor):
     """A program, or one region of a ``tle.concurrent`` in it."""
 
     def __init__(self, launch: Launch, program: Program, clock: Clock, name: str = "") -> None:
+        label = f"scope {name!r} of program {program.id}" if name else f"program {program.id}"
+        core_clocks = program.core_clocks if launch.plan.only_events_order_cores else None
+        super().__init__(label, clock, launch.flaws, launch.plan.diagnose, core_clocks)
         self.launch = launch
         self.plan = launch.plan
         self.program = program
-        self.clock = clock
         self.name = name
-        self.label = f"scope {name!r} of program {program.id}" if name else f"program {program.id}"
-        #: Where the thread is in each of the plan's independent loops around it.
-        self.iterations: tuple[Iteration, ...] = ()
         #: Whether it is in a ``while`` loop whose last iteration changed no variable that matters.
         self.is_polling = False
         self.has_polled_relaxed = False
-        self.warps = Warps(self)
+        self.warps = Warps(self, program.last_writes)
 
     def run(self, block: ir.Block, arguments: Iterable[Any] = ()) -> Task:
         """Runs a block, and returns the values of its terminator's operands."""
@@ -139,9 +138,6 @@ class Thread:
         while not ready():
             yield [Wait(self, op, reason)]
         self.launch.progress += 1
-
-    def error(self, kind: CheckKind, op: ir.Operation, message: str, *notes: Note) -> CheckError:
-        return CheckError(kind, f"{message}, in {self.label}", op.location, notes)
 
     def defined(self, value: Lanes, op: ir.Operation, use: str, active: Array | None = None) -> Array:
         """The plain data of a value, which must be defined in all its ``active`` lanes."""

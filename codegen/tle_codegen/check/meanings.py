@@ -1,20 +1,14 @@
-"""The table from an op's name to its meaning, and the two common ways in which flaws pass through an op."""
+"""How an op is given its meaning, and the two common ways in which flaws pass through an op."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from tle_codegen import ir
 from tle_codegen.check.flaws import Lanes, any_flawed, data_of, marked, marks_of, undefined_marks_of, worst
-
-if TYPE_CHECKING:
-    from tle_codegen.check.interpreter import Thread
-
-#: Gets the thread, the op and the operands' values. Returns the result, or a sequence if the op has ``regions`` or
-#: several results. The meaning of an op that may have to wait is a generator: see ``Thread.run``.
-Meaning = Callable[..., Any]
-MEANINGS: dict[str, Meaning] = {}
+from tle_codegen.check.interpreter import Thread
+from tle_codegen.check.plan import MEANINGS as MEANINGS
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 

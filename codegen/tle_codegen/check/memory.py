@@ -11,19 +11,17 @@ import ctypes
 import gc
 from collections.abc import Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from tle_codegen import ir
+from tle_codegen.check.actor import Actor
 from tle_codegen.check.numbers import TAG_SHIFT, Array
 from tle_codegen.check.pages import Pages
 from tle_codegen.check.plan import Plan
 from tle_codegen.check.races import Cells, Shadow, Visit
-
-if TYPE_CHECKING:
-    from tle_codegen.check.interpreter import Thread
 
 #: An axis of a tensor: its stride and its size.
 _Axis = tuple[int, int]
@@ -118,7 +116,7 @@ class Part(NamedTuple):
     index: Cells
     element_size: int
 
-    def watch(self, thread: Thread, op: ir.Operation) -> tuple[Shadow, Visit]:
+    def watch(self, thread: Actor, op: ir.Operation) -> tuple[Shadow, Visit]:
         storage = self.region.storage
         cells = storage.pages.pack(self.index, self.element_size)
         shadow = storage.shadow(self.element_size)
@@ -155,7 +153,7 @@ class GlobalMemory:
         self._arguments[tag] = Region(f"`{parameter.name}`", tensor, storage, tag)
         return np.int64(self._arguments[tag].start)
 
-    def locate(self, thread: Thread, op: ir.Operation, verb: str, pointers: Array, element_size: int) -> list[Part]:
+    def locate(self, thread: Actor, op: ir.Operation, verb: str, pointers: Array, element_size: int) -> list[Part]:
         """Where a vector of pointers points. Raises if one of them is outside its tensor."""
         if not pointers.size:
             return []
@@ -172,7 +170,7 @@ class GlobalMemory:
             return [_part(thread, op, region, slice(None), pointers, element_size)]
         return list(self._locate_each(thread, op, verb, pointers, element_size))
 
-    def _locate_each(self, thread: Thread, op: ir.Operation, verb: str, pointers: Array, size: int) -> Iterator[Part]:
+    def _locate_each(self, thread: Actor, op: ir.Operation, verb: str, pointers: Array, size: int) -> Iterator[Part]:
         lanes = np.arange(pointers.size)
         while lanes.size:
             pointer = int(pointers[lanes[0]])
@@ -220,7 +218,7 @@ class GlobalMemory:
         return [tensor for tensor in tensors if tensor.is_cpu and tensor.layout == torch.strided]
 
 
-def _part(thread: Thread, op: ir.Operation, region: Region, lanes: Cells, pointers: Array, size: int) -> Part:
+def _part(thread: Actor, op: ir.Operation, region: Region, lanes: Cells, pointers: Array, size: int) -> Part:
     offsets = pointers[lanes] - region.base
     if int(np.bitwise_or.reduce(offsets)) % size:
         place = region.describe(region.base + int(offsets[offsets % size != 0][0]))

@@ -41,7 +41,7 @@ class Clock:
     """One thread's place in the history."""
 
     def __init__(self, history: History) -> None:
-        self._history = history
+        self.history = history
         self.owner = self.epoch = history.add(())
         self._latest_seen: dict[int, int] = {}
         self._visited: set[int] = set()
@@ -50,25 +50,25 @@ class Clock:
     def release(self) -> int:
         """Ends the epoch and returns it. Whoever acquires it comes after all that this thread has done."""
         ended = self.epoch
-        self.epoch = self._history.add([ended], self.owner)
+        self.epoch = self.history.add([ended], self.owner)
         return ended
 
     def acquire(self, *epochs: int) -> None:
-        self.epoch = self._history.add([self.epoch, *epochs], self.owner)
+        self.epoch = self.history.add([self.epoch, *epochs], self.owner)
         self._explore_later(epochs)
 
     def owns(self, epoch: int) -> bool:
-        return self._history.owners[epoch] == self.owner
+        return self.history.owners[epoch] == self.owner
 
     def follows(self, epoch: int) -> bool:
-        owners, seen, frontier = self._history.owners, self._latest_seen, self._frontier
+        owners, seen, frontier = self.history.owners, self._latest_seen, self._frontier
         owner = owners[epoch]
         if owner == self.owner:
             return True
         while seen.get(owner, 0) < epoch and frontier and -frontier[0] >= epoch:
             reached = -heapq.heappop(frontier)
             seen[owners[reached]] = max(seen.get(owners[reached], 0), reached)
-            self._explore_later(self._history.predecessors[reached])
+            self._explore_later(self.history.predecessors[reached])
         return seen.get(owner, 0) >= epoch
 
     def _explore_later(self, epochs: Iterable[int]) -> None:

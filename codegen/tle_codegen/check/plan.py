@@ -5,13 +5,17 @@ from __future__ import annotations
 import inspect
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tle_codegen import ir
-from tle_codegen.check.meanings import MEANINGS, Meaning
 from tle_codegen.check.promises import check_promise, promise_about
 from tle_codegen.passes import form_threads
 from tle_codegen.target import AliasAssumptions
+
+#: Gets the thread, the op and the operands' values. Returns the result, or a sequence if the op has ``regions`` or
+#: several results. The meaning of an op that may have to wait is a generator: see ``Thread.run``.
+Meaning = Callable[..., Any]
+MEANINGS: dict[str, Meaning] = {}
 
 _LINEAR = {f"arith.{name}" for name in ("addi", "subi", "muli", "shli", "extsi", "select")}
 

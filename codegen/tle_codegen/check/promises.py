@@ -8,18 +8,14 @@ of a ragged tile's tail, and then mask it off.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tle_codegen import ir
-from tle_codegen.check.flaws import Lanes, data_of, marked, undefined_marks_of
+from tle_codegen.check.actor import Actor
+from tle_codegen.check.flaws import FlawTable, Lanes, data_of, marked, undefined_marks_of
 from tle_codegen.check.numbers import Array, signed, unsigned, untagged
 from tle_codegen.location import Location
-
-if TYPE_CHECKING:
-    from tle_codegen.check.flaws import FlawTable
-    from tle_codegen.check.interpreter import Thread
 
 _PROMISES = {
     "tt.divisibility": "tl.multiple_of",
@@ -35,8 +31,8 @@ def promise_about(value: ir.Value, location: Location | None) -> ir.Operation | 
     return ir.Operation("promise", [value], location=location)
 
 
-def check_promise(thread: Thread, op: ir.Operation, value: Lanes) -> Lanes:
-    return with_broken_marked(thread.launch.flaws, op, value)
+def check_promise(thread: Actor, op: ir.Operation, value: Lanes) -> Lanes:
+    return with_broken_marked(thread.flaws, op, value)
 
 
 def with_broken_marked(flaws: FlawTable, op: ir.Operation, value: Lanes) -> Lanes:

@@ -3,31 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from tle_codegen import ir
+from tle_codegen.check.actor import Actor, Iteration
 from tle_codegen.check.numbers import Array
 from tle_codegen.check.plan import is_atomic, promises_no_alias
 from tle_codegen.errors import Note
-
-if TYPE_CHECKING:
-    from tle_codegen.check.interpreter import Thread
 
 #: A slice, or a vector of indices.
 Cells: TypeAlias = Any
 _READS, _WRITES, _REWRITES, _UPDATES = "reads", "writes", "also writes", "atomically updates"
 #: Atomic reads have a table of their own, so that no atomic has to walk through the others.
 _POLLS = "polls"
-
-
-class Iteration(NamedTuple):
-    """An iteration of a loop in which some accesses are promised to be independent. ``run`` names this run of it."""
-
-    run: object
-    number: int
-    is_parallel: bool
 
 
 class Access(NamedTuple):
@@ -43,7 +33,7 @@ class Access(NamedTuple):
 class Visit(NamedTuple):
     """An access that is taking place. ``describe`` names a cell for the kernel's author."""
 
-    thread: Thread
+    thread: Actor
     op: ir.Operation
     cells: Cells
     describe: Callable[[int], str]
@@ -110,7 +100,7 @@ class Shadow:
     def release(self, visit: Visit) -> None:
         """Whoever acquires these cells comes after this thread, and after those that released them before."""
         epochs = [visit.thread.clock.release(), *self._distinct("releases", visit.cells)]
-        self._table("releases")[visit.cells] = visit.thread.launch.history.add(epochs)
+        self._table("releases")[visit.cells] = visit.thread.clock.history.add(epochs)
 
     def _table(self, name: str) -> Array:
         if name not in self._tables:

@@ -10,16 +10,14 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from tle_codegen import ir
+from tle_codegen.check.actor import Actor
 from tle_codegen.check.numbers import Array
 from tle_codegen.errors import Note
-
-if TYPE_CHECKING:
-    from tle_codegen.check.interpreter import Thread
 
 
 @dataclass(eq=False)
@@ -63,8 +61,8 @@ def _in_order(earlier: Access, later: Access) -> bool:
 
 
 class Warps:
-    def __init__(self, thread: Thread) -> None:
-        self._thread = thread
+    def __init__(self, thread: Actor, last_writes: dict[ir.Value, Array]) -> None:
+        self._thread, self._last_writes = thread, last_writes
         #: The accesses that some of the warps may not have made, or seen, yet.
         self._pending: list[Access] = []
         #: The writes to buffers that all warps have seen, since the last fence.
@@ -90,13 +88,12 @@ class Warps:
                 raise self._thread.error("race", op, message, Note(f"this access to them {cause}", old.op.location))
         self._pending.append(new)
         if memory is not None and writes:
-            last_writes = self._thread.program.last_writes
-            last_writes.setdefault(memory, np.full(memory.shape, None).ravel())[cells] = new
+            self._last_writes.setdefault(memory, np.full(memory.shape, None).ravel())[cells] = new
         elif memory is not None and queue == "dots":
             self._require_fence(op, memory, cells)
 
     def _require_fence(self, dot: ir.Operation, memory: ir.Value, cells: Array) -> None:
-        last_writes, history = self._thread.program.last_writes, self._thread.launch.history
+        last_writes, history = self._last_writes, self._thread.clock.history
         for write in filter(None, set(last_writes[memory][cells].tolist()) if memory in last_writes else ()):
             is_own = self._thread.clock.owns(write.epoch)
             if self not in write.fenced_by and (is_own or not history.precedes(write.epoch, self._fence_epoch)):
@@ -142,7 +139,7 @@ class Warps:
 
     def receive(self, epoch: int) -> None:
         """A signal that answers one of ours shows that all our warps had got that far."""
-        precedes = self._thread.launch.history.precedes
+        precedes = self._thread.clock.history.precedes
         answered = {ours for ours in {access.signalled for access in self._pending} if ours and precedes(ours, epoch)}
         self._publish(lambda access: access.signalled in answered)
 

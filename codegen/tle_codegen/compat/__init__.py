@@ -1,4 +1,4 @@
-"""Every private name of Triton that TLE uses, and every difference between Triton's versions."""
+"""TLE's patches of Triton, the private functions of Triton that it calls, and the differences between versions."""
 
 import triton
 

@@ -8,13 +8,11 @@ from unittest import mock
 
 from triton._C.libtriton import amd, ir, nvidia, passes
 
-from tle_codegen.compat.ptx import unpack_arithmetic
-
 #: Marks a gather that moves no element. It is only there to hold a layout, and is right but slow if it stays.
 IDENTITY = "tle.identity"
 
 
-def _drop_identities(module: Any) -> Any:
+def drop_identities(module: Any) -> Any:
     gathers: list[Any] = []
     module.walk(lambda op: gathers.append(op) if op.get_bool_attr(IDENTITY) else None)
     for gather in gathers:
@@ -44,12 +42,3 @@ def shared_bytes(backend: str, compile: Callable[[], Any], module: Callable[[], 
             return int(compile().metadata.shared)  # It ends only if Triton's cache has the kernel.
     except _Allocated:
         return int(module().get_int_attr("ttg.shared"))
-
-
-def amend_backend() -> None:
-    """For a process that compiles nothing but our kernels."""
-    from triton.backends.nvidia.compiler import CUDABackend
-
-    make_ttgir, make_ptx = CUDABackend.make_ttgir, CUDABackend.make_ptx
-    CUDABackend.make_ttgir = staticmethod(lambda *arguments: _drop_identities(make_ttgir(*arguments)))
-    CUDABackend.make_ptx = lambda *arguments: unpack_arithmetic(make_ptx(*arguments))

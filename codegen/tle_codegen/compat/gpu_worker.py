@@ -30,7 +30,7 @@ from triton.compiler.compiler import parse
 from triton.runtime.cache import get_cache_key
 
 from tle_codegen import disk_cache
-from tle_codegen.compat import TRITON_VERSION, gpu_stages, ptx
+from tle_codegen.compat import TRITON_VERSION, gpu_stages, patches, ptx
 from tle_codegen.compat.drivers import temporary_cache
 from tle_codegen.interrupts import Adopt, kill_session, run_with_child
 
@@ -186,7 +186,7 @@ def _compile(job: Job) -> Output:
 def serve() -> None:
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
-    gpu_stages.amend_backend()
+    patches.apply(None)
     while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
         job, environment, directory, seconds = pickle.load(sys.stdin.buffer)
         signal.alarm(seconds)  # It also ends a worker that hangs after its caller has gone.

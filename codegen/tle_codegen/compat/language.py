@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
 from typing import Any, NoReturn
 
 import triton.language as tl
@@ -17,7 +14,8 @@ from tle_codegen import ir
 
 builtin = core.builtin
 is_builtin = core.is_builtin
-MAX_ELEMENTS: int = core.TRITON_MAX_TENSOR_NUMEL
+#: Triton 3.9 no longer exports this.
+stock_advance = core.advance
 
 
 def unwrap(value: Any) -> Any:
@@ -153,34 +151,3 @@ class Symbol(Composite, Global):
         return self is unwrap(other)
 
     __hash__ = object.__hash__
-
-
-_any_sizes = ContextVar("any_sizes", default=False)
-_validate_stock_shape = core.validate_block_shape
-
-
-def _validate_shape(shape: Sequence[int]) -> int:
-    if not _any_sizes.get():
-        return int(_validate_stock_shape(shape))
-    if not all(isinstance(size, int) and size > 0 for size in shape):
-        raise ValueError(f"a tensor's sizes must be positive compile-time integers, not {list(map(str, shape))}")
-    if math.prod(shape) > MAX_ELEMENTS:
-        raise ValueError(f"numel ({math.prod(shape)}) exceeds triton maximum tensor numel ({MAX_ELEMENTS})")
-    return math.prod(shape)
-
-
-core.validate_block_shape = _validate_shape
-
-
-@contextmanager
-def any_tensor_sizes() -> Iterator[None]:
-    """Lifts Triton's rule that sizes are powers of two, for this thread alone."""
-    token = _any_sizes.set(True)
-    try:
-        yield
-    finally:
-        _any_sizes.reset(token)
-
-
-# Triton 3.9 no longer exports this, and TLE kernels have block pointers on every version.
-tl.advance = core.advance

@@ -11,7 +11,7 @@ from triton.runtime.jit import JITFunction
 
 from tle_codegen import ir
 from tle_codegen.compat.jit import Specialization, definition_of
-from tle_codegen.compat.language import any_tensor_sizes
+from tle_codegen.compat.shapes import any_tensor_sizes
 from tle_codegen.errors import CompileError
 from tle_codegen.frontend.arguments import parameters_of, parse_type
 from tle_codegen.frontend.builder import FP8_TYPES

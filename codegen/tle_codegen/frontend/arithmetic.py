@@ -9,6 +9,7 @@ import triton
 import triton.language as tl
 
 from tle_codegen.compat.language import builtin, unwrap
+from tle_codegen.frontend.semantic import checked_dtype
 
 _FLOAT_FUNCTIONS = "ceil cos div_rn erf exp exp2 floor log log2 rsqrt sin sqrt sqrt_rn"
 
@@ -52,7 +53,7 @@ def cast(
     overflow_mode: Any = None,
     _semantic: Any = None,
 ) -> tl.tensor:
-    dtype, overflow_mode = unwrap(dtype), unwrap(overflow_mode)
+    dtype, overflow_mode = checked_dtype(dtype), unwrap(overflow_mode)
     if overflow_mode not in (None, "trunc", "saturate"):
         raise ValueError(f"`overflow_mode` must be 'trunc' or 'saturate', not {overflow_mode!r}")
     if overflow_mode == "saturate" and not unwrap(bitcast) and dtype.is_int() and not dtype.is_bool():

@@ -72,7 +72,7 @@ class TritonBuilder(StructureBuilder):
         verb, _, name = method.partition("_")
         if verb == "get" and name.removesuffix("_ty") in _TYPES:
             type = _TYPES[name.removesuffix("_ty")]
-            return (lambda: type) if name.endswith("_ty") else lambda number: self.constant(unwrap(number), type)
+            return (lambda: type) if name.endswith("_ty") else partial(self._number, type)
         if verb == "create" and name in _SAME_TYPE:
             return lambda *operands: self.value(_SAME_TYPE[name], operands, operands[0].type)
         if verb == "create" and name in _CASTS:
@@ -82,6 +82,12 @@ class TritonBuilder(StructureBuilder):
         raise AttributeError(f"TLE does not support Triton's operation {method.removeprefix('create_')!r}")
 
     # Types and constants
+
+    def _number(self, type: Type, number: Any) -> Value:
+        try:
+            return self.constant(unwrap(number), type)
+        except (TypeError, ValueError, OverflowError):
+            raise TypeError(f"expected a number that {type} can hold, not {number}") from None
 
     def get_block_ty(self, element: ir.ElementType, shape: Sequence[int]) -> Type:
         return ir.shaped(unwrap(shape), element)

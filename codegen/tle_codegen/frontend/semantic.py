@@ -30,7 +30,7 @@ class Semantic(TritonSemantic):
         return tl.tensor(self.builder.arange(start, end), type)
 
     def cast(self, input: tl.tensor, dst_ty: tl.dtype, fp_downcast_rounding: str | None = None) -> tl.tensor:
-        source, destination = input.dtype, dst_ty.scalar
+        source, destination = input.dtype, checked_dtype(dst_ty).scalar
         if source.is_fp8e4b15() == destination.is_fp8e4b15():
             return super().cast(input, dst_ty, fp_downcast_rounding)
         if source.is_fp8e4b15():
@@ -66,6 +66,12 @@ class Semantic(TritonSemantic):
 
     def max_constancy(self, tensor: tl.tensor, values: Sequence[int]) -> tl.tensor:
         return _promise(tensor, "tt.constancy", values)
+
+
+def checked_dtype(dtype: Any) -> tl.dtype:
+    if not isinstance(unwrap(dtype), tl.dtype):
+        raise TypeError(f"a cast needs a dtype such as tl.float32, not {dtype}")
+    return unwrap(dtype)
 
 
 def _with_element(tensor: tl.tensor, element: tl.dtype) -> tl.dtype:

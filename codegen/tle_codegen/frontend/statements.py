@@ -4,13 +4,19 @@ from __future__ import annotations
 
 import ast
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, Protocol
 
 from tle_codegen.compat.language import Global
 
-if TYPE_CHECKING:
-    from tle_codegen.frontend.generator import Generator
+
+class Visitor(Protocol):
+    """What a statement may ask of the code generator."""
+
+    def advised(self, hints: Mapping[str, Any]) -> AbstractContextManager[None]: ...
+    def region_of(self, name: str, **attrs: Any) -> AbstractContextManager[None]: ...
+    def visit_compound_statement(self, statements: list[ast.stmt]) -> None: ...
 
 
 class LoopIterator(Global):
@@ -29,7 +35,7 @@ class BlockStatement(Global, ABC):
     """Something that stands after ``with``."""
 
     @abstractmethod
-    def emit(self, generator: Generator, body: Sequence[ast.stmt]) -> None:
+    def emit(self, generator: Visitor, body: Sequence[ast.stmt]) -> None:
         """Visits the body, and emits whatever goes around it."""
 
     def __enter__(self) -> None:

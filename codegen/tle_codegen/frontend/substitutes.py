@@ -8,7 +8,7 @@ from typing import Any
 
 import triton.language as tl
 
-from tle_codegen.compat.language import builtin, unwrap
+from tle_codegen.compat.language import builtin, stock_advance, unwrap
 from tle_codegen.frontend import arithmetic, block_pointers, descriptors
 from tle_codegen.frontend.block_pointers import BlockPointer
 from tle_codegen.frontend.comments import parse_hints
@@ -41,7 +41,9 @@ def load(
     flags = {"cache_modifier": cache_modifier, "eviction_policy": eviction_policy, "volatile": volatile}
     if unwrap(care_padding) and unwrap(mask) is not None and unwrap(other) is None:
         other = 0
-    with _generator.advised(parse_hints(unwrap(flagtree_hints) or "")):
+    if not isinstance(hints := unwrap(flagtree_hints) or "", str):
+        raise TypeError(f"`flagtree_hints` must be a string, not {hints}")
+    with _generator.advised(parse_hints(hints)):
         if isinstance(pointer, BlockPointer):
             return pointer.load(boundary_check, padding_option, **flags, _semantic=_semantic)
         return tl.load(pointer, mask, other, **flags, _semantic=_semantic)
@@ -68,7 +70,7 @@ _SUBSTITUTES = {
     tl.load: load,
     tl.store: store,
     tl.make_block_ptr: block_pointers.make_block_ptr,
-    tl.advance: block_pointers.advance,
+    stock_advance: block_pointers.advance,
     tl.make_tensor_descriptor: descriptors.make_tensor_descriptor,
     **dict.fromkeys([tl.cast, tl.tensor.cast, tl.tensor.to], arithmetic.cast),
     **arithmetic.MATH,

@@ -6,12 +6,12 @@ import enum
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from tle_codegen.errors import InternalError
 
-if TYPE_CHECKING:
-    from tle_codegen.ir.core import Operation
+#: An operation knows its declaration, so its class is defined after this module.
+Operation: TypeAlias = Any
 
 
 class Level(enum.IntEnum):

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from tle_codegen import ir
-
-if TYPE_CHECKING:
-    from tle_codegen.analysis.pointers import Access
-    from tle_codegen.linalg.emitter import Lowering
+from tle_codegen.analysis.pointers import Access
 
 
 class Profile:
@@ -20,7 +17,7 @@ class Profile:
     #: Types of arguments before the kernel's own. Three grid sizes and three program ids always follow those.
     leading_arguments: Sequence[str] = ()
     #: Lowerings by op name, which add to or replace those of ``LOWERINGS``. An op that has one here is not expanded.
-    lowerings: Mapping[str, Lowering] = {}
+    lowerings: Mapping[str, Callable[..., Any]] = {}
     #: Whether ``arith.maxnumf`` and ``arith.minnumf`` ignore NaN, so that a reduction can start from it.
     max_ignores_nan = True
     #: Whether an access may branch at run time between a box and single lanes: if the integers of its mask may wrap

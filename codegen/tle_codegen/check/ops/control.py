@@ -9,11 +9,11 @@ import numpy as np
 
 from tle_codegen import ir
 from tle_codegen.check import numbers
+from tle_codegen.check.actor import Iteration
 from tle_codegen.check.flaws import Lanes, data_of
 from tle_codegen.check.interpreter import Task, Thread, Wait
 from tle_codegen.check.meanings import meaning
 from tle_codegen.check.numbers import Array
-from tle_codegen.check.races import Iteration
 
 
 @meaning("tt.get_program_id")

@@ -6,17 +6,13 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from tle_codegen import ir
-from tle_codegen.analysis.footprints import window_of_view
-from tle_codegen.analysis.integers import Vectors
-from tle_codegen.analysis.pointers.strides import StrideAnalysis
 from tle_codegen.gpu.bridge import foreign
 from tle_codegen.gpu.context import GpuContext
 from tle_codegen.gpu.hopper import pipes, transfers, wgmma
-from tle_codegen.gpu.hopper.layout_propagation import find_preferences
-from tle_codegen.gpu.hopper.layouts import Layout, Tiling
+from tle_codegen.gpu.hopper.layouts import Layout
 from tle_codegen.gpu.hopper.placement import Arena, report_buffers
-from tle_codegen.gpu.hopper.ptx_builder import NO_REORDERING, Integer, PtxBuilder, position
-from tle_codegen.gpu.hopper.storage import Storage
+from tle_codegen.gpu.hopper.ptx_builder import NO_REORDERING, position
+from tle_codegen.gpu.hopper.tile_builder import TileBuilder
 from tle_codegen.gpu.movement import padded
 from tle_codegen.ir.ops import is_shared
 from tle_codegen.schedule.prefetch import copies_after
@@ -36,19 +32,10 @@ def emit_ptx(function: ir.Function, context: GpuContext) -> ir.Function:
     return Emitter(function, arena, context.threads).run(function)
 
 
-class Emitter(PtxBuilder):
-    """Methods take values of the old function."""
-
+class Emitter(TileBuilder):
     def __init__(self, function: ir.Function, arena: Arena, threads: int) -> None:
-        super().__init__(threads)
+        super().__init__(function, arena.addresses, threads)
         self.arena = arena
-        self.users = function.users()
-        self.strides = StrideAnalysis(function)
-        self.vectors = Vectors()
-        self.preferences = find_preferences(function, threads)
-        #: Those of the copies whose addresses were computed before their slot was acquired.
-        self.sources: dict[ir.Operation, list[transfers.Source]] = {}
-        self._registers: dict[ir.Value, list[ir.Value]] = {}
 
     def run(self, function: ir.Function) -> ir.Function:
         """Triton allocates the arena as one buffer that lives throughout, and sees no access to it."""
@@ -109,48 +96,6 @@ class Emitter(PtxBuilder):
             else next(parts)
             for value in yielded
         ]
-
-    def base_of(self, value: ir.Value) -> Integer:
-        """The address of a buffer's allocation, or of a pipe's barriers."""
-        return self._base + self.arena.addresses[ir.root_of(value)]
-
-    def start_of(self, buffer: ir.Value) -> list[Integer]:
-        offsets = (span.offset for span in window_of_view(buffer))
-        return [self.integer(offset if isinstance(offset, int) else self[offset]) for offset in offsets]
-
-    def address(self, buffer: ir.Value, index: Sequence[Integer]) -> Integer:
-        """That of an element of the buffer's allocation."""
-        offset: Integer = Storage.of(buffer).offset(index)
-        return self.base_of(buffer) + offset
-
-    def preferred_layout(self, tensor: ir.Value) -> Layout | None:
-        preference = self.preferences.get(tensor)
-        return preference.layout(tensor.shape) if preference else None
-
-    def accumulator_layout(self, tensor: ir.Value) -> Layout:
-        return Tiling.of(tensor.shape[0], self.threads).layout(tensor.shape)
-
-    def registers_of(self, accumulator: ir.Value) -> list[ir.Value]:
-        """Those that are no padding."""
-        if accumulator in self._registers:
-            return self._registers[accumulator]
-        layout = self.accumulator_layout(accumulator)
-        registers = self.unpack(self[accumulator], layout)
-        return [registers[index] for index in layout.real_registers(accumulator.shape)]
-
-    def accumulator(self, tensor: ir.Value, registers: list[ir.Value]) -> list[ir.Value]:
-        """The inverse of :meth:`registers_of`. Between two ops of a dot, no tensor is made."""
-        self._registers[tensor] = registers
-        layout = self.accumulator_layout(tensor)
-        if all(_takes_registers(user, tensor) for user in self.users.get(tensor, ())):
-            return [tensor]
-        return [self.pack(dict(zip(layout.real_registers(tensor.shape), registers)), layout, tensor.type)]
-
-
-def _takes_registers(op: ir.Operation, tensor: ir.Value) -> bool:
-    return op.name in ("tle.dot_result", "hopper.rescale") or (
-        op.name == "tle.async_dot" and op.operands[0] is not tensor
-    )
 
 
 _BUFFER_OPS = {"tle.to_tensor": transfers.read, "tle.write": transfers.write, "tle.async_copy": transfers.fetch}

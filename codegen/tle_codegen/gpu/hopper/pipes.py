@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 from tle_codegen import ir
 from tle_codegen.analysis.footprints import is_async_copy, shared_reads, shared_writes
 from tle_codegen.analysis.snapshots import SIGNALS
 from tle_codegen.gpu.hopper.ptx_builder import NO_REORDERING
+from tle_codegen.gpu.hopper.tile_builder import TileBuilder
 from tle_codegen.ir.ops import role_of
-
-if TYPE_CHECKING:
-    from tle_codegen.gpu.hopper.emitter import Emitter
 
 BARRIER_BYTES = 8
 _TRY = "mbarrier.try_wait.parity.shared::cta.b64 done, [$0], $1;"
@@ -41,7 +38,7 @@ def pipe_bytes(pipe: ir.Operation) -> int:
     return 2 * BARRIER_BYTES * int(pipe.attrs["capacity"])
 
 
-def create(self: Emitter, op: ir.Operation) -> Sequence[ir.Value]:
+def create(self: TileBuilder, op: ir.Operation) -> Sequence[ir.Value]:
     """The barriers that say "filled" come first, and then those that say "free"."""
     counts = [self.threads * roles for roles in (1, len(op.attrs["readers"])) for _ in range(op.attrs["capacity"])]
     is_first = self.compare("eq", self.thread().value, 0)
@@ -51,7 +48,7 @@ def create(self: Emitter, op: ir.Operation) -> Sequence[ir.Value]:
     return op.results
 
 
-def use(self: Emitter, op: ir.Operation) -> Sequence[ir.Value]:
+def use(self: TileBuilder, op: ir.Operation) -> Sequence[ir.Value]:
     pipe, step = op.operands[0], self.integer(self[op.operands[1]])
     assert pipe.op
     capacity, is_about_freeing = pipe.op.attrs["capacity"], op.name in ("tle.pipe_acquire", "tle.pipe_release")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from tle_codegen import ir
 from tle_codegen.analysis.footprints import window_of_view
@@ -14,10 +14,8 @@ from tle_codegen.gpu.hopper.layouts import Layout, Position
 from tle_codegen.gpu.hopper.ptx_builder import operand_list, word_type
 from tle_codegen.gpu.hopper.storage import CHUNK, Storage, widest_vector
 from tle_codegen.gpu.hopper.thread_addresses import Sampler, can_sample
+from tle_codegen.gpu.hopper.tile_builder import TileBuilder
 from tle_codegen.gpu.movement import padded
-
-if TYPE_CHECKING:
-    from tle_codegen.gpu.hopper.emitter import Emitter
 
 _ADDRESS_BITS = 0xFFFFFF
 #: Where the lanes of a warp point when ``ldmatrix`` or ``stmatrix`` moves 16 x 16 elements.
@@ -34,7 +32,7 @@ class _Place(NamedTuple):
     guard: ir.Value | None
 
 
-def _places(self: Emitter, buffer: ir.Value, layout: Layout, lanes: int) -> Iterator[_Place]:
+def _places(self: TileBuilder, buffer: ir.Value, layout: Layout, lanes: int) -> Iterator[_Place]:
     """A thread computes a few addresses, and reaches the rest of its part by constant distances."""
     storage, origin = Storage.of(buffer), self.origin(layout)
     dropped = (0,) * (len(storage.shape) - len(buffer.shape))
@@ -67,7 +65,7 @@ def _vector_suffix(element: ir.ElementType, lanes: int) -> str:
     return f"{f'.v{count}' if count > 1 else ''}.b{word.bits}"
 
 
-def _layout_for(self: Emitter, op: ir.Operation, tensor: ir.Value, widest: int) -> Layout:
+def _layout_for(self: TileBuilder, op: ir.Operation, tensor: ir.Value, widest: int) -> Layout:
     """A vector with an entry for each row of a copy nearby is likely to come from that copy's indices."""
     assert op.parent
     nearby = row_layout(op.parent, tensor.shape, self.threads) if op.name == "tle.write" else None
@@ -77,7 +75,7 @@ def _layout_for(self: Emitter, op: ir.Operation, tensor: ir.Value, widest: int) 
     return Layout.rows(tensor.shape, self.threads, min(widest, share), padded(tensor.shape[-1]))
 
 
-def _instruction(self: Emitter, op: ir.Operation, buffer: ir.Value, tensor: ir.Value) -> _Instruction:
+def _instruction(self: TileBuilder, op: ir.Operation, buffer: ir.Value, tensor: ir.Value) -> _Instruction:
     is_masked = len(op.operands) > 2
     widest, element = 1 if is_masked else widest_vector(buffer), buffer.element
     layout = _layout_for(self, op, tensor, widest)
@@ -91,7 +89,7 @@ def _instruction(self: Emitter, op: ir.Operation, buffer: ir.Value, tensor: ir.V
     return _Instruction(layout, layout, lanes, f"ld{suffix}", f"st{suffix}")
 
 
-def read(self: Emitter, op: ir.Operation) -> Sequence[ir.Value]:
+def read(self: TileBuilder, op: ir.Operation) -> Sequence[ir.Value]:
     (buffer,), element = op.operands, op.result.element
     layout, pointing, lanes, load, _ = _instruction(self, op, buffer, op.result)
     word = word_type(element, lanes)
@@ -104,7 +102,7 @@ def read(self: Emitter, op: ir.Operation) -> Sequence[ir.Value]:
     return [self.pack(registers, layout, op.result.type)]
 
 
-def write(self: Emitter, op: ir.Operation) -> Sequence[ir.Value]:
+def write(self: TileBuilder, op: ir.Operation) -> Sequence[ir.Value]:
     """A third operand masks the write."""
     tensor, buffer, *mask = op.operands
     layout, pointing, lanes, _, store = _instruction(self, op, buffer, tensor)
@@ -118,7 +116,7 @@ def write(self: Emitter, op: ir.Operation) -> Sequence[ir.Value]:
     return []
 
 
-def _global_address(self: Emitter, sampler: Sampler, pointers: ir.Value, offset: Position) -> tuple[ir.Value, int]:
+def _global_address(self: TileBuilder, sampler: Sampler, pointers: ir.Value, offset: Position) -> tuple[ir.Value, int]:
     further = offset[-1] if self.strides[pointers][-1] == 1 else 0
     pointer = sampler.at(pointers, (*offset[:-1], offset[-1] - further))
     return self.value("tt.ptr_to_int", [pointer], ir.I64), further * ir.pointee_of(pointers.type).bytes
@@ -132,7 +130,7 @@ class _CachePolicy(NamedTuple):
     values: Sequence[ir.Value] = ()
 
 
-def _cache_policy(self: Emitter, op: ir.Operation) -> _CachePolicy:
+def _cache_policy(self: TileBuilder, op: ir.Operation) -> _CachePolicy:
     if not op.attrs.get("evict"):
         return _CachePolicy()
     code = f"createpolicy.fractional.L2::{op.attrs['evict']}.b64 $0, 1.0;"
@@ -148,7 +146,7 @@ class Source(NamedTuple):
     is_blank: ir.Value | None
 
 
-def find_sources(self: Emitter, op: ir.Operation) -> list[Source]:
+def find_sources(self: TileBuilder, op: ir.Operation) -> list[Source]:
     copy, layout = ir.Copy.of(op), copy_layout(op, self.threads)
     sampler, sources = Sampler(self, layout), []
     for first in layout.real_registers(copy.dst.shape, op.attrs["vector"]):
@@ -161,7 +159,7 @@ def find_sources(self: Emitter, op: ir.Operation) -> list[Source]:
     return sources
 
 
-def fetch(self: Emitter, op: ir.Operation) -> Sequence[ir.Value]:
+def fetch(self: TileBuilder, op: ir.Operation) -> Sequence[ir.Value]:
     buffer, lanes, policy = op.operands[1], op.attrs["vector"], _cache_policy(self, op)
     size, sources = lanes * buffer.element.bytes, self.sources.get(op) or find_sources(self, op)
     name = f"cp.async.{'cg' if size == CHUNK else 'ca'}.shared.global{policy.modifier}"
@@ -176,7 +174,7 @@ def fetch(self: Emitter, op: ir.Operation) -> Sequence[ir.Value]:
     return []
 
 
-def load(self: Emitter, op: ir.Operation) -> Sequence[ir.Value]:
+def load(self: TileBuilder, op: ir.Operation) -> Sequence[ir.Value]:
     """Indices that are loaded ahead go straight to the threads that will copy those rows."""
     layout = op.attrs.get("layout")
     if (
@@ -196,7 +194,7 @@ def load(self: Emitter, op: ir.Operation) -> Sequence[ir.Value]:
     return [self.pack(registers, layout, op.result.type)]
 
 
-def store(self: Emitter, op: ir.Operation) -> Sequence[ir.Value]:
+def store(self: TileBuilder, op: ir.Operation) -> Sequence[ir.Value]:
     """Stores a dot's result straight from its layout, where Triton would need shared memory to change that."""
     pointers, tensor, *masks = op.operands
     mask, layout = next(iter(masks), None), self.preferred_layout(tensor)

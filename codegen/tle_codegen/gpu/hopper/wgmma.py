@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
 
 from tle_codegen import ir
 from tle_codegen.analysis.footprints import window_of_view
@@ -11,9 +10,7 @@ from tle_codegen.gpu.hopper.dots import OPERAND_TYPES, STEP_BYTES
 from tle_codegen.gpu.hopper.layouts import TILE_ROWS, WARPGROUP, Tiling
 from tle_codegen.gpu.hopper.ptx_builder import Integer, operand_list
 from tle_codegen.gpu.hopper.storage import CHUNK, PERIOD, Storage
-
-if TYPE_CHECKING:
-    from tle_codegen.gpu.hopper.emitter import Emitter
+from tle_codegen.gpu.hopper.tile_builder import TileBuilder
 
 _SWIZZLE_MODES = {128: 1, 64: 2, 32: 3}
 _ADDRESS_CHUNKS = 1 << 14
@@ -35,7 +32,7 @@ class _Assembly:
         return self.first + len(self.inputs) - len(values)
 
 
-def dot(self: Emitter, op: ir.Operation) -> Sequence[ir.Value]:
+def dot(self: TileBuilder, op: ir.Operation) -> Sequence[ir.Value]:
     """All its instructions form one block, so that LLVM cannot put other work between them."""
     left, right, *total = op.operands
     (rows, columns), element = op.result.shape, op.result.element
@@ -75,7 +72,7 @@ def dot(self: Emitter, op: ir.Operation) -> Sequence[ir.Value]:
     return self.accumulator(op.result, self.ptx(code, assembly.inputs, [element] * len(offsets)))
 
 
-def _warpgroup(self: Emitter) -> Integer:
+def _warpgroup(self: TileBuilder) -> Integer:
     """Taken from one lane, which tells the assembler that it is the same for the whole warp."""
     if self.threads == WARPGROUP:
         return self.integer(0)
@@ -84,7 +81,7 @@ def _warpgroup(self: Emitter) -> Integer:
 
 
 def _buffer_tiles(
-    self: Emitter, assembly: _Assembly, name: str, buffer: ir.Value, first: Integer, depth_is_adjacent: bool
+    self: TileBuilder, assembly: _Assembly, name: str, buffer: ir.Value, first: Integer, depth_is_adjacent: bool
 ) -> _Tiles:
     """A descriptor holds an address, the distance between panels and that between groups of rows, all in chunks."""
     storage, start = Storage.of(buffer), self.start_of(buffer)
@@ -106,7 +103,7 @@ def _buffer_tiles(
     return tile
 
 
-def _register_tiles(self: Emitter, assembly: _Assembly, tensor: ir.Value, tiling: Tiling) -> _Tiles:
+def _register_tiles(self: TileBuilder, assembly: _Assembly, tensor: ir.Value, tiling: Tiling) -> _Tiles:
     """Sixteen columns in the accumulator's layout are just what the instruction takes as its left operand."""
     layout = tiling.layout(tensor.shape)
     registers = self.unpack(self[tensor], layout)
@@ -121,7 +118,7 @@ def _register_tiles(self: Emitter, assembly: _Assembly, tensor: ir.Value, tiling
     return tile
 
 
-def rescale(self: Emitter, op: ir.Operation) -> Sequence[ir.Value]:
+def rescale(self: TileBuilder, op: ir.Operation) -> Sequence[ir.Value]:
     """Multiplies each row by its factor, unless all the factors of a warp are 1."""
     tensor, factors = op.operands
     layout = self.accumulator_layout(tensor)
@@ -145,6 +142,6 @@ def rescale(self: Emitter, op: ir.Operation) -> Sequence[ir.Value]:
     )
 
 
-def dot_result(self: Emitter, op: ir.Operation) -> Sequence[ir.Value]:
+def dot_result(self: TileBuilder, op: ir.Operation) -> Sequence[ir.Value]:
     """The wait comes just before. This keeps LLVM from using the registers any earlier."""
     return self.accumulator(op.result, self.ptx("", updated=self.registers_of(op.operands[0])))

@@ -1,0 +1,160 @@
+"""Everything that TLE changes in Triton.
+
+The front end also runs copies of some of Triton's functions (``generator.py``), and swaps some builtins while it reads
+a kernel (``frontend/substitutes.py``). Neither changes Triton's modules. While a worker only sizes a kernel's
+shared memory, ``gpu_stages.shared_bytes`` stops the back end at ``add_to_llvmir`` for a moment.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib.machinery
+import importlib.util
+import pkgutil
+import sys
+from collections.abc import Callable, Mapping
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import triton.language as tl
+from triton.backends import Backend, backends
+from triton.backends.nvidia.compiler import CUDABackend
+from triton.language import core
+from triton.runtime import driver
+from triton.runtime.jit import JITFunction
+
+from tle_codegen.compat.gpu_stages import drop_identities
+from tle_codegen.compat.ptx import unpack_arithmetic
+from tle_codegen.compat.shapes import validate_shape
+
+#: By name, since importing it would slow the start of each worker.
+_INTERPRETED = "triton.runtime.interpreter:InterpretedFunction"
+
+
+class Extensions(NamedTuple):
+    """What the package ``tle`` supplies, since the compiler cannot import it."""
+
+    run: Callable[..., Any]
+    run_interpreted: Callable[..., Any]
+    backend: Backend
+    extend_properties: Callable[[dict[str, int]], dict[str, int]]
+    #: Each alias, after its parent: one of our modules, or the contents of a new one.
+    modules: Mapping[str, ModuleType | dict[str, Any]]
+    builtins: Mapping[str, Any]
+    tanh: Callable[..., Any]
+
+
+class Patch(NamedTuple):
+    """``apply`` is given the :class:`Extensions`, or in a worker ``None``."""
+
+    changes: str
+    why: str
+    apply: Callable[[Any], object]
+    #: Whether it is for the processes that compile our kernels for GPUs, in place of the user's.
+    in_worker: bool = False
+
+
+def _extend_device_properties(ours: Extensions) -> None:
+    """No driver is started for this."""
+
+    def extend(instance: Any) -> None:
+        stock = instance.utils.get_device_properties
+        instance.utils.get_device_properties = lambda device: ours.extend_properties(stock(device))
+
+    def extending(construct: Any) -> Any:
+        @functools.wraps(construct)
+        def construct_and_extend(self: Any) -> None:
+            construct(self)
+            extend(self)
+
+        return construct_and_extend
+
+    for backend in backends.values():
+        backend.driver.__init__ = extending(backend.driver.__init__)
+    if driver._active is not None:
+        extend(driver._active)
+
+
+def _add_modules(ours: Extensions) -> None:
+    """A real module is left alone, with all that is under it."""
+    real: list[str] = []
+    added: set[str] = set()
+    for name, alias in ours.modules.items():
+        parent, _, child = name.rpartition(".")
+        # Under an alias of one of our packages, a search would find our own file, and an import would run it again.
+        if parent not in added and (
+            name.startswith(tuple(real)) or name in sys.modules or importlib.util.find_spec(name)
+        ):
+            real.append(f"{name}.")
+            continue
+        if not isinstance(module := alias, ModuleType):
+            module = importlib.util.module_from_spec(importlib.machinery.ModuleSpec(name, None, is_package=True))
+            vars(module).update(alias, __all__=list(alias))
+        sys.modules[name] = module
+        setattr(importlib.import_module(parent), child, module)
+        added.add(name)
+
+
+def _follow_stage(name: str, amend: Callable[[Any], Any], wrap: Callable[[Any], Any] = lambda method: method) -> None:
+    stock = getattr(CUDABackend, name)
+    setattr(CUDABackend, name, wrap(lambda *arguments: amend(stock(*arguments))))
+
+
+PATCHES = [
+    Patch(
+        "JITFunction.run",
+        "Takes the launches that are TLE's, and hands the others to the function that it replaces.",
+        lambda ours: setattr(JITFunction, "run", ours.run),
+    ),
+    Patch(
+        "InterpretedFunction.run",
+        "Keeps TRITON_INTERPRET=1 from passing for a target of TLE's.",
+        lambda ours: setattr(pkgutil.resolve_name(_INTERPRETED), "run", ours.run_interpreted),
+    ),
+    Patch(
+        "core.validate_block_shape",
+        "Allows sizes that are no powers of two, only while TLE reads a kernel.",
+        lambda _: setattr(core, "validate_block_shape", validate_shape),
+    ),
+    Patch(
+        "tl.advance",
+        "Triton 3.9 no longer exports it, and TLE has block pointers on every version.",
+        lambda _: setattr(tl, "advance", core.advance),
+    ),
+    Patch(
+        "each driver's __init__ and get_device_properties",
+        "Host code for Ascend sizes its grids by `num_aicore` and `num_vectorcore`.",
+        _extend_device_properties,
+    ),
+    Patch(
+        "backends['tle']",
+        "Without a GPU, Triton's autotuner and benchmarks still need an active driver.",
+        lambda ours: backends.update(tle=ours.backend),
+    ),
+    Patch("new modules under triton", "Kernels written for the Ascend forks import them.", _add_modules),
+    Patch(
+        "new builtins in tl",
+        "Older releases of triton-ascend have them there.",
+        lambda ours: [vars(tl).setdefault(name, builtin) for name, builtin in ours.builtins.items()],
+    ),
+    Patch("tl.math.tanh", "triton-ascend has it.", lambda ours: vars(tl.math).setdefault("tanh", ours.tanh)),
+    Patch(
+        "CUDABackend.make_ttgir",
+        "Removes the gathers that were only there to hold a layout.",
+        lambda _: _follow_stage("make_ttgir", drop_identities, staticmethod),
+        in_worker=True,
+    ),
+    Patch(
+        "CUDABackend.make_ptx",
+        "Splits the packed arithmetic that ptxas 12.8 and 12.9 get wrong.",
+        lambda _: _follow_stage("make_ptx", unpack_arithmetic),
+        in_worker=True,
+    ),
+]
+
+
+def apply(ours: Extensions | None) -> None:
+    """Patches the user's process, or without extensions a worker."""
+    for patch in PATCHES:
+        if patch.in_worker == (ours is None):
+            patch.apply(ours)
