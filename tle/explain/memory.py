@@ -79,7 +79,7 @@ class MemoryReporter:
         )
 
     def _lifetime(self, location: Location | None) -> tuple[int, int] | None:
-        """That of the buffer allocated there, or else of the tensors computed there."""
+        """The lifetime of the buffer allocated there, or else of the tensors computed there."""
         found = [each for each in self._lifetimes if each.alloc.location == location]
         found = [each for each in found if each.alloc.name == "tle.alloc"] or found
         steps = [self._step_of[self._ops[position]] for each in found for position in (each.start, each.end)]

@@ -125,7 +125,7 @@ def _pointer_check(name: str, dtype: Any) -> Check:
 
 
 def misaligned(paths: Iterable[Path], values: Sequence[Any]) -> frozenset[Path]:
-    """Those of the pointers and integers at ``paths`` that are not multiples of 16."""
+    """The paths, among ``paths``, of the pointers and integers that are not multiples of 16."""
     found = ((path, reduce(operator.getitem, path, values)) for path in paths)
     return frozenset(path for path, value in found if _address(value) % 16)
 

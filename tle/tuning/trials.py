@@ -79,7 +79,7 @@ class Trials:
         return [trial for trial in ranked[:_LEADERS] if trial.milliseconds <= ranked[0].milliseconds * _MARGIN]
 
     def choose(self) -> Trial:
-        """Times the leaders again, in turns. Raises the first candidate's error if none has worked."""
+        """Times the leaders again, alternately. Raises the first candidate's error if none has worked."""
         finalists = self.leaders()
         if not finalists:
             raise self._errors[0] if self._errors else ValueError("`early_config_prune` left no configuration")

@@ -15,7 +15,7 @@ _FROM_LIBDEVICE = """acos acosh asin asinh atan atan2 atanh copysign cosh cyl_be
     signbit sinh tan tanh trunc"""
 _FROM_MATH = "abs ceil cos div_rn erf exp exp2 fdiv floor fma log log2 rsqrt sin sqrt sqrt_rn"
 _PREDICATES = ("isinf", "isnan", "signbit")
-#: These depend on the bits of their own type, so float32 cannot stand in.
+#: The functions that depend on the bits of their own type, so float32 cannot stand in.
 _NOT_WIDENED = ("nextafter", "float_as_int")
 
 
