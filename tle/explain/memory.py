@@ -43,7 +43,7 @@ class MemoryReporter:
             with collect_warnings() as warnings:
                 compiled = compile(launch.kernel, *launch.args, target=name, **launch.kwargs)
             memory, buffers = compiled.memory, compiled.buffers
-            entry.remarks = [*map(remark_of, (*compiled.remarks, *warnings))]
+            entry.remarks = [*map(remark_of, dict.fromkeys((*compiled.remarks, *warnings)))]
         except CapacityError as error:
             entry.problem = Remark(error.message.partition("\n")[0], place_of(error.location))
             memory, buffers = {error.space: error.required}, getattr(error, "buffers", [])
