@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import SimpleNamespace
@@ -76,6 +77,9 @@ class Declaration:
     def __post_init__(self) -> None:
         self.pure |= self.speculatable
         self.required_operands = sum(operand[-1] not in "?*" for operand in self.operands)
+        leading = itertools.takewhile(lambda operand: operand[-1] not in "?*", self.operands)
+        #: The positions that are the same in every op, by which the analyses find an operand quickly.
+        self.positions = {operand: position for position, operand in enumerate(leading)}
         assert {*self.reads.split(), *self.writes.split()} <= {operand.rstrip("?*") for operand in self.operands}
 
     def name_operands(self, op: Operation) -> SimpleNamespace | None:

@@ -81,8 +81,12 @@ def role_of(op: Operation) -> Block | None:
 
 
 def _operands(op: Operation, names: str) -> list[Value]:
-    found = map(vars(op.named).__getitem__, names.split()) if names else ()
-    return [value for entry in found for value in (entry if isinstance(entry, list) else [entry]) if value]
+    positions = DECLARATIONS[op.name].positions
+    found: list[Value] = []
+    for name in names.split():
+        entry = op.operands[positions[name]] if name in positions else getattr(op.named, name)
+        found += [entry] if isinstance(entry, Value) else entry or []
+    return found
 
 
 def _buffers(op: Operation, names: str) -> list[Value]:
@@ -115,7 +119,7 @@ def pointers_written(op: Operation) -> Value | None:
 def pointers_touched(op: Operation) -> list[Value]:
     """Every operand through which the operation reads or writes global memory."""
     declared = DECLARATIONS[op.name]
-    return _pointers(op, declared.reads) + _pointers(op, declared.writes)
+    return _pointers(op, declared.reads) + _pointers(op, declared.writes) if declared.reads or declared.writes else []
 
 
 def captured_values(op: Operation) -> list[Value]:
