@@ -37,10 +37,14 @@ def test_masked_lanes_get_other(device, n, block, dtype):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "block", "reason"), [(torch.float16, 1024, "at least 4 bytes"), (torch.float64, 16384, "shared memory")]
+    ("dtype", "block", "reason"),
+    [
+        (torch.float16, 1024, "at least 4 bytes"),
+        pytest.param(torch.float64, 16384, "shared memory", marks=pytest.mark.falls_back(match="without its hints")),
+    ],
 )
 def test_a_load_that_cannot_be_staged_warns(dtype, block, reason):
     with pytest.warns(tle.KernelWarning, match=f"no effect.*{reason}") as warnings:
         compiled = tle.compile(softmax, dtype, torch.float32, 781, block, target="cuda:86", num_warps=32)
-    assert warnings[0].lineno == line_of(softmax, "@hint")
+    assert warnings[-1].lineno == line_of(softmax, "@hint")
     assert "cp.async" not in compiled.asm["ptx"]
