@@ -1,4 +1,4 @@
-"""The ops and attributes that the rewrites for Ascend make. ``vendor_ops.py`` lowers them."""
+"""The ops and attributes that the passes for Ascend make. ``lowering/vendor_ops.py`` lowers them."""
 
 from functools import partial
 

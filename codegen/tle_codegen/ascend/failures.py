@@ -9,6 +9,7 @@ from pathlib import Path
 
 from tle_codegen import mlir_text
 from tle_codegen.ascend import toolchain
+from tle_codegen.ascend.faults import Fault
 from tle_codegen.ascend.memory import overflow_error
 from tle_codegen.ascend.source_map import SourceMap
 from tle_codegen.ascend.toolchain import Outcome
@@ -27,9 +28,8 @@ _DUMP_HEADER = re.compile(r"^// -----// IR Dump After .* //----- //\n", re.MULTI
 class VendorError(ToolchainError):
     """The vendor compiler rejected a kernel, died, or got it wrong."""
 
-
-class FlagError(VendorError):
-    """The sets and the waits of a flag between the cores do not balance."""
+    #: The known fault that the audit found.
+    fault: Fault | None = None
 
 
 def overflow_of(outcome: Outcome, source_map: SourceMap) -> CapacityError | None:
@@ -76,7 +76,9 @@ def vendor_error(
     source_map: SourceMap,
     reproducer: Path,
     notes: list[Note],
-    kind: type[VendorError] = VendorError,
+    fault: Fault | None = None,
 ) -> CompileError:
     notes = [*notes, Note(f"to reproduce this without TLE, run {reproducer}")]
-    return kind(f"Huawei's compiler {what}", source_map.location(place), notes)
+    error = VendorError(f"Huawei's compiler {what}", source_map.location(place), notes)
+    error.fault = fault
+    return error

@@ -4,63 +4,58 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import product
 
 from tle_codegen import ir
-from tle_codegen.ascend.failures import FlagError, VendorError
+from tle_codegen.ascend.chips import Chip
+from tle_codegen.ascend.failures import VendorError
+from tle_codegen.ascend.faults import Fault
 from tle_codegen.ascend.memory import PaddingError
-from tle_codegen.errors import CapacityError, CompileError
+from tle_codegen.errors import CompileError
+from tle_codegen.machine import Feature
+
+_COSTS = {
+    "buffered": "tiles enter and leave loops and branches through buffers, which takes copies",
+    "single_core": "one vector core runs this kernel and waits for the cube at each product, which is slow",
+    "scalarized": "the scalar unit moves the elements of some tiles, which is slow (contiguous rows that are "
+    "multiples of 32 bytes avoid it)",
+    "in_step": "the cube and the vector cores work on one iteration at a time",
+    "older_vectoriser": "this kernel gets the older vectoriser",
+    "assume_nonnegative_strides": "the cube uses a row stride whose sign is unknown, and a negative one gives wrong "
+    "results (promise its sign with `tl.assume(stride > 0)`)",
+}
 
 
 @dataclass(frozen=True)
 class Form:
-    #: As ``bufferize_loop_carried`` writes it, with no tensor passing into or out of a loop or a branch.
+    """The fallbacks that one attempt uses. ``_COSTS`` says what each means."""
+
+    scalarized: bool = False
+    single_core: bool = False
     buffered: bool = False
-    #: As ``scalarize_layout_changes`` writes it, with the scalar unit moving the lanes that change axes.
-    by_lanes: bool = False
-    #: As ``single_core_fallback`` writes it, with nothing to divide between the cores.
-    relayed: bool = False
-    #: With the cube using strides that were read from memory, which spares UB but is wrong if one is negative.
-    trusting: bool = False
-    #: With no loop whose iterations the vendor compiler overlaps between the cube and the vector cores.
     in_step: bool = False
+    older_vectoriser: bool = False
+    #: This concerns strides that are read from memory. Those that are arguments are checked at each launch.
+    assume_nonnegative_strides: bool = False
 
-    def warnings(self) -> Iterator[str]:
-        if self.trusting:
-            yield (
-                "this kernel compiles only if the cube uses a row stride whose sign is unknown, and a negative one "
-                "gives wrong results; promise its sign with `tl.assume(stride > 0)`"
-            )
-        if self.in_step:
-            yield (
-                "Huawei's compiler loses a sync when it overlaps the iterations of this kernel's loops, "
-                "so the cube and the vector cores work on one iteration at a time"
-            )
-        if self.relayed:
-            yield (
-                "Huawei's compiler cannot divide this kernel between the cores, "
-                "so one vector core runs it and waits for the cube at each product, which is slow"
-            )
-        if self.by_lanes:
-            yield (
-                "Huawei's compiler cannot lay out this kernel's tiles, so the scalar unit moves some of their lanes, "
-                "which is slow; contiguous rows that are multiples of 32 bytes avoid it"
-            )
+    def causes(self, failure: CompileError) -> Iterator[str]:
+        reason = failure.message.partition("\n")[0]
+        return (f"{cost}; without that, {reason}" for name, cost in _COSTS.items() if getattr(self, name))
 
 
-def fallbacks(function: ir.Function, failure: CompileError) -> list[Form]:
+def fallbacks(function: ir.Function, failure: CompileError, chip: Chip, faults: frozenset[Fault]) -> Iterator[Form]:
     """The forms that may help after the plain one has failed, the fastest first."""
-    if isinstance(failure, PaddingError):
-        layouts = [(False, True), (True, True)]
-    elif isinstance(failure, VendorError):
-        layouts = [(False, False), (True, False), (False, True), (True, True)]
-    elif isinstance(failure, CapacityError):
-        layouts = []
-    else:
-        return []
+    found = failure.fault if isinstance(failure, VendorError) else None
+    if found and found not in faults:
+        return
     multiplies = function.contains("tt.dot", "tt.dot_scaled")
-    divisions = [False, True] if multiplies else [False]
-    forms = [Form(buffered, by_lanes, relayed) for buffered, by_lanes in layouts for relayed in divisions]
-    safe = sorted(set(forms) - {Form()}, key=lambda form: (form.by_lanes, form.relayed, form.buffered))
-    if isinstance(failure, FlagError):
-        safe.insert(0, Form(in_step=True))
-    return [*safe, Form(trusting=True)] if multiplies else safe
+    if isinstance(failure, VendorError) and chip.has(Feature.A5_COMPILER) and Fault.VECTORISER in faults:
+        yield Form(older_vectoriser=True)
+    if found is Fault.SHARED_FLAG:
+        yield Form(in_step=True)
+    allowed = Fault.PADDED_LAYOUT in faults, multiplies and Fault.CORE_DIVISION in faults, Fault.PADDED_CARRY in faults
+    for scalarized, single_core, buffered in product(*([False, True] if each else [False] for each in allowed)):
+        if isinstance(failure, VendorError) or (scalarized and isinstance(failure, PaddingError)):
+            yield from {Form(scalarized, single_core, buffered)} - {Form()}
+    if multiplies:
+        yield Form(assume_nonnegative_strides=True)

@@ -10,7 +10,7 @@ from tle_codegen import ir, mlir_text
 from tle_codegen.analysis.lifetimes import buffer_lifetimes
 from tle_codegen.ascend.final_ir import ALLOCATION, FinalIR, address_of, bytes_of, space_of
 from tle_codegen.ascend.source_map import SourceMap
-from tle_codegen.errors import CapacityError, warn
+from tle_codegen.errors import CapacityError, fall_back
 from tle_codegen.location import Location
 from tle_codegen.target import BufferReport
 
@@ -166,13 +166,13 @@ def _declared(alloc: ir.Operation) -> BufferReport:
     return BufferReport(buffer.name or "buffer", alloc.location, _space(alloc), _bytes(buffer), "buffer", shape)
 
 
-def warn_of_lost_copies(unplanned: mlir_text.Op, planned: list[BufferReport], source_map: SourceMap) -> None:
+def report_lost_copies(unplanned: mlir_text.Op, planned: list[BufferReport], source_map: SourceMap) -> None:
     """Out of memory, the vendor compiler tries again without the multi-buffering that it had added by itself."""
     kept = {report.location for report in planned if report.copies > 1}
     wanted = [_report(storage, source_map) for storage in _requested(unplanned) if storage.copies > 1]
     if lost := [report for report in wanted if report.location not in kept]:
         largest = max(lost, key=lambda report: report.bytes)
-        warn(
+        fall_back(
             f"{largest.copies} copies of these {largest.bytes} bytes do not fit in {largest.space} beside the rest, so "
             "Huawei's compiler dropped multi-buffering; shrink the tiles, or launch with `multibuffer=False`",
             largest.location,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import importlib.metadata
 import importlib.util
 import os
 import shlex
@@ -54,6 +55,8 @@ class Toolchain:
 
     chip: Chip
     directory: Path
+    #: That of ``ascendnpu-ir``. A CANN install's compiler is another build, and counts as an unknown version.
+    version: str = ""
 
     @classmethod
     def find(cls, chip: Chip) -> Toolchain:
@@ -66,7 +69,7 @@ class Toolchain:
                 "compiling for Ascend needs Huawei's compiler: run `pip install 'triton-tle[ascend]'`, "
                 "or source the set_env.sh of a CANN install"
             )
-        return cls(chip, Path(package.origin).parent / "bin")
+        return cls(chip, Path(package.origin).parent / "bin", importlib.metadata.version("ascendnpu-ir"))
 
     def _program(self, name: str) -> Path:
         return self.directory / (f"{name}-a5" if self.chip.has(Feature.A5_COMPILER) else name)
@@ -105,7 +108,7 @@ class Toolchain:
             )
 
     def _skip_last_stage(self, directory: Path) -> None:
-        """Without it, the compiler for 950 would start over four times, each time with fewer optimisations."""
+        """Without a last stage, the compiler for 950 would start over four times, with ever fewer optimisations."""
         (directory / self._program("hivmc").name).symlink_to(shutil.which("true") or "/bin/true")
 
     def readable(self, generic_ir: str) -> str:

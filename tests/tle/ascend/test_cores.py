@@ -74,8 +74,9 @@ def test_a_pipe_between_the_cores_is_a_ring_in_the_workspace(kernel, expected, s
         assert op in compiled.asm["linalg"]
 
 
-def test_vector_work_in_a_cube_scope_is_relayed():
-    with pytest.warns(KernelWarning, match="take turns") as warned:
+@pytest.mark.falls_back(match="serialised")
+def test_vector_work_in_a_cube_scope_is_serialised():
+    with pytest.warns(KernelWarning, match="serialised") as warned:
         a, b, out, _ = simulate(cube_to_vector, programs=2, SCALE=2)
     out.check(2 * (a @ b).abs())
     assert warned.pop(KernelWarning).lineno == line_of(cube_to_vector, "*= SCALE")

@@ -377,9 +377,10 @@ def trips_overlap_in_a_scope(a, b, c, out, n, one, EVENT: tl.constexpr, READS: t
         ascend.sync_block_wait("cube", "vector", EVENT)
 
 
-@pytest.mark.filterwarnings("ignore:.*take turns")
-@pytest.mark.parametrize("event", [0, 14])
-@pytest.mark.parametrize("reads", [False, True])
+@pytest.mark.parametrize(
+    ("event", "reads"),
+    [(0, False), (0, True), (14, False), pytest.param(14, True, marks=pytest.mark.falls_back(match="needs event 14"))],
+)
 def test_our_barriers_leave_the_events_of_the_kernel_alone(event, reads):
     assert_right(trips_overlap_in_a_scope, F16, EVENT=event, READS=reads)
 
@@ -418,6 +419,7 @@ def test_the_cube_uses_a_loaded_stride_only_if_its_sign_is_promised(promised):
     assert ("UB" not in compiled.memory) == promised
 
 
+@pytest.mark.falls_back(match="sign is unknown")
 def test_a_loaded_stride_is_trusted_with_a_warning_if_nothing_else_fits(monkeypatch, tmp_path):
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
     with pytest.warns(tle.KernelWarning, match="a negative one gives wrong results"):

@@ -1,4 +1,4 @@
-"""The ten forms that the vendor compiler accepts and then gets wrong. None may reach it, or leave it unnoticed."""
+"""Forms that the vendor compiler accepts and then gets wrong. None may reach it, or leave it unnoticed."""
 
 import pytest
 import torch
@@ -153,6 +153,7 @@ def in_wrong_scopes(a, b, out):
         tl.store(out + 512 + tile(16), tl.dot(tl.load(a + tile(16)), tl.load(b + tile())))
 
 
+@pytest.mark.falls_back(match="serialised")
 def test_work_in_the_scope_of_the_wrong_core_is_still_done():
     with pytest.warns(KernelWarning, match="no work for the cube core") as warned:
         a, b, out, _ = simulate(in_wrong_scopes)
@@ -220,5 +221,5 @@ _PARALLEL = """
 def test_the_audit_sees_the_faults_in_linalg_that_bypasses_our_passes(buffer, extra, fault):
     linalg = _LINALG.format(buffer=buffer, fill=_WHOLE.format(buffer=buffer) + extra)
     final = FinalIR(get_target("Ascend910B4").toolchain.compile(linalg, []).final_ir)
-    found = [description for description, _ in audit.faults_in(final, find_chip("Ascend910B4"))]
+    found = [description for description, *_ in audit.findings_in(final, find_chip("Ascend910B4"))]
     assert any(fault in description for description in found) if fault else not found

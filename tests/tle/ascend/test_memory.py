@@ -83,6 +83,7 @@ def plain_loop(x, n, BLOCK: tl.constexpr):
         tl.store(x + start + tl.arange(0, BLOCK), values * 2)
 
 
+@pytest.mark.falls_back(match="dropped multi-buffering")
 def test_dropped_multi_buffering_is_a_warning():
     with pytest.warns(KernelWarning, match="dropped multi-buffering") as warned:
         compiled = tle.compile(plain_loop, torch.float32, 7, 48000, target="Ascend910B4")

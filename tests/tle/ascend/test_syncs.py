@@ -135,7 +135,16 @@ def in_scopes(x, y, w, table, n):
 
 
 @pytest.mark.parametrize(
-    "kernel", [through_a_table, in_a_branch, scattered, updated, by_halves, in_scopes], ids=lambda k: k.__name__
+    "kernel",
+    [
+        through_a_table,
+        in_a_branch,
+        scattered,
+        updated,
+        pytest.param(by_halves, marks=pytest.mark.falls_back(match="serialised")),
+        in_scopes,
+    ],
+    ids=lambda k: k.__name__,
 )
 def test_products_in_place(kernel):
     def arguments():
@@ -194,11 +203,12 @@ def test_a_gathered_tile_feeds_two_products_in_nested_loops(steps, overlaps):
     assert ("multibuffer_unroll_factor" in gather(gathered_twice, steps).asm["hivm"]) == overlaps
 
 
+@pytest.mark.falls_back(match="one iteration at a time")
 def test_flags_that_do_not_balance_take_a_safe_form(uncached, monkeypatch):
     monkeypatch.setattr(control, "_shares_a_flag", lambda loop: False)
-    with pytest.warns(tle.KernelWarning, match="loses a sync"):
+    with pytest.warns(tle.KernelWarning, match="one iteration at a time"):
         gather(tle.jit(gathered_twice.fn), 4)
-    monkeypatch.setattr(target, "fallbacks", lambda function, failure: [])
+    monkeypatch.setattr(target, "fallbacks", lambda *arguments: [])
     with pytest.raises(tle.CompileError, match="does not pair the sets and waits") as raised:
         compiled_for(tle.jit(gathered_twice.fn), F16, F16, I32, F32, 2, 4)
     assert raised.value.line == line_of(gathered_twice, "tl.trans(rows)")

@@ -9,8 +9,6 @@ import tle
 import tle.dsa.ascend as dsa
 from helpers import SENTINEL, Output, random
 
-pytestmark = pytest.mark.filterwarnings("ignore::tle.KernelWarning")
-
 
 @tle.jit
 def grid(ROWS: tl.constexpr, COLUMNS: tl.constexpr, PITCH: tl.constexpr):

@@ -1,6 +1,6 @@
-"""Looks for the marks that the vendor compiler's known silent faults leave in its output.
+"""Looks for the traces that the vendor compiler's known silent faults leave in its output.
 
-Our rewrites keep these faults from arising. This is the second line of defence, for kernels that nobody foresaw.
+The workarounds keep these faults from arising. This is the second line of defence, for kernels that nobody foresaw.
 """
 
 from __future__ import annotations
@@ -11,9 +11,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tle_codegen import mlir_text
+from tle_codegen.ascend.audit.flags import unbalanced_flags
 from tle_codegen.ascend.audit.inplace_overlap import overtaking_writes
 from tle_codegen.ascend.audit.liveness import overwritten_uses
 from tle_codegen.ascend.chips import BLOCK_BYTES, Chip
+from tle_codegen.ascend.faults import Fault
 from tle_codegen.ascend.final_ir import ACCESSES, ALLOCATION, FinalIR, before_cast, bytes_of, space_of
 from tle_codegen.machine import Feature
 
@@ -24,48 +26,55 @@ _CAST_OF_BLOCKS = re.compile(r"vcast_(.*bfloat16_t.*|float_to_half)_\dd_with_mod
 _MATMUL_SIZES = slice(3, 6)
 
 
-class Fault(NamedTuple):
+class Finding(NamedTuple):
     description: str
     place: mlir_text.Location | None
+    fault: Fault | None = None
+
+    @classmethod
+    def of(cls, fault: Fault, op: mlir_text.Op) -> Finding:
+        return cls(fault.value.finding, op.location, fault)
 
 
-def faults_in(final: FinalIR, chip: Chip) -> Iterator[Fault]:
+def findings_in(final: FinalIR, chip: Chip, has_own_syncs: bool = False) -> Iterator[Finding]:
     if not final.entries:
-        yield Fault("built no entry for the kernel", None)
+        yield Finding("built no entry for the kernel", None)
     for core, function in final.entries:
         foreign = () if chip.has(Feature.CROSS_CORE_ACCESS) else _FOREIGN_SPACES.get(core, ())
         for op in function.walk():
             if op.name in _UNLOWERED_OPS or op.name.partition(".")[0] in _UNLOWERED_DIALECTS:
-                yield Fault(f"left this operation unlowered, as {op.name}", op.location)
+                yield Finding(f"left this operation unlowered, as {op.name}", op.location)
             if op.name in ACCESSES and any(space_of(operand.type) in foreign for operand in op.operands):
-                yield Fault("made one core use the memory of another here", op.location)
+                yield Finding.of(Fault.UB_OPERAND, op)
             if op.name == "func.call":
                 yield from _call_faults(op, final)
             if op.name == "func.call" and not chip.has(Feature.VECTOR_REGISTERS):
                 yield from _block_faults(op)
             if op.name == ALLOCATION and len(op.operand_groups()[0]) > 1:
-                yield Fault("never chooses between the copies of this buffer", op.location)
+                yield Finding.of(Fault.ONE_TRIP_COPIES, op)
             if op.name == ALLOCATION and getattr(op.results[0].type, "layout", None):
-                yield Fault("planned no room for the padding of this buffer", op.location)
+                yield Finding("planned no room for the padding of this buffer", op.location)
         if not chip.has(Feature.CROSS_CORE_ACCESS):
             yield from _unloaded_operands(function)
         yield from _stale_copies(function)
         for op in overtaking_writes(function):
-            yield Fault("computes this in place, over lanes that it has yet to read", op.location)
+            yield Finding.of(Fault.IN_PLACE_OVERLAP, op)
         for op in overwritten_uses(function):
-            yield Fault("overwrites a tile that a loop or a branch hands on, before this use of it", op.location)
+            yield Finding.of(Fault.LOOP_FROM_BRANCH, op)
+    if not (has_own_syncs or chip.has(Feature.A5_COMPILER)):
+        yield from (Finding.of(Fault.SHARED_FLAG, op) for op in unbalanced_flags(final))
 
 
-def _unloaded_operands(function: mlir_text.Op) -> Iterator[Fault]:
+def _unloaded_operands(function: mlir_text.Op) -> Iterator[Finding]:
     calls = [(op.attributes["callee"].name, op) for op in function.walk() if op.name == "func.call"]
     loaded = {cast for routine, call in calls if routine.startswith("nd2nz") for cast in _storage(call.operands[1])}
     for routine, call in calls:
         operands = map(_storage, call.operands[:2]) if routine.startswith("mma_tile") else ()
         if any(storage and loaded.isdisjoint(storage) for storage in operands):
-            yield Fault("never loads an operand of this matrix product", call.location)
+            yield Finding.of(Fault.SKEWED_LOAD, call)
 
 
-def _stale_copies(function: mlir_text.Op) -> Iterator[Fault]:
+def _stale_copies(function: mlir_text.Op) -> Iterator[Finding]:
     """To reshape padded rows the vendor compiler copies them, and goes on as if the copy were a view."""
     touched: set[mlir_text.Op] = set()
     copied: dict[mlir_text.Op, mlir_text.Op] = {}
@@ -74,7 +83,7 @@ def _stale_copies(function: mlir_text.Op) -> Iterator[Fault]:
             continue
         storages = [_storage(operand) for operand in op.operands]
         for storage in copied.keys() & set().union(*storages):
-            yield Fault("reshapes a copy of this tile, and then uses both as one", copied[storage].location)
+            yield Finding.of(Fault.RESHAPED_COPY, copied[storage])
         if op.name == "func.call" and op.attributes["callee"].name.startswith("copy_ubuf_to_ubuf"):
             sources, targets = storages[:2]
             is_early = any(source.location == op.location for source in sources - touched)
@@ -92,21 +101,21 @@ def _storage(view: mlir_text.Value) -> set[mlir_text.Op]:
     return {cast for operand in view.op.operands for cast in _storage(operand)}
 
 
-def _call_faults(call: mlir_text.Op, final: FinalIR) -> Iterator[Fault]:
+def _call_faults(call: mlir_text.Op, final: FinalIR) -> Iterator[Finding]:
     routine = call.attributes["callee"].name
     if routine.startswith("mma_tile") and 0 in map(final.constant, call.operands[_MATMUL_SIZES]):
-        yield Fault("lost the sizes of this matrix product", call.location)
+        yield Finding.of(Fault.BUFFER_DATAFLOW, call)
     if routine.startswith("load_gm_to_cbuf"):
-        yield Fault("loads this operand of a matrix product in the wrong layout", call.location)
+        yield Finding("loads this operand of a matrix product in the wrong layout", call.location)
 
 
-def _block_faults(call: mlir_text.Op) -> Iterator[Fault]:
+def _block_faults(call: mlir_text.Op) -> Iterator[Finding]:
     """The routines for 910B step through UB in blocks. Those for 950 step in bytes."""
     routine = call.attributes["callee"].name
     if _CAST_OF_BLOCKS.match(routine) and any(map(_has_rows_inside_blocks, call.operands[:2])):
-        yield Fault("converts rows that do not start a block here, which its routine skips", call.location)
+        yield Finding.of(Fault.UNALIGNED_ROWS, call)
     if routine.startswith("store_ubuf_to_gm") and _scatters_packed_lanes(*call.operands[:2]):
-        yield Fault("stores these lanes apart without giving each a block to start from", call.location)
+        yield Finding.of(Fault.PACKED_COLUMN, call)
 
 
 def _static_type(view: mlir_text.Value) -> mlir_text.ShapedType:

@@ -7,19 +7,18 @@ from collections.abc import Sequence
 from tle_codegen import ir
 from tle_codegen.analysis.alias import AliasAnalysis, writes_in
 from tle_codegen.analysis.units import FOR_CUBE
-from tle_codegen.ascend.chips import Chip
-from tle_codegen.ascend.lowering.buffers import MULTI_BUFFER
+from tle_codegen.ascend.context import AscendContext
+from tle_codegen.ascend.faults import Fault
 from tle_codegen.ascend.lowering.dots import PAD_ONLY_K
+from tle_codegen.ascend.lowering.multi_buffering import MULTI_BUFFER
 from tle_codegen.ascend.workarounds.ordering import vendor_orders
-from tle_codegen.errors import warn
 from tle_codegen.machine import Feature
-from tle_codegen.target import AliasAssumptions
 
 _ON_TENSORS = (PAD_ONLY_K, "mayDiscretememaccess", "disable_bubble_up", "hivm.tile_mix_cube_num")
 
 
-def annotate(function: ir.Function, chip: Chip, aliasing: AliasAssumptions) -> ir.Function:
-    return _Annotator(function, chip, aliasing).run(function)
+def annotate(function: ir.Function, context: AscendContext) -> ir.Function:
+    return _Annotator(function, context).run(function)
 
 
 def _runs_once(loop: ir.Operation) -> bool:
@@ -28,15 +27,15 @@ def _runs_once(loop: ir.Operation) -> bool:
 
 
 class _Annotator(ir.Rewriter):
-    def __init__(self, function: ir.Function, chip: Chip, aliasing: AliasAssumptions) -> None:
+    def __init__(self, function: ir.Function, context: AscendContext) -> None:
         super().__init__()
-        self.chip = chip
-        self.aliases, self.writes = AliasAnalysis(function, aliasing), writes_in(function)
+        self.context, self.chip, self.faults = context, context.chip, context.faults
+        self.aliases, self.writes = AliasAnalysis(function, context.aliasing), writes_in(function)
         self.is_mixed = function.contains("tt.dot")
         self.loads = {op.operands[2]: op for op in function.walk() if op.name == "memory.read_box"}
 
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
-        if op.name == "memory.load" and self._may_be_stale(op):
+        if op.name == "memory.load" and Fault.STALE_SCALAR in self.faults and self._may_be_stale(op):
             return [self.value("ascend.load_uncached", self.mapped(op.operands), op.result.type)]
         if op.name == "memory.scratch":
             results = super().rewrite(op)
@@ -44,7 +43,7 @@ class _Annotator(ir.Rewriter):
                 self._multi_buffer(op, results[0], load.hints[MULTI_BUFFER])
             return results
         source = self.loads.get(op.operands[0], op) if op.name == "memory.freeze" else op
-        if source is not op and self._loses_padding(source):
+        if source is not op and Fault.MASKED_OPERAND in self.faults and self._loses_padding(source):
             results = [self.value("ascend.freeze_whole", self.mapped(op.operands), op.result.type)]
         else:
             results = super().rewrite(op)
@@ -60,12 +59,16 @@ class _Annotator(ir.Rewriter):
 
     def _multi_buffer(self, scratch: ir.Operation, storage: ir.Value, copies: int) -> None:
         loops = {outer.name for outer in scratch.ancestors()} & {"scf.for", "scf.while"}
-        if loops and _runs_once(next(outer for outer in scratch.ancestors() if outer.name in loops)):
+        if (
+            loops
+            and Fault.ONE_TRIP_COPIES in self.faults
+            and _runs_once(next(outer for outer in scratch.ancestors() if outer.name in loops))
+        ):
             return  # The vendor compiler drops such a loop, and then cannot choose between the copies.
         if loops == {"scf.for"}:
             self.op("ascend.mark", [storage], annotations={MULTI_BUFFER: copies})
         elif copies > 1:
-            warn(
+            self.context.fall_back(
                 "this load is not multi-buffered: on Ascend that takes `for` loops around it, and no `while`",
                 self.location,
             )

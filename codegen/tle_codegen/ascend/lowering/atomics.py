@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tle_codegen import ir
-from tle_codegen.ascend.lowering.accesses import move_element
+from tle_codegen.ascend.context import AscendContext
+from tle_codegen.ascend.lowering.boxes import move_element
+from tle_codegen.ascend.optimisations.loops import divides_itself
 
 #: The attribute of a lock that only the vector core that stores has to take.
 FIRST_CORE_ONLY = "first_core_only"
@@ -22,12 +24,13 @@ def is_done_by_dma(update: ir.Operation) -> bool:
     return update.attrs["kind"] in _BY_DMA and 1 < update.result.element.bits <= 32
 
 
-def lower_atomics(function: ir.Function, first_core_only: bool) -> ir.Function:
+def lower_atomics(function: ir.Function, context: AscendContext) -> ir.Function:
     """Runs on lowered IR.
 
     The vendor's lock admits the blocks once each, in the order of their indices. So it is taken before the first
     statement that holds an atomic, and given back after the last.
     """
+    first_core_only = function.contains("tt.dot") and (context.on_single_core or not divides_itself(function))
     return _Atomics(function, first_core_only).run(function)
 
 

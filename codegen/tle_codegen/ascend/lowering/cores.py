@@ -12,6 +12,8 @@ from collections.abc import Iterator, Sequence
 from tle_codegen import ir
 from tle_codegen.analysis.alias import AliasAnalysis, accesses_in, writes_in
 from tle_codegen.analysis.units import FOR_CUBE, Home, home_of, placed_on
+from tle_codegen.ascend.context import AscendContext
+from tle_codegen.ascend.faults import Fault
 from tle_codegen.ascend.lowering.events import EVENT_OPS, pipe_obstacle, pipes_to_events
 from tle_codegen.ascend.lowering.workspace import share_through_workspace
 from tle_codegen.errors import Note
@@ -27,16 +29,16 @@ class Unsuited(Exception):
         self.reason = reason
 
 
-def assign_cores(function: ir.Function, aliasing: AliasAssumptions) -> ir.Function:
+def assign_cores(function: ir.Function, context: AscendContext) -> ir.Function:
     """Leaves at most one scope for each kind of core, and no pipe. Raises :class:`Unsuited`."""
     for op in function.walk():
         if op.name == "tle.scope" and "role" in op.attrs:
             raise Unsuited(Note("a block has no core for a scope with a role", op.location))
     if function.contains("tle.scope"):
-        function = simplify(group_scopes(function, aliasing))
+        function = simplify(group_scopes(function, context.aliasing))
     function = resolve_buffers(function)
     if function.contains("tle.concurrent"):
-        function = _Scopes().run(_checked_threads(function, aliasing))
+        function = _Scopes().run(_checked_threads(function, context.aliasing))
     elif pipe := _first(function, "tle.pipe"):
         raise Unsuited(Note("this pipe does not lead from a cube scope to a vector scope, or back", pipe.location))
     if obstacle := pipe_obstacle(function) or _sub_vector_obstacle(function):
@@ -105,7 +107,7 @@ def _is_steered(op: ir.Operation, values: set[ir.Value]) -> bool:
     return any(not values.isdisjoint(ir.ops.control_operands(outer)) for outer in op.ancestors())
 
 
-def crossings(lowered: ir.Function) -> Iterator[Note]:
+def crossings(lowered: ir.Function, faults: frozenset[Fault]) -> Iterator[Note]:
     """Where the vendor compiler would have to pass data between the cores, or would delete work."""
     users = lowered.users()
     products = {value for op in lowered.walk() for value in op.results if home_of(value) >= Home.CUBE}
@@ -131,7 +133,7 @@ def crossings(lowered: ir.Function) -> Iterator[Note]:
             yield Note("the cube core can do only one thing with this product", op.location)
         elif op.name == "tt.dot" and not operands.issuperset(op.operands[:2]):
             yield Note("an operand of this product has to pass through a vector core", op.location)
-        elif placed_on(op) == ("vector" if on_cube else "cube"):
+        elif Fault.WRONG_CORE in faults and placed_on(op) == ("vector" if on_cube else "cube"):
             yield Note(f"this is no work for the {placed_on(op)} core, whose scope it stands in", op.location)
 
 

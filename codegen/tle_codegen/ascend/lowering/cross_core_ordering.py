@@ -10,9 +10,10 @@ from collections.abc import Sequence
 from tle_codegen import ir
 from tle_codegen.analysis.alias import AliasAnalysis, accesses_in, is_write, writes_in
 from tle_codegen.analysis.units import VECTOR, unit_needed
+from tle_codegen.ascend.context import AscendContext
+from tle_codegen.ascend.faults import Fault
 from tle_codegen.ascend.lowering.events import may_use_id
 from tle_codegen.linalg import LaneRewriter
-from tle_codegen.target import AliasAssumptions
 
 #: Seeing this mark, the vendor compiler leaves all stores to the first vector core. Its flag for not halving them
 #: would have both cores make every store.
@@ -22,9 +23,9 @@ _BARRIER_FLAG = 14
 _BARRIER = {"mode": "all_sub_vector", "event_id": _BARRIER_FLAG}
 
 
-def order_cores(function: ir.Function, aliasing: AliasAssumptions) -> ir.Function:
+def order_cores(function: ir.Function, context: AscendContext) -> ir.Function:
     """Orders the accesses of a kernel whose work the vendor compiler divides between the vector cores."""
-    return _Ordering(function, aliasing).run(function) if function.contains("tt.dot") else function
+    return _Ordering(function, context).run(function) if function.contains("tt.dot") else function
 
 
 def barrier_on_an_event(function: ir.Function) -> ir.Operation | None:
@@ -34,9 +35,9 @@ def barrier_on_an_event(function: ir.Function) -> ir.Operation | None:
 
 
 class _Ordering(LaneRewriter):
-    def __init__(self, function: ir.Function, aliasing: AliasAssumptions) -> None:
+    def __init__(self, function: ir.Function, context: AscendContext) -> None:
         super().__init__()
-        self.aliases, self.writes = AliasAnalysis(function, aliasing), writes_in(function)
+        self.aliases, self.writes = AliasAnalysis(function, context.aliasing), writes_in(function)
         accesses = accesses_in(function)
         self.can_be_halved = not any(
             self.aliases.may_share_tensor(write, other)
@@ -44,7 +45,8 @@ class _Ordering(LaneRewriter):
             for other in accesses
             if other is not write
         )
-        halved = [op for op in function.walk() if self.can_be_halved and _stores_a_vector_tile(op)]
+        may_race = self.can_be_halved and Fault.RACING_HALVES in context.faults
+        halved = [op for op in function.walk() if may_race and _stores_a_vector_tile(op)]
         #: One core's half of a tile may lie where the other core stored in an earlier trip.
         self.trip_ends = {loop.regions[-1].terminator for op in halved for loop in _loops_that_move(op)}
         if self.trip_ends and may_use_id(function, _BARRIER_FLAG):

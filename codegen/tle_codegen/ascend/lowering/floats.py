@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 from tle_codegen import ir
-from tle_codegen.ascend.lowering.integers import loses_sign
 from tle_codegen.ascend.lowering.rules import Call, RuleRewriter, Rules
-from tle_codegen.ascend.workarounds.uses import is_uniform, sole_source
 
 RULES = Rules()
 #: Which unit runs an op. They come before all other rules.
@@ -58,15 +56,6 @@ def _compare(builder: RuleRewriter, call: Call) -> ir.Value | None:
     return None
 
 
-@RULES.of("truncf", "sitofp")
-def _round_uniform(builder: RuleRewriter, call: Call) -> ir.Value | None:
-    """The vendor compiler would cast the scalar, and skip the rounding if it is widened again."""
-    (value,) = call.operands
-    if call.result == ir.F32 or call.source == ir.I1 or not is_uniform(value) or ir.constant_of(value) is not None:
-        return None
-    return builder.value(call.name, [builder.value("ascend.in_ub", [value], value.type)], call.type, **call.attrs)
-
-
 @RULES.of("truncf")
 def _round_toward_zero(builder: RuleRewriter, call: Call) -> ir.Value | None:
     if call.attrs.get("rounding") != "rtz":
@@ -95,37 +84,3 @@ def _to_unsigned(builder: RuleRewriter, call: Call) -> ir.Value:
 @RULES.of("sitofp")
 def _from_signed(builder: RuleRewriter, call: Call) -> ir.Value | None:
     return builder.choose(call.operands[0], -1, 0, call.type) if call.source == ir.I1 else None
-
-
-@RULES.of("sitofp", "uitofp")
-def _narrow_to_brain_float(builder: RuleRewriter, call: Call) -> ir.Value | None:
-    """There is no such instruction, which the vendor compiler forgets for splats and broadcasts."""
-    if call.result != ir.BF16 or call.source not in (ir.I8, ir.I16):
-        return None
-    return builder.convert("truncf", builder.convert(call.name, call.operands[0], ir.F32), call.result)
-
-
-@RULES.of("subf", "subi")
-def _subtract_from_broadcast(builder: RuleRewriter, call: Call) -> ir.Value | None:
-    """The vendor compiler makes this an addition too, and forgets the broadcast."""
-    left, right = call.operands
-    if not (splat := right.defined_by("tt.splat")) or not sole_source(left).defined_by("tt.broadcast"):
-        return None
-    kind = call.name[-1]
-    negated = builder.binary(f"mul{kind}", splat.operands[0], -1)
-    return builder.binary(f"add{kind}", left, builder.splat(negated, left.shape))
-
-
-@RULES.of("uitofp")
-def _from_unsigned(builder: RuleRewriter, call: Call) -> ir.Value | None:
-    (value,) = call.operands
-    if call.source.bits <= 8 and not loses_sign(value):
-        return None
-    if call.source != ir.I64:
-        wide = builder.int_cast(value, ir.I32 if call.source.bits < 32 else ir.I64, signed=False)
-        return builder.convert("sitofp", wide, call.result)
-    # Halving keeps the lowest bit, on which the rounding may depend.
-    halved = builder.binary("ori", builder.binary("shrui", value, 1), builder.binary("andi", value, 1))
-    large = builder.binary("mulf", builder.convert("sitofp", halved, ir.F32), 2)
-    result = builder.select(builder.compare("slt", value, 0), large, builder.convert("sitofp", value, ir.F32))
-    return builder.convert("truncf", result, call.result)

@@ -8,6 +8,8 @@ from functools import reduce
 from typing import Any
 
 from tle_codegen import ir, linalg
+from tle_codegen.ascend.context import AscendContext
+from tle_codegen.ascend.faults import Fault
 from tle_codegen.ascend.lowering.rules import Call, RuleRewriter, Rules
 from tle_codegen.errors import CompileError
 from tle_codegen.linalg.expansions.formulas import Term
@@ -21,12 +23,13 @@ _LOG_GAMMA_AT_2 = [
     1 - _EULER_GAMMA,
     *((-1) ** k / k * (sum(n**-k for n in range(2, 200)) + 199.5 ** (1 - k) / (k - 1)) for k in range(2, 12)),
 ]
+_INACCURATE = {"tanh", "expm1", "log1p"}
 _DIRECTED = ("_rz", "_ru", "_rd")
 
 
-def expand_in_single_precision(function: ir.Function, profile: linalg.Profile) -> ir.Function:
+def expand_in_single_precision(function: ir.Function, context: AscendContext) -> ir.Function:
     """The shared expansions, some of whose formulas ask for doubles."""
-    return _SingleExpander(profile).run(function)
+    return _SingleExpander(context.profile).run(function)
 
 
 class _SingleExpander(linalg.Expander):
@@ -226,7 +229,8 @@ _LIBM: dict[str, Callable[..., Term]] = {
 }
 
 
-@RULES.of("libm.call", *(f"math.{name}" for name in _MATH))
+@RULES.of("libm.call", *(f"math.{name}" for name in _MATH.keys() - _INACCURATE))
+@RULES.of(*(f"math.{name}" for name in _INACCURATE), fault=Fault.INACCURATE_NEAR_ZERO)
 def _formula(builder: RuleRewriter, call: Call) -> ir.Value:
     formula = _LIBM.get(call.attrs["symbol"]) if call.name == "libm.call" else _MATH[call.short_name]
     if formula is None:
@@ -234,18 +238,6 @@ def _formula(builder: RuleRewriter, call: Call) -> ir.Value:
     if not ir.shape_of(call.type):
         return builder.on_vector_unit(call)
     return formula(*(Term(builder, operand) for operand in call.operands)).value
-
-
-@RULES.of("math.powf")
-def _power(builder: RuleRewriter, call: Call) -> ir.Value | None:
-    """The vendor's gives NaN for a base of 1 or a negative one, if the exponent is not finite."""
-    constant = ir.constant_of(call.operands[1])
-    if constant is not None and math.isfinite(constant):
-        return None
-    base, exponent = (Term(builder, operand) for operand in call.operands)
-    base = base.where(abs(exponent).equals(math.inf), abs(base))
-    power = linalg.Expander.value(builder, call.name, [base.value, exponent.value], call.type)
-    return Term(builder, power).where(base.equals(1.0), 1.0).value
 
 
 @RULES.of("remf")

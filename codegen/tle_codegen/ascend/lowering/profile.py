@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from tle_codegen import ir, linalg
 from tle_codegen.analysis.pointers import Access, pointer_sources
 from tle_codegen.ascend.chips import Chip
+from tle_codegen.ascend.faults import Fault
 from tle_codegen.ascend.lowering import vendor_ops
 from tle_codegen.ascend.lowering.atomics import is_done_by_dma
-from tle_codegen.ascend.lowering.loops import BIND_SUB_BLOCK, needs_no_syncs
+from tle_codegen.ascend.optimisations.loops import BIND_SUB_BLOCK, needs_no_syncs
 from tle_codegen.machine import Feature
 
 _READ, _WRITTEN, _BOTH = range(3)
@@ -23,8 +24,8 @@ class AscendProfile(linalg.Profile):
     checks_wraparound = False
     pads_by_row = False
 
-    def __init__(self, function: ir.Function, chip: Chip) -> None:
-        self.chip = chip
+    def __init__(self, function: ir.Function, chip: Chip, faults: frozenset[Fault]) -> None:
+        self.chip, self.faults = chip, faults
         self.function = function
         self.lowerings = vendor_ops.A5_LOWERINGS if chip.has(Feature.A5_COMPILER) else vendor_ops.LOWERINGS
         sources = pointer_sources(function)
@@ -56,7 +57,7 @@ class AscendProfile(linalg.Profile):
     def loop_attributes(self, loop: ir.Operation) -> Sequence[str]:
         # The first keeps a loop over lanes of UB off the cube core.
         attributes = ["ExtractedLoadOrStore"] if "lanes" in loop.attrs else []
-        if needs_no_syncs(loop):
+        if needs_no_syncs(loop) or (loop.attrs.get("parallel") and Fault.PARALLEL_SCRATCH not in self.faults):
             attributes.append("hivm.parallel_loop")
         if BIND_SUB_BLOCK in loop.attrs or BIND_SUB_BLOCK in loop.hints:
             attributes.append(f"{BIND_SUB_BLOCK} = {'true' if BIND_SUB_BLOCK in loop.attrs else 'false'}")

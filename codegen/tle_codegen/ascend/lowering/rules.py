@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from tle_codegen import ir
-from tle_codegen.ascend.chips import Chip
-from tle_codegen.linalg import Expander, Profile
+from tle_codegen.ascend.context import AscendContext
+from tle_codegen.ascend.faults import Fault
+from tle_codegen.linalg import Expander
 from tle_codegen.linalg.lanewise import Index
 
 
@@ -41,23 +42,23 @@ Rule = Callable[["RuleRewriter", Call], ir.Value | None]
 
 class Rules:
     def __init__(self) -> None:
-        self.by_name: dict[str, list[Rule]] = defaultdict(list)
+        self.by_name: dict[str, list[tuple[Rule, Fault | None]]] = defaultdict(list)
 
-    def of(self, *names: str) -> Callable[[Rule], Rule]:
-        """Registers a rule. A name without a dialect is one of ``arith``."""
+    def of(self, *names: str, fault: Fault | None = None) -> Callable[[Rule], Rule]:
+        """Registers a rule, perhaps as the workaround of a fault. A name without a dialect is one of ``arith``."""
 
         def register(rule: Rule) -> Rule:
             for name in names:
-                self.by_name[name if "." in name else f"arith.{name}"].append(rule)
+                self.by_name[name if "." in name else f"arith.{name}"].append((rule, fault))
             return rule
 
         return register
 
 
 class RuleRewriter(Expander):
-    def __init__(self, profile: Profile, chip: Chip, *tables: Rules) -> None:
-        super().__init__(profile)
-        self.chip = chip
+    def __init__(self, context: AscendContext, *tables: Rules) -> None:
+        super().__init__(context.profile)
+        self.chip, self.faults = context.chip, context.faults
         self.expansions = {}
         self.tables = tables
 
@@ -77,7 +78,8 @@ class RuleRewriter(Expander):
         return self._replace(call) or super().value(name, call.operands, type, **attrs)
 
     def _replace(self, call: Call) -> ir.Value | None:
-        rules = (rule for table in self.tables for rule in table.by_name.get(call.name, ()))
+        listed = (entry for table in self.tables for entry in table.by_name.get(call.name, ()))
+        rules = (rule for rule, fault in listed if fault is None or fault in self.faults)
         return next(filter(None, (rule(self, call) for rule in rules)), None)
 
     def convert(self, name: str, value: ir.Value, element: ir.ElementType) -> ir.Value:

@@ -6,14 +6,19 @@ from collections.abc import Sequence
 from graphlib import CycleError, TopologicalSorter
 
 from tle_codegen import ir
-from tle_codegen.passes import form_threads, interleave_threads, resolve_buffers, simplify
-from tle_codegen.target import AliasAssumptions
+from tle_codegen.ascend.context import AscendContext
 
 
-def serialize_threads(function: ir.Function, aliasing: AliasAssumptions) -> tuple[ir.Function, bool]:
-    """Also says whether it took a loop that schedules the threads."""
-    threads = simplify(_OneAfterAnother().run(form_threads(function, aliasing)))
-    return resolve_buffers(interleave_threads(threads)), threads.contains("tle.concurrent")
+def serialize_threads(function: ir.Function) -> ir.Function:
+    return _OneAfterAnother().run(function)
+
+
+def choose_single_core(function: ir.Function, context: AscendContext) -> None:
+    """The threads that are left need a scheduling loop, which the vendor compiler cannot divide between the cores."""
+    dot = next((op for op in function.walk() if op.name in ("tt.dot", "tt.dot_scaled")), None)
+    if dot and function.contains("tle.concurrent"):
+        context.on_single_core = context.spills_operands = True
+        context.fall_back("the scopes are serialised on one vector core, which waits for the cube here", dot.location)
 
 
 class _OneAfterAnother(ir.Rewriter):

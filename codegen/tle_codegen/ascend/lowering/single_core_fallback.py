@@ -13,8 +13,7 @@ from tle_codegen import ir
 from tle_codegen.ascend.lowering.events import signal
 from tle_codegen.ascend.lowering.workspace import padded, tile_at, workspace_pointer
 from tle_codegen.linalg.text import row_major
-from tle_codegen.passes import simplify
-from tle_codegen.passes.threads.variables import VariableBuilder, variables_to_values
+from tle_codegen.passes.threads.variables import VariableBuilder
 
 _STOP = 0
 _EVENT = 0
@@ -23,12 +22,12 @@ _MAILBOXES = 2
 _MAILBOX_BYTES = 512
 
 
-def relay_dots(function: ir.Function) -> ir.Function:
-    """For sequential code with products of rank 2."""
-    return simplify(variables_to_values(_Relay(function).build(function)))
+def run_on_single_core(function: ir.Function) -> ir.Function:
+    """Takes sequential code with products of rank 2, and makes code with variables."""
+    return _SingleCore(function).build(function)
 
 
-class _Relay(ir.Rewriter, VariableBuilder):
+class _SingleCore(ir.Rewriter, VariableBuilder):
     def __init__(self, function: ir.Function) -> None:
         super().__init__()
         self.dots = [op for op in function.walk() if op.name == "tt.dot"]

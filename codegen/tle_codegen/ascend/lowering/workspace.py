@@ -9,6 +9,7 @@ from itertools import accumulate
 from tle_codegen import ir
 from tle_codegen.analysis.pointers.sources import TENSORS, WORKSPACE
 from tle_codegen.analysis.units import placed_on
+from tle_codegen.ascend.context import AscendContext
 from tle_codegen.linalg.text import row_major
 
 _ALIGNMENT = 512
@@ -18,14 +19,15 @@ def padded(size: int) -> int:
     return -(-size // _ALIGNMENT) * _ALIGNMENT
 
 
-def lay_out_workspace(function: ir.Function) -> int:
-    """Tells each ``ascend.workspace`` where its area lies, and gives the bytes that a block needs for them all."""
+def lay_out_workspace(function: ir.Function, context: AscendContext) -> ir.Function:
+    """Tells each ``ascend.workspace`` where its area lies, and notes the bytes that a block needs for them all."""
+    function = ir.Rewriter().run(function)
     uses = [op for op in function.walk() if op.name == "ascend.workspace"]
     sizes = {op.attrs["area"]: op.attrs["bytes"] for op in uses}
-    ends = dict(zip(sizes, accumulate(sizes.values())))
+    ends, context.shared_bytes = dict(zip(sizes, accumulate(sizes.values()))), sum(sizes.values())
     for op in uses:
-        op.attrs |= {"depth": ends[op.attrs["area"]], "stride": sum(sizes.values())}
-    return sum(sizes.values())
+        op.attrs |= {"depth": ends[op.attrs["area"]], "stride": context.shared_bytes}
+    return function
 
 
 def workspace_pointer(builder: ir.Builder, area: str, size: int, offset: int, element: ir.ElementType) -> ir.Value:

@@ -9,7 +9,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from tle_codegen import ir
-from tle_codegen.passes import simplify
 
 #: Short of overflow, the result is negative only if an operand is.
 _KEEPING = {f"arith.{name}" for name in ("addi", "muli", "divsi", "extsi", "minsi", "ori")} | ir.ops.SHAPING
@@ -19,7 +18,7 @@ _NOT_NEGATIVE = "ascend.not_negative"
 
 
 def fold_lower_bound_masks(function: ir.Function) -> ir.Function:
-    return simplify(_LowerBounds(function).run(function))
+    return _LowerBounds(function).run(function)
 
 
 def maybe_negative(function: ir.Function, arguments: Sequence[ir.Value], trusting: bool = False) -> set[ir.Value]:

@@ -10,21 +10,23 @@ from collections.abc import Collection, Sequence
 
 from tle_codegen import ir
 from tle_codegen.analysis.units import Home, home_of
+from tle_codegen.ascend.context import AscendContext
+from tle_codegen.ascend.faults import Fault
 
 #: For each value that is handed on, its buffer, or ``None`` if it is handed on as it is.
 Slots = list[ir.Value | None]
 
 
-def carry_in_buffers(function: ir.Function, everywhere: bool) -> ir.Function:
-    """Does so for each ``while``. For the rest it costs copies, and so is done only on request."""
-    return _Carrier(everywhere).run(function)
+def bufferize_loop_carried(function: ir.Function, context: AscendContext) -> ir.Function:
+    """Buffers cost copies, so only a ``while`` always gets them. Other ops do in the fallback form."""
+    return _Carrier(context).run(function)
 
 
 class _Carrier(ir.Rewriter):
-    def __init__(self, everywhere: bool) -> None:
+    def __init__(self, context: AscendContext) -> None:
         super().__init__()
-        self.handlers = {"scf.while": self._while}
-        if everywhere:
+        self.handlers = {"scf.while": self._while} if Fault.WHILE_TENSORS in context.faults else {}
+        if context.form.buffered:
             self.handlers |= {"scf.for": self._for, "scf.if": self._if, "arith.select": self._select}
 
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
@@ -54,7 +56,7 @@ class _Carrier(ir.Rewriter):
         return self._finish(op, self.mapped(op.operands), [self._region(side, [], slots) for side in op.regions], slots)
 
     def _select(self, op: ir.Operation) -> list[ir.Value]:
-        """One between whole tensors would become a choice between their addresses."""
+        """A select between whole tensors would become a choice between their addresses."""
         condition, *sides = self.mapped(op.operands)
         if condition.shape:
             return self.clone(op).results

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from tle_codegen import ir
 from tle_codegen.analysis.alias import AliasAnalysis, accesses_in, writes_in
 from tle_codegen.analysis.units import FOR_CUBE, placed_on
-from tle_codegen.ascend.lowering.buffers import MULTI_BUFFER
+from tle_codegen.ascend.context import AscendContext
+from tle_codegen.ascend.faults import Fault
 from tle_codegen.ascend.lowering.dots import untransposed
-from tle_codegen.target import AliasAssumptions
+from tle_codegen.ascend.lowering.multi_buffering import MULTI_BUFFER
 
 #: The vendor compiler's default for ``set_workspace_multibuffer``.
 _OVERLAPPED_ITERATIONS = 4
@@ -18,16 +19,20 @@ _TENSOR_MAKING = {f"memory.{name}" for name in ("scratch", "fill", "freeze")} | 
 }
 
 
-def guard_loops(function: ir.Function, aliasing: AliasAssumptions, all_in_step: bool) -> ir.Function:
-    aliases = AliasAnalysis(function, aliasing)
+def guard_loops(function: ir.Function, context: AscendContext) -> ir.Function:
+    aliases = AliasAnalysis(function, context.aliasing)
     loops = (op for op in function.walk() if op.name == "scf.for" and not placed_on(op))
     mixed = [loop for loop in loops if any(op.name == "tt.dot" for op in loop.walk())]
-    in_step = {loop for loop in mixed if all_in_step or _must_stay_in_step(loop, aliases)}
-    return _Loops(function, in_step).run(function)
+    in_step = {loop for loop in mixed if context.form.in_step or _must_stay_in_step(loop, aliases, context.faults)}
+    return _Loops(function, in_step, context.faults).run(function)
 
 
-def _must_stay_in_step(loop: ir.Operation, aliases: AliasAnalysis) -> bool:
-    return not _can_be_skewed(loop, aliases) or _starts_on_both_cores(loop) or _shares_a_flag(loop)
+def _must_stay_in_step(loop: ir.Operation, aliases: AliasAnalysis, faults: frozenset[Fault]) -> bool:
+    return (
+        (Fault.SKEWED_EFFECTS in faults and not _can_be_skewed(loop, aliases))
+        or (Fault.SKEWED_LOAD in faults and _starts_on_both_cores(loop))
+        or (Fault.SHARED_FLAG in faults and _shares_a_flag(loop))
+    )
 
 
 def _shares_a_flag(loop: ir.Operation) -> bool:
@@ -58,7 +63,7 @@ def _starts_on_both_cores(loop: ir.Operation) -> bool:
 
 
 def _is_early(op: ir.Operation, early: set[ir.Value]) -> bool:
-    """Whether a vector core can compute it before any product of the iteration."""
+    """Whether a vector core can run the op before any product of the iteration."""
     if op.name in ("memory.scratch", "memory.freeze", "tt.trans"):
         return not early.isdisjoint(op.operands)
     assert op.parent
@@ -83,9 +88,9 @@ def _can_be_skewed(loop: ir.Operation, aliases: AliasAnalysis) -> bool:
 
 
 class _Loops(ir.Rewriter):
-    def __init__(self, function: ir.Function, in_step: set[ir.Operation]) -> None:
+    def __init__(self, function: ir.Function, in_step: set[ir.Operation], faults: frozenset[Fault]) -> None:
         super().__init__()
-        self.in_step = in_step
+        self.in_step, self.faults = in_step, faults
         self.users = function.users()
         self.cores = ("cube", "vector") if function.contains("tt.dot") else ("vector",)
 
@@ -97,11 +102,11 @@ class _Loops(ir.Rewriter):
             # The last mark of a loop limits how many of its iterations overlap.
             unused = self.value("memory.scratch", [], ir.BufferType((1,), ir.I8, ir.Space.UB))
             self.op("ascend.mark", [unused], annotations={MULTI_BUFFER: 1})
-        if op.name == "scf.condition" and self._only_waits(next(op.ancestors())):
+        if op.name == "scf.condition" and Fault.POLLING_LOOP in self.faults and self._only_waits(next(op.ancestors())):
             # The vendor compiler deletes a loop that has no effect, although it may be polling a flag.
             for core in [own] if (own := placed_on(op)) else self.cores:
                 self.op("ascend.drain", core=core)
-        if op.name == "scf.for":
+        if op.name == "scf.for" and Fault.LOOP_FROM_BRANCH in self.faults:
             # The planner keeps what a loop yields for the next trip only if the loop starts from one known buffer.
             return self.clone(op, [self._in_one_buffer(operand) for operand in self.mapped(op.operands)]).results
         return super().rewrite(op)

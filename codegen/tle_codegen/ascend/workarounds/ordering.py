@@ -15,6 +15,7 @@ from tle_codegen import ir
 from tle_codegen.analysis.alias import LOOPS, AliasAnalysis, accesses_in, is_write
 from tle_codegen.analysis.pointers.sources import WORKSPACE
 from tle_codegen.analysis.units import unit_of
+from tle_codegen.ascend.context import AscendContext
 from tle_codegen.ascend.lowering.cores import Unsuited
 from tle_codegen.ascend.lowering.events import EVENT_OPS
 from tle_codegen.errors import Note
@@ -39,17 +40,18 @@ class _Hazard(NamedTuple):
     access: ir.Operation
 
 
-def order_accesses(function: ir.Function, aliasing: AliasAssumptions) -> tuple[ir.Function, list[Note]]:
-    """Also gives a remark for each access that now waits. Raises :class:`Unsuited`."""
+def order_accesses(function: ir.Function, context: AscendContext) -> ir.Function:
+    """Adds the barriers, and a remark for each access that now waits. Raises :class:`Unsuited`."""
     positions = {op: position for position, op in enumerate(function.walk())}
     barriers: dict[ir.Operation, set[str]] = defaultdict(set)
     remarks: list[Note] = []
-    for hazard in sorted(_hazards(function, aliasing), key=lambda hazard: positions[hazard.later]):
+    for hazard in sorted(_hazards(function, context.aliasing), key=lambda hazard: positions[hazard.later]):
         if all(barriers[op].isdisjoint([hazard.core, _ALL_CORES]) for op in _between(hazard.earlier, hazard.later)):
             barriers[hazard.later].add(hazard.core)
             message = "this waits for all earlier accesses, as its pointers may lead to the same memory as theirs"
             remarks.append(Note(message, hazard.access.location))
-    return _Barriers(barriers).run(function) if remarks else function, list(dict.fromkeys(remarks))
+    context.remarks += dict.fromkeys(remarks)
+    return _Barriers(barriers).run(function) if remarks else function
 
 
 def _hazards(function: ir.Function, aliasing: AliasAssumptions) -> Iterator[_Hazard]:

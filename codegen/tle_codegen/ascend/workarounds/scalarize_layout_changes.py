@@ -1,7 +1,7 @@
 """Keeps the vendor compiler from giving each lane of a large tile a block of UB. Runs on lowered IR.
 
-It lays out a column, or a strided row, in that way, and then every tensor that vector instructions connect with it.
-The scalar unit connects nothing, so here it moves the lanes wherever the last axis changes its meaning.
+The vendor compiler pads a column or a strided row in that way, and propagates the layout through vector instructions.
+It does not propagate it through scalar loops, so this pass turns each op that changes the last axis into one.
 """
 
 from __future__ import annotations
@@ -18,8 +18,8 @@ from tle_codegen.linalg.text import row_major
 RULES = Rules()
 
 
-def confine_spreading(function: ir.Function) -> ir.Function:
-    return _Confiner(function).run(function)
+def scalarize_layout_changes(function: ir.Function) -> ir.Function:
+    return _Scalarizer(function).run(function)
 
 
 def _long_axes(shape: Sequence[int]) -> list[int]:
@@ -28,14 +28,14 @@ def _long_axes(shape: Sequence[int]) -> list[int]:
 
 @RULES.of("addi", "subi", "muli", "minsi", "maxsi", "shli", "shrsi", "divsi", "remsi", "math.absi", "cmpi")
 def _out_of_place(builder: RuleRewriter, call: Call) -> ir.Value | None:
-    """The vendor's own scalar loops for these may write over their operand, with other padding."""
+    """The vendor's own scalar loops for these ops may write over their operand, with other padding."""
     is_scalar_work = call.source == ir.I64 or (call.source == ir.I32 and call.short_name == "remsi")
     if call.short_name == "cmpi" and call.source in (ir.I16, ir.I32):
         is_scalar_work = call.source == ir.I16 or call.attrs["predicate"] not in ("eq", "ne")
     return builder.on_scalar_unit(call) if is_scalar_work and len(_long_axes(call.operands[0].shape)) > 1 else None
 
 
-class _Confiner(LaneRewriter):
+class _Scalarizer(LaneRewriter):
     def __init__(self, function: ir.Function) -> None:
         super().__init__()
         self.operands_of_dots = {operand for op in function.walk() if op.name == "tt.dot" for operand in op.operands}

@@ -1,7 +1,4 @@
-"""Tensors whose lanes the vendor compiler cannot move as they are. Runs on lowered IR.
-
-A mask is packed, eight lanes to a byte, and only elementwise ops know that. Elsewhere it is held as ``i8``.
-"""
+"""Slices that the vendor compiler cannot extract or insert as they are. Runs on lowered IR."""
 
 from __future__ import annotations
 
@@ -10,25 +7,19 @@ from collections.abc import Sequence
 
 from tle_codegen import ir
 from tle_codegen.analysis.integers import alignment_of
-from tle_codegen.ascend.chips import BLOCK_BYTES, Chip
+from tle_codegen.ascend.chips import BLOCK_BYTES
+from tle_codegen.ascend.context import AscendContext
+from tle_codegen.ascend.faults import Fault
 from tle_codegen.ascend.workarounds.uses import VIEWS, Readers, sole_source
-from tle_codegen.linalg import LaneRewriter
 from tle_codegen.machine import Feature
 
-_HANDING_ON = ir.ops.CONTROL_FLOW | ir.ops.TERMINATORS
+
+def zero_undefined(function: ir.Function) -> ir.Function:
+    return _Undefined(function).run(function)
 
 
-def fit_slices(function: ir.Function, chip: Chip) -> ir.Function:
-    function = _Masks().run(_Undefined(function).run(function))
-    return _Slices(function, chip).run(function)
-
-
-def _is_mask(value: ir.Value) -> bool:
-    return bool(value.shape) and value.element == ir.I1
-
-
-def _unpacked(value: ir.Value) -> ir.Type:
-    return ir.TensorType(value.shape, ir.I8) if _is_mask(value) else value.type
+def fit_slices(function: ir.Function, context: AscendContext) -> ir.Function:
+    return _Slices(function, context).run(function)
 
 
 class _Undefined(ir.Rewriter):
@@ -60,38 +51,6 @@ def _is_joining(whole: ir.Value, part: ir.Value, column: ir.Value) -> bool:
     return bool(whole.defined_by("ub.poison"))
 
 
-class _Masks(LaneRewriter):
-    """Each mask gets its ``i8`` form where it is made, outside any loop over lanes. Unused ones are dead code."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.unpacked: dict[ir.Value, ir.Value] = {}
-
-    def rewrite_region(self, old: ir.Block) -> ir.Block:
-        with self.inside(ir.Block(map(_unpacked, old.args))) as new:
-            ir.inherit(old.args, new.args)
-            self.bind(old.args, self._repacked(old.args, new.args))
-            self.rewrite_ops(old.ops)
-        return new
-
-    def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
-        if op.name not in _HANDING_ON | ir.ops.SLICES:
-            results = super().rewrite(op)
-            self.unpacked |= {old: self.to_stored(new) for old, new in zip(op.results, results) if _is_mask(old)}
-            return results
-        new = self.clone(op, [self.unpacked.get(operand) or self[operand] for operand in op.operands])
-        if op.name == "tle.extract_element" and _is_mask(op.operands[0]):
-            new.result.type = ir.I8
-            return [self.from_stored(new.result, ir.I1)]
-        for result in new.results:
-            result.type = _unpacked(result)
-        return self._repacked(op.results, new.results)
-
-    def _repacked(self, old: Sequence[ir.Value], new: Sequence[ir.Value]) -> list[ir.Value]:
-        self.unpacked |= {mask: value for mask, value in zip(old, new) if _is_mask(mask)}
-        return [self.from_stored(value, ir.I1) if _is_mask(mask) else value for mask, value in zip(old, new)]
-
-
 def _starts_blocks(whole: ir.Value, column: ir.Value) -> bool:
     """Whether that column of every row is the first lane of a block."""
     return all(lanes * whole.element.bytes % BLOCK_BYTES == 0 for lanes in (whole.shape[-1], alignment_of(column)))
@@ -110,9 +69,9 @@ def _reads_one_lane(op: ir.Operation) -> bool:
 
 
 class _Slices(ir.Rewriter):
-    def __init__(self, function: ir.Function, chip: Chip) -> None:
+    def __init__(self, function: ir.Function, context: AscendContext) -> None:
         super().__init__()
-        self.chip = chip
+        self.chip, self.faults = context.chip, context.faults
         self.readers = Readers(function, (*VIEWS, "tt.broadcast"))  # A cast may be moved ahead of a broadcast.
 
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
@@ -124,21 +83,28 @@ class _Slices(ir.Rewriter):
         if op.name == "tle.extract_slice":
             result = self.extract_slice(whole, rest, sizes, steps)
         else:
-            result = (self._by_columns if steps[-1] > 1 else self._insert)(whole, rest[0], rest[1:], steps)
+            skips_columns = steps[-1] > 1 and Fault.STRIDED_INSERTION in self.faults
+            result = (self._by_columns if skips_columns else self._insert)(whole, rest[0], rest[1:], steps)
         result.name = op.result.name
         assert result.op
         result.op.hints = dict(op.hints)
         if op.name == "tle.extract_slice":
-            is_unaligned = steps[-1] > 1 or not _starts_blocks(whole, rest[-1])
+            is_unaligned = Fault.UNALIGNED_ROWS in self.faults and (
+                steps[-1] > 1 or not _starts_blocks(whole, rest[-1])
+            )
             needs_copy = is_unaligned and any(map(_needs_whole_blocks, self.readers.of(op.result)))
         else:
             # After a store of one lane, the vendor compiler takes any lane of that storage to have the stored value.
-            needs_copy = math.prod(sizes) == 1 and any(map(_reads_one_lane, self.readers.of(op.result)))
+            is_forwarded = Fault.FORWARDED_ELEMENT in self.faults and math.prod(sizes) == 1
+            needs_copy = is_forwarded and any(map(_reads_one_lane, self.readers.of(op.result)))
         return [self.value("ascend.in_ub", [result], result.type) if needs_copy else result]
 
     def _insert(self, whole: ir.Value, part: ir.Value, offsets: list[ir.Value], steps: tuple[int, ...]) -> ir.Value:
         has_whole_blocks = _starts_blocks(whole, offsets[-1]) and part.shape[-1] * part.element.bytes % BLOCK_BYTES == 0
-        if (has_whole_blocks or _is_joining(whole, part, offsets[-1])) and ir.constant_of(offsets[-1]) is not None:
+        is_plain = (has_whole_blocks or _is_joining(whole, part, offsets[-1])) and ir.constant_of(
+            offsets[-1]
+        ) is not None
+        if is_plain or Fault.UNALIGNED_INSERTION not in self.faults:
             return self.value("tle.insert_slice", [whole, part, *offsets], whole.type, strides=steps)
         # A cast or a load would go straight into its place, and the load overwrite the rest of its blocks.
         is_loaded = part.defined_by("memory.freeze", "tle.to_tensor", *ir.ops.SHAPING - {"tt.splat"})

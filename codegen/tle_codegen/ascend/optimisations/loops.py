@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tle_codegen import ir
+from tle_codegen.ascend.context import AscendContext
 from tle_codegen.ascend.lowering.events import EVENT_OPS
 from tle_codegen.errors import Note
 
@@ -75,16 +76,18 @@ def _is_invariant(value: ir.Value, index: ir.Value) -> bool:
     return value in ir.ops.captured_values(loop)
 
 
-def bind_sub_blocks(function: ir.Function) -> tuple[ir.Function, list[Note]]:
+def bind_sub_blocks(function: ir.Function, context: AscendContext) -> ir.Function:
     """Deals out the iterations of each loop with the hint ``bind_sub_block`` to the two vector cores."""
     loops = [op for op in function.walk() if op.name == "scf.for" and op.hints.get(BIND_SUB_BLOCK)]
-    if not loops:
-        return function, []
     reason = _binding_obstacle(function, loops)
-    remark = f"`{BIND_SUB_BLOCK}` " + (
-        f"has no effect: {reason}" if reason else "splits this loop over two vector cores"
-    )
-    return function if reason else _Binder(loops).run(function), [Note(remark, loop.location) for loop in loops]
+    remark = f"has no effect: {reason}" if reason else "splits this loop over two vector cores"
+    context.remarks += [Note(f"`{BIND_SUB_BLOCK}` {remark}", loop.location) for loop in loops]
+    return function if reason or not loops else _Binder(loops).run(function)
+
+
+def divides_itself(function: ir.Function) -> bool:
+    """Whether the kernel, and not the vendor compiler, divides the work between the vector cores."""
+    return function.contains("tle.sub_vec_id") or any(BIND_SUB_BLOCK in op.attrs for op in function.walk())
 
 
 def _binding_obstacle(function: ir.Function, loops: list[ir.Operation]) -> str | None:

@@ -1,0 +1,41 @@
+"""What the passes of one attempt to compile for Ascend share."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from tle_codegen import ir
+from tle_codegen.ascend.chips import Chip
+from tle_codegen.ascend.fallbacks import Form
+from tle_codegen.ascend.faults import Fault
+from tle_codegen.ascend.toolchain import Outcome, Toolchain
+from tle_codegen.linalg import LinalgContext
+
+
+@dataclass(kw_only=True)
+class AscendContext(LinalgContext):
+    #: The kernel as the author wrote it, but for descriptors.
+    kernel: ir.Function = field(init=False)
+    chip: Chip
+    toolchain: Toolchain
+    #: The faults whose workarounds run.
+    faults: frozenset[Fault]
+    form: Form
+    #: The Linalg that the author gave in place of the kernel's.
+    replacement: str | None
+    #: The vendor compiler's answer to each text and flags, in all attempts so far.
+    outcomes: dict[tuple[str, ...], Outcome]
+    #: Whether the threads run one after another.
+    serialized: bool
+    #: Whether one vector core runs the whole kernel, and has the cube multiply.
+    on_single_core: bool
+    #: Whether the L1 buffers move to the workspace.
+    spills_operands: bool = False
+    #: Whether the kernel synchronises the cube with the vector cores, and whether it divides work between the latter.
+    has_own_syncs: bool = False
+    divides_itself: bool = False
+    #: What each block needs of the workspace for buffers that its cores share.
+    shared_bytes: int = 0
+    #: The vendor compiler's input in this attempt, and its answer.
+    linalg: str = ""
+    outcome: Outcome = field(init=False)

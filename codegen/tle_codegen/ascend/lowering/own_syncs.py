@@ -1,0 +1,32 @@
+"""Decides whether a kernel's scopes and events can stand in for the vendor compiler's syncs. Runs on lowered IR."""
+
+from __future__ import annotations
+
+from tle_codegen import ir
+from tle_codegen.ascend.context import AscendContext
+from tle_codegen.ascend.lowering.cores import Unsuited, crossings, drop_events
+from tle_codegen.ascend.lowering.cross_core_ordering import barrier_on_an_event
+from tle_codegen.ascend.lowering.events import EVENT_OPS, unconsumed_events
+from tle_codegen.errors import Note, warn
+
+
+def has_own_syncs(function: ir.Function) -> bool:
+    return function.contains("tle.scope", *EVENT_OPS)
+
+
+def check_own_syncs(function: ir.Function, context: AscendContext) -> ir.Function:
+    """Raises :class:`Unsuited` if they cannot, or drops the events if the kernel has no scopes."""
+    crossing = next(crossings(function, context.faults), None) if has_own_syncs(function) else None
+    lock = next((op for op in function.walk() if op.name == "ascend.lock"), None)
+    if lock and function.contains(*EVENT_OPS):
+        raise Unsuited(Note("an atomic that takes a lock would keep the cube waiting for good", lock.location))
+    if not crossing and (barrier := barrier_on_an_event(function)):
+        raise Unsuited(Note("the barrier here needs event 14, which the kernel may use too", barrier.location))
+    if crossing and function.contains("tle.scope"):
+        raise Unsuited(crossing)
+    if crossing:
+        context.fall_back(f"the vendor compiler's syncs replace the kernel's: {crossing.message}", crossing.location)
+        return drop_events(function)
+    for note in unconsumed_events(context.kernel):
+        warn(*note)
+    return function

@@ -1,0 +1,88 @@
+"""The last passes, which take a kernel's Linalg through the vendor compiler to an artifact."""
+
+from __future__ import annotations
+
+from functools import partial
+from pathlib import Path
+
+from tle_codegen import native
+from tle_codegen.ascend import failures, memory
+from tle_codegen.ascend.abi import KernelAbi
+from tle_codegen.ascend.audit.checks import findings_in
+from tle_codegen.ascend.context import AscendContext
+from tle_codegen.ascend.final_ir import FinalIR
+from tle_codegen.ascend.lowering.vendor_ops import reveal_calls
+from tle_codegen.ascend.options import flags_of
+from tle_codegen.ascend.source_map import SourceMap
+from tle_codegen.interrupts import run_in_parallel
+from tle_codegen.machine import Feature
+from tle_codegen.target import Artifact
+
+
+def lower_buffers(text: str, context: AscendContext) -> str:
+    context.linalg = context.replacement or reveal_calls(
+        native.run_passes(text, "tle-to-linalg,tle-to-hivm", locations=True)
+    )
+    return context.linalg
+
+
+def vendor_compile(text: str, context: AscendContext) -> str:
+    """Makes the final IR. A form that changes nothing in this kernel costs no second run."""
+    flags, source_map = _flags(context), SourceMap(context.kernel)
+    if (key := (text, *flags)) not in context.outcomes:
+        context.outcomes[key] = context.toolchain.compile(text, [*flags, *failures.DUMP_FLAGS])
+    outcome = context.outcome = context.outcomes[key]
+    if outcome.status != 0 or not outcome.final_ir:
+        raise failures.overflow_of(outcome, source_map) or failures.rejection_of(
+            outcome, source_map, _reproducer(context)
+        )
+    return outcome.final_ir
+
+
+def audit(generic: str, context: AscendContext) -> Artifact:
+    kernel, settings, source_map = context.kernel, context.options, SourceMap(context.kernel)
+    readers = context.toolchain.readable, FinalIR
+    readable, final = run_in_parallel([partial(read, generic) for read in readers], len(readers))
+    for what, place, fault in findings_in(final, context.chip, context.has_own_syncs):
+        raise failures.vendor_error(what, place, source_map, _reproducer(context), [], fault)
+    buffers = memory.planned_buffers(final, source_map)
+    if unplanned := failures.failed_ir(context.outcome):
+        memory.report_lost_copies(unplanned, buffers, source_map)
+    abi = KernelAbi.read(final, kernel.name, context.chip, settings.get("fold_grid", False), context.shared_bytes)
+    barriers = (op for op in kernel.walk() if op.name == "tle.sync_block_all" and op.attrs["mode"] != "all_sub_vector")
+    return Artifact(
+        asm={"linalg": context.linalg, "hivm": readable},
+        memory=memory.used_memory(final) | ({"workspace": abi.workspace_bytes} if abi.workspace_bytes else {}),
+        buffers=buffers,
+        remarks=context.remarks,
+        binary=context.outcome.binary,
+        aliasing=context.aliasing,
+        metadata={
+            "generic": generic,
+            "abi": abi,
+            "settings": settings,
+            "barrier": next((op.location for op in barriers), None),  # where the kernel waits for all its programs
+            "multiplies": kernel.contains("tt.dot", "tt.dot_scaled"),
+        },
+    )
+
+
+def _reproducer(context: AscendContext) -> Path:
+    return context.toolchain.save_reproducer(context.linalg, _flags(context), context.outcome.log)
+
+
+def _flags(context: AscendContext) -> list[str]:
+    """Whatever the launch says, the vendor compiler must do just what the kernel does not do by itself."""
+    required = {
+        "disable_auto_inject_block_sync": context.has_own_syncs,
+        "disable_auto_cv_work_space_manage": False,  # It also leaves the operands of products unplaced.
+        "enable_auto_bind_sub_block": not context.divides_itself,
+    }
+    flags = flags_of(
+        context.options | required | ({"enable_auto_vectorize_v2": False} if context.form.older_vectoriser else {})
+    )
+    if context.form.scalarized and not context.chip.has(Feature.VECTOR_REGISTERS):
+        flags.append("--disable-size-align-for-cast=true")  # Else a cast to `i8` pads two axes to 32 lanes.
+    if libraries := {op.attrs["bitcode"] for op in context.kernel.walk() if op.name == "tle.custom"} - {None}:
+        flags.append(f"--link-aicore-bitcode={','.join(sorted(libraries))}")
+    return flags
