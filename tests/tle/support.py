@@ -39,3 +39,7 @@ def limit(name):
 def needs(name):
     """Leaves a test out of a run with a Triton that is too old to have ``tl.<name>``."""
     return lambda test: test if hasattr(tl, name) else None
+
+
+#: The prefixes of the targets of each generation of Ascend, for the mark ``falls_back``.
+ON_910B, ON_950 = ("sim", "Ascend910B", "Ascend910_93"), ("Ascend950", "Ascend910_95")

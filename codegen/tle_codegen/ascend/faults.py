@@ -23,9 +23,13 @@ class Record(NamedTuple):
     versions: tuple[str, ...] = ("1.2.0",)
 
 
+_NOT_SEEN = "the kernels tried are right without the workaround, so the fault may no longer be real"
+_NO_CACHE = "the simulator has no scalar cache, so this needs an NPU"
+
+
 # fmt: off
 class Fault(Enum):
-    BUFFER_DATAFLOW = Record("`tl.dot` of a buffer that was written in parts or by buffer arithmetic is wrong.",
+    BUFFER_DATAFLOW = Record("A buffer that is written in parts, or computed and then multiplied, is wrong.",
         "Turns buffers into tensors", "lost the sizes of this matrix product")
     PARTIAL_ROW_LOAD = Record("A load into part of a row overwrites the rest of its 32-byte blocks.",
         "Loads into fresh storage")
@@ -40,14 +44,14 @@ class Fault(Enum):
     EMPTY_DOT_LOOP = Record("The sum of a loop around `tl.dot` is never cleared if the loop has no trips.",
         "Runs one empty trip, or selects the initial value")
     CUBE_COPIES = Record("The cube gets its own copy of each UB buffer, and of the copies in and out.",
-        "Puts those copies in a vector scope")
+        "Puts those copies in a vector scope", unshown=_NOT_SEEN)
     WRONG_CORE = Record("Work in the scope of the wrong core is deleted.", "Serialises the scopes")
     CORE_DIVISION = Record("Some control flow cannot be divided between the cube and the vector cores.",
         "Falls back to one vector core")
     SKEWED_EFFECTS = Record("Overlapping a loop's iterations drops or reorders its syncs and global accesses.",
-        "Keeps the cores in step in that loop")
+        "Keeps the cores in step in that loop", unshown=_NOT_SEEN)
     SKEWED_LOAD = Record("Overlapping the iterations drops the load of a `tl.dot` whose other operand is computed.",
-        "Keeps the cores in step in that loop", "never loads an operand of this matrix product")
+        "Keeps the cores in step in that loop", "never loads an operand of this matrix product", _NOT_SEEN)
     SHARED_FLAG = Record("A gathered tile that feeds two products in a short loop pairs waits with the wrong sets.",
         "Keeps the cores in step in that loop, or falls back to that in all loops",
         "does not pair the sets and waits of the flag that the cores use here")
@@ -57,12 +61,13 @@ class Fault(Enum):
         "[Adds barriers](#pointers-that-may-overlap)")
     PARALLEL_SCRATCH = Record("The iterations of a `hivm.parallel_loop` race for their scratch memory.",
         "Tags only loops that have none")
-    SCALAR_STORE = Record("A scalar store writes back its whole cache line.", "Stores by DMA")
+    SCALAR_STORE = Record("A scalar store writes back its whole cache line.", "Stores by DMA", unshown=_NO_CACHE)
     STALE_SCALAR = Record("A scalar load hits the cache although another core or pointer wrote the memory.",
-        "Bypasses the cache")
+        "Bypasses the cache", unshown=_NO_CACHE)
     POLLING_LOOP = Record("A `while` that only polls memory is deleted.", "Puts a barrier in it")
-    WHILE_TENSORS = Record("The memory of tensors that a `while` carries cannot be planned.", "Carries them in buffers")
-    PADDED_CARRY = Record("A loop or branch fails to compile if it hands on a view, or rows that differ in padding.",
+    WHILE_TENSORS = Record("The memory of tensors that a `while` carries cannot be planned.",
+        "Carries them in buffers", unshown=_NOT_SEEN)
+    PADDED_CARRY = Record("Memory is planned wrongly if a loop or branch hands on a view, or unevenly padded rows.",
         "Falls back to carrying tiles in buffers")
     LOOP_FROM_BRANCH = Record("If a loop starts from the result of a branch, each trip overwrites what it hands on.",
         "Copies the initial value", "overwrites a tile that a loop or a branch hands on, before this use of it")
@@ -71,7 +76,7 @@ class Fault(Enum):
     PADDED_LAYOUT = Record("The padding of a column or strided row spreads to other tiles, which fail or overflow UB.",
         "Falls back to the scalar unit")
     PACKED_COLUMN = Record("A strided store reads a column that was not padded for it.",
-        "Falls back to the scalar unit", "stores these lanes apart without giving each a block to start from")
+        "Falls back to carrying tiles in buffers", "stores these lanes apart without giving each a block to start from")
     IN_PLACE_OVERLAP = Record("`%`, an integer comparison or 64-bit arithmetic works in place into wider padding.",
         "Falls back to the scalar unit", "computes this in place, over lanes that it has yet to read")
     RESHAPED_COPY = Record("A reshape of padded rows is a copy, and writes to it are lost.",
@@ -80,13 +85,14 @@ class Fault(Enum):
         "Copies the rows first", "converts rows that do not start a block here, which its routine skips")
     UNALIGNED_INSERTION = Record("An insertion inside a block becomes a concatenation, which fails for padded rows.",
         "Inserts along an added axis")
-    STRIDED_INSERTION = Record("An insertion that skips columns loses the other columns.", "Inserts column by column")
+    STRIDED_INSERTION = Record("An insertion that skips columns loses the other columns.",
+        "Inserts column by column", unshown=_NOT_SEEN)
     FORWARDED_ELEMENT = Record("After one element is inserted into a tile, a read of any other gives its value.",
         "Copies the tile in between")
     UNDEFINED_TENSOR = Record("An undefined tensor gets no address, and insertions into it are lost.", "Uses zeros")
     PACKED_MASK = Record("An element or a slice of a mask is read as bytes, although it is bits.", "Unpacks the mask")
     WIDE_SELECT = Record("`tl.where` on 64 bits reads the bits of a narrower comparison as bytes.", "Copies the mask")
-    UNSIGNED_ARITHMETIC = Record("Unsigned arithmetic is computed as signed.", "Rewrites it in signed terms")
+    UNSIGNED_ARITHMETIC = Record("Unsigned arithmetic is refused, or done as signed.", "Rewrites it in signed terms")
     INTEGER_DIVISION = Record("`int32` is divided through `float32`.", "Divides in 64 bits, or shifts")
     CAST_CHAIN = Record("A chain of casts back to its first type is dropped, also around a loop.",
         "Copies the narrow value")
@@ -98,7 +104,8 @@ class Fault(Enum):
     INACCURATE_NEAR_ZERO = Record("`tanh`, `expm1` and `log1p` lose their relative accuracy near zero.",
         "Uses formulas of its own")
     POW_LIMITS = Record("`pow` of 1 or a negative base is NaN if the exponent is not finite.", "Selects the limit")
-    VECTORISER = Record("On 950, the default vectoriser fails on some kernels.", "Falls back to the older one")
+    VECTORISER = Record("On 950, the default vectoriser fails on some kernels.", "Falls back to the older one",
+        unshown="no kernel of the tests needs this fallback, so the fault may no longer be real")
 # fmt: on
 
 

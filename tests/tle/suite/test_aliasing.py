@@ -115,6 +115,7 @@ def read_between_scopes(x, first, second):
 
 
 @pytest.mark.filterwarnings("ignore::tle.KernelWarning")
+@pytest.mark.falls_back("sim", "Ascend", match="serialised")
 def test_a_load_between_scopes_keeps_its_place(device):
     lanes = torch.arange(32.0, device=device)
     first, second = torch.full((2, 32), 7.0, device=device)
@@ -141,6 +142,7 @@ def scaled_stream(x, scale, out):
 
 
 @pytest.mark.filterwarnings("ignore::tle.KernelWarning")
+@pytest.mark.falls_back("sim", "Ascend", match="serialised")
 def test_scopes_that_must_run_together_and_arguments_that_overlap(device):
     x, out = small(97, device=device), torch.full((96,), 3.0, device=device)
     scaled_stream[(1,)](x, out[:1], out)

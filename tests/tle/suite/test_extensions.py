@@ -6,6 +6,7 @@ import triton.language as tl
 import tle
 import tle.dsa.ascend as dsa
 from helpers import SENTINEL, Output, random
+from support import ON_910B
 from tle.dsa.ascend import libdevice
 
 
@@ -21,7 +22,11 @@ def sort_and_flip(x, out, DIM: tl.constexpr):
     tl.store(out + 36 + tile(3, 12), dsa.flip(values, DIM))
 
 
-@pytest.mark.parametrize(("dim", "dtype"), [(-1, torch.float32), (0, torch.int32)], ids=str)
+@pytest.mark.parametrize(
+    ("dim", "dtype"),
+    [(-1, torch.float32), pytest.param(0, torch.int32, marks=pytest.mark.falls_back(*ON_910B, match="scalar unit"))],
+    ids=str,
+)
 def test_sort_and_flip_any_size(device, dim, dtype):
     x, out = random((3, 12), dtype, device), Output((2, 3, 12), dtype, device)
     sort_and_flip[(1,)](x, out.tensor, dim)

@@ -8,6 +8,7 @@ import triton.language as tl
 import tle
 import tle.dsa.ascend as dsa
 from helpers import SENTINEL, Output, random
+from support import ON_910B
 
 
 @tle.jit
@@ -38,6 +39,7 @@ def gathered_rows_regrouped(x, index, out):
     tl.store(out + grid(12, 6, 6), tl.trans(tl.reshape(rows, [6, 12])))
 
 
+@pytest.mark.falls_back(*ON_910B, match="scalar unit")
 def test_gathered_rows_are_reshaped_after_they_are_loaded(device):
     x, out = random((4, 36), torch.float16, device), Output((12, 6), torch.float16, device)
     gathered_rows_regrouped[(1,)](x, torch.tensor([3, 1], device=device), out.tensor)
@@ -50,6 +52,7 @@ def flattened_plus_reversed(x, out):
     tl.store(out + lanes, tl.reshape(tl.load(x + grid(12, 2, 3)), [24]) + tl.load(x + (35 - lanes)))
 
 
+@pytest.mark.falls_back(*ON_910B, match="scalar unit")
 def test_a_flattened_tile_meets_one_that_is_loaded_by_lanes(device):
     x, out = random((12, 3), torch.int16, device), Output(24, torch.int16, device)
     flattened_plus_reversed[(1,)](x, out.tensor)
@@ -63,6 +66,7 @@ def regrouped_then_patched(x, out, row):
     tl.store(out + grid(9, 9, 9), tl.trans(tile))
 
 
+@pytest.mark.falls_back(*ON_910B, match="scalar unit")
 def test_a_row_is_inserted_into_a_reshaped_tile(device):
     x, out = random((4, 30), device=device), Output((9, 9), device=device)
     regrouped_then_patched[(1,)](x, out.tensor, 2)
@@ -113,6 +117,7 @@ def slice_or_load(x, out, trips):
 
 
 @pytest.mark.parametrize("trips", [0, 3, 4])
+@pytest.mark.falls_back(*ON_910B, match="through buffers")
 def test_branches_hand_on_a_view_and_a_tile_with_padded_rows(device, trips):
     x, out = whole_numbers((9, 11), torch.float32, device), Output((5, 7), device=device)
     slice_or_load[(1,)](x, out.tensor, trips)
@@ -129,6 +134,7 @@ def chosen_column(x, out, first):
     tl.store(out + lanes * 2, column if first > 0 else other)
 
 
+@pytest.mark.falls_back("sim", "Ascend", match="through buffers")
 def test_a_chosen_column_is_stored_with_a_stride(device):
     x, out = random(33, torch.float16, device), Output((33, 2), torch.float16, device)
     chosen_column[(1,)](x, out.tensor, 2)
@@ -197,6 +203,7 @@ def strided_cube_reduced(x, out):
     tl.store(out + grid(32, 4, 4), tl.argmax(cube, 1))
 
 
+@pytest.mark.falls_back(*ON_910B, match="scalar unit")
 def test_a_small_tile_with_no_contiguous_axis_fits(device):
     x, out = whole_numbers((32, 4, 16), torch.bfloat16, device), Output((32, 4), torch.int32, device)
     strided_cube_reduced[(1,)](x, out.tensor)
@@ -218,6 +225,7 @@ def products_of_roles(a, b, out, steps):
         tl.store(out + grid(128, 64, 64), total)
 
 
+@pytest.mark.falls_back("sim", "Ascend", match="serialised")
 def test_a_ring_of_large_operands_fits(device):
     a, b = whole_numbers((4, 128, 64), torch.float16, device), whole_numbers((64, 64), torch.float16, device)
     out = Output((128, 64), device=device)
@@ -232,7 +240,9 @@ def scaled_remainders(x, out):
     tl.store(out + planes * 45 + grid(9, 5, 5)[None, :, :], tl.load(x + planes) * remainders)
 
 
-@pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
+@pytest.mark.parametrize(
+    "dtype", [pytest.param(torch.int32, marks=pytest.mark.falls_back(*ON_910B, match="scalar unit")), torch.int64]
+)
 def test_a_remainder_that_is_padded_more_than_its_operand(device, dtype):
     x, out = torch.randint(0, 99, (12, 50)).to(device, dtype), Output((12, 45), dtype, device)
     scaled_remainders[(1,)](x, out.tensor)
@@ -249,6 +259,7 @@ def chosen_by_narrow_integers(tests, x, out):
     tl.store(out + dense, total)
 
 
+@pytest.mark.falls_back(*ON_910B, match="scalar unit")
 def test_a_comparison_of_integers_whose_rows_are_padded_unlike_its_result(device):
     tests, x = random(510, torch.int16, device), random(800, torch.int32, device)
     out = Output((10, 5, 10), torch.int32, device)

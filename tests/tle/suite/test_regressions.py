@@ -8,6 +8,7 @@ import triton.language as tl
 import tle
 import tle.dsa.ascend as dsa
 from helpers import SENTINEL, Output, random
+from support import ON_950
 
 
 @triton.jit
@@ -192,6 +193,7 @@ def halves_around_a_loop(x, a, b, products, out, size, trips, shorts):
     tl.store(shorts + 32 + tl.arange(0, 32)[None, :], short)
 
 
+@pytest.mark.falls_back(*ON_950, match="one vector core runs")
 def test_lane_numbers_that_a_gpu_packs_in_pairs(device):
     x, out = random(32, torch.int32, device), Output(24, torch.int32, device)
     a, b = random(32, torch.float16, device), random((24, 32), torch.float16, device)

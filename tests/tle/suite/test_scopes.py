@@ -27,6 +27,7 @@ def consumer_first(x, out, steps, CAPACITY: tl.constexpr):
 
 
 @pytest.mark.parametrize(("capacity", "steps"), [(1, 5), (3, 0), (3, 2), (3, 7)])
+@pytest.mark.falls_back("sim", "Ascend", match="serialised")
 def test_a_ring_feeds_a_scope_that_stands_before_it(device, capacity, steps):
     x, out = random((7, 24), device=device), Output(24, device=device)
     consumer_first[(1,)](x, out.tensor, steps, CAPACITY=capacity)
@@ -58,6 +59,7 @@ def two_readers(x, out, steps):
         drain(ring.reader("right"), out + steps * 16, steps, -1.0)
 
 
+@pytest.mark.falls_back("sim", "Ascend", match="serialised")
 def test_several_readers_and_fields_through_a_helper(device):
     x, out = random((5, 16), device=device), Output((2, 5, 16), device=device)
     two_readers[(1,)](x, out.tensor, 5)
@@ -86,6 +88,7 @@ def skewed(x, out, steps):
     tl.store(out + lanes, total)
 
 
+@pytest.mark.falls_back("sim", "Ascend", match="serialised")
 def test_scopes_in_one_loop_are_two_threads(device):
     x, out = random((6, 16), device=device), Output(16, device=device)
     skewed[(1,)](x, out.tensor, 6)
@@ -111,6 +114,7 @@ def until_negative(x, out):
             sent += 1
 
 
+@pytest.mark.falls_back("sim", "Ascend", match="serialised")
 def test_threads_that_loop_on_data(device):
     out = Output(1, torch.int32, device)
     until_negative[(1,)](torch.tensor([3, 4, 5, 6, 7, -1, 99], dtype=torch.int32, device=device), out.tensor)
@@ -132,6 +136,7 @@ def declared_by_the_producer(x, out, steps):
             ring.reader().release(step)
 
 
+@pytest.mark.falls_back("sim", "Ascend", match="serialised")
 def test_indices_a_pipe_and_an_assertion_make_no_thread_wait(device):
     x, out = random((5, 16), device=device), Output((5, 16), device=device)
     declared_by_the_producer[(1,)](x, out.tensor, 5)
@@ -157,6 +162,7 @@ def filled_between_scopes(x, out, steps):
         dsa.copy(late, out + lanes)
 
 
+@pytest.mark.falls_back("sim", "Ascend", match="serialised")
 def test_a_buffer_is_filled_between_scopes_as_early_as_it_can_be(device):
     x, out = random((5, 16), device=device), Output(16, device=device)
     filled_between_scopes[(1,)](x, out.tensor, 5)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tle_codegen import ir
+from tle_codegen.analysis.units import FOR_CUBE
 from tle_codegen.ascend.chips import BLOCK_BYTES, Chip
 from tle_codegen.ascend.context import AscendContext
 from tle_codegen.ascend.faults import Fault
@@ -31,7 +32,7 @@ class _Boxes(LaneRewriter):
             base, offset, value = operands
             move_element(self, "memory.write_box", base, offset, value)
             return []
-        if op.name in BOX_OPS and not _suits_dma(op, self.chip):
+        if op.name in BOX_OPS and FOR_CUBE not in op.attrs and not _suits_dma(op, self.chip):
             self._by_lanes(op, operands)
             return []
         return super().rewrite(op)

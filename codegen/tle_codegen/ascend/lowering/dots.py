@@ -66,9 +66,10 @@ class _CubeAccesses:
             return False
         bounds = [bound for condition in access.conditions for bound in condition.bounds.values()]
         row_stride, column_stride = access.strides
+        takes_any_stride = op.name == "tt.load" and Fault.COLUMN_STRIDE not in self.faults
         return (
             not access.looped
-            and (column_stride == 1 or access.pointers.shape[1] == 1 or Fault.COLUMN_STRIDE not in self.faults)
+            and (column_stride == 1 or access.pointers.shape[1] == 1 or takes_any_stride)
             and (access.pointers.shape[0] == 1 or not (row_stride == 0 or self._may_descend(row_stride)))
             and all(bound and bound.rising_relation in ("lt", "le") for bound in bounds)
         )

@@ -11,7 +11,7 @@ UNITS = Rules()
 #: What the scalar unit computes, in ``f32`` and with integers of 32 bits. All else goes to the vector unit.
 _SCALAR_OPS = {f"arith.{name}" for name in ["addf", "subf", "mulf", "divf", "negf", "cmpf", "sitofp", "fptosi"]}
 _OPPOSITES = {"ult": "oge", "ule": "ogt", "ugt": "ole", "uge": "olt", "ueq": "one", "uno": "ord"}
-_VENDOR_MATH = "log10 powf tan"
+_VENDOR_MATH = "expm1 log10 log1p powf tan tanh"
 
 
 @RULES.of("maxnumf", "minnumf")
