@@ -11,6 +11,8 @@ from tle_codegen.analysis.axes import operand_axes, reshape_groups
 from tle_codegen.analysis.intervals import Interval, interval_of, limits_of
 
 _MAX_DIVISOR = 1 << 30
+#: A bound below this comes from the type of some unknown number, and not from what the kernel computes.
+_MIN_KNOWN_BOUND = -(1 << 16)
 #: How many ops a single question looks through, so that asking at each link of a long chain stays cheap.
 _MAX_DEPTH = 24
 _CHOOSING = {f"arith.{name}" for name in ("minsi", "maxsi", "minui", "maxui", "remsi", "remui", "ori", "xori")}
@@ -173,7 +175,7 @@ class IntegerAnalysis:
         if name in ("arith.extsi", "arith.extui", "arith.trunci"):
             return (first if name == "arith.trunci" else self._widened(first, bits, name == "arith.extsi"))[:2]
         if name in ("arith.remsi", "arith.remui") and steps == [1, 0] and are_whole:
-            is_trusted = not self._may_overflow and first.range.low == limits_of(op.result).low
+            is_trusted = not self._may_overflow and first.range.low < _MIN_KNOWN_BOUND
             if name == "arith.remui" or first.range.low >= 0 or is_trusted:
                 return 1, min(first.divisor, last.divisor)
         if name in _CHOOSING or name == "arith.andi":

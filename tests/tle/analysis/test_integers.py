@@ -179,7 +179,7 @@ def test_a_sign_that_needs_no_overflow_is_known_only_if_that_is_assumed():
 
 
 @pytest.mark.parametrize(
-    "start, width", [("muli %pid, %c64", 8), ("muli %m, %c64", 8), ("muli %m, %c1", 1), ("subi %c0, %c8", 1)]
+    "start, width", [("muli %pid, %c64", 8), ("addi %n, %c64", 8), ("muli %m, %c1", 1), ("subi %c0, %c8", 1)]
 )
 def test_a_remainder_comes_in_vectors_unless_its_dividend_is_misaligned_or_negative(start, width):
     values = values_of(
