@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any
@@ -16,12 +16,12 @@ from tle_codegen.ascend.context import AscendContext
 from tle_codegen.ascend.failures import VendorError
 from tle_codegen.ascend.fallbacks import Form, fallbacks
 from tle_codegen.ascend.faults import faults_of
-from tle_codegen.ascend.lowering.cores import Unsuited
 from tle_codegen.ascend.lowering.dots import with_negative_arguments
 from tle_codegen.ascend.options import settings_of
 from tle_codegen.ascend.passes import PASSES
 from tle_codegen.ascend.toolchain import Outcome, Toolchain
 from tle_codegen.errors import CapacityError, CompileError, LaunchError, Note, attempt
+from tle_codegen.passes.threads.fusion import Unsuited
 from tle_codegen.pipeline import run_passes
 from tle_codegen.target import (
     OVERLAPPING,
@@ -36,6 +36,7 @@ from tle_codegen.target import (
 )
 
 _MAX_PROGRAMS = 2**31 - 1
+_SERIALIZED = "on Ascend the scopes of this kernel are serialised"
 
 
 class AscendTarget(Target):
@@ -68,14 +69,30 @@ class AscendTarget(Target):
             settings["inject_barrier_all"] = True
         compile_as = partial(self._attempt, function, settings, edited, {})
         try:
-            return compile_as(Form())
+            return self._fastest_form(function, compile_as, edited)
+        except (VendorError, CapacityError) as failure:
+            if function.contains("tle.scope", "tle.concurrent") and not edited:
+                cause = Note(
+                    f"{_SERIALIZED}: on cores of their own, {failure.message.splitlines()[0]}", failure.location
+                )
+                with suppress(VendorError, CapacityError):
+                    return self._fastest_form(function, partial(compile_as, serialized=True), edited, cause)
+            raise
+
+    def _fastest_form(
+        self, function: ir.Function, compile_as: Callable[..., Artifact], edited: str | None, *causes: Note
+    ) -> Artifact:
+        try:
+            return compile_as(Form(), causes)
         except (VendorError, CapacityError) as failure:
             deadline = time.monotonic() + toolchain.TIMEOUT_SECONDS
             for form in () if edited else fallbacks(function, failure, self.chip, faults_of(self.toolchain.version)):
                 if time.monotonic() > deadline:
                     break
                 with suppress(VendorError, CapacityError):
-                    return compile_as(form, [Note(cause, failure.location) for cause in form.causes(failure)])
+                    return compile_as(
+                        form, [*causes, *(Note(cause, failure.location) for cause in form.causes(failure))]
+                    )
             raise  # The first failure says most.
 
     def _attempt(
@@ -108,8 +125,8 @@ class AscendTarget(Target):
                 return run_passes(PASSES, function, context)
         except Unsuited as unsuited:
             reason, location = unsuited.reason
-        if function.contains("tle.scope"):
-            causes = [*causes, Note(f"on Ascend the scopes of this kernel are serialised: {reason}", location)]
+        if function.contains("tle.scope", "tle.concurrent"):
+            causes = [*causes, Note(f"{_SERIALIZED}: {reason}", location)]
         elif function.contains("tle.sub_vec_id") and function.contains("tt.dot", "tt.dot_scaled"):
             causes = [*causes, Note(f"the work of the two vector cores is serialised: {reason}", location)]
         return self._attempt(function, settings, replacement, outcomes, form, causes, serialized=True)

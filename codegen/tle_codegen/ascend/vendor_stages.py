@@ -14,8 +14,10 @@ from tle_codegen.ascend.final_ir import FinalIR
 from tle_codegen.ascend.lowering.vendor_ops import reveal_calls
 from tle_codegen.ascend.options import flags_of
 from tle_codegen.ascend.source_map import SourceMap
+from tle_codegen.errors import Note
 from tle_codegen.interrupts import run_in_parallel
 from tle_codegen.machine import Feature
+from tle_codegen.passes.threads.fusion import Unsuited
 from tle_codegen.target import Artifact
 
 
@@ -49,6 +51,8 @@ def audit(generic: str, context: AscendContext) -> Artifact:
     if unplanned := failures.failed_ir(context.outcome):
         memory.report_lost_copies(unplanned, buffers, source_map)
     abi = KernelAbi.read(final, kernel.name, context.chip, settings.get("fold_grid", False), context.shared_bytes)
+    if abi.workspace_bytes > abi.shared_bytes and context.has_own_syncs and not context.serialized:
+        raise Unsuited(Note("Huawei's compiler passes data between the cores that no event orders", kernel.location))
     barriers = (op for op in kernel.walk() if op.name == "tle.sync_block_all" and op.attrs["mode"] != "all_sub_vector")
     return Artifact(
         asm={"linalg": context.linalg, "hivm": readable},

@@ -143,11 +143,8 @@ CONTROL_FLOW = (
     | _control("scf.while", "inits*", "disable_licm?", regions=2, rules=[])
     | _control("scf.if", "condition", regions=2, rules=[rules.condition, rules.yields])
     | _control("tle.scope", "", "core_mode? role? size?")
-    | _control(
-        "tle.concurrent", "", "threads units? sizes?",
-        regions=None, level=Level.THREADS, rules=[rules.yields, rules.threads],
-    )
-)  # fmt: skip
+    | _control("tle.concurrent", "", "threads units? sizes?", regions=None, rules=[rules.yields, rules.threads])
+)
 TERMINATORS = (
     _statement("scf.yield", "values*", terminator=True)
     | _statement("scf.condition", "condition values*", terminator=True, rules=[rules.condition])

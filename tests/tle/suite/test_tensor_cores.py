@@ -59,7 +59,6 @@ def test_lanes_that_a_pipelined_copy_leaves_out_keep_their_contents(device, mask
     c.check(expected)
 
 
-@pytest.mark.refused("sim", "Ascend", match="bytes of UB")  # the roles share one vector core
 @pytest.mark.parametrize("capacity", [1, 3])
 def test_a_producer_feeds_two_roles_that_multiply(device, capacity):
     a, b = small((8, 128, 64), torch.float16, device), small((8, 64, 128), torch.float16, device)

@@ -2,7 +2,7 @@
 
 As far as they can, they become the vendor's ops of the same meaning. The vendor compiler deletes work that stands in
 the scope of the wrong core, and lets both vector cores repeat every store once the id is in use. So any other kernel
-is made sequential, and the vendor compiler divides and synchronises it by itself.
+is serialised, and the vendor compiler divides and synchronises it by itself.
 """
 
 from __future__ import annotations
@@ -10,7 +10,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from tle_codegen import ir
-from tle_codegen.analysis.alias import AliasAnalysis, accesses_in, writes_in
 from tle_codegen.analysis.units import FOR_CUBE, Home, home_of, placed_on
 from tle_codegen.ascend.context import AscendContext
 from tle_codegen.ascend.faults import Fault
@@ -18,61 +17,33 @@ from tle_codegen.ascend.lowering.events import EVENT_OPS, pipe_obstacle, pipes_t
 from tle_codegen.ascend.lowering.workspace import share_through_workspace
 from tle_codegen.errors import Note
 from tle_codegen.passes import resolve_buffers, simplify
+from tle_codegen.passes.threads import check_scopes
+from tle_codegen.passes.threads.fusion import Unsuited
 from tle_codegen.passes.threads.grouping import group_scopes
-from tle_codegen.target import AliasAssumptions
-
-
-class Unsuited(Exception):
-    """The kernel's concurrency has no direct counterpart on the chip."""
-
-    def __init__(self, reason: Note) -> None:
-        self.reason = reason
+from tle_codegen.passes.threads.placement import place_threads
 
 
 def assign_cores(function: ir.Function, context: AscendContext) -> ir.Function:
     """Leaves at most one scope for each kind of core, and no pipe. Raises :class:`Unsuited`."""
-    for op in function.walk():
-        if op.name == "tle.scope" and "role" in op.attrs:
-            raise Unsuited(Note("a block has no core for a scope with a role", op.location))
     if function.contains("tle.scope"):
+        check_scopes(function)
         function = simplify(group_scopes(function, context.aliasing))
     function = resolve_buffers(function)
     if function.contains("tle.concurrent"):
-        function = _Scopes().run(_checked_threads(function, context.aliasing))
-    elif pipe := _first(function, "tle.pipe"):
-        raise Unsuited(Note("this pipe does not lead from a cube scope to a vector scope, or back", pipe.location))
+        function = place_threads(function, context.aliasing)
     if obstacle := pipe_obstacle(function) or _sub_vector_obstacle(function):
         raise Unsuited(obstacle)
+    if function.contains("tle.concurrent"):
+        function = _Scopes().run(function)
     return simplify(share_through_workspace(pipes_to_events(function)))
-
-
-def _first(function: ir.Function, *names: str) -> ir.Operation | None:
-    return next((op for op in function.walk() if op.name in names), None)
-
-
-def _checked_threads(function: ir.Function, aliasing: AliasAssumptions) -> ir.Function:
-    threads = _first(function, "tle.concurrent")
-    assert threads
-    if threads.results or threads.parent is not function.body:
-        raise Unsuited(Note("these scopes hand values on, or stand inside code that cannot be split", threads.location))
-    aliases, writes = AliasAnalysis(function, aliasing), writes_in(threads)
-    for op in function.body.ops:
-        if op is threads or op.name in EVENT_OPS:
-            continue
-        is_ordered = ir.ops.has_effects(op) or any(inner.name == "tle.concurrent" for inner in op.walk())
-        if is_ordered or any(aliases.may_share_with_any(read, writes) for read in accesses_in(op)):
-            raise Unsuited(
-                Note("this stands outside the scopes, and would have to be ordered against both", op.location)
-            )
-    return function
 
 
 class _Scopes(ir.Rewriter):
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
         if op.name != "tle.concurrent":
             return super().rewrite(op)
-        for core, region in zip(op.attrs["threads"], op.regions):
-            self.op("tle.scope", [], [], [self.rewrite_region(region)], core_mode=core)
+        for thread, region in zip(ir.Thread.all_of(op), op.regions):
+            self.op("tle.scope", [], [], [self.rewrite_region(region)], core_mode=thread.unit)
         return []
 
 
@@ -82,7 +53,7 @@ def _sub_vector_obstacle(function: ir.Function) -> Note | None:
         return None
     if not function.contains("tt.dot"):
         return Note("without a matrix product, a block is one vector core", ids[0].location)
-    varying = _spread(function, [op.result for op in ids])
+    varying = _dependents(function, [op.result for op in ids])
     for op in function.walk():
         differs = _is_steered(op, varying) or not varying.isdisjoint(op.operands)
         if op.name == "tt.dot" and differs and placed_on(op) != "vector":
@@ -93,8 +64,8 @@ def _sub_vector_obstacle(function: ir.Function) -> Note | None:
     return None
 
 
-def _spread(function: ir.Function, sources: list[ir.Value]) -> set[ir.Value]:
-    """All that depends on the sources, also by way of buffers."""
+def _dependents(function: ir.Function, sources: list[ir.Value]) -> set[ir.Value]:
+    """The values that depend on the sources, also by way of buffers."""
     edges = ir.ops.dependents(function)
     for op in function.walk():
         for written in ir.ops.buffers_written(op):
@@ -108,7 +79,7 @@ def _is_steered(op: ir.Operation, values: set[ir.Value]) -> bool:
 
 
 def crossings(lowered: ir.Function, faults: frozenset[Fault]) -> Iterator[Note]:
-    """Where the vendor compiler would have to pass data between the cores, or would delete work."""
+    """The ops at which the vendor compiler would have to pass data between the cores, or would delete work."""
     users = lowered.users()
     products = {value for op in lowered.walk() for value in op.results if home_of(value) >= Home.CUBE}
     loops = (op for op in lowered.walk() if op.name == "scf.for")
@@ -119,7 +90,7 @@ def crossings(lowered: ir.Function, faults: frozenset[Fault]) -> Iterator[Note]:
             operands.add(op.result)
     cube = products | operands
     tensors = [value for op in lowered.walk() for value in op.results if value.shape and ir.constant_of(value) != 0]
-    from_vector = _spread(lowered, [value for value in tensors if value not in cube])
+    from_vector = _dependents(lowered, [value for value in tensors if value not in cube])
     for op in lowered.walk():
         own = [value for value in op.operands + op.results if value.shape and ir.constant_of(value) != 0]
         on_cube = [value for value in own if value in cube]
@@ -138,7 +109,7 @@ def crossings(lowered: ir.Function, faults: frozenset[Fault]) -> Iterator[Note]:
 
 
 def drop_events(function: ir.Function) -> ir.Function:
-    """For a kernel without scopes, where program order is a valid schedule."""
+    """Removes the events of a kernel without scopes, where program order is a valid schedule."""
     return _EventRemoval().run(function)
 
 

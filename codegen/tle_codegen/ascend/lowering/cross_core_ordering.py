@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from tle_codegen import ir
 from tle_codegen.analysis.alias import AliasAnalysis, accesses_in, is_write, writes_in
+from tle_codegen.analysis.backward_slices import are_loop_invariant
 from tle_codegen.analysis.units import VECTOR, unit_needed
 from tle_codegen.ascend.context import AscendContext
 from tle_codegen.ascend.faults import Fault
@@ -85,17 +86,8 @@ def _loops_that_move(store: ir.Operation) -> list[ir.Operation]:
     return [
         loop
         for loop in loops
-        if not ("lanes" in loop.attrs or loop.attrs.get("parallel") or _varying_in(loop).isdisjoint(place))
+        if not ("lanes" in loop.attrs or loop.attrs.get("parallel") or are_loop_invariant(place, loop))
     ]
-
-
-def _varying_in(loop: ir.Operation) -> set[ir.Value]:
-    varying: set[ir.Value] = set()
-    for op in loop.walk():
-        varying.update(arg for region in op.regions for arg in region.args)
-        if op.regions or not ir.ops.is_pure(op) or not varying.isdisjoint(op.operands):
-            varying.update(op.results)
-    return varying
 
 
 def _runs_on_every_core(op: ir.Operation) -> bool:

@@ -2,36 +2,36 @@
 
 from __future__ import annotations
 
-import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tle_codegen import ir
+from tle_codegen.analysis.integers import IntegerAnalysis
 from tle_codegen.analysis.units import placed_on
 from tle_codegen.errors import CompileError, Note
+from tle_codegen.passes.threads.pipes import OPENINGS, misused_pipes, pipe_ends, surplus
 
 EVENT_OPS = ("tle.sync_block_set", "tle.sync_block_wait")
 #: The queue through which a core writes global memory.
 _WRITING_QUEUE = {"cube": "PIPE_FIX", "vector": "PIPE_MTE3"}
 _OTHER = {"cube": "vector", "vector": "cube"}
-_PAIRS = {"tle.pipe_acquire": "tle.pipe_commit", "tle.pipe_wait": "tle.pipe_release"}
 
 
 def check_pairing(function: ir.Function) -> None:
     """Refuses a wait that is sure to hang the chip."""
-    for ops, surplus in _balances(function):
+    for ops, excess in _balances(function):
         sets, waits = ([op for op in ops if op.name == name] for name in EVENT_OPS)
-        if waits and (not sets or (surplus or 0) < 0):
-            fault = f"waited for {-surplus} more times than it is set" if sets and surplus else "never set"
+        if waits and (not sets or (excess or 0) < 0):
+            fault = f"waited for {-excess} more times than it is set" if sets and excess else "never set"
             message = f"deadlock: this event from {waits[-1].attrs['sender']} is {fault}"
             raise CompileError(message, waits[-1].location, [Note("it is set here", op.location) for op in sets])
 
 
 def unconsumed_events(function: ir.Function) -> Iterator[Note]:
-    for ops, surplus in _balances(function):
-        if surplus and surplus > 0:
-            message = f"this event is set {surplus} more times than it is waited for"
+    for ops, excess in _balances(function):
+        if excess and excess > 0:
+            message = f"this event is set {excess} more times than it is waited for"
             yield Note(f"{message}; on Ascend the next program on the core finds it set", ops[0].location)
 
 
@@ -44,55 +44,20 @@ def _balances(function: ir.Function) -> Iterator[tuple[list[ir.Operation], int |
         sender = op.attrs["sender"]
         events[sender, None if sender in computed else ir.constant_of(op.operands[0])].append(op)
     for group in events.values():
-        yield group, _surplus(*([op for op in group if op.name == name] for name in EVENT_OPS))
-
-
-def _surplus(more: Sequence[ir.Operation], fewer: Sequence[ir.Operation]) -> int | None:
-    """How many more times some ops run than others, if their loops with run-time bounds cancel out."""
-    times_by_nest: Counter[tuple[object, ...]] = Counter()
-    for op in [*more, *fewer]:
-        nest, times = [], 1 if op in more else -1
-        for outer in op.ancestors():
-            if outer.name in ("scf.if", "scf.while"):
-                return None
-            if outer.name == "scf.for":
-                bounds = [ir.constant_of(bound) for bound in outer.operands[:3]]
-                numbers = [int(bound) for bound in bounds if bound is not None]
-                if len(numbers) == 3 and numbers[2]:
-                    times *= len(range(*numbers))
-                else:
-                    nest += [value if bound is None else bound for value, bound in zip(outer.operands, bounds)]
-        times_by_nest[tuple(nest)] += times
-    return None if any(times for nest, times in times_by_nest.items() if nest) else times_by_nest[()]
+        yield group, surplus(*([op for op in group if op.name == name] for name in EVENT_OPS))
 
 
 def pipe_obstacle(function: ir.Function) -> Note | None:
-    """Why the pipes cannot become events, which only count: each step must open and close once, on each side."""
-    users = function.users()
-    pipes = [op for op in function.walk() if op.name == "tle.pipe"]
+    """Why the pipes cannot become events, which only count, and only between the two kinds of core."""
+    pipes, ends = [op for op in function.walk() if op.name == "tle.pipe"], pipe_ends(function)
     for pipe in pipes:
-        ops = users.get(pipe.result, [])
-        writers, readers = ({placed_on(op) for op in ops if ("reader" in op.attrs) == side} for side in (False, True))
-        if len(pipe.attrs["readers"]) > 1 or {*writers, *readers} != set(_OTHER) or writers & readers:
+        units = [placed_on(ops[0]) for (own, _), ops in ends.items() if own is pipe.result]
+        if len(pipe.attrs["readers"]) > 1 or set(units) != set(_OTHER):
             return Note("this pipe does not lead from one kind of core to the other", pipe.location)
-        counts = {name: [op for op in ops if op.name == name] for name in ir.ops.PIPE_OPS}
-        for opening, closing in _PAIRS.items():
-            if not _alternate(counts[opening], counts[closing]) and _surplus(counts[opening], counts[closing]) != 0:
-                return Note("this pipe's steps are not each opened and closed once", pipe.location)
-        if _surplus(counts["tle.pipe_commit"], counts["tle.pipe_wait"]):
-            return Note("this pipe is not read as often as it is written", pipe.location)
     if len(_free_ids(function)) < sum(pipe.attrs["capacity"] for pipe in pipes):
-        return Note(
-            f"each slot of a pipe takes one of the {ir.ops.EVENT_IDS} events, and too few are free", pipes[-1].location
-        )
-    return None
-
-
-def _alternate(openings: list[ir.Operation], closings: list[ir.Operation]) -> bool:
-    return len(openings) == len(closings) and all(
-        first.parent is second.parent and first.operands[1] is second.operands[1]
-        for first, second in zip(openings, closings)
-    )
+        message = f"each slot of a pipe takes one of the {ir.ops.EVENT_IDS} events, and too few are free"
+        return Note(message, pipes[-1].location)
+    return next(misused_pipes(function, must_drain=True), None)
 
 
 def _free_ids(function: ir.Function) -> range:
@@ -104,16 +69,7 @@ def _free_ids(function: ir.Function) -> range:
 
 def may_use_id(function: ir.Function, number: int) -> bool:
     ids = [op.operands[0] for op in function.walk() if op.name in EVENT_OPS]
-    return any(_highest(event) >= number and ir.constant_of(event) in (number, None) for event in ids)
-
-
-def _highest(event: ir.Value) -> float:
-    if (constant := ir.constant_of(event)) is not None:
-        return constant
-    if total := event.defined_by("arith.addi"):
-        return sum(map(_highest, total.operands))
-    remainder = event.defined_by("arith.remsi")
-    return abs(ir.constant_of(remainder.operands[1]) or math.inf) - 1 if remainder else math.inf
+    return any(low <= number <= high for low, high in (IntegerAnalysis().of(event).range for event in ids))
 
 
 def signal(builder: ir.Builder, core: str, sets: bool, event: ir.Value, after_writes: bool = True) -> None:
@@ -157,7 +113,7 @@ class _PipeEvents(ir.Rewriter):
             if op.name == "tle.pipe_release" and self.has_written[pipe]:
                 self.op("ascend.drain", core=placed_on(op))
             self.has_written[pipe] &= op.name != "tle.pipe_wait"
-            self._event(pipe, placed_on(op), op.name not in _PAIRS, self.binary("addi", slot, self.first_ids[pipe]))
+            self._event(pipe, placed_on(op), op.name not in OPENINGS, self.binary("addi", slot, self.first_ids[pipe]))
             return []
         if ir.ops.pointers_written(op) or ir.ops.buffers_written(op):
             self.has_written = dict.fromkeys(self.has_written, True)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from tle_codegen import ir
 from tle_codegen.ascend.context import AscendContext
-from tle_codegen.ascend.lowering.cores import Unsuited, crossings, drop_events
+from tle_codegen.ascend.lowering.cores import crossings, drop_events
 from tle_codegen.ascend.lowering.cross_core_ordering import barrier_on_an_event
 from tle_codegen.ascend.lowering.events import EVENT_OPS, unconsumed_events
 from tle_codegen.errors import Note, warn
+from tle_codegen.passes.threads.fusion import Unsuited
 
 
 def has_own_syncs(function: ir.Function) -> bool:

@@ -7,9 +7,11 @@ from graphlib import CycleError, TopologicalSorter
 
 from tle_codegen import ir
 from tle_codegen.ascend.context import AscendContext
+from tle_codegen.passes.threads.scheduler import may_poll
 
 
 def serialize_threads(function: ir.Function) -> ir.Function:
+    """Runs each thread to its end before the next one starts, where none waits for a later one."""
     return _OneAfterAnother().run(function)
 
 
@@ -22,8 +24,6 @@ def choose_single_core(function: ir.Function, context: AscendContext) -> None:
 
 
 class _OneAfterAnother(ir.Rewriter):
-    """Runs threads to their ends in turn, where none waits for a later one."""
-
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
         order = _order(op) if op.name == "tle.concurrent" else None
         if order is None:
@@ -33,7 +33,7 @@ class _OneAfterAnother(ir.Rewriter):
 
 
 def _order(threads: ir.Operation) -> list[ir.Block] | None:
-    if any(op.name in ir.ops.PIPE_OPS | ir.ops.ATOMICS or op.attrs.get("volatile") for op in threads.walk()):
+    if may_poll(threads) or any(op.name in ir.ops.PIPE_OPS for op in threads.walk()):
         return None
     sets, waits = (
         {region: {op.attrs["channel"] for op in region.walk() if op.name == name} for region in threads.regions}

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from itertools import accumulate
 
 from tle_codegen import ir
 from tle_codegen.analysis.pointers.sources import TENSORS, WORKSPACE
-from tle_codegen.analysis.units import placed_on
+from tle_codegen.analysis.units import placed_on, unit_of
 from tle_codegen.ascend.context import AscendContext
 from tle_codegen.linalg.text import row_major
 
@@ -45,11 +45,24 @@ def tile_at(builder: ir.Builder, first: ir.Value, shape: Sequence[int], strides:
 
 
 def share_through_workspace(function: ir.Function) -> ir.Function:
-    cores: dict[ir.Value, set[str | None]] = defaultdict(set)
+    uses: dict[ir.Value, dict[str | None, list[ir.Operation]]] = defaultdict(lambda: defaultdict(list))
     for op in function.walk():
         for buffer in ir.ops.buffers_read(op) + ir.ops.buffers_written(op):
-            cores[ir.root_of(buffer)].add(placed_on(op))
-    return _Mover(root for root, users in cores.items() if len(users) > 1).run(function)
+            uses[ir.root_of(buffer)][placed_on(op)].append(op)
+    shared = {root: by_core for root, by_core in uses.items() if len(by_core) > 1}
+    # A pipe orders the two cores, but not one core's read of what it has itself written.
+    unordered = [ops for root, by_core in shared.items() for ops in by_core.values() if _meet_in(root, ops)]
+    return _Mover(shared, {op for ops in unordered for op in ops}).run(function)
+
+
+def _meet_in(root: ir.Value, ops: Sequence[ir.Operation]) -> bool:
+    """Whether one of these ops may read from a buffer what another, or itself in an earlier trip, has written."""
+    writes = [op for op in ops if root in map(ir.root_of, ir.ops.buffers_written(op))]
+    return bool(writes) and any(_is_partial(op) or root in map(ir.root_of, ir.ops.buffers_read(op)) for op in ops)
+
+
+def _is_partial(op: ir.Operation) -> bool:
+    return op.name == "tle.copy" and not ir.Copy.of(op).writes_every_lane
 
 
 def spill_operands(function: ir.Function) -> ir.Function:
@@ -62,8 +75,9 @@ def spill_operands(function: ir.Function) -> ir.Function:
 class _Mover(ir.Rewriter):
     """An op on a moved buffer works on a private copy of its part, which is fetched before it and stored after it."""
 
-    def __init__(self, roots: Iterable[ir.Value]) -> None:
+    def __init__(self, roots: Iterable[ir.Value], unordered: Container[ir.Operation] = ()) -> None:
         super().__init__()
+        self.unordered = unordered
         self.offsets: dict[ir.Value, int] = {}
         self.size = 0
         for root in roots:
@@ -77,9 +91,10 @@ class _Mover(ir.Rewriter):
             for buffer in dict.fromkeys(read + written)
             if ir.root_of(buffer) in self.offsets
         }
-        is_partial = op.name == "tle.copy" and not ir.Copy.of(op).writes_every_lane
+        if op in self.unordered:
+            self.op("ascend.drain", core=unit_of(op))
         for buffer, copy in private.items():
-            if buffer in read or is_partial:
+            if buffer in read or _is_partial(op):
                 self.copy(ir.Copy(self._pointers(buffer), copy))
         results = self.clone(op, [private.get(operand) or self[operand] for operand in op.operands]).results
         for buffer in filter(private.__contains__, written):

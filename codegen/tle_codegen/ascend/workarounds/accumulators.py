@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tle_codegen import ir
-from tle_codegen.analysis.units import FOR_CUBE
+from tle_codegen.analysis.units import CUBE, FOR_CUBE, placed_on
 from tle_codegen.ascend.context import AscendContext
 from tle_codegen.ascend.faults import Fault
 from tle_codegen.ascend.lowering.dots import PAD_ONLY_K, DotRewriter, is_zero, untransposed
+from tle_codegen.ascend.workarounds.empty_sums import store_sum, way_out
 
 
 def route_accumulators(function: ir.Function, context: AscendContext) -> ir.Function:
@@ -26,6 +27,8 @@ class _Accumulators(DotRewriter):
         self.carried: dict[ir.Operation, list[int]] = {}
         #: For the body of a loop that is made to run at least once, whether it should have run at all.
         self.live: ir.Value | None = None
+        #: The store of each sum whose loop stands in a thread on the cube, and may have no trips.
+        self.stored_sums: dict[ir.Operation, ir.Value] = {}
         for op in function.walk():
             if op.name == "scf.for":
                 for position, init in enumerate(ir.Loop.of(op).inits):
@@ -67,6 +70,9 @@ class _Accumulators(DotRewriter):
             return [self.binary("addf" if addend.element.is_float else "addi", product, addend)]
         if op in self.carried and self.guards_loops and not _always_runs(op):
             return self._guard(op)
+        if total := self.stored_sums.get(op):
+            store_sum(self, total, way_out(total, self.users))
+            return op.results
         if op.name == "tt.load" and self.live:
             pointers, *rest = self.mapped(op.operands)
             live = self.splat(self.live, pointers.shape)
@@ -77,7 +83,14 @@ class _Accumulators(DotRewriter):
         lower, upper, step, *inits = self.mapped(op.operands)
         runs = self.compare("slt", lower, upper)
         if not _can_run_empty(op):
-            guarded, results = self.carried[op], self.clone(op).results
+            guarded, results = list(self.carried[op]), self.clone(op).results
+            for position in self.carried[op] if placed_on(op) == CUBE else ():
+                total = op.results[position]
+                if way := way_out(total, self.users):
+                    self.stored_sums[way[-1]] = total
+                    guarded.remove(position)
+                else:
+                    self.location = self.users.get(total, [op])[0].location  # It is this use that needs a vector core.
         else:
             # One trip with every load turned off multiplies zeros, which needs no help from a vector core.
             guarded = [position for position in range(len(inits)) if position not in self.carried[op]]

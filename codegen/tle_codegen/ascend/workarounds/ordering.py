@@ -16,9 +16,9 @@ from tle_codegen.analysis.alias import LOOPS, AliasAnalysis, accesses_in, is_wri
 from tle_codegen.analysis.pointers.sources import WORKSPACE
 from tle_codegen.analysis.units import unit_of
 from tle_codegen.ascend.context import AscendContext
-from tle_codegen.ascend.lowering.cores import Unsuited
 from tle_codegen.ascend.lowering.events import EVENT_OPS
 from tle_codegen.errors import Note
+from tle_codegen.passes.threads.fusion import Unsuited
 from tle_codegen.target import AliasAssumptions
 
 

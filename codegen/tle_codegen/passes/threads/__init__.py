@@ -16,8 +16,7 @@ def form_threads(function: ir.Function, aliasing: AliasAssumptions) -> ir.Functi
     """Replaces scopes by ``tle.concurrent``, and the events between cores by plain ones."""
     if not function.contains("tle.scope", "tle.sub_vec_id", *ir.ops.SYNC_OPS):
         return function
-    for op in function.walk():
-        _check(op)
+    check_scopes(function)
     return simplify(group_scopes(simplify(split_vector_units(function)), aliasing))
 
 
@@ -26,6 +25,11 @@ def interleave_threads(function: ir.Function) -> ir.Function:
     if not function.contains("tle.concurrent", "tle.pipe", *ir.ops.SYNC_OPS):
         return function
     return simplify(variables_to_values(schedule(resolve_buffers(function))))
+
+
+def check_scopes(function: ir.Function) -> None:
+    for op in function.walk():
+        _check(op)
 
 
 def _check(op: ir.Operation) -> None:

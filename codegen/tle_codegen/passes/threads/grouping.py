@@ -11,6 +11,7 @@ from collections.abc import Iterable, Sequence
 
 from tle_codegen import ir
 from tle_codegen.analysis.alias import LOOPS, AliasAnalysis, writes_in
+from tle_codegen.analysis.backward_slices import backward_slice
 from tle_codegen.errors import CompileError
 from tle_codegen.target import AliasAssumptions
 
@@ -49,10 +50,10 @@ def _unscoped(op: ir.Operation) -> Iterable[ir.Operation]:
                 yield from _unscoped(inner)
 
 
-def _with_inputs(ops: Iterable[ir.Operation], run: Sequence[ir.Operation]) -> list[ir.Operation]:
+def _with_inputs(ops: Sequence[ir.Operation], run: Sequence[ir.Operation]) -> list[ir.Operation]:
     """The ops, and those of the run that they need, in order."""
-    inputs = {op: [value.op for value in ir.ops.captured_values(op) if value.op] for op in run}
-    needed = ir.ops.reachable(ops, inputs)
+    inside, used = set(run), [value for op in ops for value in ir.ops.captured_values(op)]
+    needed = {*ops, *(value.op for value in backward_slice(used, lambda value: value.op in inside))}
     return [op for op in run if op in needed]
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Container, Hashable, Iterator, Sequence
 
 from tle_codegen import ir
 from tle_codegen.errors import Note
@@ -25,8 +25,7 @@ def misused_pipes(function: ir.Function, must_drain: bool = False) -> Iterator[N
 
     With ``must_drain``, the counters outlive the program, so each step must also be closed, and be read.
     """
-    ends = pipe_ends(function)
-    for (pipe, reader), ops in ends.items():
+    for (pipe, _), ops in pipe_ends(function).items():
         first = ops[0]
         openings, closings = ([op for op in ops if (op.name in OPENINGS) == opens] for opens in (True, False))
         if not (all(map(ir.ops.role_of, ops)) and pipe.defined_by("tle.pipe")):
@@ -38,9 +37,22 @@ def misused_pipes(function: ir.Function, must_drain: bool = False) -> Iterator[N
             yield Note("this end of a pipe gives slots away without waiting for them", first.location)
         if must_drain and not _alternate(openings, closings) and surplus(openings, closings) != 0:
             yield Note("this pipe's steps are not each opened and closed once", first.location)
-        commits = [op for op in ends.get((pipe, None), ()) if op.name not in OPENINGS]
-        if must_drain and reader is not None and surplus(commits, openings):
-            yield Note("this pipe is not read as often as it is written", first.location)
+    for wait, count in surpluses(function).items() if must_drain else ():
+        if count:
+            yield Note("this pipe is not read as often as it is written", wait.location)
+
+
+def surpluses(function: ir.Function) -> dict[ir.Operation, int | None]:
+    """For the first op of each reader, how many more steps are committed than it waits for, if that is fixed."""
+    ends = pipe_ends(function)
+    return {
+        ops[0]: surplus(
+            [op for op in ends.get((pipe, None), ()) if op.name not in OPENINGS],
+            [op for op in ops if op.name in OPENINGS],
+        )
+        for (pipe, reader), ops in ends.items()
+        if reader is not None
+    }
 
 
 def _same_start(one: ir.Operation, other: ir.Operation) -> bool:
@@ -67,27 +79,22 @@ def surplus(more: Sequence[ir.Operation], fewer: Sequence[ir.Operation]) -> int 
                 if len(numbers) == 3 and numbers[2]:
                     times *= len(range(*numbers))
                 else:
-                    nest.append(bounds_of(outer))
+                    nest.append(control_key(outer))
         times_by_nest[tuple(nest)] += times
     return None if any(times for nest, times in times_by_nest.items() if nest) else times_by_nest[()]
 
 
-def bounds_of(loop: ir.Operation) -> Hashable:
-    """Equal for loops that take the same trips, although each thread computes the bounds for itself."""
-    known: dict[Hashable, int] = {}
-    numbers: dict[ir.Value, int] = {}
-
-    def number(value: ir.Value) -> int:
-        if value not in numbers:
-            numbers[value] = known.setdefault(describe(value), len(known))
-        return numbers[value]
-
-    def describe(value: ir.Value) -> Hashable:
-        op, holder = value.op, value.owner.parent
-        if op and ir.ops.is_pure(op) and not op.regions and len(op.results) == 1:
-            return op.name, repr(op.attrs), value.type, *map(number, op.operands)
-        if isinstance(holder, ir.Operation) and holder.name == "scf.for" and value is ir.Loop.of(holder).index:
-            return "index", sum(outer.name == "scf.for" for outer in holder.ancestors()), bounds_of(holder)
-        return value
-
-    return tuple(map(number, loop.operands[:3])), tuple(known)
+def control_key(control: ir.Operation, steady_loads: Container[ir.Operation] = ()) -> Hashable:
+    """Equal for loops or branches that go the same way, although each thread computes the bounds for itself."""
+    values, key = list(ir.ops.control_operands(control)), []
+    for value in values:
+        op = value.op
+        made_by: Hashable = value
+        inputs: list[ir.Value] = []
+        if op and (ir.ops.is_pure(op) or op in steady_loads) and not op.regions and len(op.results) == 1:
+            made_by, inputs = (op.name, repr(op.attrs), value.type), op.operands
+        elif loop := ir.ops.loop_indexed_by(value):
+            made_by, inputs = sum(outer.name == "scf.for" for outer in loop.ancestors()), ir.ops.control_operands(loop)
+        values += [source for source in dict.fromkeys(inputs) if source not in values]
+        key.append((made_by, *map(values.index, inputs)))
+    return control.name, *key

@@ -27,11 +27,14 @@ def schedule(function: ir.Function) -> ir.Function:
     return _Scheduler(function).run(function)
 
 
+def may_poll(op: ir.Operation) -> bool:
+    """Whether an op, or one inside it, is a way to watch memory that another thread writes."""
+    return any(inner.name in ir.ops.ATOMICS or inner.attrs.get("volatile") for inner in op.walk())
+
+
 def _can_block(op: ir.Operation) -> bool:
-    """Whether the op waits, or may spin on memory that another thread writes."""
     names = {inner.name for inner in op.walk()}
-    polls = not names.isdisjoint(ir.ops.ATOMICS) or any(inner.attrs.get("volatile") for inner in op.walk())
-    return not names.isdisjoint(WAITS) or ("scf.while" in names and polls)
+    return not names.isdisjoint(WAITS) or ("scf.while" in names and may_poll(op))
 
 
 def _is_repeated(op: ir.Operation, chain: int) -> bool:
