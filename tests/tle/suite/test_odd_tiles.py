@@ -225,7 +225,6 @@ def products_of_roles(a, b, out, steps):
         tl.store(out + grid(128, 64, 64), total)
 
 
-@pytest.mark.falls_back("sim", "Ascend", match="serialised")
 def test_a_ring_of_large_operands_fits(device):
     a, b = whole_numbers((4, 128, 64), torch.float16, device), whole_numbers((64, 64), torch.float16, device)
     out = Output((128, 64), device=device)

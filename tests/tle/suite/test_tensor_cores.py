@@ -85,6 +85,7 @@ def test_strided_operands_with_a_tail(device, length, by_columns):
     c.check(a[32:].float() @ b.float())
 
 
+@pytest.mark.falls_back("sim", "Ascend", match="serialised")  # the last step is never released
 def test_a_gathering_producer_and_a_consumer_that_releases_late(device):
     a, b = small((64, 64), torch.float16, device), small((448, 64), torch.float16, device)
     indices, c = torch.randint(448, (448,), dtype=torch.int32).to(device), Output((64, 64), device=device)
