@@ -36,6 +36,16 @@ def _side(p, HALF: tl.constexpr, ROPE: tl.constexpr):
 
 
 @triton.jit
+def _has_keys(work, tile):
+    """Reads indices again until one is valid. The gathering loop has no register to spare for remembering that."""
+    found, start = 0, tile.first
+    while (found == 0) & (start < tile.end):
+        found = tl.max(addressing.find_keys(work.selector, tile, start, BLOCK).valid.to(tl.int32), 0)
+        start += BLOCK
+    return found
+
+
+@triton.jit
 def _gather(work, q_pipe, found_pipe, sides, queries, query_rope, keys, key_rope, HALF: tl.constexpr):
     step = 0
     for turn in range(addressing.turns(work)):
@@ -43,7 +53,6 @@ def _gather(work, q_pipe, found_pipe, sides, queries, query_rope, keys, key_rope
         addressing.copy_queries(queries, tile, q.q)
         addressing.copy_queries(query_rope, tile, q.rope)
         q_pipe.writer().commit(turn)
-        was_valid = tl.zeros([BLOCK], tl.float32)
         for start in range(tile.first, tl.maximum(tile.end, tile.first + 1), 2 * BLOCK):
             for side in tl.static_range(2):
                 block = addressing.find_keys(work.selector, tile, start + side * BLOCK, BLOCK)
@@ -54,9 +63,8 @@ def _gather(work, q_pipe, found_pipe, sides, queries, query_rope, keys, key_rope
                 sides[side].near.writer().commit(step)
                 addressing.copy_keys(keys, block, sides[side].far.writer().acquire(step).k, (1 - side) * HALF)
                 sides[side].far.writer().commit(step)
-                was_valid = tl.where(block.valid, 1.0, was_valid)
             step += 1
-        has_keys = tl.max(was_valid, 0, keep_dims=True)
+        has_keys = tl.full([1], _has_keys(work, tile), tl.float32)
         dsa.to_buffer(has_keys, bind_buffer=found_pipe.writer().acquire(turn).has_keys)
         found_pipe.writer().commit(turn)
 
