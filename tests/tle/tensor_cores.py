@@ -248,3 +248,26 @@ def rearranged(x, out, slot, HOW: tl.constexpr):
         tl.store(tile(out, columns, rows, 32), tl.trans(value))
     else:
         tl.store(tile(out, rows, columns, 64), value - tl.max(value, 0)[None, :])
+
+
+@triton.jit
+def converted_left(a, b, c, slot):
+    """The conversion to 8-bit floats feeds both parts of a dot that is split by its depth."""
+    rows, columns, depth = tl.arange(0, 64), tl.arange(0, 32), tl.arange(0, 160)
+    left = dsa.subview(dsa.alloc([2, 64, 160], tl.float16, dsa.UB), (slot, 0, 0), (64, 160))
+    dsa.copy(tile(a, rows, depth, 160), left)
+    right = tl.load(tile(b, columns, depth, 160))
+    tl.store(tile(c, rows, columns, 32), tl.dot((dsa.to_tensor(left) - 1).to(right.dtype), tl.trans(right)))
+
+
+@triton.jit
+def one_instruction_deep(a, b, c, steps):
+    """Each half of the rows takes a single `wgmma`, which starts from zero."""
+    rows, columns, depth = tl.arange(0, 128), tl.arange(0, 32), tl.arange(0, 16)
+    left, right = dsa.alloc([128, 16], tl.float16, dsa.L1), dsa.alloc([16, 32], tl.float16, dsa.L1)
+    total = tl.zeros([128, 32], tl.float32)
+    for step in range(steps):
+        dsa.copy(tile(a + step * 2048, rows, depth, 16), left)
+        dsa.copy(tile(b + step * 512, depth, columns, 32), right)
+        total -= tl.dot(dsa.to_tensor(left), dsa.to_tensor(right))
+    tl.store(tile(c, rows, columns, 32), total)

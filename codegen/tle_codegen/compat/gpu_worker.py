@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import atexit
 import hashlib
+import inspect
 import json
 import os
 import pickle
@@ -47,6 +48,8 @@ class Job:
     target: GPUTarget
     options: dict[str, Any]
     shared_limit: int | None = None
+    #: Whether LLVM's optimiser runs.
+    optimises: bool = True
 
 
 @dataclass(frozen=True)
@@ -68,7 +71,8 @@ class TritonFailure(Exception):
 
 def _workarounds(job: Job) -> dict[str, str]:
     """Triton 3.6 asks for an exchange among AMD's buffer atomics that LLVM does not have."""
-    return {"AMDGCN_USE_BUFFER_ATOMICS": "0"} if TRITON_VERSION < (3, 7) and job.target.backend == "hip" else {}
+    settings = {"AMDGCN_USE_BUFFER_ATOMICS": "0"} if TRITON_VERSION < (3, 7) and job.target.backend == "hip" else {}
+    return settings if job.optimises else settings | {"DISABLE_LLVM_OPT": "1"}
 
 
 class _Worker:
@@ -155,7 +159,8 @@ class _TextSource(ASTSource):
         self.replacement = Path(path).read_text() if (path := job.options.get("ir_override")) else ""
 
     def hash(self) -> str:
-        return hashlib.sha256((self.text + self.replacement + ptx.PACKED_ARITHMETIC.pattern).encode()).hexdigest()
+        amendments = inspect.getsource(ptx) + inspect.getsource(gpu_stages)
+        return hashlib.sha256(repr([self.text, self.replacement, amendments]).encode()).hexdigest()
 
     def make_ir(self, target: GPUTarget, options: Any, codegen_fns: Any, module_map: Any, context: Any) -> Any:
         with tempfile.NamedTemporaryFile("w", suffix=".mlir", encoding="utf-8") as file:

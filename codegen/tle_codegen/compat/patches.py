@@ -24,7 +24,7 @@ from triton.runtime import driver
 from triton.runtime.jit import JITFunction
 
 from tle_codegen.compat.gpu_stages import drop_identities
-from tle_codegen.compat.ptx import unpack_arithmetic
+from tle_codegen.compat.ptx import avoid_faults
 from tle_codegen.compat.shapes import validate_shape
 
 #: By name, since importing it would slow the start of each worker.
@@ -146,8 +146,8 @@ PATCHES = [
     ),
     Patch(
         "CUDABackend.make_ptx",
-        "Splits the packed arithmetic that ptxas 12.8 and 12.9 get wrong.",
-        lambda _: _follow_stage("make_ptx", unpack_arithmetic),
+        "Rewrites what ptxas 12.8 and 12.9 get wrong.",
+        lambda _: _follow_stage("make_ptx", avoid_faults),
         in_worker=True,
     ),
 ]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import triton
@@ -30,11 +31,23 @@ from tle_codegen.target import AliasAssumptions, Artifact, KernelSource, Launche
 _TEXT_STAGES = ("ttir", "ttgir", "llir", "ptx", "amdgcn")
 #: With more elements of a tile in each thread, generating code is slow enough to check first that it will fit.
 _MAX_QUICK_ELEMENTS = 128
+#: The optimiser in Triton 3.9's LLVM ends so on a few loops with a switch.
+_BROKEN_BY_LLVM = "PHI node has multiple entries for the same basic block"
 _NO_STAGES = "loops are not pipelined, as their stages do not fit in shared memory"
 
 
 def _shared_bytes(output: Output) -> int:
     return int(json.loads(output.files["json"])["shared"])
+
+
+def _compile_job(job: Job, context: GpuContext, function: ir.Function) -> Output:
+    try:
+        return compile_module(job)
+    except TritonFailure as failure:
+        if _BROKEN_BY_LLVM not in failure.log:
+            raise
+    context.fall_back("LLVM's optimiser fails on this kernel, so only the assembler optimises it", function.location)
+    return compile_module(replace(job, optimises=False))
 
 
 class GpuTarget(Target):
@@ -136,7 +149,7 @@ class GpuTarget(Target):
         job = partial(Job, function.name, target=self.architecture.stock, options=options, shared_limit=limit)
         stages = [
             Pass("print_ttir", lambda function, _: print_ttir(function, attributes)),
-            Pass("triton", lambda text, _: compile_module(job(text))),
+            Pass("triton", lambda text, _: _compile_job(job(text), context, function)),
         ]
         try:
             output: Output = run_passes(stages, function, context, ir.Level.LOWERED)

@@ -4,7 +4,6 @@ import cProfile
 import itertools
 import pstats
 import re
-import subprocess
 from unittest import mock
 
 import pytest
@@ -16,7 +15,7 @@ import tensor_cores as kernels
 import tle
 import tle.dsa.ascend as dsa
 from gpu.interpreted import context_for, lowered
-from helpers import kernel_from, line_of
+from helpers import kernel_from, line_of, sass_of
 from suite.test_regressions import rings_of_many_sizes
 from tle.ops import _attend, _plans, _reference
 from tle.runtime.dispatcher import Dispatcher
@@ -290,8 +289,7 @@ def test_the_specialised_kernel_assembles_cleanly(specialised, tmp_path):
     (kernel,) = compiled
     assert not kernel.remarks
     assert {buffer.placement for buffer in kernel.buffers} == {"shared"}
-    (tmp_path / "kernel.cubin").write_bytes(kernel._artifact.binary)
-    sass = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-sass", tmp_path / "kernel.cubin"], text=True)
+    sass = sass_of(kernel, tmp_path)
     assert "USETMAXREG" in sass
     assert not re.search(r"\b(STL|LDL)\b", sass), "it spills"
     assert sass.count("WARPGROUP.DEPBAR") < sass.count("HGMMA") // 4, "its dots are serialised"

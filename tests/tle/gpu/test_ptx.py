@@ -1,11 +1,18 @@
 import re
 
+import pytest
 import torch
 import triton
 import triton.language as tl
 
+import tensor_cores
 import tle
+from helpers import sass_of
 from suite.test_regressions import filled_tail
+from tle_codegen.compat import ptx
+from tle_codegen.compat.gpu_worker import TritonFailure
+from tle_codegen.gpu import target
+from tle_codegen.target import get_target
 
 
 @triton.jit
@@ -24,3 +31,29 @@ def test_a_negative_other_is_not_packed_into_words():
     compiled = tle.compile(filled_tail, torch.int8, torch.int8, 1024, -3, target="cuda:90")
     assert "arith.select" in compiled.asm["ttir"]
     assert "0xfffffffffffffffd" not in compiled.asm["ptx"].lower()
+
+
+def test_ptxas_keeps_every_wgmma(tmp_path):
+    halves = torch.float16
+    compiled = tle.compile(tensor_cores.one_instruction_deep, halves, halves, torch.float32, 3, target="cuda:90")
+    assert sass_of(compiled, tmp_path).count("HGMMA") >= compiled.asm["ptx"].count("wgmma.mma_async") >= 2
+
+
+def test_ptxas_12_cannot_merge_a_conversion_that_has_two_uses():
+    code = "cvt.rn.satfinite.e4m3x2.f16x2 %rs1, %r1;\nshr.u16 %rs3, %rs1, 8;\ncvt.rn.satfinite.e4m3x2.f16x2 %rs2, %r2;"
+    code += "\nst.shared.v2.b16 [%r3], {%rs1, %rs2};"
+    assert re.findall(r"xor\.b16 (%rs\d)", ptx.avoid_faults(f".version 8.7\n{code}")) == ["%rs1"]
+    assert "xor" not in ptx.avoid_faults(f".version 9.0\n{code}")
+
+
+@pytest.mark.falls_back(match="optimiser fails")
+def test_a_kernel_that_breaks_the_optimiser_is_compiled_without_it(monkeypatch):
+    def fail_to_optimise(job, compile=target.compile_module):
+        if job.optimises:
+            raise TritonFailure("its compiler crashed", "PHI node has multiple entries for the same basic block")
+        return compile(job)
+
+    monkeypatch.setattr(target, "compile_module", fail_to_optimise)
+    monkeypatch.setattr(get_target("cuda:90"), "fingerprint", lambda: __name__)
+    compiled = tle.compile(triton.jit(short_arithmetic.fn), torch.int32, torch.int32, target="cuda:90")
+    assert "max.s32" in compiled.asm["ptx"]

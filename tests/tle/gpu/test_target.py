@@ -77,6 +77,7 @@ def staged(a, out, n):
     tl.store(out + lanes[:, None] * 64 + lanes[None, :], total)
 
 
+@pytest.mark.falls_back(match="their stages do not fit")
 def test_stages_that_do_not_fit_are_dropped():
     compiled = tle.compile(staged, HALVES, FLOATS, 100, target="cuda:80")
     assert compiled.memory["shared"] <= 16384

@@ -3,6 +3,7 @@ import torch
 
 import tensor_cores as kernels
 from helpers import Output
+from support import limit
 from tensor_cores import small
 
 
@@ -105,3 +106,18 @@ def test_a_buffer_that_is_read_into_registers_keeps_its_order(device, how):
     x, out = torch.randn(32, 64).to(device), Output(2048, device=device)
     kernels.rearranged[(1,)](x, out.tensor, 1, how)
     out.check({"reshape": x, "trans": x.T, "reduce": x - x.amax(0)}[how].flatten())
+
+
+@limit("float8e4nv")
+def test_a_conversion_that_feeds_both_parts_of_a_split_dot(device):
+    a, b = small((64, 160), torch.float16, device), small((32, 160), torch.float8_e4m3fn, device)
+    c = Output((64, 32), device=device)
+    kernels.converted_left[(1,)](a, b, c.tensor, 0)
+    c.check((a.float() - 1) @ b.float().T)
+
+
+def test_a_dot_that_is_one_instruction_deep(device):
+    a, b = small((3, 128, 16), torch.float16, device), small((3, 16, 32), torch.float16, device)
+    c = Output((128, 32), device=device)
+    kernels.one_instruction_deep[(1,)](a, b, c.tensor, 3)
+    c.check(-(a.float() @ b.float()).sum(0))

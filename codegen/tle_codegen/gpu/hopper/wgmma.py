@@ -15,6 +15,8 @@ from tle_codegen.gpu.hopper.tile_builder import TileBuilder
 _SWIZZLE_MODES = {128: 1, 64: 2, 32: 3}
 _ADDRESS_CHUNKS = 1 << 14
 _LEFT_REGISTERS = 8
+#: Declared anew for each instruction. ptxas 13.4 takes two that name the same registers for one, whatever those hold.
+_DESCRIPTORS = ".reg .b32 a_low, b_low; .reg .b64 a, b;"
 
 #: Given where a tile starts across the depth and along it, the code that prepares it and how an instruction names it.
 _Tiles = Callable[[int, int], tuple[str, str]]
@@ -57,7 +59,7 @@ def dot(self: TileBuilder, op: ir.Operation) -> Sequence[ir.Value]:
     options = [1, 1] * element.is_float
     if right.element.bits == 16:
         options += [int(left_transposed)] * ir.is_buffer(left) + [int(not right_transposed)]
-    lines = ["{", ".reg .b32 low;", ".reg .b64 a, b;", "wgmma.fence.sync.aligned;"]
+    lines = ["wgmma.fence.sync.aligned;"]
     for along in range(0, depth, step):
         for row in range(0, rows, TILE_ROWS * tiling.row_groups):
             for column in range(0, columns, width * tiling.column_groups):
@@ -65,8 +67,9 @@ def dot(self: TileBuilder, op: ir.Operation) -> Sequence[ir.Value]:
                 count = min(width, columns - column)
                 operands = [operand_list(offsets.index((row, column)), count // 2), a, b, int(bool(total or along))]
                 instruction = f"wgmma.mma_async.sync.aligned.m{TILE_ROWS}n{count}k{step}.{types}"
-                lines += [left_code + right_code, f"{instruction} {', '.join(map(str, operands + options))};"]
-    code = "\n".join([*lines, "wgmma.commit_group.sync.aligned;", "}"])
+                arguments = ", ".join(map(str, operands + options))
+                lines.append(f"{{ {_DESCRIPTORS} {left_code}{right_code}{instruction} {arguments}; }}")
+    code = "\n".join([*lines, "wgmma.commit_group.sync.aligned;"])
     if total:
         return self.accumulator(op.result, self.ptx(code, assembly.inputs, updated=self.registers_of(total[0])))
     return self.accumulator(op.result, self.ptx(code, assembly.inputs, [element] * len(offsets)))
@@ -98,7 +101,7 @@ def _buffer_tiles(
 
     def tile(across: int, along: int) -> tuple[str, str]:
         distance = (offset(across, along) if depth_is_adjacent else offset(along, across)) - offset(0, 0)
-        return f"add.s32 low, ${operand}, {distance // CHUNK}; mov.b64 {name}, {{low, {high:#x}}}; ", name
+        return f"add.s32 {name}_low, ${operand}, {distance // CHUNK}; mov.b64 {name}, {{{name}_low, {high:#x}}}; ", name
 
     return tile
 
