@@ -8,9 +8,12 @@ import triton.language as tl
 
 import tle
 import tle.dsa.ascend as dsa
+from helpers import line_of
 from suite import test_cast_chains as chains
 from suite import test_odd_tiles as odd
 from tle_codegen.ascend import target
+from tle_codegen.ascend.workarounds import bufferize_loop_carried
+from tle_codegen.errors import InternalError
 
 F16, F32, I32 = torch.float16, torch.float32, torch.int32
 
@@ -83,3 +86,31 @@ def running_softmax(q, k, v, out, steps):
 def test_the_audit_lets_a_carried_tile_be_updated_slice_by_slice(no_fallback):
     compiled = tle.compile(running_softmax, F16, F16, F16, F32, 4, target="Ascend910B4")
     assert "multibuffer_unroll_factor" in compiled.asm["hivm"]
+
+
+def test_a_fallback_is_an_error_at_the_kernels_line_with_its_cause():
+    with pytest.raises(tle.CompileError, match=r"through buffers.*stores these lanes apart.*TLE_STRICT") as raised:
+        linalg_of(fresh(odd.chosen_column), F16, F16, 2)
+    assert raised.value.line == line_of(odd.chosen_column, "tl.store")
+
+
+def test_no_retry_hides_a_fault_of_ours(monkeypatch, tmp_path):
+    def broken(*arguments):
+        raise InternalError("broken")
+
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(bufferize_loop_carried._Carrier, "_select", broken)
+    monkeypatch.setattr(bufferize_loop_carried._Carrier, "_if", broken)
+    with pytest.raises(InternalError, match="broken"):
+        linalg_of(fresh(odd.chosen_column), F16, F16, 2)
+
+
+def test_a_dump_shows_the_vendor_compilers_stages_on_failure_too(no_fallback, monkeypatch, tmp_path):
+    monkeypatch.setenv("TLE_DUMP", str(tmp_path / "dump"))
+    with pytest.raises(tle.CompileError, match="stores these lanes apart"):
+        linalg_of(fresh(odd.chosen_column), F16, F16, 2)
+    (times,), (final,), (linalg,) = (
+        list(tmp_path.glob(f"dump/**/{name}")) for name in ("times.txt", "*-vendor_compile.txt", "*-lower_buffers.txt")
+    )
+    assert re.search(r"audit .* failed$", times.read_text())
+    assert "memref.copy" in linalg.read_text() and "load_gm_to_ubuf" in final.read_text()

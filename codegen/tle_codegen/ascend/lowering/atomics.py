@@ -20,12 +20,12 @@ _UPDATES = {
 
 
 def is_done_by_dma(update: ir.Operation) -> bool:
-    """For a ``tt.atomic_rmw`` whose result is unused."""
+    """Whether DMA can do a ``tt.atomic_rmw`` whose result is unused."""
     return update.attrs["kind"] in _BY_DMA and 1 < update.result.element.bits <= 32
 
 
 def lower_atomics(function: ir.Function, context: AscendContext) -> ir.Function:
-    """Runs on lowered IR.
+    """Turns atomics into DMA updates, or into loads and stores under a lock. Runs on lowered IR.
 
     The vendor's lock admits the blocks once each, in the order of their indices. So it is taken before the first
     statement that holds an atomic, and given back after the last.

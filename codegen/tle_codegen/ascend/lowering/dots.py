@@ -9,11 +9,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tle_codegen import ir
+from tle_codegen.analysis.backward_slices import backward_slice
+from tle_codegen.analysis.integers import IntegerAnalysis
 from tle_codegen.analysis.pointers import Formula, Irregular, PointerAnalysis, Stride
 from tle_codegen.analysis.units import FOR_CUBE, Home, home_of, relu_operand
 from tle_codegen.ascend.context import AscendContext
 from tle_codegen.ascend.faults import Fault
-from tle_codegen.ascend.optimisations.lower_bound_masks import maybe_negative
+from tle_codegen.ascend.optimisations.lower_bound_masks import NOT_NEGATIVE
 
 PAD_ONLY_K = "dot_pad_only_k"
 _NEGATIVE = "ascend.negative"
@@ -53,10 +55,10 @@ class _CubeAccesses:
 
     def __init__(self, function: ir.Function, context: AscendContext) -> None:
         self.analysis, self.faults = PointerAnalysis(function), context.faults
-        trusting = context.form.assume_nonnegative_strides
-        # Only a launch can tell whether an argument is negative.
-        self.maybe_negative = maybe_negative(
-            function, [arg for arg in function.args if _NEGATIVE in arg.facts], trusting
+        self.trusts_memory = context.form.assume_nonnegative_strides
+        arguments = {arg for arg in function.args if _NEGATIVE not in arg.facts}  # Each launch checks their signs.
+        self.integers = IntegerAnalysis(
+            may_overflow=False, is_nonnegative=lambda value: value in arguments or NOT_NEGATIVE in value.facts
         )
 
     def __contains__(self, op: ir.Operation) -> bool:
@@ -79,7 +81,21 @@ class _CubeAccesses:
             return False
         if isinstance(stride, Formula):
             return stride.operation == "subi" or any(map(self._may_descend, stride.operands))
-        return stride < 0 if isinstance(stride, int) else stride in self.maybe_negative
+        if not isinstance(stride, ir.Value):
+            return isinstance(stride, int) and stride < 0
+        if self.integers.of(stride).range.low >= 0:
+            return False
+        # The last fallback trusts what was read from memory, but not what the kernel itself may have made negative.
+        return not self.trusts_memory or any(map(_brings_a_sign, backward_slice([stride], _keeps_signs)))
+
+
+def _keeps_signs(value: ir.Value) -> bool:
+    return NOT_NEGATIVE not in value.facts and not (value.op and ir.ops.pointers_read(value.op))
+
+
+def _brings_a_sign(value: ir.Value) -> bool:
+    is_negative = _NEGATIVE in value.facts or (ir.constant_of(value) or 0) < 0
+    return NOT_NEGATIVE not in value.facts and (is_negative or bool(value.defined_by("arith.subi")))
 
 
 class DotRewriter(ir.Rewriter):

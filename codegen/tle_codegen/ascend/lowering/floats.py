@@ -21,7 +21,7 @@ def _propagate_nan(builder: RuleRewriter, call: Call) -> ir.Value:
 
 @UNITS.of(*ir.ops.ELEMENTWISE, *(f"math.{name}" for name in _VENDOR_MATH.split()))
 def _choose_unit(builder: RuleRewriter, call: Call) -> ir.Value | None:
-    """Also computes on scalars what is alike in all lanes. The vendor compiler would, and loses types and signs."""
+    """Moves an op to the unit that has it. Ops on splats become scalar here, as the vendor would lose their types."""
     shape = ir.shape_of(call.type)
     if call.name == "arith.cmpf" and not shape and call.source != ir.F32:
         # A branch on one element of a mask can crash the vendor compiler.

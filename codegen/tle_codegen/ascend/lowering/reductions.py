@@ -29,7 +29,7 @@ def combiner_name(op: ir.Operation) -> str:
 
 
 def gather(builder: ir.Builder, source: ir.Value, indices: ir.Value) -> ir.Value:
-    """Along the last axis, with ``i32`` indices that are in range."""
+    """A gather along the last axis, with ``i32`` indices that are in range."""
     element = source.element
     assert isinstance(element, ir.ScalarType)
     if element.bits < 16 and not element.is_float:
@@ -39,7 +39,7 @@ def gather(builder: ir.Builder, source: ir.Value, indices: ir.Value) -> ir.Value
 
 
 def use_vector_routines(function: ir.Function) -> ir.Function:
-    """Runs before the shared lowering, which would visit each lane."""
+    """Calls the vendor's gathers and scans, before the shared lowering turns them into loops."""
     return _Routines().run(function)
 
 

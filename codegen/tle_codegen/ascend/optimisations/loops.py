@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tle_codegen import ir
+from tle_codegen.analysis.backward_slices import are_loop_invariant
 from tle_codegen.ascend.context import AscendContext
 from tle_codegen.ascend.lowering.events import EVENT_OPS
 from tle_codegen.errors import Note
+from tle_codegen.ir.builder import unclamped
 
 BIND_SUB_BLOCK = "bind_sub_block"
 
@@ -18,7 +20,7 @@ def needs_no_syncs(loop: ir.Operation) -> bool:
     The author's promise is not enough. Each tensor, and each buffer used as scratch, lies at one address in all
     iterations. So the loop may only move parts of buffers that are its iteration's own, in one direction.
     """
-    inside, index = list(loop.regions[0].walk()), ir.Loop.of(loop).index
+    inside = list(loop.regions[0].walk())
     if any(value.shape and op.name != "tle.subview" for op in inside for value in op.results):
         return False
     effects = [op for op in inside if not op.regions and ir.ops.has_effects(op) and op.name != "memory.load"]
@@ -30,50 +32,37 @@ def needs_no_syncs(loop: ir.Operation) -> bool:
         return True
     views = [op.operands[2] for op in effects if op.name == "memory.read_box"]
     roots = {ir.root_of(view) for view in views}
-    return len(effects) == len(roots) and all(_is_own(view, index, loop.operands[2]) for view in views)
+    return len(effects) == len(roots) and all(_is_own(view, loop) for view in views)
 
 
-def _is_own(view: ir.Value, index: ir.Value, step: ir.Value) -> bool:
+def _is_own(view: ir.Value, loop: ir.Operation) -> bool:
     """Whether a view moves on by at least its size in each iteration."""
     subview = view.defined_by("tle.subview")
     if subview is None:
         return False
-    offsets = subview.operands[1:]
+    # The clamp of `resolve_buffers` changes no offset that is in range.
+    offsets = [clamp[0] if (clamp := unclamped(offset)) else offset for offset in subview.operands[1:]]
     sizes = (1,) * (len(offsets) - len(view.shape)) + view.shape
-    least_step = int(ir.constant_of(step) or 1)
-    return any(abs(_slope(_unclamped(offset), index)) * least_step >= size for offset, size in zip(offsets, sizes))
+    least_step = int(ir.constant_of(loop.operands[2]) or 1)
+    return any(abs(_slope(offset, loop)) * least_step >= size for offset, size in zip(offsets, sizes))
 
 
-def _unclamped(offset: ir.Value) -> ir.Value:
-    """Without the clamp of ``resolve_buffers``, which changes no offset that is in range."""
-    for name in ("arith.minsi", "arith.maxsi"):
-        if (op := offset.defined_by(name)) and ir.constant_of(op.operands[1]) is not None:
-            offset = op.operands[0]
-    return offset
-
-
-def _slope(value: ir.Value, index: ir.Value) -> int:
-    """How far an offset moves for each unit of the index; 0 if that is unknown."""
+def _slope(value: ir.Value, loop: ir.Operation) -> int:
+    """How far an offset moves for each unit of the loop's index; 0 if that is unknown."""
     op = value.op
     if op is None:
-        return int(value is index)
+        return int(value is ir.Loop.of(loop).index)
     if op.name in ("arith.trunci", "arith.extsi"):
-        return _slope(op.operands[0], index)
+        return _slope(op.operands[0], loop)
     if op.name not in ("arith.addi", "arith.subi", "arith.muli"):
         return 0
     for moving, fixed in (op.operands, op.operands[::-1]):
         constant = ir.constant_of(fixed)
         if op.name == "arith.muli" and constant is not None:
-            return _slope(moving, index) * int(constant)
-        if op.name in ("arith.addi", "arith.subi") and (constant is not None or _is_invariant(fixed, index)):
-            return _slope(moving, index)
+            return _slope(moving, loop) * int(constant)
+        if op.name in ("arith.addi", "arith.subi") and are_loop_invariant([fixed], loop):
+            return _slope(moving, loop)
     return 0
-
-
-def _is_invariant(value: ir.Value, index: ir.Value) -> bool:
-    loop = index.owner.parent
-    assert isinstance(loop, ir.Operation)
-    return value in ir.ops.captured_values(loop)
 
 
 def bind_sub_blocks(function: ir.Function, context: AscendContext) -> ir.Function:

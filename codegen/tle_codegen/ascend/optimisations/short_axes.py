@@ -13,7 +13,7 @@ from tle_codegen import ir
 from tle_codegen.ascend.lowering.reductions import gather
 from tle_codegen.linalg.text import row_major
 
-_MOST_AXES = 3
+_MAX_AXES = 3
 _SHORT = 8
 
 
@@ -23,7 +23,7 @@ def flatten_short_axes(function: ir.Function) -> ir.Function:
 
 def _has_many_short_axes(value: ir.Value) -> bool:
     sizes = [size for size in value.shape if size > 1]
-    return len(sizes) > _MOST_AXES and sizes[-1] < _SHORT and not ir.is_buffer(value)
+    return len(sizes) > _MAX_AXES and sizes[-1] < _SHORT and not ir.is_buffer(value)
 
 
 class _Flattener(ir.Rewriter):

@@ -43,7 +43,7 @@ def _is_interleaving(whole: ir.Value, part: ir.Value) -> bool:
 
 
 def _is_joining(whole: ir.Value, part: ir.Value, column: ir.Value) -> bool:
-    """Whether it is one of the two insertions that ``tl.join`` becomes."""
+    """Whether an insertion is one of the two that ``tl.join`` becomes."""
     if not _is_interleaving(whole, part):
         return False
     if ir.constant_of(column) == 1 and (first := whole.defined_by("tle.insert_slice")):

@@ -38,7 +38,7 @@ def sole_source(tensor: ir.Value) -> ir.Value:
 
 
 def is_uniform(tensor: ir.Value) -> bool:
-    """Whether it is a splat, or computed from splats alone."""
+    """Whether a tensor is a splat, or computed from splats alone."""
     source = sole_source(tensor)
     op = source.defined_by(*ir.ops.ELEMENTWISE)
     return all(value.defined_by("tt.splat") for value in (op.operands if op else [source]))
