@@ -13,6 +13,8 @@ from helpers import Output, line_of, random
 from tle_codegen import ir, passes
 from tle_codegen.analysis.units import placed_on
 from tle_codegen.errors import KernelWarning
+from tle_codegen.passes.threads.fusion import Unsuited
+from tle_codegen.passes.threads.grouping import group_scopes
 from tle_codegen.passes.threads.placement import place_threads
 from tle_codegen.target import AliasAssumptions, KernelSource, get_target
 
@@ -226,3 +228,28 @@ def test_roles_that_overflow_their_own_cores_are_serialised(monkeypatch):
     source, _ = placed(gathered)
     with pytest.warns(KernelWarning, match="on cores of their own, L1 is full"):
         assert "scf.while" in get_target("Ascend910B4").compile(source, {}).asm["linalg"]
+
+
+@triton.jit
+def breaks_a_rule(a, b, indices, out, steps, RULE: tl.constexpr):
+    ring = tle.pipe(capacity=2, rows=dsa.alloc([2, 64, 64], tl.float16, dsa.L1))
+    with tle.scope(role="gather"):
+        produce(ring, a, indices, steps)
+        if RULE == "both vector cores":
+            tl.store(a + dsa.sub_vec_id(), 0)
+        if RULE == "wait in another way":
+            while tl.load(indices, volatile=True) < 0:
+                pass
+    with tle.scope(role="multiply"):
+        consume(ring.reader(), b, out, steps)
+    if RULE == "ordered against several":
+        tl.store(a + tile(0), tl.load(out + tile(0)))
+
+
+@pytest.mark.parametrize("rule", ["both vector cores", "wait in another way", "ordered against several"])
+def test_what_keeps_roles_from_their_own_cores(rule):
+    function = tle.compile(breaks_a_rule, *arguments()[0], rule, target="check")._source.function
+    threads = passes.resolve_buffers(group_scopes(function, AliasAssumptions()))
+    with pytest.raises(Unsuited) as raised:
+        place_threads(threads, AliasAssumptions())
+    assert rule in raised.value.reason.message
