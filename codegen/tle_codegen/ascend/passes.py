@@ -13,7 +13,7 @@ from tle_codegen.ascend.lowering.annotations import annotate
 from tle_codegen.ascend.lowering.atomics import lower_atomics
 from tle_codegen.ascend.lowering.boxes import fit_boxes
 from tle_codegen.ascend.lowering.cross_core_ordering import order_cores
-from tle_codegen.ascend.lowering.events import check_pairing
+from tle_codegen.ascend.lowering.events import check_pairing, pipes_to_events
 from tle_codegen.ascend.lowering.multi_buffering import mark_stages
 from tle_codegen.ascend.lowering.own_syncs import check_own_syncs, has_own_syncs
 from tle_codegen.ascend.lowering.profile import AscendProfile
@@ -38,10 +38,21 @@ from tle_codegen.ascend.workarounds.masks import unpack_masks
 from tle_codegen.ascend.workarounds.ordering import order_accesses
 from tle_codegen.ir import Level
 from tle_codegen.machine import Feature
-from tle_codegen.passes import EXPAND_DESCRIPTORS, FORM_THREADS, INTERLEAVE_THREADS, RESOLVE_BUFFERS, SIMPLIFY
+from tle_codegen.passes import (
+    EXPAND_DESCRIPTORS,
+    FORM_THREADS,
+    INTERLEAVE_THREADS,
+    RESOLVE_BUFFERS,
+    SIMPLIFY,
+    resolve_buffers,
+)
 from tle_codegen.passes.slices import push_slices
+from tle_codegen.passes.threads import check_scopes
+from tle_codegen.passes.threads.grouping import group_scopes
+from tle_codegen.passes.threads.placement import place_threads
 from tle_codegen.passes.threads.variables import variables_to_values
 from tle_codegen.pipeline import Pass
+from tle_codegen.target import AliasAssumptions
 
 Condition = Callable[[ir.Function, AscendContext], object]
 
@@ -52,6 +63,22 @@ def _only(when: Condition, *passes: Pass) -> list[Pass]:
 
 def _against(fault: Fault) -> Condition:
     return lambda function, context: fault in context.faults
+
+
+def _aliasing(run: Callable[[ir.Function, AliasAssumptions], ir.Function]) -> Pass:
+    return Pass(run.__name__, lambda function, context: run(function, context.aliasing))
+
+
+def _is_concurrent(function: ir.Function, context: AscendContext) -> bool:
+    return not context.serialized
+
+
+def _has_scopes(function: ir.Function, context: AscendContext) -> bool:
+    return not context.serialized and context.kernel.contains("tle.scope")
+
+
+def _has_threads(function: ir.Function, context: AscendContext) -> bool:
+    return not context.serialized and function.contains("tle.concurrent")
 
 
 def _multiplies(function: ir.Function, context: AscendContext) -> bool:
@@ -86,7 +113,10 @@ _of, _using = Pass.of, Pass.using_context
 PASSES = [
     EXPAND_DESCRIPTORS, _using(check_kernel),
     # Threads get cores of their own, or else are serialised.
-    _using(cores.assign_cores, makes=Level.RESOLVED, when=lambda function, context: not context.serialized),
+    *_only(_has_scopes, _of(check_scopes, makes=Level.THREADS), _aliasing(group_scopes), SIMPLIFY),
+    _of(resolve_buffers, makes=Level.RESOLVED, when=_is_concurrent), _aliasing(place_threads).only_if(_has_threads),
+    *_only(_is_concurrent, _of(cores.threads_to_scopes), _of(pipes_to_events), _of(workspace.share_through_workspace)),
+    SIMPLIFY.only_if(_is_concurrent),
     *_only(lambda function, context: context.serialized, FORM_THREADS, _of(serialize_threads), SIMPLIFY,
            _using(choose_single_core), INTERLEAVE_THREADS, RESOLVE_BUFFERS),
     *_only(lambda function, context: context.spills_operands, _of(workspace.spill_operands), SIMPLIFY),
@@ -118,7 +148,7 @@ PASSES = [
     _using(apply_rules), SIMPLIFY,
     _of(keep_casts, when=_against(Fault.CAST_CHAIN)),
     # Syncs and memory.
-    _using(check_own_syncs, when=lambda function, context: not context.serialized),
+    _using(check_own_syncs, when=_is_concurrent),
     _using(order_accesses, when=_against(Fault.UNORDERED_POINTERS)),
     _using(bufferize_loop_carried), _using(control.guard_loops), _using(survey),
     _using(workspace.lay_out_workspace, when=lambda function, context: function.contains("ascend.workspace")),

@@ -11,31 +11,17 @@ from collections.abc import Iterator, Sequence
 
 from tle_codegen import ir
 from tle_codegen.analysis.units import FOR_CUBE, Home, home_of, placed_on
-from tle_codegen.ascend.context import AscendContext
 from tle_codegen.ascend.faults import Fault
-from tle_codegen.ascend.lowering.events import EVENT_OPS, pipe_obstacle, pipes_to_events
-from tle_codegen.ascend.lowering.workspace import share_through_workspace
+from tle_codegen.ascend.lowering.events import EVENT_OPS, pipe_obstacle
 from tle_codegen.errors import Note
-from tle_codegen.passes import resolve_buffers, simplify
-from tle_codegen.passes.threads import check_scopes
 from tle_codegen.passes.threads.fusion import Unsuited
-from tle_codegen.passes.threads.grouping import group_scopes
-from tle_codegen.passes.threads.placement import place_threads
 
 
-def assign_cores(function: ir.Function, context: AscendContext) -> ir.Function:
-    """Leaves at most one scope for each kind of core, and no pipe. Raises :class:`Unsuited`."""
-    if function.contains("tle.scope"):
-        check_scopes(function)
-        function = simplify(group_scopes(function, context.aliasing))
-    function = resolve_buffers(function)
-    if function.contains("tle.concurrent"):
-        function = place_threads(function, context.aliasing)
+def threads_to_scopes(function: ir.Function) -> ir.Function:
+    """Leaves at most one scope for each kind of core. Raises :class:`Unsuited` if the cores cannot run them."""
     if obstacle := pipe_obstacle(function) or _sub_vector_obstacle(function):
         raise Unsuited(obstacle)
-    if function.contains("tle.concurrent"):
-        function = _Scopes().run(function)
-    return simplify(share_through_workspace(pipes_to_events(function)))
+    return _Scopes().run(function) if function.contains("tle.concurrent") else function
 
 
 class _Scopes(ir.Rewriter):

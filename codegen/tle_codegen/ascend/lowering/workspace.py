@@ -66,7 +66,7 @@ def _is_partial(op: ir.Operation) -> bool:
 
 
 def spill_operands(function: ir.Function) -> ir.Function:
-    """For a kernel that one vector core runs: the buffers that it asked to have in L1 would crowd its UB."""
+    """Moves the L1 buffers of a kernel that one vector core runs to the workspace, as they would crowd its UB."""
     allocs = (op.result for op in function.walk() if op.name == "tle.alloc")
     roots = (root for root in allocs if isinstance(root.type, ir.BufferType) and root.type.space is ir.Space.L1)
     return _Spiller(roots).run(function)
