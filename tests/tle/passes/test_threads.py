@@ -77,6 +77,23 @@ def test_the_name_of_a_role_places_it_nowhere():
     assert out.tolist() == [1, 2]
 
 
+@triton.jit
+def namesakes(out):
+    with tle.scope(core_mode="vector"):
+        tl.store(out, 1)
+        with tle.scope(role="vector"):
+            tl.store(out + 1, 2)
+    with tle.scope(role="vector"):
+        tl.store(out, tl.load(out) + 2)
+
+
+def test_a_role_continues_the_thread_of_the_core_that_it_is_named_after():
+    out = torch.zeros(2, dtype=torch.int32)
+    with tle.target("check"):
+        namesakes[(1,)](out)
+    assert out.tolist() == [3, 2]
+
+
 def test_where_a_product_lives():
     function = parse("""
         tt.func @f(%a: tensor<16x16xf16>, %n: i32) {

@@ -21,7 +21,18 @@ _CHEAP = (
 
 
 def settle_scope_boundaries(function: ir.Function) -> ir.Function:
-    return simplify(_Mover().run(function)) if function.contains("tle.scope") else function
+    return simplify(_Mover().run(_join_namesakes(function))) if function.contains("tle.scope") else function
+
+
+def _join_namesakes(function: ir.Function) -> ir.Function:
+    """A role that is named after a core belongs to that core's thread, if the kernel has one such thread."""
+    function = ir.Rewriter().run(function)
+    scopes = [op for op in function.walk() if op.name == "tle.scope"]
+    cores = {op.attrs.get("core_mode") for op in scopes} - {None, "vector" * function.contains("tle.sub_vec_id")}
+    for scope in scopes:
+        if scope.attrs.get("role") in cores:
+            scope.attrs["core_mode"] = scope.attrs.pop("role")
+    return function
 
 
 def _needed_outside(scope: ir.Operation) -> set[ir.Operation]:
