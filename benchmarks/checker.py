@@ -31,11 +31,11 @@ def add_kernel(x, y, out, n, BLOCK: tl.constexpr):
 
 @triton.jit
 def softmax_kernel(x, out, columns, BLOCK: tl.constexpr):
-    lanes = tl.arange(0, BLOCK)
-    offsets = tl.program_id(0) * columns + lanes
-    row = tl.load(x + offsets, lanes < columns, other=-float("inf"))
+    indices = tl.arange(0, BLOCK)
+    offsets = tl.program_id(0) * columns + indices
+    row = tl.load(x + offsets, indices < columns, other=-float("inf"))
     weights = tl.exp(row - tl.max(row, 0))
-    tl.store(out + offsets, weights / tl.sum(weights, 0), lanes < columns)
+    tl.store(out + offsets, weights / tl.sum(weights, 0), indices < columns)
 
 
 @triton.jit

@@ -73,9 +73,9 @@ def sparse_attention(
 @triton.jit
 def long_kernel(x_ptr, out_ptr, STEPS: tl.constexpr, BLOCK: tl.constexpr):
     """Each step loads, reduces, computes and stores, so that STEPS scales every part of the compiler."""
-    lanes = tl.arange(0, BLOCK)
+    offsets = tl.arange(0, BLOCK)
     value = tl.zeros([BLOCK], tl.float32)
     for step in tl.static_range(STEPS):
-        value += tl.load(x_ptr + step * BLOCK + lanes)
+        value += tl.load(x_ptr + step * BLOCK + offsets)
         value = tl.exp(value - tl.max(value, 0))
-        tl.store(out_ptr + step * BLOCK + lanes, value)
+        tl.store(out_ptr + step * BLOCK + offsets, value)

@@ -22,18 +22,18 @@ ROUNDS = 3
 @triton.jit
 def add(x, y, out, n, BLOCK: tl.constexpr):
     start = tl.program_id(0) * BLOCK
-    lanes = start + tl.arange(0, BLOCK)
+    offsets = start + tl.arange(0, BLOCK)
     left, right = dsa.alloc([BLOCK], tl.float32, dsa.UB), dsa.alloc([BLOCK], tl.float32, dsa.UB)
-    dsa.copy(x + lanes, left, [n - start])
-    dsa.copy(y + lanes, right, [n - start])
+    dsa.copy(x + offsets, left, [n - start])
+    dsa.copy(y + offsets, right, [n - start])
     dsa.add(left, right, left)
-    dsa.copy(left, out + lanes, [n - start])
+    dsa.copy(left, out + offsets, [n - start])
 
 
 @triton.jit
 def plain_add(x, y, out, n, BLOCK: tl.constexpr):
-    lanes = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-    tl.store(out + lanes, tl.load(x + lanes, lanes < n) + tl.load(y + lanes, lanes < n), lanes < n)
+    offsets = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(out + offsets, tl.load(x + offsets, offsets < n) + tl.load(y + offsets, offsets < n), offsets < n)
 
 
 @triton.jit

@@ -22,10 +22,10 @@ def example_alloc():
 def example_copy():
     @triton.jit
     def kernel(x, out, n):
-        lanes = tl.arange(0, 5)
+        offsets = tl.arange(0, 5)
         buffer = dsa.to_buffer(tl.full([5], 9, tl.int64))
-        dsa.copy(x + lanes, buffer, [n], mask=lanes != 1, other=-1)
-        dsa.copy(buffer, out + lanes)
+        dsa.copy(x + offsets, buffer, [n], mask=offsets != 1, other=-1)
+        dsa.copy(buffer, out + offsets)
 
     out = torch.zeros(5, dtype=torch.int64)
     kernel[(1,)](torch.arange(3), out, 3)
@@ -35,11 +35,11 @@ def example_copy():
 def example_to_tensor__to_buffer():
     @triton.jit
     def kernel(out):
-        lanes = tl.arange(0, 3)
-        buffer = dsa.to_buffer(lanes)
+        offsets = tl.arange(0, 3)
+        buffer = dsa.to_buffer(offsets)
         before = dsa.to_tensor(buffer)
-        dsa.to_buffer(lanes * 10, bind_buffer=buffer)
-        tl.store(out + lanes, before + dsa.to_tensor(buffer))
+        dsa.to_buffer(offsets * 10, bind_buffer=buffer)
+        tl.store(out + offsets, before + dsa.to_tensor(buffer))
 
     out = torch.zeros(3)
     kernel[(1,)](out)
@@ -91,9 +91,9 @@ def example_div__max__min():
 def example_extract_slice__insert_slice():
     @triton.jit
     def kernel(out, start):
-        lanes = tl.arange(0, 6)
-        pair = dsa.extract_slice(lanes, [start], [2], [1])
-        tl.store(out + lanes, dsa.insert_slice(lanes, pair, [0], [2], [1]))
+        offsets = tl.arange(0, 6)
+        pair = dsa.extract_slice(offsets, [start], [2], [1])
+        tl.store(out + offsets, dsa.insert_slice(offsets, pair, [0], [2], [1]))
 
     out = torch.zeros(6)
     kernel[(1,)](out, 4)
@@ -114,12 +114,12 @@ def example_extract_element():
 def example_pipeline():
     @triton.jit
     def kernel(x, out, rows):
-        lanes, total = tl.arange(0, 8), tl.zeros([8], tl.float32)
+        offsets, total = tl.arange(0, 8), tl.zeros([8], tl.float32)
         for row in dsa.pipeline(rows, num_stages=3):
             buffer = dsa.alloc([8], tl.float32, dsa.UB)
-            dsa.copy(x + row * 8 + lanes, buffer)
+            dsa.copy(x + row * 8 + offsets, buffer)
             total += dsa.to_tensor(buffer)
-        tl.store(out + lanes, total)
+        tl.store(out + offsets, total)
 
     out = torch.zeros(8)
     kernel[(1,)](torch.ones(5, 8), out, 5)

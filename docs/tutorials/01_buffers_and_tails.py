@@ -18,13 +18,13 @@ import tle.dsa.ascend as dsa
 @triton.jit
 def add(x, y, out, n, BLOCK: tl.constexpr):
     start = tl.program_id(0) * BLOCK
-    lanes = start + tl.arange(0, BLOCK)
+    offsets = start + tl.arange(0, BLOCK)
     a = dsa.alloc([BLOCK], tl.float32, dsa.UB)
     b = dsa.alloc([BLOCK], tl.float32, dsa.UB)
-    dsa.copy(x + lanes, a, [n - start])
-    dsa.copy(y + lanes, b, [n - start])
+    dsa.copy(x + offsets, a, [n - start])
+    dsa.copy(y + offsets, b, [n - start])
     dsa.add(a, b, a)
-    dsa.copy(a, out + lanes, [n - start])
+    dsa.copy(a, out + offsets, [n - start])
 
 
 x, y, out = torch.randn(1000), torch.randn(1000), torch.empty(1000)
@@ -47,11 +47,11 @@ print(f"{kernel.name} ran on {kernel.target} with {kernel.memory['UB']} bytes of
 
 @triton.jit
 def record(x, snapshots, n):
-    lanes = tl.arange(0, 8)
+    offsets = tl.arange(0, 8)
     tile = dsa.alloc([8], tl.float32, dsa.UB)
     for step in range(tl.cdiv(n, 8)):
-        dsa.copy(x + step * 8 + lanes, tile, [n - step * 8])
-        dsa.copy(tile, snapshots + step * 8 + lanes)
+        dsa.copy(x + step * 8 + offsets, tile, [n - step * 8])
+        dsa.copy(tile, snapshots + step * 8 + offsets)
 
 
 x, snapshots = torch.arange(19.0), torch.empty(3, 8)
@@ -60,9 +60,9 @@ assert snapshots[2].tolist() == [16, 17, 18, 11, 12, 13, 14, 15]
 
 figure, axes = plt.subplots(figsize=(6, 2.6), layout="tight")
 axes.imshow(snapshots != torch.arange(24).view(3, 8), cmap="Oranges", vmin=-0.1, vmax=2)
-for step, lane in torch.ones(3, 8).nonzero().tolist():
-    axes.text(lane, step, int(snapshots[step, lane]), ha="center", va="center")
-axes.set(xlabel="lane", ylabel="step", yticks=range(3), title="The buffer after each copy; stale lanes in orange")
+for step, column in torch.ones(3, 8).nonzero().tolist():
+    axes.text(column, step, int(snapshots[step, column]), ha="center", va="center")
+axes.set(xlabel="element", ylabel="step", yticks=range(3), title="The buffer after each copy; stale elements in orange")
 
 # %%
 # Summing that buffer would count 11 to 15 twice. Where the tail matters, give it a value with ``mask`` and ``other``.
@@ -70,16 +70,16 @@ axes.set(xlabel="lane", ylabel="step", yticks=range(3), title="The buffer after 
 
 @triton.jit
 def total(x, out, n):
-    lanes = tl.arange(0, 8)
+    offsets = tl.arange(0, 8)
     tile, partial = dsa.alloc([8], tl.float32, dsa.UB), tl.zeros([8], tl.float32)
     for start in range(0, n, 8):
-        dsa.copy(x + start + lanes, tile, mask=start + lanes < n, other=0.0)
+        dsa.copy(x + start + offsets, tile, mask=start + offsets < n, other=0.0)
         partial += dsa.to_tensor(tile)
     tl.store(out, tl.sum(partial))
 
 
 out = torch.empty(1)
-with tle.target("check"):  # the checker would report any use of an undefined lane
+with tle.target("check"):  # the checker would report any use of an undefined element
     total[(1,)](x, out, 19)
 assert out.item() == x.sum().item()
 

@@ -59,7 +59,7 @@ def attention(q, kv, indices, out, scale, steps):
 
 
 # %%
-# On a CPU the roles take turns. The checker also proves that, in this run, the pipe orders every access to the ring.
+# On a CPU the roles are serialised. The checker also proves that the pipe orders each access to the ring in this run.
 
 q, kv = torch.randn(2, 128, 128).half(), torch.randn(1000, 128).half()
 indices, out = torch.randint(1000, (2, 320), dtype=torch.int32), torch.empty(2, 128, 128)

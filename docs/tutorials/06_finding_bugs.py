@@ -53,7 +53,7 @@ print(report.faulty[0].message)
 # A tail that reaches the result
 # ------------------------------
 #
-# Undefined lanes may flow through arithmetic. They are a fault only at a store, an address or a branch, and the
+# Undefined elements may flow through arithmetic. They are a fault only at a store, an address or a branch, and the
 # report says where they came from.
 
 

@@ -18,13 +18,13 @@ import tle.dsa.ascend as dsa
 @triton.jit
 def scaled_sum(x, y, out, n, BLOCK: tl.constexpr, STAGES: tl.constexpr):
     for start in dsa.pipeline(tl.program_id(0) * BLOCK, n, tl.num_programs(0) * BLOCK, num_stages=STAGES):
-        lanes = start + tl.arange(0, BLOCK)
+        offsets = start + tl.arange(0, BLOCK)
         first = dsa.alloc([BLOCK], tl.float32, dsa.UB)
         second = dsa.alloc([BLOCK], tl.float32, dsa.UB)
-        dsa.copy(x + lanes, first, [n - start])
-        dsa.copy(y + lanes, second, [n - start])
+        dsa.copy(x + offsets, first, [n - start])
+        dsa.copy(y + offsets, second, [n - start])
         result = dsa.to_buffer(2 * dsa.to_tensor(first) + dsa.to_tensor(second))
-        dsa.copy(result, out + lanes, [n - start])
+        dsa.copy(result, out + offsets, [n - start])
 
 
 x, y, out = torch.randn(30_000), torch.randn(30_000), torch.empty(30_000)

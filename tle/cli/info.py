@@ -16,11 +16,11 @@ from tle.runtime.targets import device_target
 
 @triton.jit
 def _probe(x, out):  # type: ignore[no-untyped-def]
-    lanes = tl.arange(0, 48)
+    offsets = tl.arange(0, 48)
     buffer = tle.dsa.alloc([48], tl.float32, tle.dsa.ascend.UB)
-    tle.dsa.copy(x + lanes, buffer)
+    tle.dsa.copy(x + offsets, buffer)
     tle.dsa.add(buffer, buffer, buffer)
-    tle.dsa.copy(buffer, out + lanes)
+    tle.dsa.copy(buffer, out + offsets)
 
 
 def _runs(target: str, device: str = "cpu") -> str:

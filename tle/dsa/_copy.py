@@ -17,7 +17,7 @@ from tle_codegen.frontend.semantic import Semantic
 
 
 class _Side(NamedTuple):
-    """One end of a copy: a buffer or a tensor of pointers, and which of its lanes exist."""
+    """One end of a copy: a buffer or a tensor of pointers, and which of its elements exist."""
 
     handle: ir.Value
     dtype: tl.dtype
@@ -41,13 +41,13 @@ def copy(
 
     Args:
         src: A buffer, a block pointer or any tensor of pointers, gathered rows included.
-        dst: The same. Both sides have one rank and dtype. Lanes of a block pointer past its tensor's shape
+        dst: The same. Both sides have one rank and dtype. Elements of a block pointer past its tensor's shape
             are off, as if by ``mask``.
         shape: One extent for each dimension; by default, everything. A run-time extent is clamped to
             0 .. size, and a constant one out of range is an error.
         inter_no_alias: The promise that the copies of different iterations do not overlap.
-        mask: Broadcast to the box. A lane that it turns off touches no global memory.
-        other: What such a lane of a buffer gets. Without it, the lane keeps its contents.
+        mask: Broadcast to the box. An element that it turns off touches no global memory.
+        other: What such an element of a buffer gets. Without it, the element keeps its contents.
         eviction_policy: ``"evict_first"`` or ``"evict_last"``, as for ``tl.load``.
     """
     builder = _semantic.builder
@@ -70,9 +70,9 @@ def copy(
     fill = None
     if other is not None:
         if not masks:
-            raise ValueError("`other` fills the lanes that `mask` turns off, and there is no `mask`")
+            raise ValueError("`other` fills the elements that `mask` turns off, and there is no `mask`")
         if not isinstance(dst, Buffer):
-            raise ValueError("`other` is for copies into a buffer; a masked lane never touches global memory")
+            raise ValueError("`other` is for copies into a buffer; a masked element never touches global memory")
         fill = _spread(builder, "other", stored(_semantic, other, destination.dtype).handle, box, shapes)
 
     transfer = ir.Copy(_cut(builder, source.handle, box), _cut(builder, destination.handle, box), extents)

@@ -82,7 +82,7 @@ class Collector:
             entry.unchecked = str(error)
             return entry
         entry.verdicts = [*map(_verdict_entry, checker.check().verdicts)]
-        entry.portability += _masked_lane_warnings(kernel.graph.accesses, checker)
+        entry.portability += _masked_element_warnings(kernel.graph.accesses, checker)
         return entry
 
 
@@ -136,14 +136,14 @@ def _verdict_entry(verdict: Verdict) -> VerdictEntry:
     return VerdictEntry(verdict.status.value, verdict.message, place, fault.kind, fault.program, fault.lane, notes)
 
 
-def _masked_lane_warnings(accesses: Iterable[Access], checker: BoundsChecker) -> Iterator[Remark]:
+def _masked_element_warnings(accesses: Iterable[Access], checker: BoundsChecker) -> Iterator[Remark]:
     """A mask that just cuts off the end of a tile is safe with every compiler."""
     for access in accesses:
         bounds = [bound for condition in access.pattern.conditions for bound in condition.bounds.values()]
         cuts_the_end = all(bound and bound.rising_relation in ("lt", "le") for bound in bounds)
-        if not cuts_the_end and checker.masked_lanes_outside(access):
+        if not cuts_the_end and checker.masked_elements_outside(access):
             message = (
-                f"lanes that the mask turns off point outside `{access.base}`. TLE leaves them alone, but "
+                f"elements that the mask turns off point outside `{access.base}`. TLE leaves them alone, but "
                 "triton-ascend may touch them; clamp the offsets if the kernel is to run there too"
             )
             yield Remark(message, place_of(access.location))

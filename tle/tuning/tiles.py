@@ -220,7 +220,7 @@ class _Derivation:
         return math.gcd(*extents)
 
     def _covering_size(self, name: str) -> int:
-        """One tile takes the whole axis, so it must reach as far as any mask lets a lane through."""
+        """One tile takes the whole axis, so it must reach as far as any mask lets an element through."""
         self._space.is_constrained = True
         needed = []
         for probed, doubled, axis in self._axes(name):
@@ -238,7 +238,7 @@ class _Derivation:
         return _powers_of_two(self._smallest_tile, max(needed))[-1]
 
     def _reach(self, access: Access, axis: int) -> int | None:
-        """How many lanes along the axis the mask would let through, were the tile endless."""
+        """How many elements along the axis the mask would let through, were the tile endless."""
         reaches = []
         for limit in _limits(access, axis):
             moving, bound = limit.args
@@ -248,10 +248,10 @@ class _Derivation:
                 for part in terms.parts(bound)
                 if isinstance(part, Apply) and part.op == "min" and size in part.args
             }
-            start, second = (terms.substitute(moving, {Lane(axis): lane}) for lane in (0, 1))
+            start, second = (terms.substitute(moving, {Lane(axis): position}) for position in (0, 1))
             gap = terms.apply("add", terms.apply("sub", terms.substitute(bound, clamps), start), int(limit.op == "le"))
-            lanes = trip_count(gap, terms.apply("sub", second, start))
-            corners = [self._at_corner(lanes, last) for last in (False, True)]
+            count = trip_count(gap, terms.apply("sub", second, start))
+            corners = [self._at_corner(count, last) for last in (False, True)]
             if None not in corners:
                 reaches.append(max(corner or 0 for corner in corners))
         return min(reaches, default=None)

@@ -184,7 +184,7 @@ class _GraphBuilder:
         buffers = [buffer for alloc, buffer in self._buffers.items() if alloc in allocs]
         conditions = [self._terms[pattern.mask]] if pattern.mask else []
         box = zip(lanes(tile.shape), getattr(op.named, "extents", ()))
-        conditions += [apply("lt", lane, self._terms[extent]) for lane, extent in box]
+        conditions += [apply("lt", position, self._terms[extent]) for position, extent in box]
         size = ir.pointee_of(tile.type).bytes
         access = Access(
             kind=cast(AccessKind, kind),

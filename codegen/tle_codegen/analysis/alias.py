@@ -38,7 +38,7 @@ def writes_in(op: ir.Operation | ir.Block | ir.Function) -> list[ir.Operation]:
 
 
 class _Footprint(NamedTuple):
-    """The bytes from ``start + low`` up to ``start + high``. ``start`` is the same for every lane."""
+    """The bytes from ``start + low`` up to ``start + high``. ``start`` is the same for every element."""
 
     start: _Polynomial
     low: int
@@ -106,7 +106,7 @@ class AliasAnalysis:
         return is_above or (step <= 0 and after.high + step <= before.low)
 
     def _footprint(self, access: Access, fixed_loops: list[int]) -> _Footprint | None:
-        """Over all lanes, and all iterations of the loops that are not fixed."""
+        """Over all elements, and all iterations of the loops that are not fixed."""
         shape = access.pattern.pointers.shape
         ranges: dict[terms.Term, int | None] = {terms.Lane(axis): size for axis, size in enumerate(shape)}
         for loop in access.loops[len(fixed_loops) :]:

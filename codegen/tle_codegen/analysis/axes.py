@@ -8,23 +8,23 @@ from tle_codegen import ir
 
 
 def reshape_groups(source: Sequence[int], result: Sequence[int]) -> list[tuple[list[int], list[int]]]:
-    """The shortest runs of axes, on both sides of a reshape, that hold the same lanes. Axes of size 1 are left out."""
+    """The shortest runs of axes that hold the same elements on both sides of a reshape, without axes of size 1."""
     pending = [[axis for axis, size in enumerate(shape) if size > 1] for shape in (source, result)]
     groups: list[tuple[list[int], list[int]]] = []
     while pending[0]:
         group: tuple[list[int], list[int]] = [], []
-        lanes = [1, 1]
-        while not group[1] or lanes[0] != lanes[1]:
-            side = int(lanes[1] < lanes[0])
+        counts = [1, 1]
+        while not group[1] or counts[0] != counts[1]:
+            side = int(counts[1] < counts[0])
             axis = pending[side].pop(0)
             group[side].append(axis)
-            lanes[side] *= (source, result)[side][axis]
+            counts[side] *= (source, result)[side][axis]
         groups.append(group)
     return groups
 
 
 def operand_axes(op: ir.Operation) -> list[int | None] | None:
-    """For each axis of the result, the axis of the operand that advances with it, one lane at a time, if any does.
+    """For each axis of the result, the axis of the operand that advances with it, one element at a time, if any does.
 
     The answer is ``None`` for an op that does anything else than move, repeat or crop whole axes.
     """

@@ -182,8 +182,8 @@ class BoundsChecker:
         ]
         return BoundsReport(tuple(verdicts))
 
-    def masked_lanes_outside(self, access: Access) -> bool:
-        """Whether some lane that the mask turns off is sure to point outside the tensor."""
+    def masked_elements_outside(self, access: Access) -> bool:
+        """Whether some element that the mask turns off is sure to point outside the tensor."""
         outside = apply("not", self._inside(access, access.offset))
         return self._search(access, apply("not", access.mask), outside).point is not None
 
@@ -214,7 +214,7 @@ class BoundsChecker:
         if point is None:
             return _no_fault(access, f"the {access.kind} stays inside {tensor}", doubt)
 
-        # The lane that just misses says more than an arbitrary one.
+        # The element that just misses says more than an arbitrary one.
         edges = any_of(*(apply("eq", access.offset, edge) for edge in (-1, extent.span)))
         point = self._search(access, access.mask, strays, edges).point or point
         known = self._values | point
@@ -263,7 +263,7 @@ class BoundsChecker:
         program = tuple(point[terms.ProgramId(axis)] for axis in range(self._rank))
         lane = tuple(point[Lane(axis)] for axis in range(len(subject.shape))) if isinstance(subject, Access) else ()
         trips = tuple(point[terms.Trip(loop)] for loop in subject.loops)
-        place = [f"{name} {list(at)}" for name, at in (("program", program), ("trip", trips), ("lane", lane)) if at]
+        place = [f"{name} {list(at)}" for name, at in (("program", program), ("trip", trips), ("element", lane)) if at]
         fault = Fault(kind, program, lane, trips, offset, tuple(notes))
         return Verdict(subject, Status.FAULTY, f"{', '.join(place)} {message}", fault)
 

@@ -88,7 +88,7 @@ class Loop:
 
 @dataclass(frozen=True)
 class Access:
-    """A global load, store, atomic or copy. A lane of ``shape`` touches memory where ``path`` and ``mask`` hold."""
+    """A global load, store, atomic or copy. An element of ``shape`` touches memory where ``path`` and ``mask`` hold."""
 
     kind: AccessKind
     base: str

@@ -8,7 +8,7 @@ from tle_codegen import ir
 
 
 class Span(NamedTuple):
-    """The lanes ``offset``, ``offset + stride`` and so on, along one dimension."""
+    """The elements ``offset``, ``offset + stride`` and so on, along one dimension."""
 
     offset: int | ir.Value
     size: int
@@ -16,7 +16,7 @@ class Span(NamedTuple):
 
     @property
     def reach(self) -> int:
-        """The number of lanes from the first to the last."""
+        """The number of elements from the first to the last."""
         return (self.size - 1) * self.stride + 1
 
     def covers(self, size: int) -> bool:

@@ -1,6 +1,6 @@
 """Integer expressions over a launch's unknowns: what the access graph is written in.
 
-A term stands for one lane of a value. Booleans are 0 and 1. Terms share their parts and may be thousands of levels
+A term stands for one element of a value. Booleans are 0 and 1. Terms share their parts and may be thousands of levels
 deep, so every algorithm here visits each part once, without recursion.
 """
 
@@ -89,7 +89,7 @@ class Origin:
 
 @dataclass(frozen=True, eq=False)
 class Data(Term):
-    """An unknown value, such as a loaded one. It is a function of ``args``: the trips and the lane that made it."""
+    """An unknown value, such as a loaded one. It is a function of ``args``: the trips and the element that made it."""
 
     origin: Origin
     args: tuple[Term, ...] = field(repr=False)

@@ -1,4 +1,4 @@
-"""The term for one lane of the result of each integer, pointer or shaping op."""
+"""The term for one element of the result of each integer, pointer or shaping op."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from tle_codegen import ir
 from tle_codegen.analysis import terms
 from tle_codegen.analysis.terms import ONE, ZERO, Const, Lane, Term, all_of, apply, lanes, select
 
-#: Moving lanes copies a term, so a kernel could double its size at every step.
+#: Moving elements copies a term, so a kernel could double its size at every step.
 _MAX_PARTS = 2000
 
 SIGNED_OPERATIONS = {
@@ -24,7 +24,7 @@ def read_results(op: ir.Operation, operands: Sequence[Term]) -> list[Term] | Non
     """A term for each result, from those of the operands. ``None`` if the op is beyond terms."""
     if op.name in ir.ops.SHAPING | ir.ops.SLICES or op.name == "tt.gather":
         too_large = any(itertools.islice(terms.parts(*operands), _MAX_PARTS, None))
-        return None if too_large else _move_lanes(op, operands)
+        return None if too_large else _move_elements(op, operands)
     if len(op.results) != 1 or any(value.element.is_float for value in op.operands):
         return None
     result = _source(op) or _compute(op, operands)
@@ -100,17 +100,17 @@ def _compare(relation: str, left: Term, right: Term) -> Term:
 
 
 def at(term: Term, index: Sequence[Term]) -> Term:
-    """A tensor's term at another index than its own lanes."""
+    """A tensor's term at another index than its own elements."""
     return terms.substitute(term, {Lane(axis): position for axis, position in enumerate(index)})
 
 
-def _move_lanes(op: ir.Operation, operands: Sequence[Term]) -> list[Term] | None:
+def _move_elements(op: ir.Operation, operands: Sequence[Term]) -> list[Term] | None:
     source, source_shape = operands[0], op.operands[0].shape
     index = lanes(op.results[0].shape)
     bits = op.results[0].element.bits
     match op.name:
         case "tt.splat" | "tt.unsplat" | "tt.broadcast":
-            return [source]  # A term never names the lane of an axis of size 1.
+            return [source]  # A term never names the element of an axis of size 1.
         case "tt.expand_dims":
             axis = op.attrs["axis"]
             return [at(source, index[:axis] + index[axis + 1 :])]
@@ -133,7 +133,7 @@ def _move_lanes(op: ir.Operation, operands: Sequence[Term]) -> list[Term] | None
         case "tle.extract_element":
             return [at(source, operands[1:])]
         case "tle.extract_slice":
-            steps = [apply("mul", lane, stride) for lane, stride in zip(index, op.attrs["strides"])]
+            steps = [apply("mul", position, stride) for position, stride in zip(index, op.attrs["strides"])]
             return [at(source, [apply("add", offset, step) for offset, step in zip(operands[1:], steps)])]
         case "tle.insert_slice":
             return [_insert_slice(op, operands)]
@@ -142,8 +142,8 @@ def _move_lanes(op: ir.Operation, operands: Sequence[Term]) -> list[Term] | None
 
 def _reshaped_index(shape: Sequence[int], source_shape: Sequence[int]) -> list[Term]:
     flat: Term = ZERO
-    for lane, size in zip(lanes(shape), shape):
-        flat = apply("add", apply("mul", flat, size), lane)
+    for position, size in zip(lanes(shape), shape):
+        flat = apply("add", apply("mul", flat, size), position)
     quotients = [apply("div", flat, math.prod(source_shape[axis + 1 :])) for axis in range(len(source_shape))]
     return quotients[:1] + [apply("rem", quotient, size) for quotient, size in zip(quotients[1:], source_shape[1:])]
 
@@ -151,8 +151,10 @@ def _reshaped_index(shape: Sequence[int], source_shape: Sequence[int]) -> list[T
 def _insert_slice(op: ir.Operation, operands: Sequence[Term]) -> Term:
     whole, part, *offsets = operands
     covered, index = [], []
-    for lane, offset, size, stride in zip(lanes(op.result.shape), offsets, op.operands[1].shape, op.attrs["strides"]):
-        distance = apply("sub", lane, offset)
+    for position, offset, size, stride in zip(
+        lanes(op.result.shape), offsets, op.operands[1].shape, op.attrs["strides"]
+    ):
+        distance = apply("sub", position, offset)
         covered.append(terms.between(0, distance, (size - 1) * stride))
         if stride > 1:
             covered.append(apply("eq", apply("rem", distance, stride), ZERO))

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tle_codegen import ir
-from tle_codegen.check.flaws import FlawTable
 from tle_codegen.check.ordering import Clock
+from tle_codegen.check.poison import FlawTable
 from tle_codegen.errors import CheckError, CheckKind, Note
 
 

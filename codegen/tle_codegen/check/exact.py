@@ -16,20 +16,20 @@ _ROOT_BITS = 1200  # enough to tell any irrational root of a float64 from the fl
 
 
 def rounded(function: Callable[..., Any], mode: str, dtype: np.dtype, *operands: Array) -> Array:
-    """``function`` of each lane, rounded to nearest (``rn``), toward zero (``rz``), up (``ru``) or down (``rd``).
+    """``function`` of each element, rounded to nearest (``rn``), toward zero (``rz``), up (``ru``) or down (``rd``).
 
     It is called with fractions, and with floats to learn about infinities, NaN and the sign of a zero.
     """
 
-    def one_lane(*lane: Any) -> float:
-        estimate = function(*map(np.float64, lane))
+    def one_element(*scalars: Any) -> float:
+        estimate = function(*map(np.float64, scalars))
         try:
-            value = function(*map(Fraction, lane))
+            value = function(*map(Fraction, scalars))
         except (ArithmeticError, ValueError):
             return estimate
         return _round(value, mode, np.finfo(dtype)) if value else math.copysign(0.0, estimate)
 
-    return np.array(np.frompyfunc(one_lane, len(operands), 1)(*map(np.asarray, operands)), dtype)
+    return np.array(np.frompyfunc(one_element, len(operands), 1)(*map(np.asarray, operands)), dtype)
 
 
 def square_root(value: Any) -> Any:

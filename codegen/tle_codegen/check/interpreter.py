@@ -14,17 +14,17 @@ from tle_codegen import ir
 from tle_codegen.check import numbers
 from tle_codegen.check.actor import Actor
 from tle_codegen.check.events import Event
-from tle_codegen.check.flaws import UNDEFINED, Flawed, FlawTable, Lanes
 from tle_codegen.check.memory import GlobalMemory
 from tle_codegen.check.numbers import Array
 from tle_codegen.check.ordering import Clock, History
 from tle_codegen.check.plan import Plan
+from tle_codegen.check.poison import UNDEFINED, Elements, Flawed, FlawTable
 from tle_codegen.check.promises import promise_about, with_broken_marked
 from tle_codegen.check.warps import Warps
 from tle_codegen.errors import CheckError, Note
 from tle_codegen.target import Grid
 
-_MOST_WAITS_SHOWN = 4
+_MAX_WAITS_SHOWN = 4
 #: How many programs are under way at once, as on the CPU. Another starts only when one of them has ended.
 _MAX_RESIDENT_PROGRAMS = 1024
 
@@ -82,7 +82,7 @@ class Launch:
             if self.progress == progress:
                 raise _deadlock(waits, self._unstarted)
 
-    def _bind(self, parameter: ir.Value, argument: Any) -> Lanes:
+    def _bind(self, parameter: ir.Value, argument: Any) -> Elements:
         is_pointer = isinstance(parameter.type, ir.PointerType)
         value = self.memory.bind(parameter, argument) if is_pointer else numbers.scalar(argument, parameter.element)
         promise = promise_about(parameter, self.plan.function.location)
@@ -139,8 +139,8 @@ class Thread(Actor):
             yield [Wait(self, op, reason)]
         self.launch.progress += 1
 
-    def defined(self, value: Lanes, op: ir.Operation, use: str, active: Array | None = None) -> Array:
-        """The plain data of a value, which must be defined in all its ``active`` lanes."""
+    def defined(self, value: Elements, op: ir.Operation, use: str, active: Array | None = None) -> Array:
+        """The plain data of a value, which must be defined in all its ``active`` elements."""
         if type(value) is not Flawed:
             return value
         undefined = value.marks >= UNDEFINED
@@ -148,16 +148,16 @@ class Thread(Actor):
             undefined = undefined & active
         if not undefined.any():
             return value.data
-        lane = first_lane(undefined)
-        flaw = self.launch.flaws[int(value.marks[lane])]
-        subject = f"lane {list(lane)} of {use}" if lane else use
+        index = first_index(undefined)
+        flaw = self.launch.flaws[int(value.marks[index])]
+        subject = f"element {list(index)} of {use}" if index else use
         raise self.error(flaw.kind, op, f"{subject} {flaw.effect}", Note(flaw.cause, flaw.op.location))
 
-    def integer(self, value: Lanes, op: ir.Operation, use: str) -> int:
+    def integer(self, value: Elements, op: ir.Operation, use: str) -> int:
         return int(self.defined(value, op, use))
 
 
-def first_lane(condition: Array) -> tuple[int, ...]:
+def first_index(condition: Array) -> tuple[int, ...]:
     return tuple(map(int, np.unravel_index(np.argmax(condition), condition.shape)))
 
 
@@ -180,7 +180,7 @@ def _deadlock(waits: list[Wait], unstarted: int) -> CheckError:
     first_at_each_op: dict[ir.Operation, Wait] = {}
     for wait in waits:
         first_at_each_op.setdefault(wait.op, wait)
-    first, *others = list(first_at_each_op.values())[:_MOST_WAITS_SHOWN]
+    first, *others = list(first_at_each_op.values())[:_MAX_WAITS_SHOWN]
     notes = [Note(f"{wait.thread.label} waits {wait.reason}", wait.op.location) for wait in others]
     if unstarted:
         notes.append(Note(f"at most {_MAX_RESIDENT_PROGRAMS} programs run at once, so {unstarted} more cannot start"))

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from tle_codegen import ir
-from tle_codegen.check.flaws import Lanes, any_flawed, data_of, marked, marks_of, undefined_marks_of, worst
 from tle_codegen.check.interpreter import Thread
 from tle_codegen.check.plan import MEANINGS as MEANINGS
+from tle_codegen.check.poison import Elements, any_flawed, data_of, marked, marks_of, undefined_marks_of, worst
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -21,12 +21,12 @@ def meaning(*names: str) -> Callable[[_Function], _Function]:
     return register
 
 
-def lanewise(name: str) -> Callable[[_Function], _Function]:
-    """For a meaning written for sound values: a lane of the result is undefined if that lane of an operand is."""
+def elementwise(name: str) -> Callable[[_Function], _Function]:
+    """Wraps a meaning written for sound values: an element of the result is undefined where an operand's is."""
 
     def register(function: _Function) -> _Function:
         @meaning(name)
-        def run(thread: Thread, op: ir.Operation, *operands: Lanes) -> Lanes:
+        def run(thread: Thread, op: ir.Operation, *operands: Elements) -> Elements:
             if not any_flawed(operands):
                 return function(thread, op, *operands)
             inherited = marks_of if op in thread.plan.offset_arithmetic else undefined_marks_of
@@ -37,19 +37,19 @@ def lanewise(name: str) -> Callable[[_Function], _Function]:
     return register
 
 
-def move(function: Callable[..., Any], *values: Lanes) -> Lanes:
-    """Applies a function that only moves lanes. Their marks move with them."""
+def move(function: Callable[..., Any], *values: Elements) -> Elements:
+    """Applies a function that only moves elements. Their marks move with them."""
     if not any_flawed(values):
         return function(*values)
     return marked(function(*map(data_of, values)), function(*map(marks_of, values)))
 
 
 def moving(name: str) -> Callable[[_Function], _Function]:
-    """For a meaning that gets the op and arrays, and only moves lanes."""
+    """For a meaning that gets the op and arrays, and only moves elements."""
 
     def register(function: _Function) -> _Function:
         @meaning(name)
-        def run(thread: Thread, op: ir.Operation, *operands: Lanes) -> Lanes:
+        def run(thread: Thread, op: ir.Operation, *operands: Elements) -> Elements:
             if not any_flawed(operands):
                 return function(op, *operands)
             return move(lambda *arrays: function(op, *arrays), *operands)

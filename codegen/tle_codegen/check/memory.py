@@ -109,10 +109,10 @@ def _is_element(offsets: Array, axes: list[_Axis]) -> Array:
 
 
 class Part(NamedTuple):
-    """The ``lanes`` of an access that fall into one region, at ``index`` among the elements of its storage."""
+    """The ``selected`` of an access that fall into one region, at ``index`` among the elements of its storage."""
 
     region: Region
-    lanes: Cells
+    selected: Cells
     index: Cells
     element_size: int
 
@@ -171,18 +171,18 @@ class GlobalMemory:
         return list(self._locate_each(thread, op, verb, pointers, element_size))
 
     def _locate_each(self, thread: Actor, op: ir.Operation, verb: str, pointers: Array, size: int) -> Iterator[Part]:
-        lanes = np.arange(pointers.size)
-        while lanes.size:
-            pointer = int(pointers[lanes[0]])
+        selected = np.arange(pointers.size)
+        while selected.size:
+            pointer = int(pointers[selected[0]])
             region = self._region_of(pointer)
             if region is None:
                 raise thread.error("out-of-bounds", op, f"this {verb} address {pointer:#x}, which is in no tensor")
-            inside = region.holds(pointers[lanes], size)
+            inside = region.holds(pointers[selected], size)
             if not inside[0]:
                 message = f"this {verb} {region.describe(pointer)}, outside its {region.describe_extent()}"
                 raise thread.error("out-of-bounds", op, message)
-            yield _part(thread, op, region, lanes[inside], pointers, size)
-            lanes = lanes[~inside]
+            yield _part(thread, op, region, selected[inside], pointers, size)
+            selected = selected[~inside]
 
     def _storage_of(self, tensor: torch.Tensor) -> Storage:
         storage = tensor.untyped_storage()
@@ -218,10 +218,10 @@ class GlobalMemory:
         return [tensor for tensor in tensors if tensor.is_cpu and tensor.layout == torch.strided]
 
 
-def _part(thread: Actor, op: ir.Operation, region: Region, lanes: Cells, pointers: Array, size: int) -> Part:
-    offsets = pointers[lanes] - region.base
+def _part(thread: Actor, op: ir.Operation, region: Region, selected: Cells, pointers: Array, size: int) -> Part:
+    offsets = pointers[selected] - region.base
     if int(np.bitwise_or.reduce(offsets)) % size:
         place = region.describe(region.base + int(offsets[offsets % size != 0][0]))
         raise thread.error("out-of-bounds", op, f"the address of {place} is not aligned to the {size} bytes accessed")
     offsets >>= size.bit_length() - 1
-    return Part(region, lanes, offsets, size)
+    return Part(region, selected, offsets, size)

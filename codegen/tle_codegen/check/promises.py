@@ -13,8 +13,8 @@ import numpy as np
 
 from tle_codegen import ir
 from tle_codegen.check.actor import Actor
-from tle_codegen.check.flaws import FlawTable, Lanes, data_of, marked, undefined_marks_of
 from tle_codegen.check.numbers import Array, signed, unsigned, untagged
+from tle_codegen.check.poison import Elements, FlawTable, data_of, marked, undefined_marks_of
 from tle_codegen.location import Location
 
 _PROMISES = {
@@ -31,11 +31,11 @@ def promise_about(value: ir.Value, location: Location | None) -> ir.Operation | 
     return ir.Operation("promise", [value], location=location)
 
 
-def check_promise(thread: Actor, op: ir.Operation, value: Lanes) -> Lanes:
+def check_promise(thread: Actor, op: ir.Operation, value: Elements) -> Elements:
     return with_broken_marked(thread.flaws, op, value)
 
 
-def with_broken_marked(flaws: FlawTable, op: ir.Operation, value: Lanes) -> Lanes:
+def with_broken_marked(flaws: FlawTable, op: ir.Operation, value: Elements) -> Elements:
     (subject,) = op.operands
     for fact, broken in _breaches(subject, value):
         if broken.any():
@@ -45,7 +45,7 @@ def with_broken_marked(flaws: FlawTable, op: ir.Operation, value: Lanes) -> Lane
     return value
 
 
-def _breaches(subject: ir.Value, value: Lanes) -> Iterator[tuple[str, Array]]:
+def _breaches(subject: ir.Value, value: Elements) -> Iterator[tuple[str, Array]]:
     """For each promise, the elements that break it. An undefined element is taken to keep every promise."""
     data, is_known = data_of(value), undefined_marks_of(value) == 0
     is_pointer = isinstance(subject.element, ir.PointerType)

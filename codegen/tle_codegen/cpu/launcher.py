@@ -50,7 +50,7 @@ class CpuLauncher:
         if failure.cause == native.Cause.OUT_OF_MEMORY:
             return LaunchError(f"cannot allocate the {self._scratch_bytes} bytes that a program's tiles take", location)
         if failure.cause == native.Cause.FAULT:
-            advice = 'run it under tle.target("check") to find the lane'
+            advice = 'run it under tle.target("check") to find the element'
             return LaunchError(f"{program} accessed invalid memory here or just before; {advice}", location)
         if kind == "deadlock":
             return CheckError("deadlock", f"{message} ({program})", location)

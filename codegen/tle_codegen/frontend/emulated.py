@@ -29,7 +29,7 @@ def narrow_to_e4b15(builder: ir.Builder, half: ir.Value) -> ir.Value:
 
 
 def poll(builder: StructureBuilder, pointers: ir.Value, expected: ir.Value, once: bool, **order: Any) -> ir.Value:
-    """Loads atomically until each lane has been seen to hold what is expected. Gives the lanes that have."""
+    """Loads atomically until each element has been seen to hold what is expected. Gives the elements that have."""
     everything = builder.constant(1, ir.shaped(pointers.shape, ir.I1))
 
     def still_pending(pending: ir.Value) -> ir.Value:

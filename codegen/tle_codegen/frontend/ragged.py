@@ -1,7 +1,7 @@
 """Loops that walk a tensor in slices which do not divide it.
 
 The last slice starts inside the tensor and ends past it, and the kernel masks the rest. Targets would clamp its offset,
-which shifts the lanes that the kernel does use. So the tensor is first lengthened with undefined lanes.
+which shifts the elements that the kernel does use. So the tensor is first lengthened with undefined elements.
 """
 
 from __future__ import annotations

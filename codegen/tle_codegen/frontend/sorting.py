@@ -21,7 +21,7 @@ def is_network(function: object) -> bool:
 def call_padded(
     builder: ir.Builder, call: Callable[..., tl.tensor], function: Any, args: Sequence[Any], keywords: Mapping[str, Any]
 ) -> tl.tensor:
-    """Pads the tensor with lanes that end up out of the way, has ``call`` run the network, and crops the result."""
+    """Pads the tensor with elements that end up out of the way, has ``call`` run the network, and crops the result."""
     bound = inspect.signature(function.fn).bind(*args, **keywords)
     bound.apply_defaults()
     arguments, tensor = bound.arguments, bound.arguments["x"]

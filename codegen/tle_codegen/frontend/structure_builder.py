@@ -108,7 +108,7 @@ class StructureBuilder(ir.Builder):
 
     def create_if_op(self, types: Sequence[ir.Type], condition: ir.Value, with_else: bool) -> PendingOp:
         if condition.shape:
-            raise TypeError("a condition must be a scalar; use tl.where to choose lane by lane")
+            raise TypeError("a condition must be a scalar; use tl.where to choose element by element")
         return self.op("scf.if", [condition], types).with_regions(2, [])
 
     def create_for_op(self, lower: ir.Value, upper: ir.Value, step: ir.Value, inits: Sequence[ir.Value]) -> PendingOp:

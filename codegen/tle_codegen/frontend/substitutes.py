@@ -14,9 +14,9 @@ from tle_codegen.frontend.block_pointers import BlockPointer
 from tle_codegen.frontend.comments import parse_hints
 
 
-def _refuse_mixed_styles(pointer: Any, lane_arguments: tuple[Any, ...], block_arguments: tuple[Any, ...]) -> None:
+def _refuse_mixed_styles(pointer: Any, element_arguments: tuple[Any, ...], block_arguments: tuple[Any, ...]) -> None:
     if isinstance(pointer, BlockPointer):
-        if any(unwrap(argument) is not None for argument in lane_arguments):
+        if any(unwrap(argument) is not None for argument in element_arguments):
             raise ValueError("a block pointer takes `boundary_check`, not `mask` or `other`")
     elif any(unwrap(argument) for argument in block_arguments):
         raise ValueError("`boundary_check` and `padding_option` are for block pointers; use `mask` and `other`")

@@ -31,7 +31,7 @@ def layout_text(name: str, **fields: Any) -> str:
     return f"#ttg.{name}<{{{', '.join(f'{key} = {value}' for key, value in fields.items())}}}>"
 
 
-@ttir.spelling(*BRIDGE_OPS)
+@ttir.prints(*BRIDGE_OPS)
 def _as_triton_op(op: ir.Operation) -> tuple[str, Mapping[str, Any]]:
     """Under names of their own, our passes do not take these for ops on plain tensors."""
     return op.name.replace("bridge", "tt"), op.attrs

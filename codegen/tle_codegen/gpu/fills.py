@@ -1,6 +1,6 @@
-"""Gives the masked lanes of narrow integer loads their value afterwards.
+"""Gives the masked elements of narrow integer loads their value afterwards.
 
-Triton 3.6 packs a constant ``other`` into words with its sign extended, so all lanes of a word but the first become -1.
+Triton 3.6 packs a constant ``other`` into words with its sign extended, so all but a word's first element become -1.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""Moves lanes within tensors whose sizes are powers of two. Every value keeps its bits."""
+"""Moves elements within tensors whose sizes are powers of two. Every value keeps its bits."""
 
 from __future__ import annotations
 
@@ -53,7 +53,7 @@ class Movement(ir.Builder):
         return self.value("tt.unsplat", [self.reshape(self.extract(tensor, window), [1])], tensor.element)
 
     def repeat(self, tensor: ir.Value, axis: int, outer: int, inner: int = 1) -> ir.Value:
-        """Repeats each lane of an axis ``inner`` times, and then the whole axis ``outer`` times."""
+        """Repeats each element of an axis ``inner`` times, and then the whole axis ``outer`` times."""
         shape, size = tensor.shape, tensor.shape[axis]
         result = resized(shape, axis, outer * size * inner)
         if size == 1:
@@ -65,7 +65,7 @@ class Movement(ir.Builder):
         return self.reshape(tensor, result)
 
     def gather_along(self, tensor: ir.Value, axis: int, indices: ir.Value) -> ir.Value:
-        """The lanes of an axis that a vector names. Indices that are out of range wrap around."""
+        """The elements of an axis that a vector names. Indices that are out of range wrap around."""
         indices = self.binary("andi", indices, tensor.shape[axis] - 1)
         return self.gather(tensor, axis, self.along(indices, axis, resized(tensor.shape, axis, indices.shape[0])))
 
@@ -102,7 +102,7 @@ class Movement(ir.Builder):
         return self.gather_along(tensor, axis, self.binary("addi", steps, self._offsets(span, width)))
 
     def _widen_axis(self, part: ir.Value, axis: int, span: Span, size: int) -> ir.Value:
-        """Widens an axis to ``size``, so that each lane of the part is where the span puts it."""
+        """Widens an axis to ``size``, so that each element of the part is where the span puts it."""
         offset, stride = span.offset, span.stride
         period = part.shape[axis] * stride
         if padded(stride) == stride and period <= size:
@@ -125,12 +125,12 @@ class Movement(ir.Builder):
         return self.splat(offset_value(self, span), [size])
 
     def _block(self, tensor: ir.Value, axis: int, offset: int | ir.Value, width: int) -> ir.Value:
-        """The aligned run of ``width`` lanes that holds the lane ``offset``."""
+        """The aligned run of ``width`` elements that holds the element ``offset``."""
         index = offset // width if isinstance(offset, int) else self.binary("shrui", offset, width.bit_length() - 1)
         return self._choose(tensor, axis, tensor.shape[axis] // width, width, index)
 
     def _choose(self, tensor: ir.Value, axis: int, count: int, width: int, index: int | ir.Value) -> ir.Value:
-        """Sees an axis as groups of ``count`` blocks of ``width`` lanes, and keeps one block of each group."""
+        """Sees an axis as groups of ``count`` blocks of ``width`` elements, and keeps one block of each group."""
         if count == 1:
             return tensor
         if count > _FEW_BLOCKS and bytes_of(tensor) <= _SCRATCH_BYTES:
@@ -159,7 +159,7 @@ class Movement(ir.Builder):
         return self._from_bits(self.reshape(bits, resized(tensor.shape, axis, groups * width)), tensor.element)
 
     def _halves(self, tensor: ir.Value, axis: int, width: int | None = None) -> list[ir.Value]:
-        """The even and the odd runs of ``width`` lanes along an axis; by default its two halves."""
+        """The even and the odd runs of ``width`` elements along an axis; by default its two halves."""
         size = tensor.shape[axis] // 2
         width = width or size
         if width == 1:

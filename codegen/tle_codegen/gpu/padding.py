@@ -19,10 +19,10 @@ from tle_codegen.gpu.declarations import BRIDGE_OPS, TRITON_OPS
 from tle_codegen.gpu.movement import Movement, padded
 from tle_codegen.ir import ops
 
-_MAX_LANES = 1 << 20
+_MAX_ELEMENTS = 1 << 20
 #: The scale 1.0 in the E8M0 format.
 _UNIT_SCALE = 127
-_MIN_SCALED_LANES, _MIN_ROWS = 1024, 16
+_MIN_SCALED_ELEMENTS, _MIN_ROWS = 1024, 16
 _KEEPING_ZERO = ("tt.trans", "arith.extf", "arith.truncf", "tt.bitcast")
 
 _Rule = Callable[["_Padder", ir.Operation], Sequence[ir.Value]]
@@ -68,7 +68,7 @@ class _Padder(ir.Rewriter, Movement):
         super().bind(old, new)
 
     def valid(self, value: ir.Value, axes: Iterable[int] | None = None) -> ir.Value | None:
-        """Which lanes are no padding along these axes; ``None`` if all."""
+        """Which elements are no padding along these axes; ``None`` if all."""
         shape, mask = self[value].shape, None
         for axis in range(len(shape)) if axes is None else axes:
             if value.shape[axis] != shape[axis]:
@@ -90,7 +90,7 @@ class _Padder(ir.Rewriter, Movement):
         return self.select(valid, new, self.constant(number, new.type)) if valid else new
 
     def filled_with_first(self, value: ir.Value) -> ir.Value:
-        """The new value, with its first lane repeated in its padding."""
+        """The new value, with its first element repeated in its padding."""
         new = self[value]
         if not (valid := self.valid(value)):
             return new
@@ -98,7 +98,7 @@ class _Padder(ir.Rewriter, Movement):
         return self.select(valid, new, self.splat(first, new.shape))
 
     def grown(self, tensor: ir.Value, axis: int, size: int, number: int = 0) -> ir.Value:
-        """A new tensor with an axis lengthened to at least ``size``, by lanes that hold a number."""
+        """A new tensor with an axis lengthened to at least ``size``, by elements that hold a number."""
         length = tensor.shape[axis]
         if length >= size:
             return tensor
@@ -113,7 +113,7 @@ class _Padder(ir.Rewriter, Movement):
 
 
 def _widen(value: ir.Value) -> None:
-    """Gives a new value its padded type. Runs of lanes that facts speak of become powers of two as well."""
+    """Gives a new value its padded type. Runs of elements that facts speak of become powers of two as well."""
     if not (isinstance(value.type, ir.TensorType) and _is_odd(value)):
         return
     value.type = ir.TensorType(tuple(map(padded, value.shape)), value.element)
@@ -125,15 +125,15 @@ def _widen(value: ir.Value) -> None:
 
 
 def _check_size(value: ir.Value, op: ir.Operation) -> None:
-    lanes = math.prod(map(padded, value.shape))
-    if lanes > _MAX_LANES:
+    count = math.prod(map(padded, value.shape))
+    if count > _MAX_ELEMENTS:
         raise CapacityError(
-            f"on a GPU a tensor of shape {list(value.shape)} is padded to {lanes:,} elements, "
-            f"and at most {_MAX_LANES:,} are possible",
+            f"on a GPU a tensor of shape {list(value.shape)} is padded to {count:,} elements, "
+            f"and at most {_MAX_ELEMENTS:,} are possible",
             op.location,
             space="registers",
-            required=lanes * value.element.bytes,
-            limit=_MAX_LANES * value.element.bytes,
+            required=count * value.element.bytes,
+            limit=_MAX_ELEMENTS * value.element.bytes,
         )
 
 
@@ -294,13 +294,13 @@ def _scaled_dot(self: _Padder, op: ir.Operation) -> Sequence[ir.Value]:
     units = [1 if scale.element.is_float else _UNIT_SCALE for scale in scales]
     scales = [self.filled(scale, unit) for scale, unit in zip(scales, units)]
     total, smallest = self[accumulator], min(math.prod(factor.shape[rows:]) for factor in factors)
-    if smallest >= _MIN_SCALED_LANES or not (op.attrs["left_k_pack"] and op.attrs["right_k_pack"]):
+    if smallest >= _MIN_SCALED_ELEMENTS or not (op.attrs["left_k_pack"] and op.attrs["right_k_pack"]):
         return self.clone(op, [*factors, total, *scales]).results
 
     def enlarged(tile: ir.Value, side: int, depth: int, number: int = 0) -> ir.Value:
         return self.grown(self.grown(tile, side, _MIN_ROWS, number), depth, tile.shape[depth] * deeper, number)
 
-    deeper = max(_MIN_SCALED_LANES // _MIN_ROWS // min(factors[0].shape[columns], factors[1].shape[rows]), 1)
+    deeper = max(_MIN_SCALED_ELEMENTS // _MIN_ROWS // min(factors[0].shape[columns], factors[1].shape[rows]), 1)
     operands = [enlarged(factors[0], rows, columns), enlarged(factors[1], columns, rows)]
     operands.append(self.grown(self.grown(total, rows, _MIN_ROWS), columns, _MIN_ROWS))
     operands += [enlarged(scale, rows, columns, unit) for scale, unit in zip(scales, units)]
@@ -318,7 +318,7 @@ def _gather(self: _Padder, op: ir.Operation) -> Sequence[ir.Value]:
 
 @_rule("tt.reshape")
 def _reshape(self: _Padder, op: ir.Operation) -> Sequence[ir.Value]:
-    """Padding between real lanes has to move, in each group of dimensions that has any."""
+    """Padding between real elements has to move, in each group of dimensions that has any."""
     source = op.operands[0]
     if not _is_odd(source):
         return self.clone(op).results
@@ -335,7 +335,7 @@ def _reshape(self: _Padder, op: ir.Operation) -> Sequence[ir.Value]:
 
 
 def _positions(builder: ir.Builder, old: list[int], new: list[int]) -> ir.Value:
-    """For each lane of the padded shape ``new``, where it is in the padded shape ``old``. Both are flattened."""
+    """For each element of the padded shape ``new``, where it is in the padded shape ``old``. Both are flattened."""
 
     def restride(flat: ir.Value, sizes: list[int], new_sizes: list[int]) -> ir.Value:
         total, stride = builder.constant(0, flat.type), 1

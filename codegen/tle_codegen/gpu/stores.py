@@ -55,7 +55,7 @@ def _pieces(tile: ir.Value) -> list[Window]:
 
 
 def _insertions(tile: ir.Value) -> Iterator[ir.Operation]:
-    """The insertions that a tile is computed from, lane by lane."""
+    """The insertions that a tile is computed from, element by element."""
     seen, pending = set(), [tile]
     while pending:
         op = pending.pop().op

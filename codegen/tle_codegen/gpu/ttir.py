@@ -1,6 +1,6 @@
 """Prints a lowered function as TTIR, in MLIR's generic form.
 
-Each op has a :func:`spelling`. Types are printed with ``str``, and attributes as :func:`attribute` says.
+:func:`prints` registers each op's printer. Types are printed with ``str``, and attributes as :func:`attribute` says.
 """
 
 from __future__ import annotations
@@ -25,14 +25,14 @@ UNIT = Raw("unit")
 _ESCAPED = re.compile(r'[^ -~]|["\\]')
 
 #: Gives the name and the attributes under which Triton knows an op.
-Spelling = Callable[[ir.Operation], tuple[str, Mapping[str, Any]]]
-_SPELLINGS: dict[str, Spelling] = {}
+OpPrinter = Callable[[ir.Operation], tuple[str, Mapping[str, Any]]]
+_PRINTERS: dict[str, OpPrinter] = {}
 
 
-def spelling(*names: str) -> Callable[[Spelling], Spelling]:
-    def register(spell: Spelling) -> Spelling:
-        _SPELLINGS.update(dict.fromkeys(names, spell))
-        return spell
+def prints(*names: str) -> Callable[[OpPrinter], OpPrinter]:
+    def register(printer: OpPrinter) -> OpPrinter:
+        _PRINTERS.update(dict.fromkeys(names, printer))
+        return printer
 
     return register
 
@@ -75,9 +75,9 @@ class _Printer:
         return self.names.setdefault(value, f"%v{len(self.names)}")
 
     def op(self, op: ir.Operation, indent: str) -> None:
-        if op.name not in _SPELLINGS:
+        if op.name not in _PRINTERS:
             raise InternalError(f"{op.name} has no lowering to Triton", op.location)
-        name, attrs = _SPELLINGS[op.name](op)
+        name, attrs = _PRINTERS[op.name](op)
         results = ", ".join(map(self.name, op.results)) + " = " if op.results else ""
         line = f'{indent}{results}"{name}"({", ".join(map(self.name, op.operands))})'
         if op.regions:
@@ -139,15 +139,15 @@ _ROUNDINGS = _enumeration("rtz rtne")
 _Spelt = tuple[str, Mapping[str, Any]]
 
 
-@spelling(*ir.ops.ELEMENTWISE, *ir.ops.SHAPING, *TRITON_OPS, "scf.if", "scf.while", "scf.condition", "tt.return")
-@spelling("tt.get_program_id", "tt.get_num_programs", "tt.make_range", "tt.reduce", "tt.histogram")
-@spelling("tt.map_elementwise", "tt.grid_dependency_wait", "tt.grid_dependency_launch_dependents")
+@prints(*ir.ops.ELEMENTWISE, *ir.ops.SHAPING, *TRITON_OPS, "scf.if", "scf.while", "scf.condition", "tt.return")
+@prints("tt.get_program_id", "tt.get_num_programs", "tt.make_range", "tt.reduce", "tt.histogram")
+@prints("tt.map_elementwise", "tt.grid_dependency_wait", "tt.grid_dependency_launch_dependents")
 def _as_it_stands(op: ir.Operation) -> _Spelt:
-    """The spellings below replace this one for some members of these families."""
+    """The printers below replace this one for some members of these families."""
     return op.name, op.attrs
 
 
-@spelling("arith.constant")
+@prints("arith.constant")
 def _constant(op: ir.Operation) -> _Spelt:
     number, type = op.attrs["value"], op.result.type
     if isinstance(number, Raw):
@@ -163,7 +163,7 @@ def _constant(op: ir.Operation) -> _Spelt:
     return op.name, {"value": Raw(f"{literal} : {type}")}
 
 
-@spelling("ub.poison")
+@prints("ub.poison")
 def _poison(op: ir.Operation) -> _Spelt:
     """Zero stands for an unspecified number. LLVM's poison would spread, even through ``False & x``."""
     type = op.result.type
@@ -173,22 +173,22 @@ def _poison(op: ir.Operation) -> _Spelt:
     return "arith.constant", {"value": Raw(f"dense<{zero}> : {type}" if op.result.shape else f"{zero} : {type}")}
 
 
-@spelling("arith.cmpi", "arith.cmpf")
+@prints("arith.cmpi", "arith.cmpf")
 def _compare(op: ir.Operation) -> _Spelt:
     return op.name, {"predicate": Raw(f"{_PREDICATES[op.name][op.attrs['predicate']]} : i64")}
 
 
-@spelling("tt.fp_to_fp")
+@prints("tt.fp_to_fp")
 def _convert(op: ir.Operation) -> _Spelt:
     return op.name, {"rounding": _ROUNDINGS.get(op.attrs.get("rounding", ""))}
 
 
-@spelling("tt.clampf")
+@prints("tt.clampf")
 def _clamp(op: ir.Operation) -> _Spelt:
     return op.name, {"propagateNan": 0xFFFF if op.attrs["propagate_nan"] else 0}
 
 
-@spelling("tt.elementwise_inline_asm")
+@prints("tt.elementwise_inline_asm")
 def _inline_asm(op: ir.Operation) -> _Spelt:
     names = {"asm": "asm_string", "pack": "packed_element"}
     return op.name, {names.get(key, key): value for key, value in op.attrs.items()}
@@ -199,30 +199,30 @@ def cache_policy(op: ir.Operation) -> dict[str, Raw]:
     return {key: Raw(text) for key, text in texts.items()}
 
 
-@spelling("tt.load")
+@prints("tt.load")
 def _load(op: ir.Operation) -> _Spelt:
     present = [index < len(op.operands) for index in range(3)]
     return op.name, {**cache_policy(op), "isVolatile": bool(op.attrs.get("volatile")), "operandSegmentSizes": present}
 
 
-@spelling("tt.store")
+@prints("tt.store")
 def _store(op: ir.Operation) -> _Spelt:
     return op.name, cache_policy(op)
 
 
-@spelling(*ir.ops.ATOMICS)
+@prints(*ir.ops.ATOMICS)
 def _atomic(op: ir.Operation) -> _Spelt:
     kind = _ATOMIC_KINDS.get(op.attrs.get("kind", ""))
     return op.name, {"atomic_rmw_op": kind, "sem": _SEMANTICS[op.attrs["sem"]], "scope": _SCOPES[op.attrs["scope"]]}
 
 
-@spelling("tt.dot")
+@prints("tt.dot")
 def _dot(op: ir.Operation) -> _Spelt:
     precision = _PRECISIONS[op.attrs["precision"]]
     return op.name, {"inputPrecision": precision, "maxNumImpreciseAcc": op.attrs.get("max_imprecise", 0)}
 
 
-@spelling("tt.dot_scaled")
+@prints("tt.dot_scaled")
 def _scaled_dot(op: ir.Operation) -> _Spelt:
     return op.name, {
         "a_elem_type": _FORMATS[op.attrs["left_format"]],
@@ -234,12 +234,12 @@ def _scaled_dot(op: ir.Operation) -> _Spelt:
     }
 
 
-@spelling("tt.scan")
+@prints("tt.scan")
 def _scan(op: ir.Operation) -> _Spelt:
     return op.name, {"axis": op.attrs["axis"], "reverse": bool(op.attrs.get("reverse"))}
 
 
-@spelling("tt.gather")
+@prints("tt.gather")
 def _gather(op: ir.Operation) -> _Spelt:
     """Triton looks for a layout that keeps a gather within each warp, unless told that it has one already.
 
@@ -250,22 +250,22 @@ def _gather(op: ir.Operation) -> _Spelt:
     return op.name, {"axis": axis, "efficient_layout": None if suits_warps else UNIT}
 
 
-@spelling("tt.print")
+@prints("tt.print")
 def _print(op: ir.Operation) -> _Spelt:
     return op.name, {"prefix": op.attrs["prefix"], "hex": bool(op.attrs["hex"]), "isSigned": op.attrs["signed"]}
 
 
-@spelling("tt.assert")
+@prints("tt.assert")
 def _assert(op: ir.Operation) -> _Spelt:
     return op.name, {"message": op.attrs["message"]}
 
 
-@spelling("tt.assume")
+@prints("tt.assume")
 def _assume(op: ir.Operation) -> _Spelt:
     return "llvm.intr.assume", {"op_bundle_sizes": ()}
 
 
-@spelling("tt.barrier")
+@prints("tt.barrier")
 def _barrier(op: ir.Operation) -> _Spelt:
     if threads := op.attrs.get("hidden_for"):
         code = f"barrier.sync 0, {threads};"
@@ -273,7 +273,7 @@ def _barrier(op: ir.Operation) -> _Spelt:
     return gpu_syntax.BARRIER
 
 
-@spelling("scf.for")
+@prints("scf.for")
 def _loop(op: ir.Operation) -> _Spelt:
     attrs: dict[str, Any] = {}
     attrs["tt.num_stages"] = op.attrs.get("num_stages") or op.attrs.get("pipeline") or None
@@ -285,7 +285,7 @@ def _loop(op: ir.Operation) -> _Spelt:
     return op.name, attrs
 
 
-@spelling("scf.yield")
+@prints("scf.yield")
 def _yield(op: ir.Operation) -> _Spelt:
     """The regions of Triton's ops end in terminators of their own."""
     owner = next(op.ancestors()).name

@@ -59,8 +59,6 @@ class Declaration:
     queue: str = ""
     #: The results depend on the operands alone, and nothing else happens. The attribute ``pure`` can deny this.
     pure: bool = False
-    #: It is pure, and cannot fault or hang, so it may run where the kernel would have skipped it.
-    speculatable: bool = False
     #: It may be removed if its results are unused, unless it has the attribute ``volatile``.
     discardable: bool = False
     #: It waits for other threads, programs or queues, or signals to them.
@@ -75,7 +73,6 @@ class Declaration:
     signals: set[str] = field(default_factory=set)
 
     def __post_init__(self) -> None:
-        self.pure |= self.speculatable
         self.required_operands = sum(operand[-1] not in "?*" for operand in self.operands)
         leading = itertools.takewhile(lambda operand: operand[-1] not in "?*", self.operands)
         #: The positions that are the same in every op, by which the analyses find an operand quickly.

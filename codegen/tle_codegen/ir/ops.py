@@ -50,7 +50,7 @@ def has_effects(op: Operation) -> bool:
 
 
 def constant_of(value: Value) -> int | float | None:
-    """The number that a scalar constant, or every lane of a splat of one, holds."""
+    """The number that a scalar constant, or every element of a splat of one, holds."""
     if splat := value.defined_by("tt.splat", "tt.broadcast", "tt.expand_dims"):
         return constant_of(splat.operands[0])
     constant = value.defined_by("arith.constant")
@@ -146,7 +146,7 @@ class Copy(NamedTuple):
         return cls(named.src, named.dst, tuple(named.extents), named.mask, named.other)
 
     @property
-    def writes_every_lane(self) -> bool:
+    def writes_every_element(self) -> bool:
         return not self.extents and (self.mask is None or self.other is not None)
 
 

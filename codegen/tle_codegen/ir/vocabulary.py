@@ -8,7 +8,7 @@ from tle_codegen.ir import rules
 from tle_codegen.ir.core import Operation
 from tle_codegen.ir.declarations import DECLARATIONS, Level, declare
 
-_pure = partial(declare, speculatable=True)
+_pure = partial(declare, pure=True)
 _arithmetic = partial(_pure, rules=[rules.one_type])
 _elementwise = partial(_pure, rules=[rules.one_shape])
 _statement = partial(declare, results=0)
@@ -17,7 +17,7 @@ _external = partial(declare, pure=True, opaque=True)
 #: Operands and result have one type.
 ARITHMETIC = (
     _arithmetic("arith.addi subi muli andi ori xori shli shrsi shrui maxsi maxui minsi minui", "left right")
-    | declare("arith.divsi divui remsi remui", "left right", pure=True, rules=[rules.one_type])
+    | _arithmetic("arith.divsi divui remsi remui", "left right")
     | _arithmetic("arith.addf subf mulf divf remf maxnumf minnumf maximumf minimumf", "left right")
     | _arithmetic("tt.mulhiui precise_divf", "left right")
     | _arithmetic("math.absf absi ceil floor cos sin erf exp exp2 log log2 sqrt rsqrt", "value")
@@ -54,7 +54,7 @@ SHAPING = (
 SLICES = (
     _pure("tle.extract_slice", "tensor offsets*", "strides in_range?", rules=[rules.window])
     | _pure("tle.insert_slice", "tensor part offsets*", "strides in_range?", rules=[rules.window])
-    | declare("tle.extract_element", "tensor offsets*", "in_range?", pure=True, rules=[rules.window])
+    | _pure("tle.extract_element", "tensor offsets*", "in_range?", rules=[rules.window])
 )
 
 _pure("arith.constant", "", "value")
@@ -69,11 +69,11 @@ _pure(
     "left_scaled right_scaled left_format right_format fast_math left_k_pack right_k_pack",
     counts=lambda op: {"left_scale": int(bool(op.attrs["left_scaled"]))},
 )
-declare("tt.reduce", "tensors*", "axis", results=None, regions=1, pure=True)
-declare("tt.scan", "tensors*", "axis reverse?", results=None, regions=1, pure=True)
-declare("tt.map_elementwise", "tensors*", "pack", results=None, regions=1, pure=True)
-declare("tt.gather", "tensor indices", "axis", pure=True)
-declare("tt.histogram", "values mask?", pure=True)
+_pure("tt.reduce", "tensors*", "axis", results=None, regions=1)
+_pure("tt.scan", "tensors*", "axis reverse?", results=None, regions=1)
+_pure("tt.map_elementwise", "tensors*", "pack", results=None, regions=1)
+_pure("tt.gather", "tensor indices", "axis")
+_pure("tt.histogram", "values mask?")
 _external("tt.elementwise_inline_asm", "values*", "asm constraints pure pack", results=None)
 declare("tle.custom", "values*", "name symbol bitcode core pipe mode", results=None, opaque=True)
 

@@ -9,9 +9,9 @@ from typing import Any
 from tle_codegen import ir
 from tle_codegen.linalg import declarations  # noqa: F401
 from tle_codegen.linalg.accesses import lower_accesses
+from tle_codegen.linalg.element_loops import ElementRewriter
 from tle_codegen.linalg.emitter import Emitter, Lowering
 from tle_codegen.linalg.expansions import Expander, expand
-from tle_codegen.linalg.lanewise import LaneRewriter
 from tle_codegen.linalg.offsets import pointers_to_offsets
 from tle_codegen.linalg.ops import LOWERINGS
 from tle_codegen.linalg.ops.memory import Box
@@ -21,9 +21,27 @@ from tle_codegen.passes.carried_offsets import carry_offsets
 from tle_codegen.pipeline import Context, Pass
 
 __all__ = [
-    "CARRY_OFFSETS", "EMIT", "EXPAND", "LOWERINGS", "LOWER_ACCESSES", "POINTERS_TO_OFFSETS",
-    "Box", "Emitter", "Expander", "LaneRewriter", "LinalgContext", "Lowering", "MemRef", "Profile", "Ref",
-    "carry_offsets", "emit", "expand", "lower_accesses", "pointers_to_offsets", "type_text",
+    "CARRY_OFFSETS",
+    "EMIT",
+    "EXPAND",
+    "LOWERINGS",
+    "LOWER_ACCESSES",
+    "POINTERS_TO_OFFSETS",
+    "Box",
+    "ElementRewriter",
+    "Emitter",
+    "Expander",
+    "LinalgContext",
+    "Lowering",
+    "MemRef",
+    "Profile",
+    "Ref",
+    "carry_offsets",
+    "emit",
+    "expand",
+    "lower_accesses",
+    "pointers_to_offsets",
+    "type_text",
 ]  # fmt: skip
 
 

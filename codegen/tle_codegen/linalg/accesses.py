@@ -1,4 +1,4 @@
-"""Turns accesses through tensors of pointers into copies of strided boxes, of rows, or of single lanes."""
+"""Turns accesses through tensors of pointers into copies of strided boxes, of rows, or of single elements."""
 
 from __future__ import annotations
 
@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from functools import partial, reduce
 
 from tle_codegen import ir
-from tle_codegen.analysis.pointers import Access, Irregular, LaneBuilder, PointerAnalysis
+from tle_codegen.analysis.pointers import Access, ElementBuilder, Irregular, PointerAnalysis
 from tle_codegen.analysis.pointers.shortcuts import ShortcutAnalysis
 from tle_codegen.analysis.pointers.sources import stored_type
 from tle_codegen.linalg.boxes import ActiveBox, active_box
-from tle_codegen.linalg.lanewise import Index, LaneRewriter
+from tle_codegen.linalg.element_loops import ElementRewriter, Index
 from tle_codegen.linalg.profile import Profile
 from tle_codegen.linalg.text import row_major
 
@@ -30,13 +30,13 @@ class _Transfer:
     #: ``read``, ``write`` or ``atomic``.
     role: str
     local: ir.Value
-    #: The size of each axis, up to which lanes take part.
+    #: The size of each axis, up to which elements take part.
     extents: Sequence[ir.Value]
-    #: What the lanes of ``local`` get that the mask turns off, if they are to be written.
+    #: What the elements of ``local`` get that the mask turns off, if they are to be written.
     padding: ir.Value | None = None
 
 
-class _AccessLowering(LaneRewriter):
+class _AccessLowering(ElementRewriter):
     def __init__(self, function: ir.Function, profile: Profile) -> None:
         super().__init__()
         self.profile = profile
@@ -51,7 +51,7 @@ class _AccessLowering(LaneRewriter):
         if op.name == "tle.copy":
             self._copy(access, ir.Copy.of(op))
         elif not access.pointers.shape:
-            return self._single(access, self._lanes(), [])
+            return self._single(access, self._elements(), [])
         elif op.name == "tt.load":
             return [self._load(access)]
         elif op.name == "tt.store":
@@ -92,22 +92,22 @@ class _AccessLowering(LaneRewriter):
         else:
             scratches = [self.scratch(result) for result in wanted]
 
-            def lane(index: Index) -> None:
-                for scratch, old in zip(scratches, self._single(access, self._lanes(), index)):
+            def visit(index: Index) -> None:
+                for scratch, old in zip(scratches, self._single(access, self._elements(), index)):
                     self.set(scratch, index, old)
 
-            self.loops("atomic", self._origin(access), dict(enumerate(self._whole(access))), lane)
+            self.loops("atomic", self._origin(access), dict(enumerate(self._whole(access))), visit)
             if wanted:
                 return [self.freeze(scratches[0], wanted[0].element)]
         return [self.poison(result.type) for result in op.results]
 
-    def _single(self, access: Access, lanes: LaneBuilder, index: Index) -> list[ir.Value]:
-        """One lane of a load, a store or an atomic."""
+    def _single(self, access: Access, elements: ElementBuilder, index: Index) -> list[ir.Value]:
+        """One element of a load, a store or an atomic."""
         op = access.op
         count = {"tt.load": 0, "tt.atomic_load": 0, "tt.atomic_cas": 2}.get(op.name, 1)
         types = [stored_type(result.element) for result in op.results]
-        pointer = lanes.lane(access.pointers, index)
-        values = [self.to_stored(lanes.lane(value, index)) for value in op.operands[1 : 1 + count]]
+        pointer = elements.element_at(access.pointers, index)
+        values = [self.to_stored(elements.element_at(value, index)) for value in op.operands[1 : 1 + count]]
 
         def touch() -> list[ir.Value]:
             return self.op(op.name.replace("tt.", "memory."), [pointer, *values], types, **op.attrs).results
@@ -118,13 +118,15 @@ class _AccessLowering(LaneRewriter):
             return [self.constant(0, type) for type in types]
 
         results = (
-            self.if_(lanes.lane(access.mask, index), touch, skip) if access.mask and access.conditions else touch()
+            self.if_(elements.element_at(access.mask, index), touch, skip)
+            if access.mask and access.conditions
+            else touch()
         )
         return [self.from_stored(value, result.element) for value, result in zip(results, op.results)]
 
     def _transfer(self, transfer: _Transfer) -> None:
         shortcut = self.shortcuts.shortcut(transfer.access) if self.profile.checks_wraparound else None
-        applies = shortcut and self.all_of([test for kink in shortcut.kinks for test in kink.avoided(self._lanes())])
+        applies = shortcut and self.all_of([test for kink in shortcut.kinks for test in kink.avoided(self._elements())])
         if shortcut and applies:
             self.if_(
                 applies, lambda: self._move(replace(transfer, access=shortcut.access)), lambda: self._move(transfer)
@@ -138,15 +140,15 @@ class _AccessLowering(LaneRewriter):
             self.fill(transfer.local, transfer.padding, transfer.extents)
             transfer = replace(transfer, padding=None)
         if access.looped and not access.box_axes:
-            self._move_lanes(transfer, self._origin(access), range(len(transfer.extents)))
+            self._move_elements(transfer, self._origin(access), range(len(transfer.extents)))
         else:
             uppers = {axis: transfer.extents[axis] for axis in sorted(access.looped)}
             self.loops(transfer.role, self._origin(access), uppers, lambda row: self._move_row(transfer, row))
 
     def _move_row(self, transfer: _Transfer, row: Index) -> None:
-        access, lanes = transfer.access, self._lanes()
+        access, elements = transfer.access, self._elements()
         whole = [self.constant(1) if axis in access.looped else extent for axis, extent in enumerate(transfer.extents)]
-        box = active_box(lanes, access, row, whole)
+        box = active_box(elements, access, row, whole)
         premise = self.all_of(box.premises) if self.profile.checks_wraparound else None
         guard = self.all_of([*box.guards, *([premise] if premise else [])])
         if guard and not access.looped:
@@ -161,26 +163,26 @@ class _AccessLowering(LaneRewriter):
                 )
         if premise:
             inner = [axis for axis in range(len(row)) if axis not in access.looped]
-            self.when(self.binary("xori", premise, 1), lambda: self._move_lanes(transfer, row, inner))
-        self.when(guard, lambda: self._move_box(transfer, lanes, box))
+            self.when(self.binary("xori", premise, 1), lambda: self._move_elements(transfer, row, inner))
+        self.when(guard, lambda: self._move_box(transfer, elements, box))
 
-    def _move_box(self, transfer: _Transfer, lanes: LaneBuilder, box: ActiveBox) -> None:
+    def _move_box(self, transfer: _Transfer, elements: ElementBuilder, box: ActiveBox) -> None:
         access, natural = transfer.access, row_major(transfer.local.shape)
         strides = [
-            lanes.stride(stride if axis in access.box_axes and not isinstance(stride, Irregular) else natural[axis])
+            elements.stride(stride if axis in access.box_axes and not isinstance(stride, Irregular) else natural[axis])
             for axis, stride in enumerate(access.strides)
         ]
-        # Counting from the first lane that is on makes it harmless for those before it to wrap around.
-        first = lanes.lane(access.pointers, box.starts)
+        # Counting from the first element that is on makes it harmless for those before it to wrap around.
+        first = elements.element_at(access.pointers, box.starts)
         operands = [first, transfer.local, *box.starts, *box.sizes, *strides]
         self.op(_BOX_OPS[transfer.role], operands, **access.op.attrs).hints = dict(access.op.hints)
 
-    def _move_lanes(self, transfer: _Transfer, row: Index, axes: Iterable[int]) -> None:
+    def _move_elements(self, transfer: _Transfer, row: Index, axes: Iterable[int]) -> None:
         """The general path."""
         access, local = transfer.access, transfer.local
 
         def move(index: Index) -> None:
-            pointer = self._lanes().lane(access.pointers, index)
+            pointer = self._elements().element_at(access.pointers, index)
             if transfer.role == "read":
                 self.set(local, index, self.value("memory.load", [pointer], local.element))
                 return
@@ -190,14 +192,14 @@ class _AccessLowering(LaneRewriter):
             else:
                 self.value("memory.atomic_rmw", [pointer, value], local.element, **access.op.attrs)
 
-        def lane(index: Index) -> None:
-            on = self._lanes().lane(access.mask, index) if access.mask and access.conditions else None
+        def visit(index: Index) -> None:
+            on = self._elements().element_at(access.mask, index) if access.mask and access.conditions else None
             self.when(on, lambda: move(index))
 
-        self.loops(transfer.role, row, {axis: transfer.extents[axis] for axis in axes}, lane)
+        self.loops(transfer.role, row, {axis: transfer.extents[axis] for axis in axes}, visit)
 
-    def _lanes(self) -> LaneBuilder:
-        return LaneBuilder(self, self.__getitem__)
+    def _elements(self) -> ElementBuilder:
+        return ElementBuilder(self, self.__getitem__)
 
     def _whole(self, access: Access) -> list[ir.Value]:
         return [self.constant(size) for size in access.pointers.shape]
@@ -206,10 +208,10 @@ class _AccessLowering(LaneRewriter):
         return [self.constant(0)] * len(access.pointers.shape)
 
     def _uniform(self, tensor: ir.Value) -> ir.Value | None:
-        """The scalar in every lane of a tensor, as memory holds it."""
-        return None if self.analysis.strides.uniform(tensor) is None else self.to_stored(self._first_lane(tensor))
+        """The scalar in every element of a tensor, as memory holds it."""
+        return None if self.analysis.strides.uniform(tensor) is None else self.to_stored(self._first_element(tensor))
 
-    def _first_lane(self, tensor: ir.Value) -> ir.Value:
+    def _first_element(self, tensor: ir.Value) -> ir.Value:
         if cast := tensor.defined_by("arith.extf", "arith.truncf", "arith.sitofp"):
-            return self.value(cast.name, [self._first_lane(cast.operands[0])], tensor.element, **cast.attrs)
-        return self._lanes().lane(tensor, [self.constant(0)] * len(tensor.shape))
+            return self.value(cast.name, [self._first_element(cast.operands[0])], tensor.element, **cast.attrs)
+        return self._elements().element_at(tensor, [self.constant(0)] * len(tensor.shape))

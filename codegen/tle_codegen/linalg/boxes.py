@@ -1,4 +1,4 @@
-"""The lanes of an access that are on, as a box whose edges are computed at run time."""
+"""The elements of an access that are on, as a box whose edges are computed at run time."""
 
 from __future__ import annotations
 
@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from tle_codegen import ir
-from tle_codegen.analysis.pointers import Access, Bound, LaneBuilder
-from tle_codegen.analysis.pointers.lanes import Index
+from tle_codegen.analysis.pointers import Access, Bound, ElementBuilder
+from tle_codegen.analysis.pointers.elements import Index
 
-#: Further than the lanes of any bound reach, and small enough to compute with.
+#: Further than the elements of any bound reach, and small enough to compute with.
 _FAR = 1 << 40
 
 
@@ -19,27 +19,27 @@ class ActiveBox:
 
     starts: list[ir.Value]
     sizes: list[ir.Value]
-    #: Unless all of these hold, no lane is on.
+    #: Unless all of these hold, no element is on.
     guards: list[ir.Value] = field(default_factory=list)
     #: Unless all of these hold, an integer of the mask wraps around, and the box means nothing.
     premises: list[ir.Value] = field(default_factory=list)
 
 
-def active_box(lanes: LaneBuilder, access: Access, row: Index, extents: Sequence[ir.Value]) -> ActiveBox:
+def active_box(elements: ElementBuilder, access: Access, row: Index, extents: Sequence[ir.Value]) -> ActiveBox:
     """The box inside the one that starts at ``row``, which is 0 on each axis that is not looped over."""
-    builder, shape = lanes.builder, access.pointers.shape
+    builder, shape = elements.builder, access.pointers.shape
     sizes = list(extents)
     box = ActiveBox(list(row), sizes)
     lows: dict[int, ir.Value] = {}
     for condition in access.conditions:
-        first = lanes.index_in(condition, row)
+        first = elements.index_in(condition, row)
         bounds = {axis: bound for axis, bound in condition.bounds.items() if bound and axis not in access.looped}
         if not bounds:
-            box.guards.append(lanes.lane(condition.value, first))
+            box.guards.append(elements.element_at(condition.value, first))
         for axis, bound in bounds.items():
-            moving, size = lanes.lane(bound.moving, first), shape[axis]
+            moving, size = elements.element_at(bound.moving, first), shape[axis]
             low, high = _passing(
-                builder, bound, _distance(builder, bound, moving, lanes.lane(bound.limit, first)), size
+                builder, bound, _distance(builder, bound, moving, elements.element_at(bound.limit, first)), size
             )
             if low is not None:
                 lows[axis] = builder.binary("maxsi", lows[axis], low) if axis in lows else low
@@ -47,8 +47,8 @@ def active_box(lanes: LaneBuilder, access: Access, row: Index, extents: Sequence
                 whole = ir.constant_of(sizes[axis]) == size
                 sizes[axis] = high if whole else builder.binary("minsi", sizes[axis], high)
             if bound.may_wrap:
-                last = lanes.index_in(condition, [*row[:axis], builder.constant(size - 1), *row[axis + 1 :]])
-                box.premises += _does_not_wrap(builder, bound, moving, lanes.lane(bound.moving, last), size)
+                last = elements.index_in(condition, [*row[:axis], builder.constant(size - 1), *row[axis + 1 :]])
+                box.premises += _does_not_wrap(builder, bound, moving, elements.element_at(bound.moving, last), size)
     for axis, low in lows.items():
         sizes[axis] = builder.binary("maxsi", builder.binary("subi", sizes[axis], low), 0)
         box.starts[axis] = builder.binary("minsi", low, shape[axis] - 1)
@@ -56,7 +56,7 @@ def active_box(lanes: LaneBuilder, access: Access, row: Index, extents: Sequence
 
 
 def _distance(builder: ir.Builder, bound: Bound, first: ir.Value, limit: ir.Value) -> ir.Value:
-    """How far the limit lies beyond the first lane in the direction of the step, as an ``i64``, without overflow."""
+    """How far the limit lies beyond the first element in the direction of the step, as an ``i64``, without overflow."""
     near, far = (first, limit) if bound.step > 0 else (limit, first)
     if first.element != ir.I64:
         return builder.binary("subi", *(builder.int_cast(side, ir.I64, bound.signed) for side in (far, near)))
@@ -69,15 +69,15 @@ def _distance(builder: ir.Builder, bound: Bound, first: ir.Value, limit: ir.Valu
 def _passing(
     builder: ir.Builder, bound: Bound, distance: ir.Value, size: int
 ) -> tuple[ir.Value | None, ir.Value | None]:
-    """The first lane that passes and the first after it that does not, where those are not the ends of the axis."""
+    """The first element that passes and the first after it that does not, where those are not the ends of the axis."""
     step, relation = abs(bound.step), bound.rising_relation
 
-    def lanes_before(inclusive: bool) -> ir.Value:
+    def count_before(inclusive: bool) -> ir.Value:
         reach = builder.clamp(builder.binary("addi", distance, int(inclusive)), 0, step * size)
         return builder.int_cast(builder.binary("divsi", builder.binary("addi", reach, step - 1), step), ir.I32)
 
-    low = lanes_before(relation == "gt") if relation in ("gt", "ge", "eq") else None
-    return low, lanes_before(relation != "lt") if relation in ("lt", "le", "eq") else None
+    low = count_before(relation == "gt") if relation in ("gt", "ge", "eq") else None
+    return low, count_before(relation != "lt") if relation in ("lt", "le", "eq") else None
 
 
 def _does_not_wrap(builder: ir.Builder, bound: Bound, first: ir.Value, last: ir.Value, size: int) -> list[ir.Value]:

@@ -1,4 +1,4 @@
-"""Carries one number through a loop or branch in place of a tensor whose lanes all move by the same amount.
+"""Carries one number through a loop or branch in place of a tensor whose elements all move by the same amount.
 
 After ``pointers += BLOCK * stride`` in a loop, the pointers are again a plain expression of the loop's inputs.
 """
@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from tle_codegen import ir
 from tle_codegen.analysis.backward_slices import is_defined_inside
 from tle_codegen.analysis.pointers.sources import is_pointer
-from tle_codegen.analysis.pointers.strides import lane_type
+from tle_codegen.analysis.pointers.strides import stride_type
 
 
 def carry_offsets(function: ir.Function) -> ir.Function:
@@ -101,7 +101,7 @@ class _OffsetCarrier(ir.Rewriter):
         values = []
         for tensor, value in zip(old, new):
             if tensor in self.origins:
-                value.type, value.facts = lane_type(tensor), {}
+                value.type, value.facts = stride_type(tensor), {}
                 self.offsets[tensor] = value
                 operands = [self[self.origins[tensor]], self.splat(value, tensor.shape)]
                 value = self.value("tt.addptr" if is_pointer(tensor) else "arith.addi", operands, tensor.type)
@@ -110,7 +110,7 @@ class _OffsetCarrier(ir.Rewriter):
         return values
 
     def _offset(self, value: ir.Value, origin: ir.Value) -> ir.Value:
-        type = lane_type(value)
+        type = stride_type(value)
         total = self.constant(0, type)
         while value is not origin:
             operation = "subi" if value.defined_by("arith.subi") else "addi"

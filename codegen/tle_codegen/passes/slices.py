@@ -1,4 +1,4 @@
-"""Computes a slice from slices of what made the tensor, so that no data has to move between lanes."""
+"""Computes a slice from slices of what made the tensor, so that no data has to move between elements."""
 
 from __future__ import annotations
 
@@ -152,7 +152,7 @@ class SlicePusher(ir.Rewriter):
 
 
 def _source_window(op: ir.Operation, window: Window) -> Window | None:
-    """The window of the only operand of an op that moves lanes."""
+    """The window of the only operand of an op that moves elements."""
     if op.name == "tt.broadcast":
         return tuple(span if size > 1 else Span(0, 1) for span, size in zip(window, op.operands[0].shape))
     if op.name == "tt.expand_dims" and window[op.attrs["axis"]].size == 1:
@@ -204,7 +204,7 @@ def _inserted_source(insert: ir.Operation, window: Window) -> list[_Part] | None
 
 
 def _facts_of_part(whole: ir.Value, window: Window) -> dict[str, tuple[int, ...]]:
-    """Facts speak of runs of lanes, and hold for the runs that the window does not cut."""
+    """Facts speak of runs of elements, and hold for the runs that the window does not cut."""
 
     def weaken(promise: int, span: Span, size: int) -> int:
         if span.covers(size):

@@ -47,8 +47,8 @@ class _Narrower(ir.Rewriter):
             return super().rewrite(op)
         buffer, shape = self.snapshots.buffer_behind(op.operands[0], op), op.result.shape
         if buffer and op.name == "tle.extract_element":
-            lane = self.to_tensor(self.subview(self[buffer], self.mapped(op.operands[1:]), [1]))
-            return [self.value("tt.unsplat", [lane], op.result.type)]
+            single = self.to_tensor(self.subview(self[buffer], self.mapped(op.operands[1:]), [1]))
+            return [self.value("tt.unsplat", [single], op.result.type)]
         if buffer and op.name == "tle.extract_slice" and all(op.attrs["strides"]):
             view = self.subview(self[buffer], self.mapped(op.operands[1:]), shape, op.attrs["strides"])
             return [self.to_tensor(view)]

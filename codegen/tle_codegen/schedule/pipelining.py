@@ -92,7 +92,7 @@ def _inputs(copies: Iterable[ir.Operation]) -> list[ir.Value]:
 
 
 def _fill_whole(root: ir.Value, copies: Sequence[ir.Operation]) -> bool:
-    views = [copy.operands[1] for copy in copies if ir.Copy.of(copy).writes_every_lane]
+    views = [copy.operands[1] for copy in copies if ir.Copy.of(copy).writes_every_element]
     are_fixed = all(isinstance(span.offset, int) for view in views for span in window_of_view(view))
     are_apart = not any(one.overlaps(other) for one, other in itertools.combinations(map(Counts().footprint, views), 2))
     return are_fixed and are_apart and sum(math.prod(view.shape) for view in views) == math.prod(root.shape)
@@ -215,7 +215,7 @@ class _Pipeliner(Lookahead):
             copy = ir.Copy.of(inner)
             self.slots[_root(inner)] = slot
             sides = self[copy.src], self._operand(copy.dst), tuple(self.mapped(copy.extents))
-            # Past the loop's end the slot is free, and filling it with zeros takes less code than skipping each lane.
+            # Past the loop's end the slot is free, and zeroing it takes less code than skipping each element.
             zeros = self.constant(0, ir.TensorType(copy.dst.shape, copy.dst.element))
             mask = self.masked(copy.mask, state[0], copy.src.shape)
             fetches.append((inner, ir.Copy(*sides, mask, zeros if copy.other or not copy.mask else None)))

@@ -46,7 +46,7 @@ def test_a_mask_that_is_off_by_one_is_caught_at_any_size(n):
 def test_a_fault_can_be_raised():
     check_bounds(scale, (8,), tensor(1000), tensor(1000), 1000, 0).raise_if_faulty()
     with pytest.raises(
-        tle.CheckError, match=r"program \[7\], lane \[104\] writes offset 1000, outside `out`"
+        tle.CheckError, match=r"program \[7\], element \[104\] writes offset 1000, outside `out`"
     ) as raised:
         check_bounds(scale, (8,), tensor(1000), tensor(1000), 1000, 1).raise_if_faulty()
     assert (raised.value.kind, raised.value.line) == ("out-of-bounds", line_of(scale, "tl.store"))

@@ -186,10 +186,10 @@ REPRODUCERS = {
     Fault.UNALIGNED_INSERTION: Reproducer(
         OUT_OF_BOUNDS, case(regressions.test_a_column_of_bytes_inserted_into_its_own_tensor)
     ),
-    Fault.FORWARDED_ELEMENT: Reproducer(WRONG, case(odd.test_an_insertion_of_one_lane_changes_no_other, 2)),
+    Fault.FORWARDED_ELEMENT: Reproducer(WRONG, case(odd.test_an_insertion_of_one_element_changes_no_other, 2)),
     Fault.UNDEFINED_TENSOR: Reproducer(UNLOWERED, case(control_flow.test_early_returns_in_kernels_and_helpers)),
     Fault.PACKED_MASK: Reproducer(WRONG, case(slices.test_extract_element_of_booleans)),
-    Fault.WIDE_SELECT: Reproducer(MISUSE, case(odd.test_a_narrow_comparison_chooses_between_64_bit_lanes, torch.int32)),
+    Fault.WIDE_SELECT: Reproducer(MISUSE, case(odd.test_a_narrow_comparison_selects_64_bit_elements, torch.int32)),
     Fault.UNSIGNED_ARITHMETIC: Reproducer(REFUSAL, compare_unsigned),
     Fault.INTEGER_DIVISION: Reproducer(WRONG, partial(arithmetic.test_integers_over_their_whole_range, torch.int32)),
     Fault.CAST_CHAIN: Reproducer(WRONG, case(chains.test_a_round_trip_through_an_integer_truncates)),

@@ -192,7 +192,7 @@ def striding(x, out, step, trips):
     tl.store(out + tl.arange(0, 4), total)
 
 
-def test_overflow_in_a_loop_matters_only_in_active_lanes(caught):
+def test_overflow_in_a_loop_matters_only_in_active_elements(caught):
     x, out = torch.randn(4), torch.zeros(4)
     striding[(1,)](x, out, 2**30, 4)
     assert torch.equal(out, x)

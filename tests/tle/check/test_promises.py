@@ -38,17 +38,17 @@ TWO_RUNS = [8, 9, 10, 11, 4, 5, 6, 7]
     ("indices", "on", "promises", "broken"),
     [
         (TWO_RUNS, "loaded", (4, 4, None), None),
-        (TWO_RUNS, "loaded", (8, 4, None), "lane .4. .* tl.multiple_of.*, 8"),
-        (TWO_RUNS, "loaded", (4, 8, None), "lane .4. .* tl.max_contiguous.*, 8"),
-        (TWO_RUNS, "loaded", (4, None, None), "lane .1. .* tl.multiple_of"),
+        (TWO_RUNS, "loaded", (8, 4, None), "element .4. .* tl.multiple_of.*, 8"),
+        (TWO_RUNS, "loaded", (4, 8, None), "element .4. .* tl.max_contiguous.*, 8"),
+        (TWO_RUNS, "loaded", (4, None, None), "element .1. .* tl.multiple_of"),
         (TWO_RUNS, "computed", (4, None, None), None),
         (TWO_RUNS, "pointers", (16, 4, None), None),
         (TWO_RUNS, "pointers", (32, 4, None), "tl.multiple_of"),
         ([0, 2, 4, 6] * 2, "pointers", (None, 2, None), "tl.max_contiguous"),
         ([0, 6, 12, 3] * 2, "computed", (3, None, None), None),
-        ([0, 6, 12, 4] * 2, "computed", (3, None, None), "lane .3. .* tl.multiple_of"),
+        ([0, 6, 12, 4] * 2, "computed", (3, None, None), "element .3. .* tl.multiple_of"),
         ([5, 5, 5, 5, 2, 2, 2, 2], "loaded", (None, None, 4), None),
-        ([5, 5, 2, 2, 2, 2, 1, 1], "loaded", (None, None, 4), "lane .2. .* tl.max_constancy"),
+        ([5, 5, 2, 2, 2, 2, 1, 1], "loaded", (None, None, 4), "element .2. .* tl.max_constancy"),
     ],
 )
 def test_promises_about_a_vector(caught, indices, on, promises, broken):
@@ -95,7 +95,7 @@ def test_the_alignment_of_a_tile_is_that_of_its_rows(caught):
     x, out = torch.randn(4, 12), torch.zeros(4, 8)
     aligned_rows[(1,)](x, out, 12)
     assert torch.equal(out, x[:, :8])
-    with caught("undefined-value", aligned_rows, "tl.store", r"lane \[1, 0\]"):
+    with caught("undefined-value", aligned_rows, "tl.store", r"element \[1, 0\]"):
         aligned_rows[(1,)](x, out, 10)
 
 
@@ -111,7 +111,7 @@ def test_a_tail_that_is_masked_off_may_break_a_promise(caught, wrap):
     x, out = torch.randn(13), torch.zeros(16)
     ragged[(2,)](x, out, 13, 13, wrap)
     assert torch.equal(out[:13], x)
-    with caught("undefined-value", ragged, "tl.store", r"lane \[5\].*max_contiguous", note="kept ="):
+    with caught("undefined-value", ragged, "tl.store", r"element \[5\].*max_contiguous", note="kept ="):
         ragged[(2,)](x, out, 13, 16, wrap)
 
 

@@ -21,14 +21,14 @@ def padded_sum(x, out, n, FIX: tl.constexpr):
 
 
 @pytest.mark.parametrize("fix", ["other", "where"])
-def test_masked_lanes_that_are_filled_or_dropped(fix):
+def test_masked_elements_that_are_filled_or_dropped(fix):
     out = torch.zeros(1)
     padded_sum[(1,)](torch.ones(11), out, 11, fix)
     assert out.item() == 11
 
 
 @pytest.mark.parametrize("fix", ["none", "multiply"])
-def test_masked_lanes_without_other(caught, fix):
+def test_masked_elements_without_other(caught, fix):
     padded_sum[(1,)](torch.ones(16), torch.zeros(1), 16, fix)
     with caught("undefined-value", padded_sum, "tl.store", "no `other`", note="tl.load"):
         padded_sum[(1,)](torch.ones(11), torch.zeros(1), 11, fix)
@@ -48,7 +48,9 @@ def test_the_tail_of_a_copy(caught):
     x, out = torch.randn(12), torch.zeros(12)
     copy_with_tail[(1,)](x, out, 7, 7)
     assert torch.equal(out[:7], 2 * x[:7])
-    with caught("undefined-value", copy_with_tail, "out + lanes", r"lane \[7\].*\n(.|\n)*`staging`", note="staging ="):
+    with caught(
+        "undefined-value", copy_with_tail, "out + lanes", r"element \[7\].*\n(.|\n)*`staging`", note="staging ="
+    ):
         copy_with_tail[(1,)](x, out, 7, 8)
 
 
@@ -180,7 +182,7 @@ def show(x, n):
     tl.device_print("x", tl.load(x + lanes, lanes < n))
 
 
-def test_printing_an_undefined_lane_says_so(capsys):
+def test_printing_an_undefined_element_says_so(capsys):
     show[(1,)](torch.tensor([1.5]), 1)
     assert capsys.readouterr().out == "pid (0, 0, 0) idx (0) x: 1.500000\npid (0, 0, 0) idx (1) x: undefined\n"
 

@@ -314,7 +314,7 @@ def increment(x_ptr, n):
     tl.store(x_ptr + lanes, tl.load(x_ptr + lanes, mask=lanes < n) + 1, mask=lanes < n)
 
 
-def test_masked_lanes_may_lie_on_an_unmapped_page():
+def test_masked_elements_may_lie_on_an_unmapped_page():
     pages = torch.frombuffer(mmap.mmap(-1, 2 * mmap.PAGESIZE), dtype=torch.uint8)
     assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(pages[mmap.PAGESIZE :].data_ptr()), mmap.PAGESIZE, 0) == 0
     last = pages[mmap.PAGESIZE - 5 : mmap.PAGESIZE]

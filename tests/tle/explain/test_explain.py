@@ -64,7 +64,7 @@ def test_a_faulty_launch_is_reported_and_not_run(explain):
     status, text = explain("--", "64", "16", "15", "16")
     assert (status, text.splitlines()[:3]) == (1, ["sum 2048", "sum 0", "sum 2048"])
     assert "launched 3 times" in text
-    assert "program [1], lane [7, 0] writes offset 960, outside `out` of shape [15, 64]" in text
+    assert "program [1], element [7, 0] writes offset 960, outside `out` of shape [15, 64]" in text
 
 
 def test_json_is_all_that_is_printed(explain):
@@ -136,7 +136,7 @@ def test_a_script_that_fails_still_gets_its_report(explain):
     assert status == 1 and "gather  (script.py:10" in text and "stopped early: ValueError" in text
 
 
-def test_lanes_masked_off_before_the_tensor_are_a_portability_warning(explain):
+def test_elements_masked_off_before_the_tensor_are_a_portability_warning(explain):
     source = """\
 import torch, triton, triton.language as tl, tle
 

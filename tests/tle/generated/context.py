@@ -9,7 +9,7 @@ from .case import TRIP_LIMIT
 
 _DTYPES = {"float32": 8, "int32": 5, "float16": 4, "bfloat16": 2, "int8": 1, "int16": 1, "int64": 1, "uint8": 1}
 _SIZES = [1, 2, 3, 4, 5, 6, 7, 8, 8, 9, 12, 13, 16, 16, 16, 17, 24, 32, 32, 33, 48]
-_MOST_LANES = 1536
+_MAX_ELEMENTS = 1536
 
 
 @dataclass(frozen=True)
@@ -119,7 +119,7 @@ class Context:
 
 
 def fits(shape):
-    return len(shape) <= 3 and math.prod(shape) <= _MOST_LANES
+    return len(shape) <= 3 and math.prod(shape) <= _MAX_ELEMENTS
 
 
 def is_float(dtype):

@@ -18,7 +18,7 @@ from .case import OUTPUTS
 from .context import is_float8
 from .tiles import Buffer, Invalid, Pointer, Tile, common_dtype, defined, lanes_of, lanewise, require
 
-_MOST_WHILE_TRIPS = 500
+_MAX_WHILE_TRIPS = 500
 
 
 @lru_cache(maxsize=1)
@@ -35,7 +35,7 @@ def _run(case):
     tl, dsa = Language(case.grid), Extension()
     names = {"tl": tl, "dsa": dsa, "tle": dsa}
     trips = itertools.count()
-    names["go_on"] = lambda: require(next(trips) < _MOST_WHILE_TRIPS, "a loop never ends") is None
+    names["go_on"] = lambda: require(next(trips) < _MAX_WHILE_TRIPS, "a loop never ends") is None
     # A vector scope runs twice, which a `with` cannot do.
     exec(case.source.replace("with tle.scope(", "for _ in tle.scope(").replace("while ", "while go_on() and "), names)
     for program in itertools.product(*map(range, case.grid)):

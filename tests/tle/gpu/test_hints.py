@@ -30,7 +30,7 @@ def test_the_load_becomes_an_asynchronous_copy(target):
 
 
 @pytest.mark.parametrize(("n", "block", "dtype"), [(781, 1024, torch.float32), (400, 576, torch.float16)], ids=str)
-def test_masked_lanes_get_other(device, n, block, dtype):
+def test_masked_elements_get_other(device, n, block, dtype):
     x, out = random((3, n), dtype, device), Output((3, n), device=device)
     softmax[(3,)](x, out.tensor, n, block)
     out.check(x.float().softmax(1), atol=1e-6, rtol=1e-4)

@@ -109,7 +109,7 @@ def kinked(x, n):
     tl.store(x + lanes, total, ~(lanes >= n))
 
 
-def test_wrapped_and_clamped_addresses_choose_between_a_copy_and_single_lanes():
+def test_wrapped_and_clamped_addresses_choose_between_a_copy_and_single_elements():
     module = lowered(kinked, X, 5)
     choices = [(census(branch)["memref.copy"], census(branch)["memref.load"]) for branch in named(module, "scf.if")]
     assert choices == [(1, 1)] * 3

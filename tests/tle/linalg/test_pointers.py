@@ -92,7 +92,7 @@ def test_kind_base_and_strides(case, kind, strides):
         ("triangle", "gives each row a length of its own"),
         ("wrapped", "is a remainder"),
         ("narrow", "may wrap"),
-        ("discrete", "may turn off any lane"),
+        ("discrete", "may turn off any element"),
         ("spreading", "changes its pattern in a loop"),
     ],
 )

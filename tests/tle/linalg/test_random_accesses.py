@@ -1,4 +1,4 @@
-"""Random addresses and masks: the boxes and rows of the CPU against the checker, which goes lane by lane."""
+"""Random addresses and masks: the boxes and rows of the CPU against the checker, which goes element by element."""
 
 import math
 import random

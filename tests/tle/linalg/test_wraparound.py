@@ -1,4 +1,4 @@
-"""A box must hold exactly the lanes that the mask turns on, however close its integers come to wrapping around."""
+"""A box must hold exactly the elements that the mask turns on, however close its integers come to wrapping around."""
 
 import operator
 import random
@@ -43,7 +43,7 @@ def mark(starts, limits, out, STEP: tl.constexpr, ALIGNMENT: tl.constexpr):
     [*((dtype, dtype) for dtype in TYPES), (torch.int32, torch.int64), (torch.uint32, torch.int64)],
     ids=str,
 )
-def test_masks_agree_with_their_lanes(narrow, wide, step, alignment):
+def test_masks_agree_with_their_elements(narrow, wide, step, alignment):
     generator = random.Random(0)
     starts = [number // alignment for number in near_edges(generator, narrow)]
     limits = near_edges(generator, narrow)[::2] + near_edges(generator, wide)[::2]
@@ -66,7 +66,7 @@ def divided(starts, divisors, x, out, STEP: tl.constexpr):
 
 
 @pytest.mark.parametrize("step", [1, 3])
-def test_remainders_quotients_and_clamps_agree_with_their_lanes(step):
+def test_remainders_quotients_and_clamps_agree_with_their_elements(step):
     generator = random.Random(0)
     starts = torch.tensor(near_edges(generator, torch.int32), dtype=torch.int32)
     divisors = torch.tensor([generator.choice([-50, -7, 2, 16, 33, 64]) for _ in range(CASES)], dtype=torch.int32)
@@ -86,7 +86,7 @@ def wrapped_while_off(x, out, start, bias):
     tl.store(out + lanes, tl.load(x + bias + (start + lanes), lanes >= 3, other=-1))
 
 
-def test_lanes_that_are_off_may_wrap_around():
+def test_elements_that_are_off_may_wrap_around():
     x, out = torch.arange(5.0), torch.zeros(8)
     with tle.target("cpu"):
         wrapped_while_off[(1,)](x, out, 2**31 - 3, 2**31)

@@ -46,7 +46,7 @@ COVERAGE = {
     "cpu": (SEQUENTIAL | declared("memory", "libm", "math") - {"memory.update_box"}, IN_LINALG),
     "ascend": (ops.SHARED_OPS | declared("memory", "ascend"), {*IN_LINALG, *vendor_ops.LOWERINGS}),
     "gpu padding": (FOR_TRITON, {*padding._RULES}),
-    "gpu text": (FOR_TRITON - ops.SLICES, {*ttir._SPELLINGS}),
+    "gpu text": (FOR_TRITON - ops.SLICES, {*ttir._PRINTERS}),
     "hopper": (declared("hopper") | ops.ASYNCHRONOUS_OPS, {*emitter._RULES}),
 }
 

@@ -147,7 +147,7 @@ def test_a_load_pads_to_the_end_of_its_block(vector):
     assert values_of(tile).tolist() == [-1, -1, 1, 2, 3, -1, -1, -1] + [9] * 8
 
 
-def test_an_atomic_store_adds_every_lane_to_a_repeated_address(vector):
+def test_an_atomic_store_adds_every_element_to_a_repeated_address(vector):
     total = holding("f32", [10])
     lanes = holding("f32", np.arange(32)).laid_out([4], [8])
     vector.call("store_ubuf_to_gm_1d_float", lanes, total.laid_out([4], [0]), 1)

@@ -20,7 +20,7 @@ def just_before(x, out, shift):
     tl.store(out + tl.arange(0, 48), tl.load(x + index, mask=index >= 0, other=-1.0))
 
 
-def test_a_masked_lane_touches_no_memory(device):
+def test_a_masked_element_touches_no_memory(device):
     x, out = random(3 * 4096 + 1, device=device), Output(64, device=device)
     far_before[(1,)](x, out.tensor, 4096)
     out.check(torch.cat([torch.full((60,), -1.0), x[::4096].cpu()]))
@@ -38,7 +38,7 @@ def narrow_rows(x, out, rows, COLUMNS: tl.constexpr):
 
 
 @pytest.mark.parametrize("columns", [2, 4, 8])
-def test_every_lane_of_narrow_masked_stores_is_written(device, columns):
+def test_every_element_of_narrow_masked_stores_is_written(device, columns):
     x = random((50, columns), device=device)
     for _ in range(20):
         out = Output((50, columns), device=device)

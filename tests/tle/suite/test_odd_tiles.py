@@ -27,7 +27,7 @@ def one_lane_replaced(x, out, column):
 
 
 @pytest.mark.parametrize("column", [2, 5])
-def test_an_insertion_of_one_lane_changes_no_other(device, column):
+def test_an_insertion_of_one_element_changes_no_other(device, column):
     x, out = random((2, 6), device=device), Output(1, device=device)
     one_lane_replaced[(1,)](x, out.tensor, column)
     out.check([5.0] if column == 5 else x[1, column : column + 1])
@@ -53,7 +53,7 @@ def flattened_plus_reversed(x, out):
 
 
 @pytest.mark.falls_back(*ON_910B, match="scalar unit")
-def test_a_flattened_tile_meets_one_that_is_loaded_by_lanes(device):
+def test_a_flattened_tile_meets_one_that_is_loaded_by_elements(device):
     x, out = random((12, 3), torch.int16, device), Output(24, torch.int16, device)
     flattened_plus_reversed[(1,)](x, out.tensor)
     out.check(x[:, :2].flatten() + x.flatten().flip(0)[:24])
@@ -179,7 +179,7 @@ def wide_lanes_chosen(keys, x, y, out, key):
 
 
 @pytest.mark.parametrize("dtype", [torch.int32, torch.float32], ids=str)
-def test_a_narrow_comparison_chooses_between_64_bit_lanes(device, dtype):
+def test_a_narrow_comparison_selects_64_bit_elements(device, dtype):
     keys, out = whole_numbers((32,), dtype, device), Output(32, torch.int64, device)
     x, y = (random(32, torch.int64, device) << 40 for _ in range(2))
     wide_lanes_chosen[(1,)](keys, x, y, out.tensor, 2)

@@ -194,7 +194,7 @@ def halves_around_a_loop(x, a, b, products, out, size, trips, shorts):
 
 
 @pytest.mark.falls_back(*ON_950, match="one vector core runs")
-def test_lane_numbers_that_a_gpu_packs_in_pairs(device):
+def test_element_numbers_that_a_gpu_packs_in_pairs(device):
     x, out = random(32, torch.int32, device), Output(24, torch.int32, device)
     a, b = random(32, torch.float16, device), random((24, 32), torch.float16, device)
     halves_around_a_loop[(1,)](
@@ -209,7 +209,7 @@ def first_of_two_replaced(x, out):
     tl.store(out + tl.arange(0, 2), pair)
 
 
-def test_a_loaded_lane_replaces_one_of_two(device):
+def test_a_loaded_element_replaces_one_of_two(device):
     x, out = random(8, device=device), Output(2, device=device)
     first_of_two_replaced[(1,)](x, out.tensor)
     out.check(x[[5, 1]])
@@ -222,7 +222,7 @@ def filled_tail(x, out, n, OTHER: tl.constexpr):
 
 
 @pytest.mark.parametrize(("dtype", "other"), [(torch.int8, -3), (torch.int16, -3), (torch.uint8, 200)])
-def test_every_masked_lane_of_a_word_gets_other(device, dtype, other):
+def test_every_masked_element_of_a_word_gets_other(device, dtype, other):
     x, out = random(2048, dtype, device), Output(2048, dtype, device)
     filled_tail[(1,)](x, out.tensor, 1024, other)
     out.check(torch.cat([x[:1024], x.new_full([1024], other)]))

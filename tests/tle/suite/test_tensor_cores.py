@@ -49,7 +49,7 @@ def test_a_dot_sees_the_buffer_as_it_was_at_to_tensor(device):
 
 @pytest.mark.parametrize("masked", [False, True])
 @pytest.mark.falls_back("cuda:90", match="not multi-buffered")
-def test_lanes_that_a_pipelined_copy_leaves_out_keep_their_contents(device, masked):
+def test_elements_that_a_pipelined_copy_leaves_out_keep_their_contents(device, masked):
     a, b = small((64, 64), torch.float16, device), small((5, 64, 64), torch.float16, device)
     lengths, c = [40, 3, 64, 0, 17], Output((64, 64), device=device)
     kernels.leftovers[(1,)](a, b, c.tensor, torch.tensor(lengths, dtype=torch.int32, device=device), 5, masked)

@@ -161,7 +161,7 @@ def mapped(x):
     return (following, branch) + tl.map_elementwise(double_pairs, x, pack=2)
 
 
-def test_map_elementwise_branches_per_lane(device):
+def test_map_elementwise_branches_per_element(device):
     x = torch.randint(0, 30, (512,), dtype=torch.int32)
     branch = torch.where(x > 20, 0, 1 + x % 2)
     following = torch.where(x > 20, 20, torch.where(x % 2 == 0, x // 2, 3 * x + 1))

@@ -37,7 +37,7 @@ def update(totals, values, n, ATOMIC: tl.constexpr, LANES: tl.constexpr):
 
 
 @pytest.mark.parametrize(("atomic", "combine", "dtype"), UPDATES, ids=lambda part: getattr(part, "__name__", str(part)))
-def test_every_program_updates_the_same_lanes(device, atomic, combine, dtype):
+def test_every_program_updates_the_same_elements(device, atomic, combine, dtype):
     expected, values = random(13, torch.int32).to(dtype), random((PROGRAMS, LANES), torch.int32).to(dtype)
     totals = holding(expected, device)
     update[(PROGRAMS,)](totals.tensor, values.to(device), 13, atomic, LANES)
@@ -59,7 +59,7 @@ def scatter_add(totals, bins, LANES: tl.constexpr):
     tl.atomic_add(totals + bin, 1.0, mask=bin >= 0)
 
 
-def test_lanes_that_collide_all_count(device):
+def test_elements_that_collide_all_count(device):
     bins, totals = torch.randint(-1, 4, (PROGRAMS * LANES,)), holding(torch.zeros(4), device)
     scatter_add[(PROGRAMS,)](totals.tensor, bins.to(device), LANES)
     totals.check(bins[bins >= 0].bincount())

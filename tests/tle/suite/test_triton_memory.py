@@ -33,7 +33,7 @@ def repeated(x, out, n):
     tl.store(out + 128 + 0 * column, 3.0, column < n)
 
 
-def test_lanes_that_share_an_address(device):
+def test_elements_that_share_an_address(device):
     x, out = random(16), Output(129, device=device)
     repeated[(1,)](x.to(device), out.tensor, 5)
     row, column = torch.arange(8)[:, None], torch.arange(16)
@@ -50,7 +50,7 @@ def window(x, out, start, low, high, STEP: tl.constexpr):
 
 @pytest.mark.parametrize("step", [1, -1, 3])
 @pytest.mark.parametrize("start", [-(2**30), -7, 4, 30])
-def test_lanes_on_either_side_of_a_window_touch_nothing(device, start, step):
+def test_elements_on_either_side_of_a_window_touch_nothing(device, start, step):
     x, out, index = random(20, device=device), Output(16, device=device), start + step * torch.arange(16)
     window[(1,)](x, out.tensor, start, 2, 21, step)
     out.check(torch.where((index >= 2) & (index <= 21), x.cpu()[(index - 2).clamp(0, 19)], 0))
@@ -183,7 +183,7 @@ def choose(x, y, out, flag):
 
 
 @pytest.mark.parametrize("flag", [3, 7])
-def test_pointers_chosen_by_a_branch_or_lane_by_lane(device, flag):
+def test_pointers_chosen_by_a_branch_or_element_by_element(device, flag):
     x, y, out = random(17, device=device), random(16, device=device), Output(16, device=device)
     choose[(1,)](x, y, out.tensor, flag)
     out.check((x[1:] if flag > 5 else y) + torch.where(torch.arange(16, device=device) % 2 == 0, x[:16], y.flip(0)))

@@ -51,7 +51,7 @@ def in_any_order(x, y):
 
 
 @pytest.mark.filterwarnings("ignore:.*(deprecated|can_reorder)")
-def test_view_and_cat_keep_every_lane(device):
+def test_view_and_cat_keep_every_element(device):
     x, y = random(16, torch.int32), random(16, torch.int32)
     check(device, in_any_order, [x, y], [x.sum(), x.sum() + 2 * y.sum()])
 

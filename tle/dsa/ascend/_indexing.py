@@ -12,7 +12,7 @@ from tle.dsa._arguments import builtin, describe
 from tle_codegen.frontend.semantic import Semantic
 
 
-class _Lanes:
+class _Addresses:
     """The pointers and the mask of a tile, built up axis by axis."""
 
     def __init__(self, semantic: Semantic, base: tl.tensor, shape: Sequence[int]) -> None:
@@ -29,7 +29,7 @@ class _Lanes:
         return tl.tensor(spread, tl.block_type(tl.int64, self.shape))
 
     def positions(self, axis: int, start: Any, end: Any) -> tl.tensor:
-        """``start, start + 1, ...`` along an axis. Lanes from ``end`` on are turned off."""
+        """``start, start + 1, ...`` along an axis. Elements from ``end`` on are turned off."""
         positions = self.semantic.add(
             self.along(self.semantic.arange(0, self.shape[axis]), axis), self.wide(start), False
         )
@@ -37,7 +37,7 @@ class _Lanes:
         return positions
 
     def indexed(self, index: tl.tensor, boundary: Any) -> tl.tensor:
-        """Turns off the lanes whose index is not in ``0 .. boundary``."""
+        """Turns off the elements whose index is not in ``0 .. boundary``."""
         self._keep(self.semantic.greater_equal(index, self.wide(0)))
         self._keep(self.semantic.less_than(index, self.wide(boundary)))
         return index
@@ -59,15 +59,17 @@ def _per_axis(rank: int, **arguments: Any) -> list[tuple[Any, ...]]:
     return list(zip(*(check.entries(name, values, rank) for name, values in arguments.items())))
 
 
-def _lane_by_lane(semantic: Semantic, base: tl.tensor, index: Any, boundary: Any, dim: int, **per_axis: Any) -> _Lanes:
+def _element_addresses(
+    semantic: Semantic, base: tl.tensor, index: Any, boundary: Any, dim: int, **per_axis: Any
+) -> _Addresses:
     shape = _integer_tensor(index).handle.shape
-    lanes, indexed_axis = _Lanes(semantic, base, shape), check.axis("dim", dim, len(shape))
+    addresses, indexed_axis = _Addresses(semantic, base, shape), check.axis("dim", dim, len(shape))
     for axis, (stride, start, end) in enumerate(_per_axis(len(shape), **per_axis)):
-        positions = lanes.positions(axis, start, end)
+        positions = addresses.positions(axis, start, end)
         if axis == indexed_axis:
-            positions = semantic.add(lanes.indexed(lanes.wide(index), boundary), lanes.wide(start), False)
-        lanes.move(positions, stride)
-    return lanes
+            positions = semantic.add(addresses.indexed(addresses.wide(index), boundary), addresses.wide(start), False)
+        addresses.move(positions, stride)
+    return addresses
 
 
 @builtin
@@ -84,12 +86,12 @@ def gather_out_to_ub(
 ) -> tl.tensor:
     """Like ``torch.gather`` from global memory, for the tile of ``index`` from ``start_offset`` up to ``end_offset``.
 
-    Each lane reads at ``start_offset`` plus its own position, with its index as the position along ``dim``.
-    A lane past the tile's end, or whose index is not in ``0 .. index_boundary``, gets ``other`` or zero.
+    Each element reads at ``start_offset`` plus its own position, with its index as the position along ``dim``.
+    An element past the tile's end, or whose index is not in ``0 .. index_boundary``, gets ``other`` or zero.
     """
     per_axis = {"src_stride": src_stride, "start_offset": start_offset, "end_offset": end_offset}
-    lanes = _lane_by_lane(_semantic, check.scalar_pointer("src", src), index, index_boundary, dim, **per_axis)
-    return tl.load(lanes.pointers, lanes.mask, 0 if other is None else other, _semantic=_semantic)
+    addresses = _element_addresses(_semantic, check.scalar_pointer("src", src), index, index_boundary, dim, **per_axis)
+    return tl.load(addresses.pointers, addresses.mask, 0 if other is None else other, _semantic=_semantic)
 
 
 @builtin
@@ -106,8 +108,8 @@ def scatter_ub_to_out(
 ) -> None:
     """Like ``torch.scatter``: stores ``value``, a tensor or a scalar, where :func:`gather_out_to_ub` would read."""
     per_axis = {"dst_stride": dst_stride, "start_offset": start_offset, "end_offset": end_offset}
-    lanes = _lane_by_lane(_semantic, check.scalar_pointer("ptr", ptr), index, index_boundary, dim, **per_axis)
-    tl.store(lanes.pointers, value, lanes.mask, _semantic=_semantic)
+    addresses = _element_addresses(_semantic, check.scalar_pointer("ptr", ptr), index, index_boundary, dim, **per_axis)
+    tl.store(addresses.pointers, value, addresses.mask, _semantic=_semantic)
 
 
 @builtin
@@ -131,17 +133,18 @@ def index_put(
     indexed_axis = check.axis("dim", dim, len(shape))
     if _integer_tensor(index).numel != shape[indexed_axis]:
         raise ValueError(f"`index` is {describe(index)}, but `value` has {shape[indexed_axis]} slices along `dim`")
-    lanes, vector = (
-        _Lanes(_semantic, check.scalar_pointer("ptr", ptr), shape),
+    addresses, vector = (
+        _Addresses(_semantic, check.scalar_pointer("ptr", ptr), shape),
         _semantic.reshape(index, [shape[indexed_axis]], False),
     )
     per_axis = _per_axis(len(shape), dst_stride=dst_stride, start_offset=start_offset, end_offset=end_offset)
     for axis, (stride, start, end) in enumerate(per_axis):
-        positions = lanes.positions(axis, start, end)
-        lanes.move(
-            lanes.indexed(lanes.along(vector, axis), index_boundary) if axis == indexed_axis else positions, stride
+        positions = addresses.positions(axis, start, end)
+        addresses.move(
+            addresses.indexed(addresses.along(vector, axis), index_boundary) if axis == indexed_axis else positions,
+            stride,
         )
-    tl.store(lanes.pointers, value, lanes.mask, _semantic=_semantic)
+    tl.store(addresses.pointers, value, addresses.mask, _semantic=_semantic)
 
 
 @builtin
@@ -151,7 +154,7 @@ def index_select_simd(
     """Like ``torch.index_select`` from a contiguous tensor of ``src_shape`` in global memory.
 
     The other dimensions take ``read_shape`` elements from ``src_offset`` on; the entries of both for ``dim`` are
-    ignored. Lanes outside ``src_shape`` are zero.
+    ignored. Elements outside ``src_shape`` are zero.
     """
     rank = len(check.entries("src_shape", src_shape, None))
     indexed_axis = check.axis("dim", dim, rank)
@@ -159,12 +162,15 @@ def index_select_simd(
         raise TypeError(f"`index` must have one dimension, not be {describe(index)}")
     sizes = list(check.entries("read_shape", read_shape, rank))
     sizes[indexed_axis] = index.handle.shape[0]
-    lanes = _Lanes(_semantic, check.scalar_pointer("src", src), check.constants("read_shape", tuple(sizes)))
-    stride = lanes.wide(1)
+    addresses = _Addresses(_semantic, check.scalar_pointer("src", src), check.constants("read_shape", tuple(sizes)))
+    stride = addresses.wide(1)
     for axis, (size, start) in reversed(list(enumerate(_per_axis(rank, src_shape=src_shape, src_offset=src_offset)))):
         is_indexed = axis == indexed_axis
-        lanes.move(
-            lanes.indexed(lanes.along(index, axis), size) if is_indexed else lanes.positions(axis, start, size), stride
+        addresses.move(
+            addresses.indexed(addresses.along(index, axis), size)
+            if is_indexed
+            else addresses.positions(axis, start, size),
+            stride,
         )
-        stride = _semantic.mul(stride, lanes.wide(size), False)
-    return tl.load(lanes.pointers, lanes.mask, 0, _semantic=_semantic)
+        stride = _semantic.mul(stride, addresses.wide(size), False)
+    return tl.load(addresses.pointers, addresses.mask, 0, _semantic=_semantic)

@@ -18,7 +18,7 @@ _CAUSES = {
     **dict.fromkeys(["arith.extsi", "arith.extui", "tt.addptr"], "is made of integers so narrow that they may wrap"),
     **dict.fromkeys(["arith.minsi", "arith.minui", "arith.maxsi", "arith.maxui"], "is clamped"),
     **dict.fromkeys(ir.ops.CONTROL_FLOW, "changes its pattern in a loop or branch"),
-    "arith.select": "is chosen lane by lane",
+    "arith.select": "is chosen element by element",
     "arith.muli": "is a product of two tensors",
     "tt.reshape": "merges axes that are not evenly spaced",
 }
@@ -36,7 +36,7 @@ class Access:
     """What one op touches.
 
     Fix an index on each axis of ``looped``, which says why that is needed. On the other axes the pointers are then
-    evenly spaced, and each condition either has one value or bounds one axis: the lanes that are on form a box.
+    evenly spaced, and each condition either has one value or bounds one axis: the elements that are on form a box.
     """
 
     op: ir.Operation
@@ -112,7 +112,7 @@ def _mask_obstacle(conditions: tuple[Condition, ...], axis: int, looped: dict[in
         if axis not in condition.bounds:
             continue
         if condition.bounds[axis] is None:
-            return f"{_subject(condition.value, 'the mask')} may turn off any lane"
+            return f"{_subject(condition.value, 'the mask')} may turn off any element"
         if any(other > axis and other not in looped for other in condition.bounds):
             return f"{_subject(condition.value, 'the mask')} gives each row a length of its own"
     return None

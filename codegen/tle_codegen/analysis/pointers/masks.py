@@ -17,9 +17,9 @@ _MAX_DEPTH = 32
 
 @dataclass(frozen=True)
 class Bound:
-    """``moving <relation> limit``, where only ``moving`` changes along the axis, by ``step`` from lane to lane.
+    """``moving <relation> limit``, where only ``moving`` changes along the axis, by ``step`` from element to element.
 
-    The lanes that pass are adjacent, unless ``moving`` wraps around, which ``may_wrap`` says is not ruled out.
+    The elements that pass are adjacent, unless ``moving`` wraps around, which ``may_wrap`` says is not ruled out.
     """
 
     moving: ir.Value
@@ -48,7 +48,7 @@ class Condition:
 
 
 def conditions_of(mask: ir.Value, strides: StrideAnalysis) -> tuple[Condition, ...]:
-    """The terms that must all hold for a lane to be on."""
+    """The terms that must all hold for an element to be on."""
     axes = {axis: axis for axis, size in enumerate(mask.shape) if size > 1}
     return tuple(_terms(mask, (), axes, strides, set(), _MAX_DEPTH))
 
@@ -92,7 +92,7 @@ def _bound(value: ir.Value, axis: int, strides: StrideAnalysis) -> Bound | None:
     step = strides[moving][axis]
     if strides[limit][axis] != 0 or not isinstance(step, int):
         return None
-    # Within this reach the lanes wrap at most once, which the first and the last of them reveal.
+    # Within this reach the elements wrap at most once, which the first and the last of them reveal.
     if abs(step) * value.shape[axis] >= 1 << (min(moving.element.bits, 32) - 1):
         return None
     return Bound(moving, relation, limit, signed, step, may_wrap=not never_wraps(moving, axis, signed))

@@ -1,6 +1,6 @@
 """Better patterns that an access has in all tiles but a few.
 
-With ``index = start + arange``, the lanes of ``index % n``, ``minimum(index, n)`` and ``where(index < n, index, 0)``
+With ``index = start + arange``, the elements of ``index % n``, ``minimum(index, n)`` and ``where(index < n, index, 0)``
 are evenly spaced, and those of ``index // n`` are equal, unless the tile crosses a *kink* of that op.
 """
 
@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from tle_codegen import ir
 from tle_codegen.analysis.pointers.access import Access, PointerAnalysis
-from tle_codegen.analysis.pointers.lanes import LaneBuilder
+from tle_codegen.analysis.pointers.elements import ElementBuilder
 from tle_codegen.analysis.pointers.strides import Irregular, Stride, StrideAnalysis
 
 _DIVISIONS = ("arith.divsi", "arith.divui", "arith.remsi", "arith.remui")
@@ -27,21 +27,23 @@ class Kink(NamedTuple):
     rising: ir.Value
     signed: bool
 
-    def avoided(self, lanes: LaneBuilder) -> list[ir.Value]:
-        """Emits the conditions under which the op is linear in this tile. Its first and last lane tell."""
-        builder, op, sign = lanes.builder, self.op, "s" if self.signed else "u"
-        corners = [lanes.zero] * len(self.rising.shape), [builder.constant(size - 1) for size in self.rising.shape]
-        first, last = ends = [lanes.lane(self.rising, corner) for corner in corners]
+    def avoided(self, elements: ElementBuilder) -> list[ir.Value]:
+        """Emits the conditions under which the op is linear in this tile. Its first and last element tell."""
+        builder, op, sign = elements.builder, self.op, "s" if self.signed else "u"
+        corners = [elements.zero] * len(self.rising.shape), [builder.constant(size - 1) for size in self.rising.shape]
+        first, last = ends = [elements.element_at(self.rising, corner) for corner in corners]
         rises = [
             builder.compare(f"{sign}le", first, last),
             builder.compare("ule", builder.binary("subi", last, first), _MAX_INT32),
         ]
         if op.name in _DIVISIONS:
-            divisor = lanes.lane(op.operands[1], corners[0])
+            divisor = elements.element_at(op.operands[1], corners[0])
             return [*rises, builder.compare("eq", *(builder.binary(f"div{sign}i", end, divisor) for end in ends))]
         if op.name in _CLAMPS:
-            return rises + [builder.compare("eq", lanes.lane(op.result, at), end) for at, end in zip(corners, ends)]
-        return rises + [lanes.lane(op.operands[0], corner) for corner in corners]
+            return rises + [
+                builder.compare("eq", elements.element_at(op.result, at), end) for at, end in zip(corners, ends)
+            ]
+        return rises + [elements.element_at(op.operands[0], corner) for corner in corners]
 
 
 class Shortcut(NamedTuple):
@@ -90,7 +92,7 @@ class ShortcutAnalysis(PointerAnalysis):
         return _HopefulStrides(self.function)
 
     def shortcut(self, sure: Access) -> Shortcut | None:
-        """For an access that must otherwise go lane by lane along its last axis."""
+        """For an access that must otherwise go element by element along its last axis."""
         hoped = self.access(sure.op) if sure.looped else None
         if hoped is None or not hoped.box_axes or hoped.box_axes[-1] not in sure.looped:
             return None

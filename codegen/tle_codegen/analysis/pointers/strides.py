@@ -1,7 +1,7 @@
-"""How each tensor changes from one lane to the next, axis by axis.
+"""How each tensor changes from one element to the next, axis by axis.
 
 A stride holds modulo the tensor's own width, as its arithmetic does. Widening a tensor keeps its strides only if it
-has 32 bits or more. Were it to wrap around between two lanes, their addresses would be over 2**31 elements apart.
+has 32 bits or more. Were it to wrap around between two neighbours, they would lie over 2**31 elements apart.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ class Formula:
     type: ir.ScalarType
 
 
-#: One number for the whole tensor. A value is a scalar, or a tensor whose lanes are all equal.
+#: One number for the whole tensor. A value is a scalar, or a tensor whose elements are all equal.
 Stride: TypeAlias = int | ir.Value | Formula
 
 
@@ -74,7 +74,7 @@ class StrideAnalysis:
         return tuple(Irregular(value) if size > 1 else 0 for size in value.shape) if known is None else known
 
     def uniform(self, value: ir.Value) -> Stride | None:
-        """What every lane holds, if they are all equal."""
+        """What every element holds, if they are all equal."""
         if any(stride != 0 for stride in self[value]):
             return None
         while shaping := value.defined_by("tt.splat", "tt.broadcast", "tt.expand_dims"):
@@ -156,7 +156,7 @@ class StrideAnalysis:
         return Irregular(op.result) if stride is None else stride
 
     def _linear(self, op: ir.Operation, strides: Sequence[Stride]) -> Stride | None:
-        type = lane_type(op.result)
+        type = stride_type(op.result)
         if op.name in ("arith.addi", "arith.subi"):
             return _combine(op.name.removeprefix("arith."), strides[0], strides[1], type)
         if op.name == "arith.muli":
@@ -177,8 +177,8 @@ class StrideAnalysis:
         return None
 
 
-def lane_type(value: ir.Value) -> ir.ScalarType:
-    """The type of the difference between two lanes."""
+def stride_type(value: ir.Value) -> ir.ScalarType:
+    """The type of the difference between two elements."""
     element = value.element
     return element if isinstance(element, ir.ScalarType) else ir.I64
 
@@ -197,7 +197,7 @@ def _combine(operation: str, left: Stride, right: Stride, type: ir.ScalarType) -
 def _scaled(stride: Stride | Irregular, factor: int, tensor: ir.Value) -> Stride | Irregular:
     if isinstance(stride, Irregular):
         return stride if factor else 0
-    return _combine("muli", stride, factor, lane_type(tensor))
+    return _combine("muli", stride, factor, stride_type(tensor))
 
 
 def _cast(stride: Stride, source: ir.Value, type: ir.ScalarType) -> Stride | None:

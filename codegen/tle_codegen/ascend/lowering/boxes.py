@@ -9,8 +9,8 @@ from tle_codegen.analysis.units import FOR_CUBE
 from tle_codegen.ascend.chips import BLOCK_BYTES, Chip
 from tle_codegen.ascend.context import AscendContext
 from tle_codegen.ascend.faults import Fault
-from tle_codegen.linalg import LaneRewriter
-from tle_codegen.linalg.lanewise import Index
+from tle_codegen.linalg import ElementRewriter
+from tle_codegen.linalg.element_loops import Index
 from tle_codegen.machine import Feature
 
 BOX_OPS = ("memory.read_box", "memory.write_box", "memory.update_box")
@@ -20,7 +20,7 @@ def fit_boxes(function: ir.Function, context: AscendContext) -> ir.Function:
     return _Boxes(context).run(function)
 
 
-class _Boxes(LaneRewriter):
+class _Boxes(ElementRewriter):
     def __init__(self, context: AscendContext) -> None:
         super().__init__()
         self.chip, self.faults = context.chip, context.faults

@@ -14,7 +14,7 @@ from tle_codegen.analysis.units import VECTOR, unit_needed
 from tle_codegen.ascend.context import AscendContext
 from tle_codegen.ascend.faults import Fault
 from tle_codegen.ascend.lowering.events import may_use_id
-from tle_codegen.linalg import LaneRewriter
+from tle_codegen.linalg import ElementRewriter
 
 #: Seeing this mark, the vendor compiler leaves all stores to the first vector core. Its flag for not halving them
 #: would have both cores make every store.
@@ -35,7 +35,7 @@ def barrier_on_an_event(function: ir.Function) -> ir.Operation | None:
     return next(barriers, None) if may_use_id(function, _BARRIER_FLAG) else None
 
 
-class _Ordering(LaneRewriter):
+class _Ordering(ElementRewriter):
     def __init__(self, function: ir.Function, context: AscendContext) -> None:
         super().__init__()
         self.aliases, self.writes = AliasAnalysis(function, context.aliasing), writes_in(function)

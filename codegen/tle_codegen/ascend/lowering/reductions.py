@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from tle_codegen import ir
 from tle_codegen.ascend.lowering.integers import flip_sign
-from tle_codegen.linalg import LaneRewriter
-from tle_codegen.linalg.lanewise import Index
+from tle_codegen.linalg import ElementRewriter
+from tle_codegen.linalg.element_loops import Index
 
 _RENAMED = {"maxnumf": "maximumf", "minnumf": "minimumf"}
 _KNOWN = {
@@ -63,7 +63,7 @@ def lower_reductions(function: ir.Function) -> ir.Function:
     return _Reductions().run(function)
 
 
-class _Reductions(LaneRewriter):
+class _Reductions(ElementRewriter):
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
         if op.name != "tt.reduce":
             return super().rewrite(op)
@@ -124,7 +124,7 @@ class _Reductions(LaneRewriter):
             for output, total in zip(outputs, loop.results):
                 self.set(output, [place], total)
 
-        self.each_lane(shape, line, skip=axis)
+        self.each_element(shape, line, skip=axis)
         totals = [self.freeze(output, result.element) for output, result in zip(outputs, op.results)]
         if op.results[0].shape:
             return [self.reshape(total, op.results[0].shape) for total in totals]

@@ -10,7 +10,7 @@ from tle_codegen import ir
 from tle_codegen.ascend.context import AscendContext
 from tle_codegen.ascend.faults import Fault
 from tle_codegen.linalg import Expander
-from tle_codegen.linalg.lanewise import Index
+from tle_codegen.linalg.element_loops import Index
 
 
 class Call(NamedTuple):
@@ -102,7 +102,7 @@ class RuleRewriter(Expander):
             lanes = [self.element(operand, index) for operand in call.operands]
             self.set(output, index, self.value(call.name, lanes, call.result, **call.attrs))
 
-        self.each_lane(shape, lane)
+        self.each_element(shape, lane)
         return self.freeze(output, call.result)
 
     def on_vector_unit(self, call: Call) -> ir.Value:

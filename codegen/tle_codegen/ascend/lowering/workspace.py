@@ -62,7 +62,7 @@ def _meet_in(root: ir.Value, ops: Sequence[ir.Operation]) -> bool:
 
 
 def _is_partial(op: ir.Operation) -> bool:
-    return op.name == "tle.copy" and not ir.Copy.of(op).writes_every_lane
+    return op.name == "tle.copy" and not ir.Copy.of(op).writes_every_element
 
 
 def spill_operands(function: ir.Function) -> ir.Function:

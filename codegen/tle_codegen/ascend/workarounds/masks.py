@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tle_codegen import ir
-from tle_codegen.linalg import LaneRewriter
+from tle_codegen.linalg import ElementRewriter
 
 _HANDING_ON = ir.ops.CONTROL_FLOW | ir.ops.TERMINATORS
 
@@ -22,7 +22,7 @@ def _unpacked(value: ir.Value) -> ir.Type:
     return ir.TensorType(value.shape, ir.I8) if _is_mask(value) else value.type
 
 
-class _Masks(LaneRewriter):
+class _Masks(ElementRewriter):
     """Each mask gets its ``i8`` form where it is made, outside any loop over lanes. Unused ones are dead code."""
 
     def __init__(self) -> None:

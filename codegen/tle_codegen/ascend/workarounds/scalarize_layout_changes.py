@@ -11,8 +11,8 @@ from functools import partial, reduce
 
 from tle_codegen import ir
 from tle_codegen.ascend.lowering.rules import Call, RuleRewriter, Rules
-from tle_codegen.linalg import LaneRewriter
-from tle_codegen.linalg.lanewise import Index
+from tle_codegen.linalg import ElementRewriter
+from tle_codegen.linalg.element_loops import Index
 from tle_codegen.linalg.text import row_major
 
 RULES = Rules()
@@ -35,7 +35,7 @@ def _out_of_place(builder: RuleRewriter, call: Call) -> ir.Value | None:
     return builder.on_scalar_unit(call) if is_scalar_work and len(_long_axes(call.operands[0].shape)) > 1 else None
 
 
-class _Scalarizer(LaneRewriter):
+class _Scalarizer(ElementRewriter):
     def __init__(self, function: ir.Function) -> None:
         super().__init__()
         self.operands_of_dots = {operand for op in function.walk() if op.name == "tt.dot" for operand in op.operands}
@@ -81,5 +81,5 @@ class _Scalarizer(LaneRewriter):
 
     def _gathered(self, source: ir.Value, shape: tuple[int, ...], place: Callable[[Index], Index]) -> ir.Value:
         output = self.scratch(source, shape)
-        self.each_lane(shape, lambda index: self.set(output, index, self.element(source, place(index))))
+        self.each_element(shape, lambda index: self.set(output, index, self.element(source, place(index))))
         return self.freeze(output, source.element)

@@ -10,10 +10,10 @@ import torch
 
 from tle_codegen import ir
 from tle_codegen.check import exact, numbers
-from tle_codegen.check.flaws import SOUND, Lanes, any_flawed, data_of, marked, marks_of, undefined_marks_of
 from tle_codegen.check.interpreter import Thread
-from tle_codegen.check.meanings import MEANINGS, lanewise, meaning, move
+from tle_codegen.check.meanings import MEANINGS, elementwise, meaning, move
 from tle_codegen.check.numbers import Array, decode, encode, signed, unsigned, wrap
+from tle_codegen.check.poison import SOUND, Elements, any_flawed, data_of, marked, marks_of, undefined_marks_of
 
 Function = Callable[..., Array]
 
@@ -24,7 +24,7 @@ def constant(thread: Thread, op: ir.Operation) -> Array:
 
 
 @meaning("ub.poison")
-def poison(thread: Thread, op: ir.Operation) -> Lanes:
+def poison(thread: Thread, op: ir.Operation) -> Elements:
     if not isinstance(op.result.type, ir.ScalarType | ir.PointerType | ir.TensorType):
         return None
     mark = thread.launch.flaws.undefined(op, "the variable has no value on the path that was taken")
@@ -127,7 +127,7 @@ _DIVISIONS = {"arith.divsi", "arith.remsi", "arith.divui", "arith.remui"}
 _SHIFTS = {"arith.shli", "arith.shrsi", "arith.shrui"}
 
 
-def compute(thread: Thread, op: ir.Operation, name: str, element: ir.ElementType, *operands: Array) -> Lanes:
+def compute(thread: Thread, op: ir.Operation, name: str, element: ir.ElementType, *operands: Array) -> Elements:
     """The op of that name from the tables above, on sound operands. Flaws are blamed on ``op``."""
     if name in FLOAT:
         return encode(FLOAT[name](*[decode(operand, element) for operand in operands]), element)
@@ -152,12 +152,12 @@ def compute(thread: Thread, op: ir.Operation, name: str, element: ir.ElementType
     return result
 
 
-def _from_tables(thread: Thread, op: ir.Operation, *operands: Array) -> Lanes:
+def _from_tables(thread: Thread, op: ir.Operation, *operands: Array) -> Elements:
     return compute(thread, op, op.name, op.result.element, *operands)
 
 
 for _name in (*SIGNED, *UNSIGNED, *BITWISE, *FLOAT):
-    lanewise(_name)(_from_tables)
+    elementwise(_name)(_from_tables)
 
 
 def _absorbs(name: str, absorbing: int) -> None:
@@ -165,7 +165,7 @@ def _absorbs(name: str, absorbing: int) -> None:
     plain = MEANINGS[name]
 
     @meaning(name)
-    def run(thread: Thread, op: ir.Operation, *operands: Lanes) -> Lanes:
+    def run(thread: Thread, op: ir.Operation, *operands: Elements) -> Elements:
         result = plain(thread, op, *operands)
         if not any_flawed(operands):
             return result
@@ -179,7 +179,7 @@ _absorbs("arith.muli", 0)
 _absorbs("arith.ori", -1)
 
 
-@lanewise("math.absf")
+@elementwise("math.absf")
 def absolute(thread: Thread, op: ir.Operation, value: Array) -> Array:
     bits = unsigned(value)
     magnitude = (bits & bits.dtype.type(np.iinfo(bits.dtype).max >> 1)).view(value.dtype)
@@ -189,7 +189,7 @@ def absolute(thread: Thread, op: ir.Operation, value: Array) -> Array:
     )
 
 
-@lanewise("tt.clampf")
+@elementwise("tt.clampf")
 def clamp(thread: Thread, op: ir.Operation, *operands: Array) -> Array:
     value, low, high = (decode(operand, op.result.element) for operand in operands)
     larger, smaller = (np.maximum, np.minimum) if op.attrs.get("propagate_nan") else (np.fmax, np.fmin)
@@ -199,14 +199,14 @@ def clamp(thread: Thread, op: ir.Operation, *operands: Array) -> Array:
 _RELATIONS = {name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")}
 
 
-@lanewise("arith.cmpi")
+@elementwise("arith.cmpi")
 def compare_integers(thread: Thread, op: ir.Operation, left: Array, right: Array) -> Array:
     predicate = op.attrs["predicate"]
     read = unsigned if predicate[0] == "u" else signed
     return _RELATIONS[predicate[-2:]](read(left), read(right))
 
 
-@lanewise("arith.cmpf")
+@elementwise("arith.cmpf")
 def compare_floats(thread: Thread, op: ir.Operation, *operands: Array) -> Array:
     predicate = op.attrs["predicate"]
     left, right = (decode(operand, op.operands[0].element) for operand in operands)
@@ -218,7 +218,7 @@ def compare_floats(thread: Thread, op: ir.Operation, *operands: Array) -> Array:
 
 
 @meaning("arith.select")
-def select(thread: Thread, op: ir.Operation, condition: Lanes, if_true: Lanes, if_false: Lanes) -> Lanes:
+def select(thread: Thread, op: ir.Operation, condition: Elements, if_true: Elements, if_false: Elements) -> Elements:
     if not isinstance(op.result.type, ir.ScalarType | ir.PointerType | ir.TensorType):
         return if_true if thread.defined(condition, op, "the condition") else if_false
     chosen = move(lambda *sides: np.where(data_of(condition), *sides), if_true, if_false)

@@ -8,16 +8,16 @@ import numpy as np
 
 from tle_codegen import ir
 from tle_codegen.check import numbers
-from tle_codegen.check.flaws import Flawed, Lanes, data_of
 from tle_codegen.check.interpreter import Thread
 from tle_codegen.check.meanings import meaning, move
 from tle_codegen.check.ops import buffers, dots, global_memory
+from tle_codegen.check.poison import Elements, Flawed, data_of
 
 
 @meaning("tle.async_copy")
 def async_copy(thread: Thread, op: ir.Operation, *operands: Any) -> None:
     source, destination, mask, other = buffers.crop_copy(thread, op, *operands)
-    active = global_memory.active_lanes(thread, op, mask)
+    active = global_memory.active_elements(thread, op, mask)
     global_memory.show_to_warps(thread, op, global_memory.vector_of(data_of(source), active), destination.data.itemsize)
     written = ... if active is None or other is not None else active
     thread.warps.access(op, destination.allocation, destination.positions[written].ravel(), writes=True)
@@ -25,7 +25,7 @@ def async_copy(thread: Thread, op: ir.Operation, *operands: Any) -> None:
 
 
 @meaning("tle.async_dot")
-def async_dot(thread: Thread, op: ir.Operation, left: Any, right: buffers.Buffer, total: Lanes = None) -> Lanes:
+def async_dot(thread: Thread, op: ir.Operation, left: Any, right: buffers.Buffer, total: Elements = None) -> Elements:
     """The result is a placeholder, which is undefined to all ops but this one and ``tle.dot_result``."""
     element, products = op.result.element, thread.warps.products
     for side in (left, right):
@@ -48,7 +48,7 @@ def async_dot(thread: Thread, op: ir.Operation, left: Any, right: buffers.Buffer
 
 
 @meaning("tle.dot_result")
-def dot_result(thread: Thread, op: ir.Operation, accumulator: Lanes) -> Lanes:
+def dot_result(thread: Thread, op: ir.Operation, accumulator: Elements) -> Elements:
     """A loop that made no trip hands on its plain initial value."""
     return thread.warps.products.pop(id(accumulator), [accumulator])[-1]
 

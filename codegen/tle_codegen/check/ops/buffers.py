@@ -11,13 +11,13 @@ import numpy as np
 
 from tle_codegen import ir
 from tle_codegen.check import numbers
-from tle_codegen.check.flaws import Lanes, data_of, marked, marks_of, undefined_marks_of, worst
 from tle_codegen.check.interpreter import Thread
 from tle_codegen.check.meanings import meaning, move
 from tle_codegen.check.numbers import Array, unsigned
 from tle_codegen.check.ops import global_memory
 from tle_codegen.check.ops.arithmetic import compute
 from tle_codegen.check.ops.shapes import window
+from tle_codegen.check.poison import Elements, data_of, marked, marks_of, undefined_marks_of, worst
 from tle_codegen.check.races import Shadow, Visit
 
 #: For floats, signed integers and unsigned integers.
@@ -35,7 +35,7 @@ _ARITHMETIC = {
 class Buffer:
     """NumPy views of the contents of an allocation, of their marks and of their positions in it.
 
-    ``lanes`` below is ``...`` for the whole view, or a mask of it.
+    ``selected`` below is ``...`` for the whole view, or a mask of it.
     """
 
     allocation: ir.Value
@@ -47,31 +47,31 @@ class Buffer:
     def view(self, index: Any) -> Buffer:
         return replace(self, data=self.data[index], marks=self.marks[index], positions=self.positions[index])
 
-    def read(self, thread: Thread, op: ir.Operation, lanes: Any = ...) -> Lanes:
-        """A snapshot of the whole view, of which only ``lanes`` count as read."""
-        self._show_to_warps(thread, op, lanes, writes=False)
+    def read(self, thread: Thread, op: ir.Operation, selected: Any = ...) -> Elements:
+        """A snapshot of the whole view, of which only ``selected`` count as read."""
+        self._show_to_warps(thread, op, selected, writes=False)
         if self.shadow:
-            self.shadow.read(self._visit(thread, op, lanes))
+            self.shadow.read(self._visit(thread, op, selected))
         return marked(self.data.copy(), self.marks)
 
-    def write(self, thread: Thread, op: ir.Operation, value: Lanes, lanes: Any = ...) -> None:
-        """``value`` holds the chosen lanes only."""
+    def write(self, thread: Thread, op: ir.Operation, value: Elements, selected: Any = ...) -> None:
+        """``value`` holds the chosen elements only."""
         data = data_of(value)
-        self._show_to_warps(thread, op, lanes, writes=True)
+        self._show_to_warps(thread, op, selected, writes=True)
         if self.shadow:
-            visit = self._visit(thread, op, lanes)
-            self.shadow.write(visit, lambda: (unsigned(self.data[lanes]) == unsigned(data)).ravel())
-        thread.launch.progress += not thread.is_polling or self.data[lanes].tobytes() != data.tobytes()
-        self.data[lanes] = data
-        self.marks[lanes] = marks_of(value)
+            visit = self._visit(thread, op, selected)
+            self.shadow.write(visit, lambda: (unsigned(self.data[selected]) == unsigned(data)).ravel())
+        thread.launch.progress += not thread.is_polling or self.data[selected].tobytes() != data.tobytes()
+        self.data[selected] = data
+        self.marks[selected] = marks_of(value)
 
-    def _show_to_warps(self, thread: Thread, op: ir.Operation, lanes: Any, writes: bool) -> None:
+    def _show_to_warps(self, thread: Thread, op: ir.Operation, selected: Any, writes: bool) -> None:
         """An asynchronous op has done this as it started. Any other buffer than a shared one is a value."""
         if thread.plan.is_scheduled and ir.ops.is_shared(self.allocation) and not op.declaration.queue:
-            thread.warps.access(op, self.allocation, self.positions[lanes].ravel(), writes)
+            thread.warps.access(op, self.allocation, self.positions[selected].ravel(), writes)
 
-    def _visit(self, thread: Thread, op: ir.Operation, lanes: Any) -> Visit:
-        return Visit(thread, op, self.positions[lanes].ravel(), self._describe)
+    def _visit(self, thread: Thread, op: ir.Operation, selected: Any) -> Visit:
+        return Visit(thread, op, self.positions[selected].ravel(), self._describe)
 
     def _describe(self, position: int) -> str:
         index = [int(coordinate) for coordinate in np.unravel_index(position, self.allocation.shape)]
@@ -85,25 +85,25 @@ def _name(allocation: ir.Value) -> str:
 @meaning("tle.alloc")
 def alloc(thread: Thread, op: ir.Operation) -> Buffer:
     shape, size = op.result.shape, math.prod(op.result.shape)
-    mark = thread.launch.flaws.undefined(op, f"it comes from a lane of {_name(op.result)} that nothing has written")
+    mark = thread.launch.flaws.undefined(op, f"it comes from an element of {_name(op.result)} that nothing has written")
     shadow = Shadow(size, is_scratch=True) if thread.plan.diagnose and thread.plan.is_concurrent else None
     contents = numbers.garbage(shape, op.result.element)
     return Buffer(op.result, shadow, contents, np.full(shape, mark), np.arange(size).reshape(shape))
 
 
 @meaning("tle.subview")
-def subview(thread: Thread, op: ir.Operation, buffer: Buffer, *offsets: Lanes) -> Buffer:
+def subview(thread: Thread, op: ir.Operation, buffer: Buffer, *offsets: Elements) -> Buffer:
     return buffer.view(window(thread, op, op.result.shape, offsets))
 
 
 @meaning("tle.to_tensor")
-def to_tensor(thread: Thread, op: ir.Operation, buffer: Buffer) -> Lanes:
+def to_tensor(thread: Thread, op: ir.Operation, buffer: Buffer) -> Elements:
     return buffer.read(thread, op)
 
 
 @meaning("tle.write")
-def write(thread: Thread, op: ir.Operation, tensor: Lanes, buffer: Buffer, mask: Lanes = None) -> None:
-    active = global_memory.active_lanes(thread, op, mask)
+def write(thread: Thread, op: ir.Operation, tensor: Elements, buffer: Buffer, mask: Elements = None) -> None:
+    active = global_memory.active_elements(thread, op, mask)
     chosen = ... if active is None else active
     buffer.write(thread, op, move(lambda array: array[chosen], tensor), chosen)
 
@@ -117,7 +117,7 @@ def arithmetic(thread: Thread, op: ir.Operation, left: Buffer, right: Buffer, re
     result.write(thread, op, marked(value, worst(map(undefined_marks_of, operands))))
 
 
-def crop_copy(thread: Thread, op: ir.Operation, source: Any, destination: Any, *rest: Lanes) -> list[Any]:
+def crop_copy(thread: Thread, op: ir.Operation, source: Any, destination: Any, *rest: Elements) -> list[Any]:
     """The source, destination, mask and ``other`` of a copy, within its extents."""
     box = tuple(slice(max(0, thread.integer(extent, op, "an extent"))) for extent in rest[: len(op.named.extents)])
     mask, other = (*rest[len(box) :], None, None)[:2]
@@ -131,23 +131,23 @@ def copy(thread: Thread, op: ir.Operation, *operands: Any) -> None:
     broken = None
     if not isinstance(source, Buffer):
         source, mask, broken = global_memory.despite_promises(source, mask)
-    active = global_memory.active_lanes(thread, op, mask)
-    lanes = ... if active is None else active
+    active = global_memory.active_elements(thread, op, mask)
+    selected = ... if active is None else active
 
     if isinstance(source, Buffer):
-        value = source.read(thread, op, lanes)
+        value = source.read(thread, op, selected)
     else:
         value = np.zeros_like(destination.data)
         loaded = global_memory.read(thread, op, source, active, element)
-        value[lanes] = loaded.reshape(value.shape) if active is None else loaded
+        value[selected] = loaded.reshape(value.shape) if active is None else loaded
     if active is not None and other is not None:
         value = move(partial(np.where, active), value, other)
-        active, lanes = None, ...
+        active, selected = None, ...
     if broken is not None:
         value = marked(value, broken)
 
     if isinstance(destination, Buffer):
-        destination.write(thread, op, move(lambda array: array[lanes], value), lanes)
+        destination.write(thread, op, move(lambda array: array[selected], value), selected)
     else:
         global_memory.write(thread, op, destination, value, active, element)
 

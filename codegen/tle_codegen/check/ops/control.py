@@ -10,10 +10,10 @@ import numpy as np
 from tle_codegen import ir
 from tle_codegen.check import numbers
 from tle_codegen.check.actor import Iteration
-from tle_codegen.check.flaws import Lanes, data_of
 from tle_codegen.check.interpreter import Task, Thread, Wait
 from tle_codegen.check.meanings import meaning
 from tle_codegen.check.numbers import Array
+from tle_codegen.check.poison import Elements, data_of
 
 
 @meaning("tt.get_program_id")
@@ -27,7 +27,7 @@ def num_programs(thread: Thread, op: ir.Operation) -> Array:
 
 
 @meaning("scf.if")
-def branch(thread: Thread, op: ir.Operation, condition: Lanes) -> Task:
+def branch(thread: Thread, op: ir.Operation, condition: Elements) -> Task:
     return (yield from thread.run(op.regions[0 if thread.defined(condition, op, "the condition") else 1]))
 
 

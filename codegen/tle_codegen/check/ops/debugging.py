@@ -5,25 +5,25 @@ from __future__ import annotations
 import numpy as np
 
 from tle_codegen import ir
-from tle_codegen.check.flaws import Lanes, data_of, undefined_marks_of
-from tle_codegen.check.interpreter import Thread, first_lane
+from tle_codegen.check.interpreter import Thread, first_index
 from tle_codegen.check.meanings import meaning
 from tle_codegen.check.numbers import Array, decode, unsigned, untagged
+from tle_codegen.check.poison import Elements, data_of, undefined_marks_of
 from tle_codegen.errors import LaunchError
 
 
 @meaning("tt.print")
-def print_lanes(thread: Thread, op: ir.Operation, *values: Lanes) -> None:
-    """One line for each lane, as on a GPU."""
+def print_elements(thread: Thread, op: ir.Operation, *values: Elements) -> None:
+    """One line for each element, as on a GPU."""
     program, prefix = f"pid {thread.program.id}", op.attrs["prefix"]
     if not values:
         print(f"{program}{prefix}")
     for position, (value, operand, is_signed) in enumerate(zip(values, op.operands, op.attrs["signed"])):
         label = f"(operand {position}) " if len(values) > 1 else ""
         data, marks = data_of(value), undefined_marks_of(value)
-        for lane in np.ndindex(operand.shape):
-            index = ", ".join(f"{at:{len(str(size - 1))}}" for at, size in zip(lane, operand.shape))
-            text = "undefined" if marks[lane] else _format(data[lane], operand.element, is_signed, op.attrs["hex"])
+        for place in np.ndindex(operand.shape):
+            index = ", ".join(f"{at:{len(str(size - 1))}}" for at, size in zip(place, operand.shape))
+            text = "undefined" if marks[place] else _format(data[place], operand.element, is_signed, op.attrs["hex"])
             print(f"{program} idx ({index}){prefix}{label}{text}")
 
 
@@ -36,17 +36,17 @@ def _format(number: Array, element: ir.ElementType, is_signed: bool, in_hex: boo
 
 
 @meaning("tt.assert")
-def check_assertion(thread: Thread, op: ir.Operation, condition: Lanes) -> None:
+def check_assertion(thread: Thread, op: ir.Operation, condition: Elements) -> None:
     holds = thread.defined(condition, op, "the condition")
     if holds.all():
         return
     if kind := op.attrs.get("kind"):
         raise thread.error(kind, op, op.attrs["message"])
-    lane = f"lane {list(first_lane(holds == 0))} of " if holds.ndim else ""
-    raise LaunchError(f"device assertion failed in {lane}{thread.label}: {op.attrs['message']}", op.location)
+    place = f"element {list(first_index(holds == 0))} of " if holds.ndim else ""
+    raise LaunchError(f"device assertion failed in {place}{thread.label}: {op.attrs['message']}", op.location)
 
 
 @meaning("tt.assume")
-def check_assumption(thread: Thread, op: ir.Operation, condition: Lanes) -> None:
+def check_assumption(thread: Thread, op: ir.Operation, condition: Elements) -> None:
     if thread.plan.diagnose and not thread.defined(condition, op, "the assumption").all():
         raise thread.error("undefined-value", op, "this assumption is false, which leaves all that follows undefined")

@@ -8,13 +8,13 @@ import numpy as np
 
 from tle_codegen import ir
 from tle_codegen.check import numbers
-from tle_codegen.check.flaws import Lanes, any_flawed, data_of, marked, without_broken_promises
 from tle_codegen.check.interpreter import Thread
 from tle_codegen.check.meanings import meaning, move
 from tle_codegen.check.memory import Part
 from tle_codegen.check.numbers import Array, unsigned, untagged
 from tle_codegen.check.ops.arithmetic import compute
 from tle_codegen.check.plan import is_atomic
+from tle_codegen.check.poison import Elements, any_flawed, data_of, marked, without_broken_promises
 
 _ATOMIC_ARITHMETIC = {
     "and": "arith.andi",
@@ -29,15 +29,15 @@ _ATOMIC_ARITHMETIC = {
 }
 
 
-def active_lanes(thread: Thread, op: ir.Operation, mask: Lanes | None) -> Array | None:
-    """The lanes that a mask leaves on; ``None`` for all."""
+def active_elements(thread: Thread, op: ir.Operation, mask: Elements | None) -> Array | None:
+    """The elements that a mask leaves on; ``None`` for all."""
     if mask is None:
         return None
     active = thread.defined(mask, op, "the mask")
     return None if np.count_nonzero(active) == active.size else active
 
 
-def despite_promises(pointers: Lanes, mask: Lanes | None) -> tuple[Lanes, Lanes | None, Array | None]:
+def despite_promises(pointers: Elements, mask: Elements | None) -> tuple[Elements, Elements | None, Array | None]:
     """The operands of a load without the marks of broken promises, and the marks that its result gets instead."""
     if not any_flawed([pointers, mask]):
         return pointers, mask, None
@@ -49,11 +49,11 @@ def vector_of(array: Array, active: Array | None) -> Array:
     return array.ravel() if active is None else array[active]
 
 
-def read(thread: Thread, op: ir.Operation, pointers: Lanes, active: Array | None, element: ir.ElementType) -> Array:
-    """The values at the active lanes, as a vector."""
+def read(thread: Thread, op: ir.Operation, pointers: Elements, active: Array | None, element: ir.ElementType) -> Array:
+    """The values at the active elements, as a vector."""
     parts, values = _locate(thread, op, "reads", pointers, active, element)
     for part in parts:
-        values[part.lanes] = part.region.storage.elements(values.dtype)[part.index]
+        values[part.selected] = part.region.storage.elements(values.dtype)[part.index]
         if part.region.storage.may_race:
             shadow, visit = part.watch(thread, op)
             shadow.read(visit)
@@ -63,15 +63,15 @@ def read(thread: Thread, op: ir.Operation, pointers: Lanes, active: Array | None
 
 
 def write(
-    thread: Thread, op: ir.Operation, pointers: Lanes, value: Lanes, active: Array | None, element: ir.ElementType
+    thread: Thread, op: ir.Operation, pointers: Elements, value: Elements, active: Array | None, element: ir.ElementType
 ) -> None:
-    """Of several lanes with one address, the last wins."""
+    """Of several elements with one address, the last wins."""
     parts, _ = _locate(thread, op, "writes", pointers, active, element)
     values = vector_of(thread.defined(value, op, "the value stored", active), active)
     if isinstance(element, ir.PointerType):
         values = untagged(values)
     for part in parts:
-        _write_part(thread, op, part, values[part.lanes])
+        _write_part(thread, op, part, values[part.selected])
 
 
 def _write_part(thread: Thread, op: ir.Operation, part: Part, values: Array) -> None:
@@ -86,45 +86,49 @@ def _write_part(thread: Thread, op: ir.Operation, part: Part, values: Array) -> 
 
 
 @meaning("tt.load", "tt.atomic_load")
-def load(thread: Thread, op: ir.Operation, pointers: Lanes, mask: Lanes = None, other: Lanes = None) -> Lanes:
+def load(
+    thread: Thread, op: ir.Operation, pointers: Elements, mask: Elements = None, other: Elements = None
+) -> Elements:
     pointers, mask, broken = despite_promises(pointers, mask)
-    active = active_lanes(thread, op, mask)
+    active = active_elements(thread, op, mask)
     loaded = _spread(thread, op, read(thread, op, pointers, active, op.result.element), active, other)
     return loaded if broken is None else marked(loaded, broken)
 
 
 @meaning("tt.store")
-def store(thread: Thread, op: ir.Operation, pointers: Lanes, value: Lanes, mask: Lanes = None) -> None:
-    write(thread, op, pointers, value, active_lanes(thread, op, mask), op.operands[1].element)
+def store(thread: Thread, op: ir.Operation, pointers: Elements, value: Elements, mask: Elements = None) -> None:
+    write(thread, op, pointers, value, active_elements(thread, op, mask), op.operands[1].element)
 
 
 @meaning("tt.atomic_rmw", "tt.atomic_store")
-def read_modify_write(thread: Thread, op: ir.Operation, pointers: Lanes, value: Lanes, mask: Lanes = None) -> Lanes:
-    active = active_lanes(thread, op, mask)
+def read_modify_write(
+    thread: Thread, op: ir.Operation, pointers: Elements, value: Elements, mask: Elements = None
+) -> Elements:
+    active = active_elements(thread, op, mask)
     values = vector_of(thread.defined(value, op, "the operand", active), active)
     name, element = _ATOMIC_ARITHMETIC.get(op.attrs.get("kind", "xchg")), op.operands[1].element
 
-    def modify(old: Array, lanes: Array) -> Array:
-        return compute(thread, op, name, element, old, values[lanes]) if name else values[lanes]
+    def modify(old: Array, selected: Array) -> Array:
+        return compute(thread, op, name, element, old, values[selected]) if name else values[selected]
 
     old = _update(thread, op, pointers, active, modify)
     return _spread(thread, op, old, active) if op.results else None
 
 
 @meaning("tt.atomic_cas")
-def compare_and_swap(thread: Thread, op: ir.Operation, pointers: Lanes, *operands: Lanes) -> Lanes:
+def compare_and_swap(thread: Thread, op: ir.Operation, pointers: Elements, *operands: Elements) -> Elements:
     expected, values = (thread.defined(operand, op, "an operand").ravel() for operand in operands)
 
-    def modify(old: Array, lanes: Array) -> Array:
-        return np.where(unsigned(old) == unsigned(expected[lanes]), values[lanes], old)
+    def modify(old: Array, selected: Array) -> Array:
+        return np.where(unsigned(old) == unsigned(expected[selected]), values[selected], old)
 
     return _spread(thread, op, _update(thread, op, pointers, None, modify), None)
 
 
 def _update(
-    thread: Thread, op: ir.Operation, pointers: Lanes, active: Array | None, modify: Callable[[Array, Array], Array]
+    thread: Thread, op: ir.Operation, pointers: Elements, active: Array | None, modify: Callable[[Array, Array], Array]
 ) -> Array:
-    """Replaces values in memory lane by lane, and returns those that were there."""
+    """Replaces values in memory element by element, and returns those that were there."""
     parts, old = _locate(thread, op, "updates", pointers, active, op.operands[1].element)
     for part in parts:
         memory = part.region.storage.elements(old.dtype)
@@ -135,24 +139,24 @@ def _update(
                 shadow.acquire(visit)
             if op.attrs.get("sem") in ("release", "acq_rel"):
                 shadow.release(visit)
-        for lanes, index in _rounds(np.arange(old.size)[part.lanes], part):
-            old[lanes] = memory[index]
-            memory[index] = modify(old[lanes], lanes)
-            thread.launch.progress += memory[index].tobytes() != old[lanes].tobytes()
+        for selected, index in _rounds(np.arange(old.size)[part.selected], part):
+            old[selected] = memory[index]
+            memory[index] = modify(old[selected], selected)
+            thread.launch.progress += memory[index].tobytes() != old[selected].tobytes()
     return old
 
 
-def _rounds(lanes: Array, part: Part) -> Iterator[tuple[Array, Array]]:
-    """Splits lanes and their places in memory into rounds, in none of which a place occurs twice."""
+def _rounds(selected: Array, part: Part) -> Iterator[tuple[Array, Array]]:
+    """Splits elements and their places in memory into rounds, in none of which a place occurs twice."""
     if isinstance(part.index, slice):
-        yield lanes, part.index
+        yield selected, part.index
         return
     by_place = np.argsort(part.index, kind="stable")
     places = part.index[by_place]
     turns = np.arange(places.size) - np.searchsorted(places, places)
     by_turn = by_place[np.argsort(turns, kind="stable")]
     for chosen in np.split(by_turn, np.cumsum(np.bincount(turns))[:-1]):
-        yield lanes[chosen], part.index[chosen]
+        yield selected[chosen], part.index[chosen]
 
 
 def _acquires(thread: Thread, op: ir.Operation) -> bool:
@@ -174,9 +178,9 @@ def show_to_warps(thread: Thread, op: ir.Operation, addresses: Array, size: int)
 
 
 def _locate(
-    thread: Thread, op: ir.Operation, verb: str, pointers: Lanes, active: Array | None, element: ir.ElementType
+    thread: Thread, op: ir.Operation, verb: str, pointers: Elements, active: Array | None, element: ir.ElementType
 ) -> tuple[list[Part], Array]:
-    """Where the active lanes point, and room for a value for each."""
+    """Where the active elements point, and room for a value for each."""
     addresses = vector_of(thread.defined(pointers, op, "the address", active), active)
     parts = thread.launch.memory.locate(thread, op, verb, addresses, element.bytes)
     if thread.plan.is_scheduled and not op.declaration.queue:
@@ -184,13 +188,13 @@ def _locate(
     return parts, np.empty(addresses.size, numbers.dtype_of(element))
 
 
-def _spread(thread: Thread, op: ir.Operation, values: Array, active: Array | None, other: Lanes = None) -> Lanes:
-    """The op's result, from the values of its active lanes."""
+def _spread(thread: Thread, op: ir.Operation, values: Array, active: Array | None, other: Elements = None) -> Elements:
+    """The op's result, from the values of its active elements."""
     if active is None:
         return values.reshape(op.result.shape)
     result = np.zeros(op.result.shape, values.dtype)
     result[active] = values
     if other is not None:
         return move(lambda loaded, fill: np.where(active, loaded, fill), result, other)
-    cause = "the mask turns that lane off" + (", and there is no `other`" if op.name == "tt.load" else "")
+    cause = "the mask turns that element off" + (", and there is no `other`" if op.name == "tt.load" else "")
     return marked(result, ~active * thread.launch.flaws.undefined(op, cause))

@@ -14,7 +14,7 @@ import torch
 from tle_codegen import ir
 from tle_codegen.check import exact, numbers
 from tle_codegen.check.interpreter import Thread
-from tle_codegen.check.meanings import lanewise
+from tle_codegen.check.meanings import elementwise
 from tle_codegen.check.numbers import Array, unsigned
 from tle_codegen.check.ops.arithmetic import Function, multiply_high, through_torch
 
@@ -22,7 +22,7 @@ _INT32 = np.iinfo(np.int32)
 _BESSEL_SAMPLES = 2048
 
 
-@lanewise("tt.extern_elementwise")
+@elementwise("tt.extern_elementwise")
 def call(thread: Thread, op: ir.Operation, *operands: Array) -> Array:
     function, element = function_named(op.attrs["symbol"]), op.result.element
     assert function
@@ -67,7 +67,7 @@ def _saturate(whole: Array, dtype: Any) -> Array:
 
 
 def _each(function: Callable[..., Any], dtype: Any = np.float64) -> Function:
-    """Applies a function of Python numbers to each lane."""
+    """Applies a function of Python numbers to each element."""
     return lambda *operands: np.array(np.frompyfunc(function, len(operands), 1)(*map(np.asarray, operands)), dtype)
 
 

@@ -1,4 +1,4 @@
-"""Ops that apply a region to lanes: reductions, scans and maps. Also histograms."""
+"""Ops that apply a region to elements: reductions, scans and maps. Also histograms."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from tle_codegen import ir
-from tle_codegen.check.flaws import Lanes, any_flawed, data_of, marked, undefined_marks_of
 from tle_codegen.check.interpreter import Thread
 from tle_codegen.check.meanings import meaning, move
+from tle_codegen.check.poison import Elements, any_flawed, data_of, marked, undefined_marks_of
 
 #: Combiners that NumPy can apply along a whole axis at once.
 _UFUNCS: dict[str, np.ufunc] = {
@@ -24,7 +24,7 @@ _UFUNCS: dict[str, np.ufunc] = {
 
 
 @meaning("tt.reduce")
-def reduce(thread: Thread, op: ir.Operation, *tensors: Lanes) -> list[Lanes]:
+def reduce(thread: Thread, op: ir.Operation, *tensors: Elements) -> list[Elements]:
     """Combines neighbours in a tree, so a combiner has to be associative, but need not commute."""
     axis = op.attrs["axis"]
     if ufunc := _ufunc_of(op, tensors):
@@ -38,7 +38,7 @@ def reduce(thread: Thread, op: ir.Operation, *tensors: Lanes) -> list[Lanes]:
 
 
 @meaning("tt.scan")
-def scan(thread: Thread, op: ir.Operation, *tensors: Lanes) -> list[Lanes]:
+def scan(thread: Thread, op: ir.Operation, *tensors: Elements) -> list[Elements]:
     axis, direction = op.attrs["axis"], slice(None, None, -1 if op.attrs.get("reverse") else 1)
     rows = _take(_swap_to_front(tensors, axis), direction)
     if ufunc := _ufunc_of(op, tensors):
@@ -52,17 +52,17 @@ def scan(thread: Thread, op: ir.Operation, *tensors: Lanes) -> list[Lanes]:
 
 
 @meaning("tt.map_elementwise")
-def map_elementwise(thread: Thread, op: ir.Operation, *tensors: Lanes) -> list[Lanes]:
-    """The region takes ``pack`` neighbouring lanes of each operand, and yields as many of each result."""
+def map_elementwise(thread: Thread, op: ir.Operation, *tensors: Elements) -> list[Elements]:
+    """The region takes ``pack`` neighbouring elements of each operand, and yields as many of each result."""
     pack, shape = op.attrs.get("pack", 1), op.operands[0].shape
     packs = [move(lambda array: array.reshape(-1, pack).T, tensor) for tensor in tensors]
-    outputs = _apply(thread, op, [_take([lanes], position)[0] for lanes in packs for position in range(pack)])
+    outputs = _apply(thread, op, [_take([elements], position)[0] for elements in packs for position in range(pack)])
     groups = (outputs[first : first + pack] for first in range(0, len(outputs), pack))
     return [move(lambda *arrays: np.stack(arrays, axis=-1).reshape(shape), *group) for group in groups]
 
 
 @meaning("tt.histogram")
-def histogram(thread: Thread, op: ir.Operation, values: Lanes, mask: Lanes = np.True_) -> Lanes:
+def histogram(thread: Thread, op: ir.Operation, values: Elements, mask: Elements = np.True_) -> Elements:
     """Values that have no bin are left out."""
     (bins,) = op.result.shape
     data, counted = data_of(values), data_of(mask)
@@ -70,7 +70,7 @@ def histogram(thread: Thread, op: ir.Operation, values: Lanes, mask: Lanes = np.
     return marked(counts, np.maximum(undefined_marks_of(values) * counted, undefined_marks_of(mask)).max())
 
 
-def _ufunc_of(op: ir.Operation, tensors: Sequence[Lanes]) -> np.ufunc | None:
+def _ufunc_of(op: ir.Operation, tensors: Sequence[Elements]) -> np.ufunc | None:
     (region,) = op.regions
     if len(tensors) > 1 or len(region.ops) != 2 or any_flawed(tensors) or tensors[0].dtype.kind not in "if":
         return None
@@ -79,28 +79,28 @@ def _ufunc_of(op: ir.Operation, tensors: Sequence[Lanes]) -> np.ufunc | None:
     return _UFUNCS.get(combiner.name) if is_plain else None
 
 
-def _apply(thread: Thread, op: ir.Operation, tensors: Sequence[Lanes]) -> list[Lanes]:
-    """Runs the op's region, which is written for scalars, on each lane of tensors of one shape."""
+def _apply(thread: Thread, op: ir.Operation, tensors: Sequence[Elements]) -> list[Elements]:
+    """Runs the op's region, which is written for scalars, on each element of tensors of one shape."""
     (region,) = op.regions
     shape = data_of(tensors[0]).shape
     if all(map(_works_on_tensors, region.ops[:-1])):
         results = thread.launch.complete(thread.run(region, tensors))
         return [move(lambda array: np.broadcast_to(array, shape), result) for result in results]
-    lanes = [thread.launch.complete(thread.run(region, _take(tensors, lane))) for lane in np.ndindex(shape)]
-    return [move(lambda *scalars: np.array(scalars).reshape(shape), *results) for results in zip(*lanes)]
+    elements = [thread.launch.complete(thread.run(region, _take(tensors, index))) for index in np.ndindex(shape)]
+    return [move(lambda *scalars: np.array(scalars).reshape(shape), *results) for results in zip(*elements)]
 
 
 def _works_on_tensors(op: ir.Operation) -> bool:
     return (op.name in ir.ops.ELEMENTWISE or op.name == "arith.constant") and not op.result.shape
 
 
-def _take(tensors: Sequence[Lanes], index: Any) -> list[Lanes]:
+def _take(tensors: Sequence[Elements], index: Any) -> list[Elements]:
     return [move(lambda array: array[index], tensor) for tensor in tensors]
 
 
-def _swap_to_front(tensors: Sequence[Lanes], axis: int) -> list[Lanes]:
+def _swap_to_front(tensors: Sequence[Elements], axis: int) -> list[Elements]:
     return [move(lambda array: array.swapaxes(0, axis), tensor) for tensor in tensors]
 
 
-def _concatenate(heads: Sequence[Lanes], tails: Sequence[Lanes]) -> list[Lanes]:
+def _concatenate(heads: Sequence[Elements], tails: Sequence[Elements]) -> list[Elements]:
     return [move(lambda *parts: np.concatenate(parts), *pair) for pair in zip(heads, tails)]

@@ -1,4 +1,4 @@
-"""Ops that move lanes: shapes, slices and gathers."""
+"""Ops that move elements: shapes, slices and gathers."""
 
 from __future__ import annotations
 
@@ -7,10 +7,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from tle_codegen import ir
-from tle_codegen.check.flaws import Lanes, data_of, marked, undefined_marks_of
-from tle_codegen.check.interpreter import Thread, first_lane
+from tle_codegen.check.interpreter import Thread, first_index
 from tle_codegen.check.meanings import meaning, move, moving
 from tle_codegen.check.numbers import Array
+from tle_codegen.check.poison import Elements, data_of, marked, undefined_marks_of
 
 
 @meaning("tt.make_range")
@@ -47,7 +47,7 @@ def join(op: ir.Operation, left: Array, right: Array) -> Array:
 
 
 @meaning("tt.split")
-def split(thread: Thread, op: ir.Operation, tensor: Lanes) -> list[Lanes]:
+def split(thread: Thread, op: ir.Operation, tensor: Elements) -> list[Elements]:
     return [move(lambda array: array[..., 0], tensor), move(lambda array: array[..., 1], tensor)]
 
 
@@ -57,18 +57,20 @@ def concatenate(op: ir.Operation, left: Array, right: Array) -> Array:
 
 
 @meaning("tt.gather")
-def gather(thread: Thread, op: ir.Operation, tensor: Lanes, indices: Lanes) -> Lanes:
+def gather(thread: Thread, op: ir.Operation, tensor: Elements, indices: Elements) -> Elements:
     axis, shape = op.attrs["axis"], op.operands[0].shape
     positions, marks = data_of(indices).astype(np.int64), undefined_marks_of(indices)
     outside = ((positions < 0) | (positions >= shape[axis])) & (marks == 0)
     if thread.plan.diagnose and outside.any():
-        message = f"this gathers index {positions[first_lane(outside)]} along axis {axis}, outside the shape {shape}"
+        message = f"this gathers index {positions[first_index(outside)]} along axis {axis}, outside the shape {shape}"
         raise thread.error("out-of-bounds", op, message)
     positions = positions.clip(0, shape[axis] - 1)
     return marked(move(lambda array: np.take_along_axis(array, positions, axis), tensor), marks)
 
 
-def window(thread: Thread, op: ir.Operation, sizes: Sequence[int], offsets: Sequence[Lanes]) -> tuple[int | slice, ...]:
+def window(
+    thread: Thread, op: ir.Operation, sizes: Sequence[int], offsets: Sequence[Elements]
+) -> tuple[int | slice, ...]:
     """The NumPy index of a part of the op's first operand. Leading dimensions that ``sizes`` lacks are dropped."""
     whole = op.operands[0]
     starts = [thread.integer(offset, op, "an offset") for offset in offsets]
@@ -86,19 +88,21 @@ def window(thread: Thread, op: ir.Operation, sizes: Sequence[int], offsets: Sequ
 
 
 @meaning("tle.extract_slice")
-def extract_slice(thread: Thread, op: ir.Operation, tensor: Lanes, *offsets: Lanes) -> Lanes:
+def extract_slice(thread: Thread, op: ir.Operation, tensor: Elements, *offsets: Elements) -> Elements:
     index = window(thread, op, op.result.shape, offsets)
-    return move(lambda array: np.broadcast_to(array[index], op.result.shape), tensor)  # a stride of 0 repeats a lane
+    return move(
+        lambda array: np.broadcast_to(array[index], op.result.shape), tensor
+    )  # a stride of 0 repeats an element
 
 
 @meaning("tle.extract_element")
-def extract_element(thread: Thread, op: ir.Operation, tensor: Lanes, *indices: Lanes) -> Lanes:
+def extract_element(thread: Thread, op: ir.Operation, tensor: Elements, *indices: Elements) -> Elements:
     index = window(thread, op, (), indices)
     return move(lambda array: array[index], tensor)
 
 
 @meaning("tle.insert_slice")
-def insert_slice(thread: Thread, op: ir.Operation, tensor: Lanes, part: Lanes, *offsets: Lanes) -> Lanes:
+def insert_slice(thread: Thread, op: ir.Operation, tensor: Elements, part: Elements, *offsets: Elements) -> Elements:
     index = window(thread, op, op.operands[1].shape, offsets)
 
     def insert(whole: Array, inserted: Array) -> Array:

@@ -9,10 +9,10 @@ from typing import Any
 
 from tle_codegen import ir
 from tle_codegen.check.events import Event
-from tle_codegen.check.flaws import Lanes
 from tle_codegen.check.interpreter import Task, Thread, interleave
 from tle_codegen.check.meanings import meaning
 from tle_codegen.check.ordering import Clock
+from tle_codegen.check.poison import Elements
 
 #: How many programs an Ascend 910B runs at once. The others start only when one of those has ended.
 _CUBE_CORES, _VECTOR_CORES = 24, 48
@@ -47,7 +47,7 @@ def _signal(thread: Thread) -> int:
     return thread.clock.release()
 
 
-def _event(thread: Thread, op: ir.Operation, value: Lanes) -> Event:
+def _event(thread: Thread, op: ir.Operation, value: Elements) -> Event:
     id = thread.integer(value, op, "the event id")
     if not 0 <= id < ir.ops.EVENT_IDS:
         raise thread.error("out-of-bounds", op, f"event id {id} is not between 0 and {ir.ops.EVENT_IDS - 1}")
@@ -58,13 +58,13 @@ def _event(thread: Thread, op: ir.Operation, value: Lanes) -> Event:
 
 
 @meaning("tle.event_set")
-def event_set(thread: Thread, op: ir.Operation, id: Lanes) -> None:
+def event_set(thread: Thread, op: ir.Operation, id: Elements) -> None:
     _event(thread, op, id).set(thread, op)
     thread.launch.progress += 1
 
 
 @meaning("tle.event_wait")
-def event_wait(thread: Thread, op: ir.Operation, id: Lanes) -> Task:
+def event_wait(thread: Thread, op: ir.Operation, id: Elements) -> Task:
     event = _event(thread, op, id)
     yield from thread.wait_until(lambda: event.pending, op, f"for {event.name} to be set")
     event.take(thread)
@@ -81,7 +81,7 @@ class Pipe:
     #: The steps that the writer (``None``) or a reader has opened, and whether it still holds them.
     held: dict[tuple[str | None, int], bool] = field(default_factory=dict)
 
-    def position(self, thread: Thread, op: ir.Operation, step: Lanes) -> tuple[int, int]:
+    def position(self, thread: Thread, op: ir.Operation, step: Elements) -> tuple[int, int]:
         """The lap around the ring, and the slot."""
         number = thread.integer(step, op, "the step")
         if number < 0:
@@ -119,7 +119,7 @@ def _wait_for(thread: Thread, op: ir.Operation, epochs: list[int], count: int, r
 
 
 @meaning("tle.pipe_acquire")
-def pipe_acquire(thread: Thread, op: ir.Operation, pipe: Pipe, step: Lanes) -> Task:
+def pipe_acquire(thread: Thread, op: ir.Operation, pipe: Pipe, step: Elements) -> Task:
     lap, slot = pipe.position(thread, op, step)
     reason = f"for step {(lap - 1) * pipe.capacity + slot} of {pipe.name} to be released"
     for reader in pipe.readers:
@@ -127,20 +127,20 @@ def pipe_acquire(thread: Thread, op: ir.Operation, pipe: Pipe, step: Lanes) -> T
 
 
 @meaning("tle.pipe_commit")
-def pipe_commit(thread: Thread, op: ir.Operation, pipe: Pipe, step: Lanes) -> None:
+def pipe_commit(thread: Thread, op: ir.Operation, pipe: Pipe, step: Elements) -> None:
     _, slot = pipe.position(thread, op, step)
     pipe.commits[slot].append(_signal(thread))
 
 
 @meaning("tle.pipe_wait")
-def pipe_wait(thread: Thread, op: ir.Operation, pipe: Pipe, step: Lanes) -> Task:
+def pipe_wait(thread: Thread, op: ir.Operation, pipe: Pipe, step: Elements) -> Task:
     lap, slot = pipe.position(thread, op, step)
     reason = f"for step {lap * pipe.capacity + slot} of {pipe.name} to be committed"
     yield from _wait_for(thread, op, pipe.commits[slot], lap + 1, reason)
 
 
 @meaning("tle.pipe_release")
-def pipe_release(thread: Thread, op: ir.Operation, pipe: Pipe, step: Lanes) -> None:
+def pipe_release(thread: Thread, op: ir.Operation, pipe: Pipe, step: Elements) -> None:
     _, slot = pipe.position(thread, op, step)
     pipe.releases[op.attrs["reader"], slot].append(_signal(thread))
 

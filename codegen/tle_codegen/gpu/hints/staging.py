@@ -49,18 +49,18 @@ class StagingAdvisor(Advisor):
             return f"{self.context.architecture} has no asynchronous copies"
         if not pointers.shape or load.attrs.get("volatile"):
             return "a scalar or volatile load cannot be an asynchronous copy"
-        lanes = _MIN_COPY_BYTES // load.result.element.bytes
-        if lanes > 1 and math.prod(pointers.shape) < lanes * self.threads:
+        width = _MIN_COPY_BYTES // load.result.element.bytes
+        if width > 1 and math.prod(pointers.shape) < width * self.threads:
             return f"a copy moves at least {_MIN_COPY_BYTES} bytes, and the tile has fewer than that for each thread"
-        if lanes > 1 and self.vectors.widest(pointers, mask, lanes) < lanes:
+        if width > 1 and self.vectors.widest(pointers, mask, width) < width:
             return (
-                f"a copy moves at least {_MIN_COPY_BYTES} bytes, and these lanes are not known to be adjacent, aligned "
-                f"and masked in groups of {lanes}"
+                f"a copy moves at least {_MIN_COPY_BYTES} bytes, and these elements are not known to be adjacent, "
+                f"aligned and masked in groups of {width}"
             )
         return None
 
     def _stage(self, load: ir.Operation) -> ir.Value:
-        """The copy writes zeros to the lanes that are masked off, so ``other`` is selected afterwards."""
+        """The copy writes zeros to the elements that are masked off, so ``other`` is selected afterwards."""
         shape, element = load.result.shape, load.result.element
         operands, plain = self.mapped(load.operands), self.default_encoding(shape)
         order = list(reversed(range(len(shape))))

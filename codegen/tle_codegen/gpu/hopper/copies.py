@@ -40,7 +40,7 @@ def select_copies(function: ir.Function, context: GpuContext) -> ir.Function:
 
 
 class _WriteMasker(ir.Rewriter):
-    """Writing a buffer's own lanes back to it becomes a mask, as another role may be using those lanes."""
+    """Writing a buffer's own elements back to it becomes a mask, as another role may be using those elements."""
 
     def __init__(self, function: ir.Function) -> None:
         super().__init__()
@@ -78,9 +78,9 @@ class _CopySelector(ir.Rewriter):
         if fill is None or fill != 0 or math.copysign(1, fill) < 0:
             return "`other` is not zero"
         limit = min([widest_vector(copy.dst), *map(alignment_of, copy.extents[-1:])])
-        lanes = self.vectors.widest(copy.src, copy.mask, limit)
-        if lanes * copy.dst.element.bytes < _MIN_BYTES:
+        width = self.vectors.widest(copy.src, copy.mask, limit)
+        if width * copy.dst.element.bytes < _MIN_BYTES:
             return f"its rows are not known to come in aligned runs of {_MIN_BYTES} bytes"
         if not can_sample([copy.src, copy.mask], copy.src.shape, self.context.threads):
             return "its addresses are rearranged after they are computed"
-        return lanes
+        return width

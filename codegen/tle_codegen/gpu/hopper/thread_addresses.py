@@ -1,11 +1,11 @@
-"""The pointers and masks of an access, recomputed by each thread for the few lanes that it needs."""
+"""The pointers and masks of an access, recomputed by each thread for the few elements that it needs."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
 from tle_codegen import ir
-from tle_codegen.analysis.pointers.lanes import Index, LaneBuilder
+from tle_codegen.analysis.pointers.elements import ElementBuilder, Index
 from tle_codegen.gpu.hopper.layouts import Layout, Position
 from tle_codegen.gpu.hopper.ptx_builder import PtxBuilder
 
@@ -17,7 +17,7 @@ def _is_widened(value: ir.Value) -> bool:
     return cast is not None and (cast.operands[0].element, value.element) == (ir.I32, ir.I64)
 
 
-class Sampler(LaneBuilder):
+class Sampler(ElementBuilder):
     """What cannot be recomputed, such as loaded indices, is unpacked along the same axes as the access."""
 
     builder: PtxBuilder
@@ -26,7 +26,7 @@ class Sampler(LaneBuilder):
         super().__init__(builder, builder.__getitem__)
         self.layout = layout
         self.origin = builder.origin(layout)
-        #: Whether every lane that was asked for could be had.
+        #: Whether every element that was asked for could be had.
         self.is_complete = True
         self._coordinates: dict[tuple[int, int], ir.Value] = {}
         self._meanings: dict[ir.Value, tuple[int, int]] = {}
@@ -43,17 +43,19 @@ class Sampler(LaneBuilder):
         return [self._coordinates[place] for place in enumerate(offset)]
 
     def at(self, tensor: ir.Value, offset: Position) -> ir.Value:
-        return self.lane(tensor, self.index(offset))
+        return self.element_at(tensor, self.index(offset))
 
-    def lane(self, value: ir.Value, index: Index, *depth: int) -> ir.Value:
+    def element_at(self, value: ir.Value, index: Index, *depth: int) -> ir.Value:
         """LLVM would hoist the widening of a stride out of the loop, and then multiply all 64 bits."""
         product = value.defined_by("arith.muli") if value.shape else None
         if product and all(map(_is_widened, product.operands)):
-            factors = [self.builder.int_cast(self.lane(factor, index, *depth), ir.I32) for factor in product.operands]
+            factors = [
+                self.builder.int_cast(self.element_at(factor, index, *depth), ir.I32) for factor in product.operands
+            ]
             return self.builder.ptx("mul.wide.s32 $0, $1, $2;", factors, [ir.I64], pure=True)[0]
-        return super().lane(value, index, *depth)
+        return super().element_at(value, index, *depth)
 
-    def opaque_lane(self, value: ir.Value, index: Index) -> ir.Value:
+    def opaque_element(self, value: ir.Value, index: Index) -> ir.Value:
         meanings = [self._meanings.get(entry) if size > 1 else None for entry, size in zip(index, value.shape)]
         layout = self.layout.along([meaning and meaning[0] for meaning in meanings])
         if any(not size <= wide < 2 * size for size, wide in zip(value.shape, layout.shape)):

@@ -32,7 +32,7 @@ class _Place(NamedTuple):
     guard: ir.Value | None
 
 
-def _places(self: TileBuilder, buffer: ir.Value, layout: Layout, lanes: int) -> Iterator[_Place]:
+def _places(self: TileBuilder, buffer: ir.Value, layout: Layout, width: int) -> Iterator[_Place]:
     """A thread computes a few addresses, and reaches the rest of its part by constant distances."""
     storage, origin = Storage.of(buffer), self.origin(layout)
     dropped = (0,) * (len(storage.shape) - len(buffer.shape))
@@ -41,7 +41,7 @@ def _places(self: TileBuilder, buffer: ir.Value, layout: Layout, lanes: int) -> 
     for axis, own in enumerate(origin, len(dropped)):
         start[axis] += own * strides[axis]
     addresses: dict[Position, ir.Value] = {}
-    for first in layout.real_registers(buffer.shape, lanes):
+    for first in layout.real_registers(buffer.shape, width):
         offset = layout.offsets[first]
         short, distance = storage.split(tuple(step * stride for step, stride in zip(dropped + offset, strides)))
         if short not in addresses:
@@ -54,14 +54,14 @@ class _Instruction(NamedTuple):
 
     layout: Layout
     pointing: Layout
-    lanes: int
+    width: int
     load: str
     store: str
 
 
-def _vector_suffix(element: ir.ElementType, lanes: int) -> str:
-    word = word_type(element, lanes)
-    count = lanes * element.bits // word.bits
+def _vector_suffix(element: ir.ElementType, width: int) -> str:
+    word = word_type(element, width)
+    count = width * element.bits // word.bits
     return f"{f'.v{count}' if count > 1 else ''}.b{word.bits}"
 
 
@@ -84,18 +84,18 @@ def _instruction(self: TileBuilder, op: ir.Operation, buffer: ir.Value, tensor: 
         pointing = replace(layout, threads=_MATRIX_LANES + layout.threads[len(_MATRIX_LANES) :])
         suffix = "matrix.sync.aligned.m8n8.x4.shared.b16"
         return _Instruction(layout, pointing, _MATRIX_REGISTERS, f"ld{suffix}", f"st{suffix}")
-    lanes = min(widest, layout.vector)
-    suffix = f".shared{_vector_suffix(element, lanes)}"
-    return _Instruction(layout, layout, lanes, f"ld{suffix}", f"st{suffix}")
+    width = min(widest, layout.vector)
+    suffix = f".shared{_vector_suffix(element, width)}"
+    return _Instruction(layout, layout, width, f"ld{suffix}", f"st{suffix}")
 
 
 def read(self: TileBuilder, op: ir.Operation) -> Sequence[ir.Value]:
     (buffer,), element = op.operands, op.result.element
-    layout, pointing, lanes, load, _ = _instruction(self, op, buffer, op.result)
-    word = word_type(element, lanes)
-    count = lanes * element.bits // word.bits
+    layout, pointing, width, load, _ = _instruction(self, op, buffer, op.result)
+    word = word_type(element, width)
+    count = width * element.bits // word.bits
     registers: dict[int, ir.Value] = {}
-    for first, address, distance, guard in _places(self, buffer, pointing, lanes):
+    for first, address, distance, guard in _places(self, buffer, pointing, width):
         code = f"{load} {operand_list(0, count)}, [${count}+{distance}];"
         words = self.ptx(code, [address], [max(word, ir.I16, key=lambda type: type.bits)] * count, when=guard)
         registers.update(enumerate(self.elements([self.int_cast(value, word) for value in words], element), first))
@@ -105,11 +105,11 @@ def read(self: TileBuilder, op: ir.Operation) -> Sequence[ir.Value]:
 def write(self: TileBuilder, op: ir.Operation) -> Sequence[ir.Value]:
     """A third operand masks the write."""
     tensor, buffer, *mask = op.operands
-    layout, pointing, lanes, _, store = _instruction(self, op, buffer, tensor)
+    layout, pointing, width, _, store = _instruction(self, op, buffer, tensor)
     registers = self.unpack(self[tensor], layout)
     flags = self.unpack(self[mask[0]], layout) if mask else None
-    for first, address, distance, guard in _places(self, buffer, pointing, lanes):
-        words = self.words(registers[first : first + lanes])
+    for first, address, distance, guard in _places(self, buffer, pointing, width):
+        words = self.words(registers[first : first + width])
         words = [self.int_cast(word, ir.I16) if word.type == ir.I8 else word for word in words]
         code = f"{store} [$0+{distance}], {operand_list(1, len(words))};"
         self.ptx(code, [address, *words], when=self.both(guard, flags[first] if flags else None))
@@ -160,10 +160,10 @@ def find_sources(self: TileBuilder, op: ir.Operation) -> list[Source]:
 
 
 def fetch(self: TileBuilder, op: ir.Operation) -> Sequence[ir.Value]:
-    buffer, lanes, policy = op.operands[1], op.attrs["vector"], _cache_policy(self, op)
-    size, sources = lanes * buffer.element.bytes, self.sources.get(op) or find_sources(self, op)
+    buffer, width, policy = op.operands[1], op.attrs["vector"], _cache_policy(self, op)
+    size, sources = width * buffer.element.bytes, self.sources.get(op) or find_sources(self, op)
     name = f"cp.async.{'cg' if size == CHUNK else 'ca'}.shared.global{policy.modifier}"
-    for place, source in zip(_places(self, buffer, copy_layout(op, self.threads), lanes), sources):
+    for place, source in zip(_places(self, buffer, copy_layout(op, self.threads), width), sources):
         # With a cache policy, ptxas 12.8 writes an illegal instruction if it can see this address as a sum.
         address = self.binary("andi", place.address, _ADDRESS_BITS) if policy.values else place.address
         code = f"{name} [$0+{place.distance}], [$1+{source.distance}], {size}, $2{policy.operand};"
@@ -200,21 +200,21 @@ def store(self: TileBuilder, op: ir.Operation) -> Sequence[ir.Value]:
     mask, layout = next(iter(masks), None), self.preferred_layout(tensor)
     if layout is None or len(tensor.shape) != 2 or tensor.element.bits not in (16, 32) or "cache" in op.attrs:
         return self.clone(op).results
-    lanes = 64 // tensor.element.bits
-    if self.vectors.widest(pointers, mask, lanes) < lanes or not can_sample(
+    width = 64 // tensor.element.bits
+    if self.vectors.widest(pointers, mask, width) < width or not can_sample(
         [pointers, mask], tensor.shape, self.threads
     ):
         return self.clone(op).results
-    if lanes > layout.vector:
+    if width > layout.vector:
         # One shuffle gives a thread four adjacent elements, so that four threads fill a sector.
         (pair, down, further, *registers), (neighbour, *threads) = layout.registers, layout.threads
         layout = replace(layout, registers=(pair, neighbour, down, *registers), threads=(further, *threads))
     sampler, policy = Sampler(self, layout), _cache_policy(self, op)
     values = self.unpack(self[tensor], layout)
-    for first in layout.real_registers(tensor.shape, lanes):
+    for first in layout.real_registers(tensor.shape, width):
         offset = layout.offsets[first]
         address, distance = _global_address(self, sampler, pointers, offset)
         guard = self.both(self.within(layout, sampler.origin, offset, tensor.shape), mask and sampler.at(mask, offset))
         code = f"st.global{policy.modifier}.v2.b32 [$0+{distance}], {{$1, $2}}{policy.operand};"
-        self.ptx(code, [address, *self.words(values[first : first + lanes]), *policy.values], when=guard)
+        self.ptx(code, [address, *self.words(values[first : first + width]), *policy.values], when=guard)
     return []

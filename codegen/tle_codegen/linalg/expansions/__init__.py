@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tle_codegen import ir
-from tle_codegen.linalg.expansions import arithmetic, debugging, dots, lanes, libdevice, shapes  # noqa: F401
+from tle_codegen.linalg.expansions import arithmetic, debugging, dots, libdevice, loops, shapes  # noqa: F401
 from tle_codegen.linalg.expansions.table import EXPANSIONS, Expander
 from tle_codegen.linalg.profile import Profile
 

@@ -42,7 +42,7 @@ def _dot_scaled(builder: Expander, op: ir.Operation, operands: list[ir.Value]) -
 
 
 def _repeated(builder: Expander, tensor: ir.Value, axis: int, size: int) -> ir.Value:
-    """Repeats each lane until the axis has that size."""
+    """Repeats each element until the axis has that size."""
     before, groups, after = tensor.shape[:axis], tensor.shape[axis], tensor.shape[axis + 1 :]
     wide = builder.broadcast(builder.expand_dims(tensor, axis + 1), (*before, groups, size // groups, *after))
     return builder.reshape(wide, (*before, size, *after))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from tle_codegen import ir
-from tle_codegen.linalg.lanewise import LaneRewriter
+from tle_codegen.linalg.element_loops import ElementRewriter
 from tle_codegen.linalg.ops import LOWERINGS
 from tle_codegen.linalg.profile import Profile
 
@@ -24,7 +24,7 @@ def expands(*names: str) -> Callable[[_Function], _Function]:
     return register
 
 
-class Expander(LaneRewriter):
+class Expander(ElementRewriter):
     def __init__(self, profile: Profile) -> None:
         super().__init__()
         self.profile = profile

@@ -55,9 +55,9 @@ def reduce(emitter: Emitter, op: ir.Operation) -> list[Ref]:
         results = [emitter.fresh(init.type) for init in inits]
         args = [emitter.fresh(arg.type) for arg in combiner.args]
         emitter.bind(combiner.args, args)
-        # Linalg passes the new lanes first, and Triton what has been combined so far.
-        lanes = join(f"{arg}: {arg.type}" for arg in args[len(inits) :] + args[: len(inits)])
-        header = f"linalg.reduce ins({typed(inputs)}) outs({typed(inits)}) dimensions = [{axis}] ({lanes})"
+        # Linalg passes the new elements first, and Triton what has been combined so far.
+        arguments = join(f"{arg}: {arg.type}" for arg in args[len(inits) :] + args[: len(inits)])
+        header = f"linalg.reduce ins({typed(inputs)}) outs({typed(inits)}) dimensions = [{axis}] ({arguments})"
         with emitter.region(header, results):
             emitter.body(combiner, "linalg.yield")
         emitter.line("}")
@@ -65,7 +65,7 @@ def reduce(emitter: Emitter, op: ir.Operation) -> list[Ref]:
 
 
 def _split_first(emitter: Emitter, tensor: ir.Value, axis: int) -> tuple[Ref, Ref]:
-    """The first lanes along the axis, with that axis dropped, and the rest."""
+    """The first elements along the axis, with that axis dropped, and the rest."""
     before, size, after = tensor.shape[:axis], tensor.shape[axis], tensor.shape[axis + 1 :]
     first = sliced(emitter, tensor, [0] * len(tensor.shape), (*before, 1, *after))
     rest = sliced(

@@ -62,11 +62,11 @@ def libm_call(emitter: Emitter, op: ir.Operation) -> Ref:
     emitter.declare(f"func.func private @{symbol}{signature}")
     if not op.result.shape:
         return emitter.value(f"func.call @{symbol}({join(operands)}) : {signature}", type)
-    result, lanes = emitter.fresh(type), [emitter.fresh(operand.element) for operand in op.operands]
+    result, scalars = emitter.fresh(type), [emitter.fresh(operand.element) for operand in op.operands]
     header = f"linalg.map ins({typed(operands)}) outs({typed([emitter.empty(type)])})"
-    with emitter.region(f"{header} ({join(f'{lane}: {lane.type}' for lane in lanes)})", [result]):
-        lane = emitter.value(f"func.call @{symbol}({join(lanes)}) : {signature}", op.result.element)
-        emitter.line(f"linalg.yield {typed([lane])}")
+    with emitter.region(f"{header} ({join(f'{scalar}: {scalar.type}' for scalar in scalars)})", [result]):
+        scalar = emitter.value(f"func.call @{symbol}({join(scalars)}) : {signature}", op.result.element)
+        emitter.line(f"linalg.yield {typed([scalar])}")
     emitter.line("}")
     return result
 

@@ -1,4 +1,4 @@
-"""Ops that make, move and slice the lanes of tensors."""
+"""Ops that make, move and slice the elements of tensors."""
 
 from __future__ import annotations
 
@@ -21,8 +21,8 @@ def make_range(emitter: Emitter, op: ir.Operation) -> Ref:
     with emitter.region(f"linalg.generic {attributes} outs({typed([emitter.empty(type)])})", [result]):
         emitter.raw(f"^bb0({unused}: i32):")
         index = emitter.value("linalg.index 0 : index", "index")
-        lane = emitter.value(f"arith.index_cast {index} : index to i32", ir.I32)
-        emitter.line(f"linalg.yield {lane} : i32")
+        number = emitter.value(f"arith.index_cast {index} : index to i32", ir.I32)
+        emitter.line(f"linalg.yield {number} : i32")
     emitter.line(f"}} -> {type}")
     if not op.attrs["start"]:
         return result

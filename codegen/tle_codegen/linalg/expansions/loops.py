@@ -1,4 +1,4 @@
-"""Reductions and scans, and other ops that become loops over the lanes of a tensor."""
+"""Reductions and scans, and other ops that become loops over the elements of a tensor."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ import math
 from itertools import product
 
 from tle_codegen import ir
+from tle_codegen.linalg.element_loops import Index
 from tle_codegen.linalg.expansions.table import Expander, expands
-from tle_codegen.linalg.lanewise import Index
 from tle_codegen.linalg.ops.reductions import sole_step
 
 
@@ -36,10 +36,10 @@ def _scan(builder: Expander, op: ir.Operation, operands: list[ir.Value]) -> list
                 builder.binary("subi", builder.constant(shape[axis] - 1), count) if op.attrs["reverse"] else count
             )
             index = [*origin[:axis], position, *origin[axis + 1 :]]
-            lanes = [builder.element(tensor, index) for tensor in operands]
-            combined = builder.inline(op.regions[0], [*earlier, *lanes]) if earlier else lanes
-            for output, lane in zip(outputs, combined):
-                builder.set(output, index, lane)
+            scalars = [builder.element(tensor, index) for tensor in operands]
+            combined = builder.inline(op.regions[0], [*earlier, *scalars]) if earlier else scalars
+            for output, scalar in zip(outputs, combined):
+                builder.set(output, index, scalar)
             return combined
 
         one = builder.constant(1)
@@ -47,7 +47,7 @@ def _scan(builder: Expander, op: ir.Operation, operands: list[ir.Value]) -> list
             "compute"
         )
 
-    builder.each_lane(shape, line, skip=axis)
+    builder.each_element(shape, line, skip=axis)
     return [builder.freeze(output, result.element) for output, result in zip(outputs, op.results)]
 
 
@@ -55,12 +55,12 @@ def _scan(builder: Expander, op: ir.Operation, operands: list[ir.Value]) -> list
 def _gather(builder: Expander, op: ir.Operation, operands: list[ir.Value]) -> ir.Value:
     (source, indices), axis, output = operands, op.attrs["axis"], builder.scratch(op.result)
 
-    def lane(index: Index) -> None:
+    def visit(index: Index) -> None:
         position = builder.int_cast(builder.element(indices, index), ir.I32, signed=False)
         position = builder.clamp(position, 0, source.shape[axis] - 1)
         builder.set(output, index, builder.element(source, [*index[:axis], position, *index[axis + 1 :]]))
 
-    builder.each_lane(indices.shape, lane)
+    builder.each_element(indices.shape, visit)
     return builder.freeze(output, op.result.element)
 
 
@@ -69,20 +69,20 @@ def _histogram(builder: Expander, op: ir.Operation, operands: list[ir.Value]) ->
     counts = builder.scratch(op.result)
     builder.fill(counts, builder.constant(0, counts.element))
 
-    def lane(index: Index) -> None:
+    def visit(index: Index) -> None:
         value, *on = (builder.element(operand, index) for operand in operands)
         in_range = builder.compare("ult", builder.int_cast(value, ir.I64, signed=False), counts.shape[0])
         bin = [builder.int_cast(value, ir.I32, signed=False)]
         counted = builder.all_of([in_range, *on])
         builder.when(counted, lambda: builder.set(counts, bin, builder.binary("addi", builder.get(counts, bin), 1)))
 
-    builder.each_lane(operands[0].shape, lane)
+    builder.each_element(operands[0].shape, visit)
     return builder.freeze(counts, op.result.element)
 
 
 @expands("tt.map_elementwise")
 def _map_elementwise(builder: Expander, op: ir.Operation, operands: list[ir.Value]) -> list[ir.Value]:
-    """The region takes ``pack`` lanes of each operand in turn, and gives as many of each result."""
+    """The region takes ``pack`` elements of each operand in turn, and gives as many of each result."""
     shape, pack = op.results[0].shape, op.attrs["pack"]
     if not shape:
         return builder.inline(op.regions[0], operands)
@@ -92,11 +92,11 @@ def _map_elementwise(builder: Expander, op: ir.Operation, operands: list[ir.Valu
 
     def group(first: Index) -> None:
         indices = [[first[0], builder.constant(position)] for position in range(pack)]
-        lanes = builder.inline(
+        scalars = builder.inline(
             op.regions[0], [builder.element(tensor, index) for tensor in inputs for index in indices]
         )
-        for (output, index), lane in zip(product(outputs, indices), lanes):
-            builder.set(output, index, lane)
+        for (output, index), scalar in zip(product(outputs, indices), scalars):
+            builder.set(output, index, scalar)
 
-    builder.each_lane(packed, group, skip=1)
+    builder.each_element(packed, group, skip=1)
     return [builder.reshape(builder.freeze(output, value.element), shape) for output, value in zip(outputs, op.results)]

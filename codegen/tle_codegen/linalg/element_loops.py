@@ -1,4 +1,4 @@
-"""Building blocks for rewrites that visit one lane, or one row, at a time."""
+"""Building blocks for rewrites that visit one element, or one row, at a time."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ from tle_codegen.analysis.pointers.sources import is_pointer, stored_type
 Index = list[ir.Value]
 
 
-class LaneRewriter(ir.Rewriter):
-    """A rewriter that can loop over lanes and collect them in scratch memory. See ``ops/memory.py`` for the ops."""
+class ElementRewriter(ir.Rewriter):
+    """A rewriter that can loop over elements and collect them in scratch memory. See ``ops/memory.py`` for the ops."""
 
     def loops(self, role: str, index: Index, uppers: Mapping[int, ir.Value], body: Callable[[Index], object]) -> None:
         """Calls ``body`` inside a loop for each axis of ``uppers``, with those entries of ``index`` replaced."""
@@ -27,7 +27,7 @@ class LaneRewriter(ir.Rewriter):
 
         self.for_(self.constant(0), uppers[axis], self.constant(1), [], iteration).attrs["lanes"] = role
 
-    def each_lane(self, shape: Sequence[int], body: Callable[[Index], object], skip: int | None = None) -> None:
+    def each_element(self, shape: Sequence[int], body: Callable[[Index], object], skip: int | None = None) -> None:
         """Visits every index in row-major order. The entry for the axis ``skip`` stays 0."""
         uppers = {axis: self.constant(size) for axis, size in enumerate(shape) if size > 1 and axis != skip}
         self.loops("compute", [self.constant(0)] * len(shape), uppers, body)
@@ -53,7 +53,7 @@ class LaneRewriter(ir.Rewriter):
         return self.value("tle.extract_element", [tensor, *index], tensor.element, in_range=True)
 
     def scratch(self, like: ir.Value, shape: tuple[int, ...] = ()) -> ir.Value:
-        """Memory for the lanes of a tensor of that type."""
+        """Memory for the elements of a tensor of that type."""
         type = ir.BufferType(shape or like.shape, stored_type(like.element), ir.Space.UB)
         buffer = self.value("memory.scratch", [], type)
         buffer.name = like.name

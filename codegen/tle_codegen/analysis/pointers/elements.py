@@ -1,4 +1,4 @@
-"""Scalar code for single lanes of a tensor."""
+"""Scalar code for single elements of a tensor."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _RECOMPUTED = ir.ops.ELEMENTWISE - {"tt.mulhiui", "tt.extern_elementwise"}
 _MAX_DEPTH = 100
 
 
-class LaneBuilder:
+class ElementBuilder:
     """Emits scalar ops through ``builder``. What it has emitted is reused, so make one for each block.
 
     The values it is asked about belong to the analysed function; ``mapped`` gives their stand-ins in the new one.
@@ -25,30 +25,30 @@ class LaneBuilder:
         self.builder = builder
         self.mapped = mapped
         self.zero = builder.constant(0)
-        self._lanes: dict[tuple[ir.Value, ...], ir.Value] = {}
+        self._elements: dict[tuple[ir.Value, ...], ir.Value] = {}
 
-    def lane(self, value: ir.Value, index: Index, depth: int = _MAX_DEPTH) -> ir.Value:
-        """The lane at ``index``, whose ``i32`` entries are in range. Address arithmetic is redone on scalars."""
+    def element_at(self, value: ir.Value, index: Index, depth: int = _MAX_DEPTH) -> ir.Value:
+        """The element at ``index``, whose ``i32`` entries are in range. Address arithmetic is redone on scalars."""
         if not value.shape:
             return self.mapped(value)
         key = (value, *index)
-        if key not in self._lanes:
-            self._lanes[key] = self._compute(value, index, depth)
-        return self._lanes[key]
+        if key not in self._elements:
+            self._elements[key] = self._compute(value, index, depth)
+        return self._elements[key]
 
     def stride(self, stride: Stride, type: ir.ScalarType = ir.I64) -> ir.Value:
         """A stride as a scalar. Those of pointers are ``i64``."""
         if isinstance(stride, int):
             return self.builder.constant(stride, type)
         if not isinstance(stride, Formula):
-            return self.lane(stride, [self.zero] * len(stride.shape))
+            return self.element_at(stride, [self.zero] * len(stride.shape))
         operands = [self.stride(operand, stride.type) for operand in stride.operands]
         if stride.operation == "cast":
             return self.builder.int_cast(operands[0], stride.type)
         return self.builder.binary(stride.operation, *operands)
 
     def index_in(self, condition: Condition, index: Index) -> Index:
-        """Where a lane of the mask lies in the condition's own tensors."""
+        """Where an element of the mask lies in the condition's own tensors."""
         for op in condition.path:
             index = self._operand_index(op, index)
         return index
@@ -58,14 +58,14 @@ class LaneBuilder:
         if op and op.name == "tt.make_range":
             return builder.binary("addi", index[0], op.attrs["start"])
         if op and op.name in _MOVES:
-            return self.lane(op.operands[0], self._operand_index(op, index), depth - 1)
+            return self.element_at(op.operands[0], self._operand_index(op, index), depth - 1)
         if op and op.name in _RECOMPUTED and not any(side.element.is_float for side in (*op.operands, value)):
-            operands = [self.lane(operand, index, depth - 1) for operand in op.operands]
+            operands = [self.element_at(operand, index, depth - 1) for operand in op.operands]
             return builder.value(op.name, operands, value.element, **op.attrs)
-        return self.opaque_lane(value, index)
+        return self.opaque_element(value, index)
 
-    def opaque_lane(self, value: ir.Value, index: Index) -> ir.Value:
-        """A lane that cannot be recomputed."""
+    def opaque_element(self, value: ir.Value, index: Index) -> ir.Value:
+        """An element that cannot be recomputed."""
         return self.builder.value("tle.extract_element", [self.mapped(value), *index], value.element, in_range=True)
 
     def _operand_index(self, op: ir.Operation, index: Index) -> Index:

@@ -1,6 +1,6 @@
-"""Lanes whose value means nothing, and where each came from.
+"""Elements whose value means nothing, and where each came from.
 
-A sound value is a plain array. Any other is :class:`Flawed`, and has a mark for each lane: 0, or the number of a
+A sound value is a plain array. Any other is :class:`Flawed`, and has a mark for each element: 0, or the number of a
 :class:`Flaw`. Marks from ``UNDEFINED`` up may reach no store, address or branch. Lower ones are on integers that
 wrapped around, which is harmless until they are added to a pointer. Those between ``UNDEFINED`` and ``UNLOADABLE`` are
 on elements that break a promise: a load through one is allowed, and passes the mark on to what it loads.
@@ -29,7 +29,7 @@ class Flawed(NamedTuple):
 
 
 #: An ``Array`` or a ``Flawed`` one.
-Lanes: TypeAlias = Any
+Elements: TypeAlias = Any
 
 
 class Flaw(NamedTuple):
@@ -65,21 +65,21 @@ class FlawTable:
         return np.int32(self._numbers.setdefault(flaw, len(self._numbers) + 1))
 
 
-def data_of(value: Lanes) -> Array:
+def data_of(value: Elements) -> Array:
     return value.data if type(value) is Flawed else value
 
 
-def marks_of(value: Lanes) -> Array:
+def marks_of(value: Elements) -> Array:
     return value.marks if type(value) is Flawed else np.zeros(value.shape, np.int32)
 
 
-def undefined_marks_of(value: Lanes) -> Array:
+def undefined_marks_of(value: Elements) -> Array:
     """The marks, without those of integers that merely wrapped."""
     marks = marks_of(value)
     return marks * (marks >= UNDEFINED)
 
 
-def without_broken_promises(value: Lanes) -> tuple[Lanes, Array]:
+def without_broken_promises(value: Elements) -> tuple[Elements, Array]:
     """The value without the marks of broken promises, and those marks."""
     if type(value) is not Flawed:
         return value, SOUND
@@ -87,7 +87,7 @@ def without_broken_promises(value: Lanes) -> tuple[Lanes, Array]:
     return marked(value.data, value.marks - broken), broken
 
 
-def any_flawed(values: Iterable[Lanes]) -> bool:
+def any_flawed(values: Iterable[Elements]) -> bool:
     return Flawed in map(type, values)
 
 
@@ -95,7 +95,7 @@ def worst(marks: Iterable[Array]) -> Array:
     return reduce(np.maximum, marks)
 
 
-def marked(value: Lanes, marks: Array) -> Lanes:
+def marked(value: Elements, marks: Array) -> Elements:
     """The value with these marks added to its own."""
     if not marks.any():
         return value
