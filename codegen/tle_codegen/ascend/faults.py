@@ -104,8 +104,7 @@ class Fault(Enum):
     INACCURATE_NEAR_ZERO = Record("`tanh`, `expm1` and `log1p` lose their relative accuracy near zero.",
         "Uses formulas of its own")
     POW_LIMITS = Record("`pow` of 1 or a negative base is NaN if the exponent is not finite.", "Selects the limit")
-    VECTORISER = Record("On 950, the default vectoriser fails on some kernels.", "Falls back to the older one",
-        unshown="no kernel of the tests needs this fallback, so the fault may no longer be real")
+    VECTORISER = Record("On 950, the default vectoriser crashes on some kernels.", "Falls back to the older one")
 # fmt: on
 
 

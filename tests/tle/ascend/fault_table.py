@@ -11,6 +11,7 @@ from typing import NamedTuple
 import torch
 import triton.language as tl
 
+import tiles
 import tle
 import tle.dsa.ascend as dsa
 from ascend import test_arithmetic as arithmetic
@@ -27,6 +28,7 @@ from suite import test_copy as copy
 from suite import test_odd_tiles as odd
 from suite import test_regressions as regressions
 from suite import test_slices as slices
+from suite import test_triton_reductions as reductions
 from tle_codegen.ascend.faults import Fault
 
 PAGE = Path(__file__).parents[3] / "docs" / "ascend.md"
@@ -139,6 +141,14 @@ def divide_for_950():
     assert "scope.scope" in compiled.asm["linalg"]
 
 
+def sort_for_950():
+    inputs, outputs = ((torch.empty(16, dtype=torch.int32),) * count for count in (2, 4))
+    shapes = tiles.constants(((2, 8), (16,)))
+    assert tle.compile(tiles.apply, reductions.ordered, inputs, outputs, shapes, (), target="Ascend950PR_9579").memory[
+        "UB"
+    ]
+
+
 def form(kernel):
     return partial(dots.assert_right, kernel, torch.float16)
 
@@ -199,6 +209,9 @@ REPRODUCERS = {
     Fault.BROADCAST_SUBTRACTION: Reproducer(REFUSAL, case(odd.test_a_number_is_subtracted_from_a_broadcast)),
     Fault.INACCURATE_NEAR_ZERO: Reproducer(WRONG, compute_near_zero),
     Fault.POW_LIMITS: Reproducer(WRONG, arithmetic.test_powers_at_their_limits),
+    Fault.VECTORISER: Reproducer(
+        CRASH_ON_950, sort_for_950, "older vectoriser", (Fault.PADDED_LAYOUT, Fault.PADDED_CARRY)
+    ),
 }
 
 
