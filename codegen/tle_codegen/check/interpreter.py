@@ -59,7 +59,8 @@ class Launch:
     def run(self) -> None:
         with np.errstate(all="ignore"):
             values = [self._bind(*pair) for pair in zip(self.plan.function.args, self.arguments, strict=True)]
-            ids = (id[::-1] for id in itertools.product(*map(range, reversed(self.grid))))
+            xs, ys, zs = map(range, self.grid)
+            ids = ((x, y, z) for z in zs for y in ys for x in xs)  # `itertools.product` would store each range
             self.complete(interleave((self._program(id, values) for id in ids), _MAX_RESIDENT_PROGRAMS))
 
     def _program(self, id: tuple[int, ...], arguments: Sequence[Any]) -> Task:

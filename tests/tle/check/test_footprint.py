@@ -53,3 +53,18 @@ def test_the_elements_of_any_strided_view():
         region = Region("view", view, Storage(base.untyped_storage()), tag=0)
         held = region.holds(base.data_ptr() + 2 * np.arange(400), 2)
         assert held.nonzero()[0].tolist() == view.unique().tolist()
+
+
+@triton.jit
+def by_program(x):
+    tl.store(x + tl.program_id(0), 1.0)
+
+
+def test_a_long_grid_costs_no_memory_before_its_programs_run():
+    by_program[(1,)](torch.zeros(2))
+    tracemalloc.start()
+    with pytest.raises(tle.CheckError, match=r"program \(2, 0, 0\)"):
+        by_program[(2**21,)](torch.zeros(2))
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 2**22
