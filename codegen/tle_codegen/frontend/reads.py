@@ -25,7 +25,7 @@ from tle_codegen.frontend.snapshots import EXACT_TYPES, snapshot
 #: The results of these packages' functions depend on their arguments alone.
 _PURE_PACKAGES = {"triton", "tle", "tle_codegen", "builtins", "math", "operator", "_operator", "itertools"}
 #: The front end records what a ``JITFunction`` reads when it is called.
-_CONSTANT_TYPES = (Number, str, bytes, range, slice, Enum, EnumMeta, torch.dtype, torch.device, JITFunction)
+_CONSTANT_TYPES = (Number, str, bytes, range, slice, torch.dtype, torch.device, JITFunction)
 _IMPURE_BUILTINS = {"open", "input", "eval", "exec", "globals", "__import__"}
 _OPERATOR_NAMES = "add sub mul truediv floordiv mod pow lshift rshift and or xor neg pos invert eq ne lt le gt ge"
 _CONVERSION_NAMES = "bool int float index len iter format str repr"
@@ -103,7 +103,7 @@ class Reads:
         if isinstance(value, tuple | list | tl.tuple):
             for item in value:
                 self.operand(item)
-        elif not isinstance(value, dict | type | ModuleType) and not self._follow(value):
+        elif not isinstance(value, dict | type | ModuleType | Enum) and not self._follow(value):
             kind = type(value)
             methods = [vars(base)[name] for base in kind.__mro__[:-1] for name in _OPERATORS if name in vars(base)]
             if not all(self._follow_method(value, method) for method in methods if not _is_generated(method)):
@@ -133,6 +133,8 @@ class Reads:
     def _follow(self, value: Any) -> bool:
         """Records what Python code can read through a value, and says whether that is certainly all."""
         value = _plain(value)
+        if isinstance(value, Enum | EnumMeta):
+            return _is_pure(value) or _has_only_members(value if isinstance(value, EnumMeta) else type(value))
         if type(value) in (tl.tensor, *EXACT_TYPES) or isinstance(value, _CONSTANT_TYPES):
             return True
         if isinstance(value, tuple | list | set | frozenset | tl.tuple | dict):
@@ -152,7 +154,8 @@ class Reads:
     def _follow_function(self, function: FunctionType) -> bool:
         if function not in self._followed:
             self._followed[function] = True  # for a function that calls itself
-            code, defaults = function.__code__, (function.__defaults__, *(function.__kwdefaults__ or {}).values())
+            code = self.attribute(function, "__code__")  # A notebook's autoreload replaces it.
+            defaults = function.__defaults__, *(function.__kwdefaults__ or {}).values()
             names = {*_global_names(code), *code.co_freevars}
             values = [self.variable(function, name) for name in sorted(names)]
             owners = [value for value in values if isinstance(value, FunctionType | JITCallable | type)]
@@ -197,6 +200,12 @@ def _is_pure(value: Any) -> bool:
     else:
         homes = [type(value).__module__ != builtins.__name__ and type(value).__module__]
     return all(str(home).partition(".")[0] in _PURE_PACKAGES for home in homes)
+
+
+def _has_only_members(kind: Any) -> bool:
+    """Whether an enumeration has no method, property or attribute of its author's."""
+    owners = [*(base for base in kind.__mro__ if base.__module__ not in ("enum", "builtins")), *kind]
+    return all(name.startswith("_") or name in kind.__members__ for owner in owners for name in vars(owner))
 
 
 def _is_generated(method: object) -> bool:

@@ -52,7 +52,7 @@ def test_closures_that_differ_in_a_builtin(target):
 
 
 MODULE = """
-import dataclasses, os, types
+import dataclasses, enum, os, types
 import numpy as np
 
 @triton.jit
@@ -68,6 +68,11 @@ class Settings:
     def __add__(self, other): return self.N + other
     @property
     def computed(self): return plain
+
+class Mode(enum.IntEnum):
+    FAST = 1
+    @property
+    def N(self): return plain
 
 class Tagged(int):
     @classmethod
@@ -135,6 +140,9 @@ CHANGES = [
     ("reads_module()", "None", "config.N = 3"),
     ("reads_environment()", "None", "os.environ['TLE_TEST_N'] = '3'"),
     ("reads_argument(A)", "settings", "Settings.N = 3"),
+    ("reads_argument(A)", "Mode.FAST", "plain = 3"),
+    ("reads_global() * (A == 1)", "Mode.FAST", "plain = 3"),
+    ("reads_global()", "None", "reads_global.fn.__code__ = (lambda: 3).__code__"),
     ("calls_another()", "None", "plain = 3"),
     ("with_default()", "None", "settings.N = 3"),
     ("own_builtin()", "None", "plain = 3"),
