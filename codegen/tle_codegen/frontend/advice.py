@@ -50,6 +50,8 @@ def clarified(message: str, error: BaseException, node: ast.AST, parts: Sequence
 
 
 def _advice_on(value: Any, message: str) -> str | None:
+    if isinstance(value, torch.dtype) and "has no attribute" in message:
+        return f"{value} is PyTorch's, and a kernel needs a dtype of Triton's, such as tl.float32"
     if not _ASKS_FOR_INTEGER.search(message) or isinstance(value, np.generic):
         return host_value_advice(value)
     if isinstance(value, float):
@@ -87,6 +89,8 @@ def _bad_call(node: ast.Call, function: Any, args: Sequence[Any]) -> str | None:
             example = ", ".join([f'"{_text(node.args[0])}"', *map(_text, node.args)])
             return f"`{name}` takes a string first, and then the values: write {name}({example})"
         return None
+    if isinstance(node.func, ast.Attribute) and node.func.attr == "numel" and isinstance(function, int):
+        return f"`{name}` is no method, but the size of a tile; {_NO_LAYOUT}"
     tensor = next((value for value in _leaves(args) if isinstance(value, tl.tensor)), None)
     home = str(getattr(function, "__module__", "")).partition(".")[0]
     is_python = callable(function) and not isinstance(function, JITFunction) and not is_builtin(function)

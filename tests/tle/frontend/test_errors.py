@@ -128,6 +128,8 @@ MISTAKES = {
     "x.shape[0]": "`x.shape` is empty.*pass its sizes",
     "x.stride(0)": "`x` has no `stride`.*pass its sizes",
     "len(x)": "pass its sizes",
+    "x.numel()": "`x.numel` is no method.*pass its sizes",
+    "tl.zeros((4,), torch.float32)": "torch.float32 is PyTorch.s.*tl.float32",
     "x[3]": "`x` is a pointer.*tl.load",
     "values.shape[1]": "index 1 is out of range for `values.shape`, which has length 1",
     "TABLE['rows']": "`TABLE` has no key 'rows'",
