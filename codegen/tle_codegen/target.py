@@ -98,6 +98,8 @@ class Target(ABC):
     specializes_alignment = False
     #: Whether ``tl.device_assert`` is on even without ``debug=True``.
     checks_assertions = False
+    #: Whether ``tl.multiple_of`` is tested, so that even a promise which Triton would drop has to be kept.
+    checks_promises = False
     #: Whether a custom op is a call of the vendor's routine, rather than its portable body.
     calls_vendor_routines = False
     #: What ``tl.dot`` does with float32 operands unless it is told.

@@ -16,6 +16,7 @@ from tle_codegen.target import AliasAssumptions, Artifact, Grid, KernelSource, L
 class CheckTarget(Target):
     name = "check"
     checks_assertions = True
+    checks_promises = True
 
     def compile(self, source: KernelSource, options: Options) -> Artifact:
         aliasing = AliasAssumptions.of(options)

@@ -67,6 +67,8 @@ def _build(
     modules = {"triton.language.extra.libdevice": importlib.import_module(target.libdevice)}
     with any_tensor_sizes():
         module = Generator.generate(kernel, specialization, compilation, options, modules, parse_type)
+    if target.checks_promises:
+        module.keep_promises_about_indices()
     hints = HintManager(target.backend)
     function = inline_calls(module.kernel, definition_of(kernel), hints.advise)
     hints.warn_of_unused(compilation.hints)

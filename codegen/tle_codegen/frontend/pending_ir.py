@@ -33,17 +33,20 @@ class Handle(ir.Value):
         body = index.owner.parent if isinstance(index.owner, ir.Operation) else index.owner
         assert isinstance(body, PendingBlock) and self.op is not None
         self.op.attrs["stale_index"] = self.name
+        body.index_facts = {index: self.facts}
         for op in body.all_ops():
             op.operands = [index if operand is self else operand for operand in op.operands]
 
 
 class PendingBlock(ir.Block):
-    __slots__ = ("region",)
+    __slots__ = ("index_facts", "region")
     region: PendingRegion
 
     def __init__(self, region: PendingRegion, arg_types: Iterable[ir.Type] = ()) -> None:
         super().__init__()
         self.args = [Handle(type, self) for type in arg_types]
+        #: In the body of a ``for`` loop, the promises about its index, which Triton drops.
+        self.index_facts: dict[Handle, dict[str, tuple[int, ...]]] = {}
         region.push_back(self)
 
     def all_ops(self) -> Iterator[PendingOp]:
@@ -186,6 +189,12 @@ class PendingModule:
     @property
     def kernel(self) -> PendingFunction:
         return next(iter(self.functions.values()))
+
+    def keep_promises_about_indices(self) -> None:
+        blocks = (block for function in self.functions.values() for block in function.region.blocks)
+        for loop in (op for block in blocks for op in block.all_ops() if op.name == "scf.for"):
+            for index, facts in loop.get_body().index_facts.items():
+                index.facts.update(facts)
 
     def has_function(self, name: str) -> bool:
         return name in self.functions

@@ -85,6 +85,23 @@ def test_promises_about_a_scalar(caught, on, note):
 
 
 @triton.jit
+def in_steps(x, out, first, end, STEP: tl.constexpr):
+    lanes = tl.arange(0, 4)
+    for start in range(first, end, STEP):
+        start = tl.multiple_of(start, 4)
+        tl.store(out + lanes, tl.load(x + start + lanes))
+
+
+@pytest.mark.parametrize(("first", "end", "step"), [(0, 9, 4), (16, 7, -4)])
+def test_a_promise_about_the_index_of_a_loop(caught, first, end, step):
+    x, out = torch.arange(32.0), torch.zeros(4)
+    in_steps[(1,)](x, out, first, end, step)
+    assert out.tolist() == [8, 9, 10, 11]
+    with caught("undefined-value", in_steps, "out + lanes", "false promise tl.multiple_of", "range(first"):
+        in_steps[(1,)](x, out, first, end, step // 2)
+
+
+@triton.jit
 def aligned_rows(x, out, stride):
     rows, columns = tl.arange(0, 4)[:, None], tl.arange(0, 8)[None, :]
     pointers = tl.max_contiguous(tl.multiple_of(x + rows * stride + columns, [16, 16]), [1, 8])
