@@ -104,6 +104,8 @@ class Fault(Enum):
     INACCURATE_NEAR_ZERO = Record("`tanh`, `expm1` and `log1p` lose their relative accuracy near zero.",
         "Uses formulas of its own")
     POW_LIMITS = Record("`pow` of 1 or a negative base is NaN if the exponent is not finite.", "Selects the limit")
+    EMPTY_UNIT_AXIS = Record("On 950, a tile of one row crashes if its row and its columns are both cut at run time.",
+        "Cuts only the columns, to none if the row is cut")
     VECTORISER = Record("On 950, the default vectoriser crashes on some kernels.", "Falls back to the older one")
 # fmt: on
 

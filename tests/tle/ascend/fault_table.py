@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import torch
 import triton.language as tl
+from triton.tools.tensor_descriptor import TensorDescriptor
 
 import tiles
 import tle
@@ -28,6 +29,7 @@ from suite import test_copy as copy
 from suite import test_odd_tiles as odd
 from suite import test_regressions as regressions
 from suite import test_slices as slices
+from suite import test_triton_memory as accesses
 from suite import test_triton_reductions as reductions
 from tle_codegen.ascend.faults import Fault
 
@@ -141,6 +143,11 @@ def divide_for_950():
     assert "scope.scope" in compiled.asm["linalg"]
 
 
+def one_row_for_950():
+    rows = [TensorDescriptor.from_tensor(torch.zeros(1, 16), [1, 16]) for _ in range(2)]
+    assert tle.compile(accesses.sum_described_rows, torch.float32, *rows, 4, target="Ascend950PR_9579").memory["UB"]
+
+
 def sort_for_950():
     inputs, outputs = ((torch.empty(16, dtype=torch.int32),) * count for count in (2, 4))
     shapes = tiles.constants(((2, 8), (16,)))
@@ -209,6 +216,7 @@ REPRODUCERS = {
     Fault.BROADCAST_SUBTRACTION: Reproducer(REFUSAL, case(odd.test_a_number_is_subtracted_from_a_broadcast)),
     Fault.INACCURATE_NEAR_ZERO: Reproducer(WRONG, compute_near_zero),
     Fault.POW_LIMITS: Reproducer(WRONG, arithmetic.test_powers_at_their_limits),
+    Fault.EMPTY_UNIT_AXIS: Reproducer(CRASH_ON_950, one_row_for_950),
     Fault.VECTORISER: Reproducer(
         CRASH_ON_950, sort_for_950, "older vectoriser", (Fault.PADDED_LAYOUT, Fault.PADDED_CARRY)
     ),

@@ -35,7 +35,20 @@ class _Boxes(ElementRewriter):
         if op.name in BOX_OPS and FOR_CUBE not in op.attrs and not _suits_dma(op, self.chip):
             self._by_lanes(op, operands)
             return []
-        return super().rewrite(op)
+        if op.name in BOX_OPS and Fault.EMPTY_UNIT_AXIS in self.faults and self.chip.has(Feature.A5_COMPILER):
+            rank = len(op.named.local.shape)
+            operands[-2 * rank : -rank] = self._with_fixed_unit_axes(op.named.local.shape, op.named.sizes)
+        return self.clone(op, operands).results
+
+    def _with_fixed_unit_axes(self, shape: Sequence[int], old_sizes: Sequence[ir.Value]) -> list[ir.Value]:
+        """An axis of one element has the size 0 or 1. Its size moves into another run-time size, as a factor."""
+        sizes = self.mapped(old_sizes)
+        *others, longest = sorted(
+            (axis for axis, size in enumerate(old_sizes) if ir.constant_of(size) is None), key=shape.__getitem__
+        ) or [0]
+        for axis in (axis for axis in others if shape[axis] == 1):
+            sizes[longest], sizes[axis] = self.binary("muli", sizes[longest], sizes[axis]), self.constant(1)
+        return sizes
 
     def _by_lanes(self, op: ir.Operation, operands: list[ir.Value]) -> None:
         base, offset, local, *box = operands
