@@ -76,9 +76,9 @@ class Fault(Enum):
     PADDED_LAYOUT = Record("The padding of a column or strided row spreads to other tiles, which fail or overflow UB.",
         "Falls back to the scalar unit")
     PACKED_COLUMN = Record("A strided store reads a column that was not padded for it.",
-        "Falls back to carrying tiles in buffers", "stores these lanes apart without giving each a block to start from")
+        "Falls back to carrying tiles in buffers", "stores these elements apart without starting each at a block")
     IN_PLACE_OVERLAP = Record("`%`, an integer comparison or 64-bit arithmetic works in place into wider padding.",
-        "Falls back to the scalar unit", "computes this in place, over lanes that it has yet to read")
+        "Falls back to the scalar unit", "computes this in place, over elements that it has yet to read")
     RESHAPED_COPY = Record("A reshape of padded rows is a copy, and writes to it are lost.",
         "Falls back to the scalar unit", "reshapes a copy of this tile, and then uses both as one")
     UNALIGNED_ROWS = Record("A cast or an atomic update skips rows that start inside a block.",

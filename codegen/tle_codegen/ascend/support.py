@@ -35,7 +35,7 @@ def portability_warnings(function: ir.Function, grid: Grid | None = None) -> lis
         notes.append(Note(f"{message}, so they are folded onto the cores", function.location))
     for access in PointerAnalysis(function).accesses():
         if access.kind is AccessKind.SCALAR:
-            notes.append(Note(f"Ascend moves these lanes one at a time: {access.reason}", access.op.location))
+            notes.append(Note(f"Ascend moves these elements one at a time: {access.reason}", access.op.location))
     for op in function.walk():
         if op.name in ("tle.alloc", "tt.load") and (growth := _padding_growth(op.result)) >= 2:
             message = f"Ascend pads each row to {BLOCK_BYTES} bytes, so this tile may take {growth} times its size"

@@ -86,7 +86,7 @@ def _flags(context: AscendContext) -> list[str]:
         context.options | required | ({"enable_auto_vectorize_v2": False} if context.form.older_vectoriser else {})
     )
     if context.form.scalarized and not context.chip.has(Feature.VECTOR_REGISTERS):
-        flags.append("--disable-size-align-for-cast=true")  # Else a cast to `i8` pads two axes to 32 lanes.
+        flags.append("--disable-size-align-for-cast=true")  # Else a cast to `i8` pads two axes to 32 elements.
     if libraries := {op.attrs["bitcode"] for op in context.kernel.walk() if op.name == "tle.custom"} - {None}:
         flags.append(f"--link-aicore-bitcode={','.join(sorted(libraries))}")
     return flags

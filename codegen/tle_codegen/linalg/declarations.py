@@ -47,6 +47,6 @@ _value("memory.freeze", "buffer", reads="buffer")
 _value("libm.call", "values*", "symbol")
 
 # Why the compiler made this loop over elements: "read", "write", "atomic" or "compute".
-ir.declare_signals(["scf.for"], "lanes")
+ir.declare_signals(["scf.for"], "element_loop")
 # The tensors that this address may lie in.
 ir.declare_signals(["tt.int_to_ptr"], "tensors")

@@ -25,7 +25,7 @@ class ElementRewriter(ir.Rewriter):
                 role, [*index[:axis], position, *index[axis + 1 :]], {each: uppers[each] for each in inner}, body
             )
 
-        self.for_(self.constant(0), uppers[axis], self.constant(1), [], iteration).attrs["lanes"] = role
+        self.for_(self.constant(0), uppers[axis], self.constant(1), [], iteration).attrs["element_loop"] = role
 
     def each_element(self, shape: Sequence[int], body: Callable[[Index], object], skip: int | None = None) -> None:
         """Visits every index in row-major order. The entry for the axis ``skip`` stays 0."""

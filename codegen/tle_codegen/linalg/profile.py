@@ -37,7 +37,7 @@ class Profile:
         return ()
 
     def loop_attributes(self, loop: ir.Operation) -> Sequence[str]:
-        """A loop that we made has the attribute ``lanes``: ``"read"``, ``"write"``, ``"atomic"`` or ``"compute"``."""
+        """A loop that we made has ``element_loop`` set to ``"read"``, ``"write"``, ``"atomic"`` or ``"compute"``."""
         return ()
 
     def updates_boxes(self, atomic: Access) -> bool:

@@ -89,7 +89,7 @@ def test_the_audit_lets_a_carried_tile_be_updated_slice_by_slice(no_fallback):
 
 
 def test_a_fallback_is_an_error_at_the_kernels_line_with_its_cause():
-    with pytest.raises(tle.CompileError, match=r"through buffers.*stores these lanes apart.*TLE_STRICT") as raised:
+    with pytest.raises(tle.CompileError, match=r"through buffers.*stores these elements apart.*TLE_STRICT") as raised:
         linalg_of(fresh(odd.chosen_column), F16, F16, 2)
     assert raised.value.line == line_of(odd.chosen_column, "tl.store")
 
@@ -107,7 +107,7 @@ def test_no_retry_hides_a_fault_of_ours(monkeypatch, tmp_path):
 
 def test_a_dump_shows_the_vendor_compilers_stages_on_failure_too(no_fallback, monkeypatch, tmp_path):
     monkeypatch.setenv("TLE_DUMP", str(tmp_path / "dump"))
-    with pytest.raises(tle.CompileError, match="stores these lanes apart"):
+    with pytest.raises(tle.CompileError, match="stores these elements apart"):
         linalg_of(fresh(odd.chosen_column), F16, F16, 2)
     (times,), (final,), (linalg,) = (
         list(tmp_path.glob(f"dump/**/{name}")) for name in ("times.txt", "*-vendor_compile.txt", "*-lower_buffers.txt")

@@ -114,7 +114,7 @@ def _block_faults(call: mlir_text.Op) -> Iterator[Finding]:
     routine = call.attributes["callee"].name
     if _CAST_OF_BLOCKS.match(routine) and any(map(_has_rows_inside_blocks, call.operands[:2])):
         yield Finding.of(Fault.UNALIGNED_ROWS, call)
-    if routine.startswith("store_ubuf_to_gm") and _scatters_packed_lanes(*call.operands[:2]):
+    if routine.startswith("store_ubuf_to_gm") and _scatters_packed_elements(*call.operands[:2]):
         yield Finding.of(Fault.PACKED_COLUMN, call)
 
 
@@ -124,11 +124,11 @@ def _static_type(view: mlir_text.Value) -> mlir_text.ShapedType:
     return type
 
 
-def _scatters_packed_lanes(source: mlir_text.Value, target: mlir_text.Value) -> bool:
+def _scatters_packed_elements(source: mlir_text.Value, target: mlir_text.Value) -> bool:
     local, remote = _static_type(source), _static_type(target)
     is_packed, is_contiguous = (not type.layout or type.layout.strides[-1] == 1 for type in (local, remote))
-    has_lanes = any(set(_static_type(cast.results[0]).shape) != {1} for cast in _storage(source))
-    return is_packed and not is_contiguous and local.shape[-1] != 1 and has_lanes
+    has_several = any(set(_static_type(cast.results[0]).shape) != {1} for cast in _storage(source))
+    return is_packed and not is_contiguous and local.shape[-1] != 1 and has_several
 
 
 def _has_rows_inside_blocks(view: mlir_text.Value) -> bool:

@@ -54,7 +54,7 @@ def _overtakes(written: Value, read: Value) -> bool:
 
 
 def _bit_offsets(view: Value) -> np.ndarray:
-    """Of each lane in order; of none if the view is not static."""
+    """Of each element in order; of none if the view is not static."""
     type = view.type
     assert isinstance(type, ShapedType)
     bits = bytes_of(replace(type, shape=(8,)))

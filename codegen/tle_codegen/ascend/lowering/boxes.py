@@ -33,7 +33,7 @@ class _Boxes(ElementRewriter):
             move_element(self, "memory.write_box", base, offset, value)
             return []
         if op.name in BOX_OPS and FOR_CUBE not in op.attrs and not _suits_dma(op, self.chip):
-            self._by_lanes(op, operands)
+            self._by_elements(op, operands)
             return []
         if op.name in BOX_OPS and Fault.EMPTY_UNIT_AXIS in self.faults and self.chip.has(Feature.A5_COMPILER):
             rank = len(op.named.local.shape)
@@ -50,12 +50,12 @@ class _Boxes(ElementRewriter):
             sizes[longest], sizes[axis] = self.binary("muli", sizes[longest], sizes[axis]), self.constant(1)
         return sizes
 
-    def _by_lanes(self, op: ir.Operation, operands: list[ir.Value]) -> None:
+    def _by_elements(self, op: ir.Operation, operands: list[ir.Value]) -> None:
         base, offset, local, *box = operands
         rank = len(local.shape)
         starts, sizes, strides = box[:rank], box[rank:-rank], box[-rank:]
 
-        def lane(steps: Index) -> None:
+        def visit(steps: Index) -> None:
             index, address = [self.binary("addi", *pair) for pair in zip(starts, steps)], offset
             for step, stride in zip(steps, strides):
                 address = self.binary("addi", address, self.binary("muli", self.int_cast(step, ir.I64), stride))
@@ -66,7 +66,7 @@ class _Boxes(ElementRewriter):
                 move_element(self, op.name, base, address, value, **op.attrs)
 
         role = "read" if op.name == "memory.read_box" else "write"
-        self.loops(role, [self.constant(0)] * rank, dict(enumerate(sizes)), lane)
+        self.loops(role, [self.constant(0)] * rank, dict(enumerate(sizes)), visit)
 
 
 def move_element(
@@ -87,7 +87,7 @@ def _suits_dma(op: ir.Operation, chip: Chip) -> bool:
     if local.shape[-1] > 1 and ir.constant_of(strides[-1]) != 1 and not chip.has(Feature.STRIDED_COPY):
         return False
     if op.name != "memory.update_box":
-        # A load pads the lanes to the left of its own, so it cannot fill one column of many.
+        # A load pads the elements to the left of its own, so it cannot fill one column of many.
         is_column = local.shape[-1] > 1 and ir.constant_of(box.sizes[-1]) == 1
         return not (is_column and op.name == "memory.read_box" and ir.constant_of(starts[-1]) is None)
     # An atomic update from an address inside a block is skipped without a word.

@@ -86,9 +86,9 @@ def _loops_that_move(store: ir.Operation) -> list[ir.Operation]:
     return [
         loop
         for loop in loops
-        if not ("lanes" in loop.attrs or loop.attrs.get("parallel") or are_loop_invariant(place, loop))
+        if not ("element_loop" in loop.attrs or loop.attrs.get("parallel") or are_loop_invariant(place, loop))
     ]
 
 
 def _runs_on_every_core(op: ir.Operation) -> bool:
-    return not any(outer.name == "tle.scope" or "lanes" in outer.attrs for outer in op.ancestors())
+    return not any(outer.name == "tle.scope" or "element_loop" in outer.attrs for outer in op.ancestors())

@@ -62,7 +62,7 @@ class _CubeAccesses:
         )
 
     def __contains__(self, op: ir.Operation) -> bool:
-        """Whether the lanes that are on form a box of contiguous, ascending rows, from the first lane on."""
+        """Whether the elements that are on form a box of contiguous, ascending rows, from the first element on."""
         access = self.analysis.access(op)
         if access is None:
             return False

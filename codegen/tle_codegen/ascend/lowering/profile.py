@@ -55,8 +55,8 @@ class AscendProfile(linalg.Profile):
         return [f"tt.tensor_kind = {kind} : i32"]
 
     def loop_attributes(self, loop: ir.Operation) -> Sequence[str]:
-        # The first keeps a loop over lanes of UB off the cube core.
-        attributes = ["ExtractedLoadOrStore"] if "lanes" in loop.attrs else []
+        # The first keeps a loop over elements of UB off the cube core.
+        attributes = ["ExtractedLoadOrStore"] if "element_loop" in loop.attrs else []
         if needs_no_syncs(loop) or (loop.attrs.get("parallel") and Fault.PARALLEL_SCRATCH not in self.faults):
             attributes.append("hivm.parallel_loop")
         if BIND_SUB_BLOCK in loop.attrs or BIND_SUB_BLOCK in loop.hints:

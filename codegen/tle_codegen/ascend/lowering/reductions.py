@@ -74,7 +74,7 @@ class _Reductions(ElementRewriter):
             return [result]
         if relation := _selection_order(op.regions[0]):
             return self._with_index(relation, operands[0], operands[1], axis)
-        return self._by_lanes(op, operands, axis)
+        return self._by_elements(op, operands, axis)
 
     def _reduce(self, name: str, tensor: ir.Value, axis: int) -> ir.Value:
         element = tensor.element
@@ -103,22 +103,22 @@ class _Reductions(ElementRewriter):
         beyond = self.constant((1 << (indices.element.bits - 1)) - 1, indices.type)
         return [best, self._reduce("minsi", self.select(holds, indices, beyond), axis)]
 
-    def _by_lanes(self, op: ir.Operation, operands: list[ir.Value], axis: int) -> list[ir.Value]:
+    def _by_elements(self, op: ir.Operation, operands: list[ir.Value], axis: int) -> list[ir.Value]:
         shape = operands[0].shape
         kept = (*shape[:axis], 1, *shape[axis + 1 :])
         flat = (math.prod(kept),)
         outputs = [self.scratch(operand, flat) for operand in operands]
 
         def line(origin: Index) -> None:
-            def lanes(position: ir.Value) -> list[ir.Value]:
+            def elements_at(position: ir.Value) -> list[ir.Value]:
                 return [self.element(tensor, [*origin[:axis], position, *origin[axis + 1 :]]) for tensor in operands]
 
             def step(position: ir.Value, *earlier: ir.Value) -> list[ir.Value]:
-                return self.inline(op.regions[0], [*earlier, *lanes(position)])
+                return self.inline(op.regions[0], [*earlier, *elements_at(position)])
 
             one, place = self.constant(1), self.constant(0)
-            loop = self.for_(one, self.constant(shape[axis]), one, lanes(place), step)
-            loop.attrs["lanes"] = "compute"
+            loop = self.for_(one, self.constant(shape[axis]), one, elements_at(place), step)
+            loop.attrs["element_loop"] = "compute"
             for position, size in zip(origin, kept):
                 place = self.binary("addi", self.binary("muli", place, size), position)
             for output, total in zip(outputs, loop.results):

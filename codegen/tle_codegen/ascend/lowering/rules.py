@@ -94,19 +94,19 @@ class RuleRewriter(Expander):
         return self.binary("xori", mask, 1)
 
     def on_scalar_unit(self, call: Call) -> ir.Value:
-        """A tensor op as a loop over its lanes."""
+        """A tensor op as a loop over its elements."""
         shape = call.operands[0].shape
         output = self.scratch(self.poison(call.type))
 
-        def lane(index: Index) -> None:
-            lanes = [self.element(operand, index) for operand in call.operands]
-            self.set(output, index, self.value(call.name, lanes, call.result, **call.attrs))
+        def visit(index: Index) -> None:
+            scalars = [self.element(operand, index) for operand in call.operands]
+            self.set(output, index, self.value(call.name, scalars, call.result, **call.attrs))
 
-        self.each_element(shape, lane)
+        self.each_element(shape, visit)
         return self.freeze(output, call.result)
 
     def on_vector_unit(self, call: Call) -> ir.Value:
-        """A scalar op as one on tensors of one lane."""
+        """A scalar op as one on tensors of one element."""
         operands = [self.splat(operand, [1]) for operand in call.operands]
         result = self.value(call.name, operands, ir.TensorType((1,), call.result), **call.attrs)
         return self.element(result, [self.constant(0)])

@@ -115,8 +115,8 @@ class _SingleCore(ir.Rewriter, VariableBuilder):
 
     def _mailbox(self, round: ir.Value) -> ir.Value:
         first = self._pointer(3 * self.room, ir.I32)
-        lane = self.binary("muli", self.binary("remsi", round, _MAILBOXES), _MAILBOX_BYTES // ir.I32.bytes)
-        return self.value("tt.addptr", [first, lane], first.type)
+        offset = self.binary("muli", self.binary("remsi", round, _MAILBOXES), _MAILBOX_BYTES // ir.I32.bytes)
+        return self.value("tt.addptr", [first, offset], first.type)
 
     def _tile(self, position: int, like: ir.Value) -> ir.Value:
         return tile_at(self, self._pointer(position * self.room, like.element), like.shape, row_major(like.shape))

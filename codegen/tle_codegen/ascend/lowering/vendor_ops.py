@@ -201,10 +201,10 @@ def in_ub(emitter: Emitter, op: ir.Operation) -> list[Ref]:
 @lowers("ascend.relu")
 def relu(emitter: Emitter, op: ir.Operation) -> Ref:
     type, element = op.result.type, op.result.element
-    result, lane = emitter.fresh(type), emitter.fresh(element)
+    result, scalar = emitter.fresh(type), emitter.fresh(element)
     operands = f"ins({typed(emitter.refs(op.operands))}) outs({typed([emitter.empty(type)])})"
-    with emitter.region(f"linalg.map {operands} ({lane}: {element})", [result]):
-        emitter.line(f"linalg.yield {typed([_call(emitter, '__hmf_relu', [lane], element)])}")
+    with emitter.region(f"linalg.map {operands} ({scalar}: {element})", [result]):
+        emitter.line(f"linalg.yield {typed([_call(emitter, '__hmf_relu', [scalar], element)])}")
     emitter.line("}")
     return result
 

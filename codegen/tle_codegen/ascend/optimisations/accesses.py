@@ -12,7 +12,7 @@ from tle_codegen.ascend.chips import BLOCK_BYTES, KIB
 from tle_codegen.ascend.lowering.multi_buffering import MULTI_BUFFER
 from tle_codegen.ascend.lowering.reductions import gather
 
-#: The most UB that the lanes of one strided access may take, at a block each.
+#: The most UB that the elements of one strided access may take, at a block each.
 _MAX_PADDED_BYTES = 64 * KIB
 
 
@@ -102,7 +102,7 @@ class _Transposes(_AccessRewriter):
 
 
 class _Strides(_AccessRewriter):
-    """DMA moves strided lanes to or from a block of UB each.
+    """DMA moves strided elements to or from a block of UB each.
 
     The vendor compiler would lay out every tensor around the access in that way. Here one temporary is.
     """
@@ -114,12 +114,12 @@ class _Strides(_AccessRewriter):
             return None
         if math.prod(shape) * BLOCK_BYTES * op.hints.get(MULTI_BUFFER, 1) > _MAX_PADDED_BYTES or size not in (2, 4):
             return None
-        lanes = BLOCK_BYTES // size
-        padded = (*shape, lanes)
+        per_block = BLOCK_BYTES // size
+        padded = (*shape, per_block)
         pointers, *rest = (
             self.broadcast(self.expand_dims(part, len(shape)), padded) for part in self.mapped(op.operands)
         )
-        within = self.arange(0, lanes)
+        within = self.arange(0, per_block)
         pointers = self.value("tt.addptr", [pointers, self.along(within, len(shape), padded)], pointers.type)
         is_first = self.along(self.compare("slt", within, 1), len(shape), padded)
         position = 0 if op.name == "tt.load" else 1
@@ -127,5 +127,5 @@ class _Strides(_AccessRewriter):
         blocks = self.reshaped_clone(op, [pointers, *rest])
         if not blocks:
             return []
-        firsts = self.along(self.binary("muli", self.arange(0, shape[-1]), lanes), len(shape) - 1, shape)
-        return [gather(self, self.reshape(blocks[0], (*shape[:-1], shape[-1] * lanes)), firsts)]
+        firsts = self.along(self.binary("muli", self.arange(0, shape[-1]), per_block), len(shape) - 1, shape)
+        return [gather(self, self.reshape(blocks[0], (*shape[:-1], shape[-1] * per_block)), firsts)]

@@ -24,7 +24,7 @@ def needs_no_syncs(loop: ir.Operation) -> bool:
     if any(value.shape and op.name != "tle.subview" for op in inside for value in op.results):
         return False
     effects = [op for op in inside if not op.regions and ir.ops.has_effects(op) and op.name != "memory.load"]
-    if loop.attrs.get("lanes") == "read":
+    if loop.attrs.get("element_loop") == "read":
         return True
     if not loop.attrs.get("parallel") or not effects:
         return False

@@ -1,6 +1,6 @@
 """Takes needless tests of `index >= 0` out of masks, as block pointers make them.
 
-The cube core can load a tile whose ends are cut off, but not one whose first lanes are.
+The cube core can load a tile whose ends are cut off, but not one whose first elements are.
 """
 
 from __future__ import annotations
@@ -34,15 +34,15 @@ def _unwidened(value: ir.Value) -> ir.Value:
 
 
 def _is_range(value: ir.Value) -> bool:
-    lanes = _unwidened(value).defined_by("tt.make_range")
-    return lanes is not None and lanes.attrs["start"] == 0
+    indices = _unwidened(value).defined_by("tt.make_range")
+    return indices is not None and indices.attrs["start"] == 0
 
 
 def _ramp(index: ir.Value) -> tuple[ir.Value | None, int]:
     """The ``start`` and ``n`` of ``start + arange(0, n)`` in 64 bits."""
     total = index.defined_by("arith.addi") if index.element == ir.I64 else None
-    for repeated, lanes in (total.operands, total.operands[::-1]) if total else ():
-        if (splat := repeated.defined_by("tt.splat")) and _is_range(lanes):
+    for repeated, indices in (total.operands, total.operands[::-1]) if total else ():
+        if (splat := repeated.defined_by("tt.splat")) and _is_range(indices):
             return splat.operands[0], index.shape[0]
     return None, 0
 

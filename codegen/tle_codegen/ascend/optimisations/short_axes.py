@@ -1,7 +1,7 @@
 """Computes on tensors of many short axes, as ``tl.sort`` and ``tl.flip`` make them, in one dimension.
 
-UB pads every row to 32 bytes, so a last axis of two lanes takes up to 16 times its size. In a flat tensor, lanes are
-moved by a gather instead.
+UB pads every row to 32 bytes, so a last axis of two elements takes up to 16 times its size. In a flat tensor, elements
+are moved by a gather instead.
 """
 
 from __future__ import annotations
@@ -78,16 +78,16 @@ class _Flattener(ir.Rewriter):
         return self.reshape(value, [math.prod(value.shape)]) if value.shape else value
 
     def _positions(self, shape: Sequence[int], steps: Sequence[int]) -> ir.Value:
-        """For each lane of ``shape`` in turn, the sum of its index times the steps."""
+        """For each element of ``shape`` in turn, the sum of its index times the steps."""
         runs: list[tuple[int, int]] = []
         for size, step in zip(shape, steps):
             if runs and runs[-1][1] == size * step:
                 runs[-1] = runs[-1][0] * size, step
             elif size > 1:
                 runs.append((size, step))
-        lanes = self.arange(0, math.prod(shape))
-        total = self.constant(0, lanes.type)
+        positions = self.arange(0, math.prod(shape))
+        total = self.constant(0, positions.type)
         for (size, step), period in zip(runs, row_major([size for size, _ in runs])):
-            index = self.binary("remui", self.binary("divui", lanes, period), size)
+            index = self.binary("remui", self.binary("divui", positions, period), size)
             total = self.binary("addi", total, self.binary("muli", index, step))
         return total

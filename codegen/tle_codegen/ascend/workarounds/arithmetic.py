@@ -86,7 +86,7 @@ def _zero_extend(builder: RuleRewriter, call: Call) -> ir.Value | None:
 
 @RULES.of("select", fault=Fault.WIDE_SELECT)
 def _select_wide(builder: RuleRewriter, call: Call) -> ir.Value | None:
-    """For 64 bits the vendor compiler wants a byte of the comparison for each lane, but the vector unit writes bits."""
+    """For 64 bits the vendor compiler wants a mask with a byte for each element, but the vector unit writes bits."""
     mask, *sides = call.operands
     if (
         not mask.shape

@@ -1,7 +1,7 @@
 """Most buffers become tensors, which the vendor compiler places itself.
 
 The vendor compiler follows what flows through tensors, but hardly what flows through memory. It miscompiles a buffer
-that is written twice, in parts, or for another core, and a load overwrites the lanes next to its own. As a tensor,
+that is written twice, in parts, or for another core, and a load overwrites the elements next to its own. As a tensor,
 each write is a value of its own, and each load has fresh storage.
 """
 

@@ -23,7 +23,7 @@ def _unpacked(value: ir.Value) -> ir.Type:
 
 
 class _Masks(ElementRewriter):
-    """Each mask gets its ``i8`` form where it is made, outside any loop over lanes. Unused ones are dead code."""
+    """Each mask gets its ``i8`` form where it is made, outside any loop over elements. Unused ones are dead code."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -82,7 +82,7 @@ def _conflict(first: ir.Operation, second: ir.Operation) -> bool:
 def _statement(access: ir.Operation, other: ir.Operation) -> ir.Operation:
     """The outermost op around an access before which its barrier may stand, so that inner loops stay free of it."""
     # The rows or elements of one load or store need no order, so a loop over them counts as the access.
-    access = [access, *(op for op in access.ancestors() if op.attrs.get("lanes") in ("read", "write"))][-1]
+    access = [access, *(op for op in access.ancestors() if op.attrs.get("element_loop") in ("read", "write"))][-1]
     shared = set(other.ancestors())
     return [access, *takewhile(lambda op: op not in shared and op.name != "tle.scope", access.ancestors())][-1]
 

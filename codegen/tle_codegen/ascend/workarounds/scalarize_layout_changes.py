@@ -1,4 +1,4 @@
-"""Keeps the vendor compiler from giving each lane of a large tile a block of UB. Runs on lowered IR.
+"""Keeps the vendor compiler from giving each element of a large tile a block of UB. Runs on lowered IR.
 
 The vendor compiler pads a column or a strided row in that way, and propagates the layout through vector instructions.
 It does not propagate it through scalar loops, so this pass turns each op that changes the last axis into one.
@@ -61,9 +61,9 @@ class _Scalarizer(ElementRewriter):
     def _reshaped(self, source: ir.Value, shape: tuple[int, ...]) -> ir.Value:
         def place(index: Index) -> Index:
             terms = (self.binary("muli", *pair) for pair in zip(index, row_major(shape)))
-            lane = reduce(partial(self.binary, "addi"), terms)
+            flat = reduce(partial(self.binary, "addi"), terms)
             return [
-                self.binary("remsi", self.binary("divsi", lane, stride), size)
+                self.binary("remsi", self.binary("divsi", flat, stride), size)
                 for stride, size in zip(row_major(source.shape), source.shape)
             ]
 

@@ -52,8 +52,8 @@ def _is_joining(whole: ir.Value, part: ir.Value, column: ir.Value) -> bool:
 
 
 def _starts_blocks(whole: ir.Value, column: ir.Value) -> bool:
-    """Whether that column of every row is the first lane of a block."""
-    return all(lanes * whole.element.bytes % BLOCK_BYTES == 0 for lanes in (whole.shape[-1], alignment_of(column)))
+    """Whether that column of every row is the first element of a block."""
+    return all(count * whole.element.bytes % BLOCK_BYTES == 0 for count in (whole.shape[-1], alignment_of(column)))
 
 
 def _needs_whole_blocks(op: ir.Operation) -> bool:
@@ -64,7 +64,7 @@ def _needs_whole_blocks(op: ir.Operation) -> bool:
     return computes and any(operand.element == ir.BF16 for operand in op.operands)
 
 
-def _reads_one_lane(op: ir.Operation) -> bool:
+def _reads_one_element(op: ir.Operation) -> bool:
     return op.name == "tle.extract_element" or (op.name == "tle.extract_slice" and math.prod(op.result.shape) == 1)
 
 
@@ -94,9 +94,9 @@ class _Slices(ir.Rewriter):
             )
             needs_copy = is_unaligned and any(map(_needs_whole_blocks, self.readers.of(op.result)))
         else:
-            # After a store of one lane, the vendor compiler takes any lane of that storage to have the stored value.
+            # After a store of one element, the vendor compiler takes all of that storage to hold the stored value.
             is_forwarded = Fault.FORWARDED_ELEMENT in self.faults and math.prod(sizes) == 1
-            needs_copy = is_forwarded and any(map(_reads_one_lane, self.readers.of(op.result)))
+            needs_copy = is_forwarded and any(map(_reads_one_element, self.readers.of(op.result)))
         return [self.value("ascend.in_ub", [result], result.type) if needs_copy else result]
 
     def _insert(self, whole: ir.Value, part: ir.Value, offsets: list[ir.Value], steps: tuple[int, ...]) -> ir.Value:
@@ -128,8 +128,8 @@ class _Slices(ir.Rewriter):
         zero, rows = self.constant(0), part.shape[:-1]
 
         def insert(column: ir.Value, tensor: ir.Value) -> list[ir.Value]:
-            lanes = self.extract_slice(part, [*(zero for _ in rows), column], (*rows, 1))
+            elements = self.extract_slice(part, [*(zero for _ in rows), column], (*rows, 1))
             place = self.binary("addi", offsets[-1], self.binary("muli", column, steps[-1]))
-            return [self._insert(tensor, lanes, [*offsets[:-1], place], (*steps[:-1], 1))]
+            return [self._insert(tensor, elements, [*offsets[:-1], place], (*steps[:-1], 1))]
 
         return self.for_(zero, self.constant(part.shape[-1]), self.constant(1), [whole], insert).result

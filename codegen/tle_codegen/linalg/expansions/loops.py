@@ -43,9 +43,8 @@ def _scan(builder: Expander, op: ir.Operation, operands: list[ir.Value]) -> list
             return combined
 
         one = builder.constant(1)
-        builder.for_(one, builder.constant(shape[axis]), one, step(builder.constant(0)), step).attrs["lanes"] = (
-            "compute"
-        )
+        loop = builder.for_(one, builder.constant(shape[axis]), one, step(builder.constant(0)), step)
+        loop.attrs["element_loop"] = "compute"
 
     builder.each_element(shape, line, skip=axis)
     return [builder.freeze(output, result.element) for output, result in zip(outputs, op.results)]

@@ -26,7 +26,7 @@ def _assignments(args: Sequence[Ref], inits: Sequence[Ref]) -> str:
 
 @lowers("scf.for")
 def for_(emitter: Emitter, op: ir.Operation) -> list[Ref]:
-    loop, ours = ir.Loop.of(op), "lanes" in op.attrs
+    loop, ours = ir.Loop.of(op), "element_loop" in op.attrs
     lower, upper, step = (emitter.index(bound) if ours else emitter[bound] for bound in op.operands[:3])
     index, results = emitter.fresh(lower.type), _fresh(emitter, op.results)
     header = f"scf.for {index} = {lower} to {upper} step {step}"

@@ -1,4 +1,4 @@
-"""The lock under which blocks take turns, in the order of their indices. It holds the number of the next turn."""
+"""The lock that serialises blocks, in the order of their indices. It holds the number of the next turn."""
 
 from __future__ import annotations
 

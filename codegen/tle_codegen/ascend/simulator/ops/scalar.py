@@ -16,7 +16,7 @@ from ..rounding import Rounding, convert
 
 
 def _truncating_division(a: int, b: int) -> int:
-    """Dividing by zero gives an unspecified value, not a fault, since it happens in lanes that are masked off."""
+    """Dividing by zero gives an unspecified value, not a fault, since it happens in elements that are masked off."""
     quotient = abs(a) // abs(b) if b else 0
     return quotient if (a < 0) == (b < 0) else -quotient
 
