@@ -9,12 +9,14 @@ from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
+import triton.language as tl
 
-from tle_codegen.compat.jit import Path, type_of_argument
+from tle_codegen.compat.jit import JITCallable, Path, type_of_argument
 from tle_codegen.compat.language import unwrap
 from tle_codegen.errors import LaunchError
 from tle_codegen.frontend.advice import host_value_advice
-from tle_codegen.frontend.snapshots import snapshot
+from tle_codegen.frontend.reads import Read
+from tle_codegen.frontend.snapshots import EXACT_TYPES, snapshot
 
 #: Takes an argument. If it does not suit, returns what the kernel was compiled for and what came instead.
 Check = Callable[[Any], str | None]
@@ -98,6 +100,24 @@ def check_for(name: str, kind: Any, example: Any, is_annotated: bool = False) ->
 def _constant_check(name: str, example: Any) -> Check:
     state, shown = snapshot(unwrap(example)), repr(unwrap(example))
     return lambda value: None if snapshot(unwrap(value)) == state else f"the constant `{name}` = {shown}, not {value!r}"
+
+
+def holds_object(constant: Any) -> bool:
+    """Whether a constant may be the same object as before, and yet have other attributes."""
+    constant = unwrap(constant)
+    if isinstance(constant, tuple):
+        return any(map(holds_object, constant))
+    return type(constant) not in EXACT_TYPES and not isinstance(constant, tl.dtype | JITCallable)
+
+
+def with_contents(name: str, check: Check, changed: Callable[[], Read | None]) -> Check:
+    """Adds to the check of a constant that nothing which the kernel read has changed."""
+
+    def check_contents(value: Any) -> str | None:
+        read = changed()
+        return check(value) or (f"the constant `{name}` before `{read.name}` changed" if read else None)
+
+    return check_contents
 
 
 def _tuple_check(name: str, kinds: tuple[Any, ...], example: Any) -> Check:

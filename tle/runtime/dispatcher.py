@@ -9,7 +9,16 @@ from typing import Any, NamedTuple
 import triton
 from triton.runtime.jit import JITFunction
 
-from tle.runtime.arguments import ArgumentError, Signature, check_for, integer_check, is_integer_type, untyped_arguments
+from tle.runtime.arguments import (
+    ArgumentError,
+    Signature,
+    check_for,
+    holds_object,
+    integer_check,
+    is_integer_type,
+    untyped_arguments,
+    with_contents,
+)
 from tle.runtime.artifacts import cached_artifact, source_key
 from tle.runtime.compiled_kernel import CompiledKernel
 from tle.runtime.options import checked_options
@@ -193,6 +202,12 @@ class Dispatcher:
         checks = [
             check_for(parameter.name, kind, arguments[parameter.name], bool(parameter.annotation_type))
             for parameter, kind in zip(kernel.params, kinds)
+        ]
+        checks = [
+            with_contents(name, check, reads.changed)
+            if kind == "constexpr" and holds_object(arguments[name])
+            else check
+            for name, kind, check in zip(kernel.arg_names, kinds, checks)
         ]
         aligned = [path for path in specialize(arguments, types).attrs if path not in unaligned]
         signature = Signature(kinds, checks, aligned)

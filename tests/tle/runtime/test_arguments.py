@@ -115,3 +115,20 @@ def test_an_argument_with_no_type_is_named_with_its_fix(value, complaint):
 def test_a_constexpr_argument_is_hashable():
     with pytest.raises(TypeError, match="hashable, and `SCALE` is a list"):
         put[(1,)](torch.zeros(1), 2, [2])
+
+
+@triton.jit
+def store_size(out, TILES: tl.constexpr):
+    tl.store(out, TILES.size)
+
+
+def test_a_compiled_kernel_refuses_an_object_that_has_changed_since():
+    class Tiles:
+        size = 2
+
+    out, tiles = torch.zeros(1), Tiles()
+    compiled = store_size[(1,)](out, tiles)
+    compiled[(1,)](out, tiles)
+    tiles.size = 3
+    with pytest.raises(TypeError, match="the constant `TILES` before `size` changed"):
+        compiled[(1,)](out, tiles)
