@@ -51,7 +51,7 @@ def fallbacks(function: ir.Function, failure: CompileError, chip: Chip, faults: 
     multiplies = function.contains("tt.dot", "tt.dot_scaled")
     if isinstance(failure, VendorError) and chip.has(Feature.A5_COMPILER) and Fault.VECTORISER in faults:
         yield Form(older_vectoriser=True)
-    if found is Fault.SHARED_FLAG:
+    if found in (Fault.SHARED_FLAG, Fault.FLAG_OVERFLOW):
         yield Form(in_step=True)
     allowed = Fault.PADDED_LAYOUT in faults, multiplies and Fault.CORE_DIVISION in faults, Fault.PADDED_CARRY in faults
     for scalarized, single_core, buffered in product(*([False, True] if each else [False] for each in allowed)):

@@ -55,6 +55,8 @@ class Fault(Enum):
     SHARED_FLAG = Record("A gathered tile that feeds two products in a short loop pairs waits with the wrong sets.",
         "Keeps the cores in step in that loop, or falls back to that in all loops",
         "does not pair the sets and waits of the flag that the cores use here")
+    FLAG_OVERFLOW = Record("Overlapped iterations that each send four tiles to the cube set one flag 16 times.",
+        "Falls back to keeping the cores in step", "lets a flag between the cores count past 15 here")
     RACING_HALVES = Record("The two vector cores race if a loop's stores overlap, in a kernel with `tl.dot`.",
         "Ends each trip with a barrier")
     UNORDERED_POINTERS = Record("Accesses through overlapping arguments or derived pointers are not synchronised.",

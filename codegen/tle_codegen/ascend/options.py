@@ -10,6 +10,8 @@ from tle_codegen.location import Location
 from tle_codegen.machine import Feature
 from tle_codegen.target import OVERLAPPING, Options
 
+#: The vendor compiler's default for ``set_workspace_multibuffer``.
+OVERLAPPED_ITERATIONS = 4
 #: For each option, its flag and the values that it may have: ``bool``, ``int`` or some words.
 _FLAGS: dict[str, tuple[str, type | tuple[str, ...]]] = {
     "multibuffer": ("enable-auto-multi-buffer", bool),

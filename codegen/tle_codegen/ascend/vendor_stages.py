@@ -12,7 +12,7 @@ from tle_codegen.ascend.audit.checks import findings_in
 from tle_codegen.ascend.context import AscendContext
 from tle_codegen.ascend.final_ir import FinalIR
 from tle_codegen.ascend.lowering.vendor_ops import reveal_calls
-from tle_codegen.ascend.options import flags_of
+from tle_codegen.ascend.options import OVERLAPPED_ITERATIONS, flags_of
 from tle_codegen.ascend.source_map import SourceMap
 from tle_codegen.errors import Note
 from tle_codegen.interrupts import run_in_parallel
@@ -45,7 +45,8 @@ def audit(generic: str, context: AscendContext) -> Artifact:
     kernel, settings, source_map = context.kernel, context.options, SourceMap(context.kernel)
     readers = context.toolchain.readable, FinalIR
     readable, final = run_in_parallel([partial(read, generic) for read in readers], len(readers))
-    for what, place, fault in findings_in(final, context.chip, context.has_own_syncs):
+    overlapped = settings.get("set_workspace_multibuffer") or OVERLAPPED_ITERATIONS
+    for what, place, fault in findings_in(final, context.chip, context.has_own_syncs, overlapped):
         raise failures.vendor_error(what, place, source_map, _reproducer(context), [], fault)
     buffers = memory.planned_buffers(final, source_map)
     if unplanned := failures.failed_ir(context.outcome):

@@ -179,6 +179,7 @@ REPRODUCERS = {
         CRASH_ON_950, divide_for_950, "one vector core runs", (Fault.PADDED_LAYOUT, Fault.PADDED_CARRY)
     ),
     Fault.SHARED_FLAG: Reproducer(AUDIT, partial(syncs.gather, syncs.gathered_twice, 4)),
+    Fault.FLAG_OVERFLOW: Reproducer(AUDIT, partial(syncs.gather, syncs.four_operands, 4), "one iteration at a time"),
     Fault.RACING_HALVES: Reproducer(RACE, form(dots.trips_overlap_after_a_product)),
     Fault.UNORDERED_POINTERS: Reproducer(RACE, case(aliasing.test_arguments_that_overlap_wholly_partly_or_not, 0)),
     Fault.PARALLEL_SCRATCH: Reproducer(RACE, share_scratch),

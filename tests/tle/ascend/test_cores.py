@@ -1,5 +1,7 @@
 """Scopes, pipes and hints on the cube and vector cores."""
 
+from unittest import mock
+
 import pytest
 import torch
 import triton
@@ -7,7 +9,8 @@ import triton.language as tl
 
 import tle
 import tle.dsa.ascend as dsa
-from helpers import Output, line_of, random
+from helpers import Output, kernel_from, line_of, random
+from tle_codegen.ascend.audit import liveness
 from tle_codegen.errors import KernelWarning
 
 pytestmark = pytest.mark.filterwarnings("error::tle_codegen.errors.KernelWarning")
@@ -149,3 +152,34 @@ def test_unit_flags_order_products_and_their_stores():
     a, b, out, compiled = simulate(three_products, unit_flag=True)
     out.check(a @ b)
     assert "set_flag[<PIPE_M>, <PIPE_FIX>" not in compiled.asm["hivm"]
+
+
+@triton.jit
+def idle_vector_core(a, b, out, steps):
+    with tle.scope(core_mode="cube"):
+        for step in range(steps):
+            tl.store(out + tile(step * 32), tl.dot(tl.load(a + tile(step * 32)), tl.load(b + tile(0))))
+            dsa.sync_block_set("cube", "vector", 1)
+    with tle.scope(core_mode="vector"):
+        for _ in range(steps):
+            dsa.sync_block_wait("cube", "vector", 1)
+
+
+@pytest.mark.falls_back(match="a vector core that has only events")
+def test_a_vector_scope_that_only_waits_does_not_hang_the_cube():
+    with pytest.warns(KernelWarning, match="serialised"):
+        a, b, out, _ = simulate(idle_vector_core)
+    out.check(a @ b)
+
+
+def test_the_audit_of_nested_loops_does_not_double_with_each_level(tmp_path):
+    lines = ["@triton.jit\ndef kernel(x, n):", "    r = tl.arange(0, 64)", "    total = tl.load(x + r)"]
+    for level in range(1, 9):
+        lines += [
+            "    " * level + f"for i{level} in range(n):",
+            "    " * level + f"    total += tl.load(x + r + i{level})",
+        ]
+    kernel = kernel_from("\n".join([*lines, "    tl.store(x + r, total)"]), tmp_path)
+    with mock.patch.object(liveness._Walk, "_ops", autospec=True, side_effect=liveness._Walk._ops) as walked:
+        tle.compile(kernel, torch.float32, 3, target="Ascend910B4")
+    assert 8 < walked.call_count < 2**7

@@ -189,6 +189,17 @@ def gathered_twice(queries, keys, picks, out, rounds, STEPS: tl.constexpr):
     tl.store(out + tile(), total)
 
 
+@tle.jit
+def four_operands(queries, keys, picks, out, rounds, STEPS: tl.constexpr):
+    offsets, first, second = tl.arange(0, 32), tl.zeros([32, 32], tl.float32), tl.zeros([32, 32], tl.float32)
+    for step in range(rounds * STEPS):
+        rows = tl.load(picks + step * 32 + offsets)[:, None] * 32 + offsets[None, :]
+        left, right = tl.load(queries + rows), tl.load(keys + rows)
+        first = tl.dot(left + 1, right + 1, first)
+        second = tl.dot(left - 1, right - 1, second)
+    tl.store(out + tile(), first - second)
+
+
 def gather(kernel, steps):
     def arguments():
         queries, keys = (aliasing.small(32, 32, dtype=F16) for _ in range(2))

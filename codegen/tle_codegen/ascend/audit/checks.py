@@ -11,12 +11,13 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tle_codegen import mlir_text
-from tle_codegen.ascend.audit.flags import unbalanced_flags
+from tle_codegen.ascend.audit.flags import overflowing_flags, unbalanced_flags
 from tle_codegen.ascend.audit.inplace_overlap import overtaking_writes
 from tle_codegen.ascend.audit.liveness import overwritten_uses
 from tle_codegen.ascend.chips import BLOCK_BYTES, Chip
 from tle_codegen.ascend.faults import Fault
 from tle_codegen.ascend.final_ir import ACCESSES, ALLOCATION, FinalIR, before_cast, bytes_of, space_of
+from tle_codegen.ascend.options import OVERLAPPED_ITERATIONS
 from tle_codegen.machine import Feature
 
 _UNLOWERED_DIALECTS = ("linalg", "tensor", "bufferization", "hfusion", "scope", "tle", "ub")
@@ -36,7 +37,9 @@ class Finding(NamedTuple):
         return cls(fault.value.finding, op.location, fault)
 
 
-def findings_in(final: FinalIR, chip: Chip, has_own_syncs: bool = False) -> Iterator[Finding]:
+def findings_in(
+    final: FinalIR, chip: Chip, has_own_syncs: bool = False, overlapped_iterations: int = OVERLAPPED_ITERATIONS
+) -> Iterator[Finding]:
     if not final.entries:
         yield Finding("built no entry for the kernel", None)
     for core, function in final.entries:
@@ -63,6 +66,7 @@ def findings_in(final: FinalIR, chip: Chip, has_own_syncs: bool = False) -> Iter
             yield Finding.of(Fault.LOOP_FROM_BRANCH, op)
     if not (has_own_syncs or chip.has(Feature.A5_COMPILER)):
         yield from (Finding.of(Fault.SHARED_FLAG, op) for op in unbalanced_flags(final))
+        yield from (Finding.of(Fault.FLAG_OVERFLOW, op) for op in overflowing_flags(final, overlapped_iterations))
 
 
 def _unloaded_operands(function: mlir_text.Op) -> Iterator[Finding]:

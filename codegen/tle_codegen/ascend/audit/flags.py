@@ -1,4 +1,4 @@
-"""Finds flags between the cores whose sets and waits the vendor compiler has not paired.
+"""Finds flags between the cores whose sets and waits the vendor compiler has not paired, or that can overflow.
 
 A flag only counts, so the n-th wait takes the n-th set. The vendor compiler gives several transfers one flag, and may
 then split their loop into stages that differ between the cores. The totals agree, but a wait takes the wrong set.
@@ -13,6 +13,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from tle_codegen.ascend.final_ir import FinalIR
+from tle_codegen.ir.ops import MAX_EVENT_COUNT
 from tle_codegen.mlir_text import Block, Op
 
 _SET, _WAIT = "hivm.hir.sync_block_set", "hivm.hir.sync_block_wait"
@@ -39,6 +40,18 @@ def unbalanced_flags(final: FinalIR) -> Iterator[Op]:
             # Computed ids belong to several flags, whose transfers may lie in different stages.
             if _totals(profiles[0]) != _totals(profiles[1]) if flag is None else profiles[0] != profiles[1]:
                 yield (theirs or ours)[0]
+
+
+def overflowing_flags(final: FinalIR, overlapped_iterations: int) -> Iterator[Op]:
+    """A set of each flag that one stage of an overlapped loop can set too often, since it waits for nothing."""
+    for _, function in final.entries:
+        stages = (
+            op for op in function.walk() if op.name == "scf.for" and all(inner.name != _WAIT for inner in op.walk())
+        )
+        for stage in stages:
+            for flag, sets in _signals(stage, _SET).items():
+                if flag is not None and len(sets) * (_trips(stage) or overlapped_iterations) > MAX_EVENT_COUNT:
+                    yield sets[-1]
 
 
 def _signals(function: Op, name: str) -> dict[int | None, list[Op]]:

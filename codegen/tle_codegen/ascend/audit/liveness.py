@@ -7,7 +7,7 @@ next trip, which that span covers only if the planner could merge it with the lo
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 
 from tle_codegen.ascend.final_ir import ACCESSES, ALLOCATION, address_of, bytes_of, space_of
 from tle_codegen.mlir_text import Block, Op, Type, Value
@@ -53,6 +53,7 @@ class _Walk:
     def __init__(self, function: Op) -> None:
         self.faults: list[Op] = []
         self.written: set[Value] = set()
+        self.outcomes: dict[Hashable, tuple[set[Value], frozenset[Value]]] = {}
         self.sources: dict[Value, list[Value]] = defaultdict(list)
         for op in function.walk():
             if op.name == "scf.for":
@@ -84,6 +85,15 @@ class _Walk:
         }
 
     def block(self, block: Block, lost: set[Value]) -> set[Value]:
+        """Each loop is walked twice, so an inner block is reached very often in the same state."""
+        key = block, frozenset(lost), frozenset(self.written)
+        if key not in self.outcomes:
+            self.outcomes[key] = self._ops(block, lost), frozenset(self.written)
+        lost, written = self.outcomes[key]
+        self.written = set(written)
+        return lost
+
+    def _ops(self, block: Block, lost: set[Value]) -> set[Value]:
         for op in block.ops:
             if op.name == "scf.if":
                 sides = [side for region in op.regions for side in region.blocks]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from tle_codegen import ir
+from tle_codegen.analysis.units import placed_on
 from tle_codegen.ascend.context import AscendContext
 from tle_codegen.ascend.lowering.cores import crossings, drop_events
 from tle_codegen.ascend.lowering.cross_core_ordering import barrier_on_an_event
@@ -21,6 +22,10 @@ def check_own_syncs(function: ir.Function, context: AscendContext) -> ir.Functio
     lock = next((op for op in function.walk() if op.name == "ascend.lock"), None)
     if lock and function.contains(*EVENT_OPS):
         raise Unsuited(Note("an atomic that takes a lock would keep the cube waiting for good", lock.location))
+    vector_ops = [op for op in function.walk() if placed_on(op) == "vector" and not op.regions]
+    effects = list(filter(ir.ops.has_effects, vector_ops))
+    if effects and all(op.name in EVENT_OPS for op in effects):
+        raise Unsuited(Note("the vendor compiler leaves out a vector core that has only events", effects[0].location))
     if not crossing and (barrier := barrier_on_an_event(function)):
         raise Unsuited(Note("the barrier here needs event 14, which the kernel may use too", barrier.location))
     if crossing and function.contains("tle.scope"):

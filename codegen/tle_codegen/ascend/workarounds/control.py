@@ -11,9 +11,8 @@ from tle_codegen.ascend.context import AscendContext
 from tle_codegen.ascend.faults import Fault
 from tle_codegen.ascend.lowering.dots import untransposed
 from tle_codegen.ascend.lowering.multi_buffering import MULTI_BUFFER
+from tle_codegen.ascend.options import OVERLAPPED_ITERATIONS
 
-#: The vendor compiler's default for ``set_workspace_multibuffer``.
-_OVERLAPPED_ITERATIONS = 4
 _TENSOR_MAKING = {f"memory.{name}" for name in ("scratch", "fill", "freeze")} | {
     f"ascend.{name}" for name in ("in_ub", "round", "call", "relu")
 }
@@ -41,7 +40,7 @@ def _shares_a_flag(loop: ir.Operation) -> bool:
     The first stage then sends all copies of the tile with one flag, which the cube waits for in different stages.
     """
     bounds = [int(bound) for bound in map(ir.constant_of, ir.ops.control_operands(loop)) if bound is not None]
-    if len(bounds) < 3 or bounds[1] - bounds[0] > _OVERLAPPED_ITERATIONS * bounds[2]:
+    if len(bounds) < 3 or bounds[1] - bounds[0] > OVERLAPPED_ITERATIONS * bounds[2]:
         return False
     operands = (untransposed(operand) for op in loop.walk() if op.name == "tt.dot" for operand in op.operands[:2])
     tiles = [copy.operands[0] for operand in operands if (copy := operand.defined_by("ascend.in_ub"))]
