@@ -8,7 +8,6 @@ import subprocess
 import sys
 
 import torch
-import triton
 
 SENTINEL = 77
 _MARGIN = 64
@@ -43,11 +42,6 @@ def line_of(kernel, marker):
     lines, first = inspect.getsourcelines(kernel.fn)
     (offset,) = (offset for offset, line in enumerate(lines) if marker in line)
     return first + offset
-
-
-def sass_of(compiled, folder):
-    (folder / "kernel.cubin").write_bytes(compiled._artifact.binary)
-    return subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-sass", folder / "kernel.cubin"], text=True)
 
 
 IMPORTS = "import torch\nimport triton\nimport triton.language as tl\nimport tle\nimport tle.dsa.ascend as dsa\n"

@@ -14,6 +14,7 @@ import torch
 import tle
 from tle_codegen.errors import KernelError
 
+from . import sass
 from .case import OUTPUTS
 from .model import expected_outputs
 
@@ -68,7 +69,9 @@ def launch(kernel, case, target):
     if target == "cuda":
         kernel[case.grid](**arguments)
     elif target.startswith(("cuda:", "hip:", "Ascend")):
-        tle.compile(kernel, target=target, **arguments)
+        compiled = tle.compile(kernel, target=target, **arguments)
+        if "wgmma" in compiled.asm.get("ptx", ""):
+            sass.check(compiled)
         return {}
     else:
         with tle.target(target):

@@ -14,8 +14,9 @@ import triton.language as tl
 import tensor_cores as kernels
 import tle
 import tle.dsa.ascend as dsa
+from generated.sass import sass_of
 from gpu.interpreted import context_for, lowered
-from helpers import kernel_from, line_of, sass_of
+from helpers import kernel_from, line_of
 from suite.test_regressions import rings_of_many_sizes
 from tle.ops import _attend, _plans, _reference
 from tle.runtime.dispatcher import Dispatcher
@@ -289,7 +290,7 @@ def test_the_specialised_kernel_assembles_cleanly(specialised, tmp_path):
     (kernel,) = compiled
     assert not kernel.remarks
     assert {buffer.placement for buffer in kernel.buffers} == {"shared"}
-    sass = sass_of(kernel, tmp_path)
+    sass = sass_of(kernel)
     assert "USETMAXREG" in sass
     assert not re.search(r"\b(STL|LDL)\b", sass), "it spills"
     assert sass.count("WARPGROUP.DEPBAR") < sass.count("HGMMA") // 4, "its dots are serialised"

@@ -7,8 +7,8 @@ import triton.language as tl
 
 import tensor_cores
 import tle
-from helpers import sass_of
-from suite.test_regressions import filled_tail
+from generated import sass
+from suite.test_regressions import chained_products, filled_tail
 from tle_codegen.compat import ptx
 from tle_codegen.compat.gpu_worker import TritonFailure
 from tle_codegen.gpu import target
@@ -33,10 +33,34 @@ def test_a_negative_other_is_not_packed_into_words():
     assert "0xfffffffffffffffd" not in compiled.asm["ptx"].lower()
 
 
-def test_ptxas_keeps_every_wgmma(tmp_path):
+def test_ptxas_keeps_every_wgmma():
     halves = torch.float16
     compiled = tle.compile(tensor_cores.one_instruction_deep, halves, halves, torch.float32, 3, target="cuda:90")
-    assert sass_of(compiled, tmp_path).count("HGMMA") >= compiled.asm["ptx"].count("wgmma.mma_async") >= 2
+    assert sass.sass_of(compiled).count("HGMMA") >= compiled.asm["ptx"].count("wgmma.mma_async") >= 2
+
+
+@pytest.mark.parametrize("warps", [4, 8])
+def test_ptxas_keeps_a_shallow_product_in_each_trip_that_it_unrolls(warps):
+    types = torch.float16, torch.float16, torch.float32
+    compiled = tle.compile(chained_products, *types, 64, 16, 16, 4, target="cuda:90", num_warps=warps)
+    assert "wgmma" in compiled.asm["ptx"]
+    sass.check(compiled)
+
+
+def test_zeros_do_not_replace_a_value_that_is_still_read():
+    fence, product = "wgmma.fence.sync.aligned;", "wgmma.mma_async.sync {%r1,%r2}, %rd1, %rd2, 0, 1, 1;"
+    zeros, end = "mov.b32 %r1, 0; mov.b32 %r2, 0; ", "wgmma.commit_group.sync.aligned;"
+    adding, read = product.replace("0,", "1,"), "add.f32 %r3, %r2, %r2;"
+    assert ptx.avoid_faults(f"{fence}{product}{end}") == f"{zeros}{fence}{adding}{end}"
+    assert ptx.avoid_faults(f"{fence}{read}{product}{end}") == f"{fence}{read}{zeros}{fence} {adding}{end}"
+    assert ptx.avoid_faults(f"{fence}{product}{adding}{end}") == f"{fence}{product}{adding}{end}"
+
+
+def test_a_descriptor_is_summed_in_its_low_half():
+    code = "cvt.u64.u32 %rd1, %r1;\nadd.s64 %rd2, %rd1, -4611685949707911136;\nadd.s64 %rd3, %rd1, 32;\n"
+    code = ptx.avoid_faults(code + "wgmma.mma_async.sync {%r2}, {%r3}, %rd2, %p1, 1, 1;")
+    assert "add.s32 low, low, 32; mov.b64 %rd2, {low, 0xc0000010};" in code
+    assert re.findall(r"add\.s64 (%rd\d)", code) == ["%rd3"]
 
 
 def test_ptxas_12_cannot_merge_a_conversion_that_has_two_uses():

@@ -153,7 +153,7 @@ def test_a_diagnostic_of_triton_finds_its_line(capfd):
 class Crash:
     """Ends the process that unpickles it."""
 
-    target = get_target("cuda:80").architecture.stock
+    target, optimises = get_target("cuda:80").architecture.stock, True
 
     def __reduce__(self):
         return exec, ("import os; os._exit(134)",)

@@ -95,7 +95,7 @@ def test_the_gpu_worker_and_its_children(tmp_path):
     sleeper = Sleeper(tmp_path)
 
     class EndlessJob:
-        target = get_target("cuda:80").architecture.stock
+        target, optimises = get_target("cuda:80").architecture.stock, True
 
         def __reduce__(self):
             return os.system, (sleeper.script,)

@@ -268,3 +268,25 @@ def test_rings_that_seldom_line_up(device):
         for size in range(13, 17):
             left[trip % size] = a[trip + size]
     out.check(left @ b.cpu().float())
+
+
+@tle.jit
+def chained_products(a, b, out, ROWS: tl.constexpr, DEPTH: tl.constexpr, COLUMNS: tl.constexpr, STEPS: tl.constexpr):
+    rows, depth, columns = tl.arange(0, ROWS)[:, None], tl.arange(0, DEPTH), tl.arange(0, COLUMNS)[None, :]
+    total = tl.zeros([ROWS, DEPTH], tl.float32)
+    for step in dsa.pipeline(0, STEPS, num_stages=1):
+        right = tl.load(b + (step * DEPTH + depth[:, None]) * COLUMNS + columns)
+        scores = tl.dot(tl.load(a + (step * ROWS + rows) * DEPTH + depth[None, :]), right)
+        total = tl.dot((scores.to(tl.int32) & 3).to(tl.float32).to(tl.float16), tl.trans(right), total)
+    tl.store(out + rows * DEPTH + depth[None, :], total)
+
+
+@pytest.mark.parametrize("shape", [(64, 16, 16, 4), (64, 16, 32, 4), (48, 48, 16, 3)], ids=str)
+def test_a_short_loop_of_shallow_products(device, shape):
+    rows, depth, columns, steps = shape
+    a = (random((steps, rows, depth), torch.int8, device) % 5).half()
+    b = (random((steps, depth, columns), torch.int8, device) % 3).half()
+    out = Output((rows, depth), device=device)
+    chained_products[(1,)](a, b, out.tensor, *shape)
+    a, b = a.cpu().float(), b.cpu().float()
+    out.check((((a @ b) % 4) @ b.mT).sum(0))
