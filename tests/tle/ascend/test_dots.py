@@ -379,7 +379,12 @@ def trips_overlap_in_a_scope(a, b, c, out, n, one, EVENT: tl.constexpr, READS: t
 
 @pytest.mark.parametrize(
     ("event", "reads"),
-    [(0, False), (0, True), (14, False), pytest.param(14, True, marks=pytest.mark.falls_back(match="needs event 14"))],
+    [
+        (0, False),
+        pytest.param(0, True, marks=pytest.mark.falls_back(match="no event orders")),  # It spills the loaded bound.
+        (14, False),
+        pytest.param(14, True, marks=pytest.mark.falls_back(match="needs event 14")),
+    ],
 )
 def test_our_barriers_leave_the_events_of_the_kernel_alone(event, reads):
     assert_right(trips_overlap_in_a_scope, F16, EVENT=event, READS=reads)

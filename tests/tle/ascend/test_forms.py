@@ -55,13 +55,6 @@ def test_a_copy_stands_between_a_narrowing_and_a_widening():
         assert f'"hivm.hir.vor"({narrowed}, ' in linalg
 
 
-@pytest.mark.falls_back(match="serialised")
-def test_the_ring_of_serialised_scopes_lies_in_the_workspace():
-    compiled = tle.compile(odd.products_of_roles, F16, F16, F32, 4, target="Ascend910B4")
-    assert "3x128x64" not in compiled.asm["linalg"]
-    assert compiled.memory["workspace"] > 3 * 128 * 64 * 2
-
-
 @tle.jit
 def widened_from_inside(x, out):
     lanes = tl.arange(0, 32)

@@ -1,6 +1,7 @@
 """Roles that pipes join, on the cube and the vector cores."""
 
 import re
+from dataclasses import replace
 
 import pytest
 import torch
@@ -10,8 +11,10 @@ import triton.language as tl
 import tle
 import tle.dsa.ascend as dsa
 from helpers import Output, line_of, random
+from suite.test_odd_tiles import products_of_roles
 from tle_codegen import ir, passes
 from tle_codegen.analysis.units import placed_on
+from tle_codegen.ascend import target
 from tle_codegen.errors import KernelWarning
 from tle_codegen.passes.threads.fusion import Unsuited
 from tle_codegen.passes.threads.grouping import group_scopes
@@ -219,15 +222,29 @@ def test_roles_that_do_not_fit_are_serialised(constants, cause, function, text):
     assert warned.pop(KernelWarning).lineno == line_of(function, text)
 
 
-@pytest.mark.falls_back(match="serialised")
-def test_roles_that_overflow_their_own_cores_are_serialised(monkeypatch):
-    def overflow(function, aliasing):
+@pytest.fixture
+def overflowing_cores(monkeypatch):
+    def overflow(function, context):
         raise tle.CapacityError("L1 is full", function.location, space="L1", required=2, limit=1)
 
-    monkeypatch.setattr("tle_codegen.ascend.lowering.cores.place_threads", overflow)
-    source, _ = placed(gathered)
+    steps = [replace(step, run=overflow) if step.name == "place_threads" else step for step in target.PASSES]
+    monkeypatch.setattr(target, "PASSES", steps)
     with pytest.warns(KernelWarning, match="on cores of their own, L1 is full"):
-        assert "scf.while" in get_target("Ascend910B4").compile(source, {}).asm["linalg"]
+        yield
+
+
+@pytest.mark.falls_back(match="serialised")
+def test_roles_that_overflow_their_own_cores_are_serialised(overflowing_cores):
+    source, _ = placed(gathered)
+    assert "scf.while" in get_target("Ascend910B4").compile(source, {}).asm["linalg"]
+
+
+@pytest.mark.falls_back(match="serialised")
+def test_the_ring_of_serialised_scopes_lies_in_the_workspace(overflowing_cores):
+    source = tle.compile(products_of_roles, torch.float16, torch.float16, torch.float32, 4, target="check")._source
+    artifact = get_target("Ascend910B4").compile(source, {})
+    assert "3x128x64" not in artifact.asm["linalg"]
+    assert artifact.memory["workspace"] > 3 * 128 * 64 * 2
 
 
 @triton.jit

@@ -200,6 +200,18 @@ def four_operands(queries, keys, picks, out, rounds, STEPS: tl.constexpr):
     tl.store(out + tile(), first - second)
 
 
+@tle.jit
+def four_operands_in_nested_loops(queries, keys, picks, out, rounds, STEPS: tl.constexpr):
+    offsets, first, second = tl.arange(0, 32), tl.zeros([32, 32], tl.float32), tl.zeros([32, 32], tl.float32)
+    for outer in range(rounds):
+        for inner in range(STEPS):
+            rows = tl.load(picks + (outer * STEPS + inner) * 32 + offsets)[:, None] * 32 + offsets[None, :]
+            left, right = tl.load(queries + rows), tl.load(keys + rows)
+            first = tl.dot(left + 1, right + 1, first)
+            second = tl.dot(left - 1, right - 1, second)
+    tl.store(out + tile(), first - second)
+
+
 def gather(kernel, steps):
     def arguments():
         queries, keys = (aliasing.small(32, 32, dtype=F16) for _ in range(2))
@@ -212,6 +224,11 @@ def gather(kernel, steps):
 @pytest.mark.parametrize(("steps", "overlaps"), [(3, False), (5, True)])
 def test_a_gathered_tile_feeds_two_products_in_nested_loops(steps, overlaps):
     assert ("multibuffer_unroll_factor" in gather(gathered_twice, steps).asm["hivm"]) == overlaps
+
+
+@pytest.mark.falls_back(match="one iteration at a time")
+def test_a_stage_whose_waits_are_granted_in_advance_cannot_overflow_a_flag():
+    assert "multibuffer_unroll_factor" not in gather(four_operands_in_nested_loops, 4).asm["hivm"]
 
 
 @pytest.mark.falls_back(match="one iteration at a time")

@@ -43,15 +43,18 @@ def unbalanced_flags(final: FinalIR) -> Iterator[Op]:
 
 
 def overflowing_flags(final: FinalIR, overlapped_iterations: int) -> Iterator[Op]:
-    """A set of each flag that one stage of an overlapped loop can set too often, since it waits for nothing."""
+    """A set of each flag that a loop can set too often before the other core has to take one."""
     for _, function in final.entries:
-        stages = (
-            op for op in function.walk() if op.name == "scf.for" and all(inner.name != _WAIT for inner in op.walk())
-        )
-        for stage in stages:
+        for stage in filter(_runs_ahead, function.walk()):
             for flag, sets in _signals(stage, _SET).items():
                 if flag is not None and len(sets) * (_trips(stage) or overlapped_iterations) > MAX_EVENT_COUNT:
                     yield sets[-1]
+
+
+def _runs_ahead(op: Op) -> bool:
+    """What a stage of an overlapped loop waits for is granted in advance, for all its trips."""
+    is_stage = "multibuffer_unroll_factor" in op.attributes
+    return op.name == "scf.for" and (is_stage or all(inner.name != _WAIT for inner in op.walk()))
 
 
 def _signals(function: Op, name: str) -> dict[int | None, list[Op]]:
