@@ -265,3 +265,15 @@ def test_a_comparison_of_integers_whose_rows_are_padded_unlike_its_result(device
     chosen_by_narrow_integers[(1,)](tests, x, out.tensor)
     chosen = x[torch.arange(500) * 3 % 7].view(10, 5, 10).where(tests.as_strided((10, 5, 10), (51, 10, 1)) < 1, -3)
     out.check(chosen + sum(x.as_strided((10, 5, 10), (75, 15, 1), step * 10) for step in range(4)))
+
+
+@tle.jit
+def wrapped_planes(x, out):
+    offsets = tl.arange(0, 32)[:, None, None] * 32 + tl.arange(0, 32)[None, None, :]
+    tl.store(out + offsets, tl.load(x + offsets).to(tl.uint8))
+
+
+def test_a_tile_with_an_axis_of_one_wraps_into_bytes(device):
+    x, out = torch.arange(-512, 512, dtype=torch.int32, device=device) * 7, Output((1024,), torch.uint8, device)
+    wrapped_planes[(1,)](x, out.tensor)
+    out.check(x.to(torch.uint8))
