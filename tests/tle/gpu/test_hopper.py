@@ -277,7 +277,7 @@ def test_rows_that_cannot_be_copied_as_vectors_get_the_portable_kernel(specialis
     assert launched == ["sparse_attention"]
 
 
-def test_the_specialised_kernel_assembles_cleanly(specialised, tmp_path):
+def test_the_specialised_kernel_assembles_cleanly(specialised):
     compiled = []
 
     def compile_instead(launch):
