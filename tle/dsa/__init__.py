@@ -1,6 +1,6 @@
 """The language: buffers, copies, arithmetic, slices, loops and hints. All of it works only inside kernels."""
 
-from tle.dsa._buffer import Buffer, alloc, subview, to_buffer, to_tensor
+from tle.dsa._buffer import L0A, L0B, L0C, L1, SHARED, UB, Buffer, alloc, subview, to_buffer, to_tensor
 from tle.dsa._copy import copy
 from tle.dsa._hints import hint
 from tle.dsa._loops import parallel, pipeline
@@ -9,6 +9,7 @@ from tle.dsa._pipes import workspace
 from tle.dsa._slices import extract_element, extract_slice, insert_slice
 
 __all__ = [
-    "Buffer", "add", "alloc", "copy", "div", "extract_element", "extract_slice", "hint", "insert_slice", "max", "min",
-    "mul", "parallel", "pipeline", "sub", "subview", "to_buffer", "to_tensor", "workspace",
+    "L0A", "L0B", "L0C", "L1", "SHARED", "UB", "Buffer", "add", "alloc", "copy", "div", "extract_element",
+    "extract_slice", "hint", "insert_slice", "max", "min", "mul", "parallel", "pipeline", "sub", "subview", "to_buffer",
+    "to_tensor", "workspace",
 ]  # fmt: skip

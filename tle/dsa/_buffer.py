@@ -33,6 +33,11 @@ class AddressSpace(Symbol, enum.Enum):
     __str__ = __repr__
 
 
+UB, L1, L0A, L0B, L0C = AddressSpace
+#: A GPU's name for L1.
+SHARED = L1
+
+
 @dataclass(frozen=True, eq=False)
 class Buffer(Composite):
     """Mutable on-chip storage, or a view of some. It has ``shape``, ``dtype``, ``space`` and ``strides``."""
