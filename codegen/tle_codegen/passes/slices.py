@@ -130,7 +130,7 @@ class SlicePusher(ir.Rewriter):
             return (self.broadcast if op.name == "tt.broadcast" else self.reshape)(sources[0], sizes)
         new = self.op(op.name, sources or op.operands, [ir.TensorType(sizes, op.result.element)], **op.attrs)
         new.hints = dict(op.hints)
-        new.result.facts = _facts_of_part(op.result, window)
+        new.result.facts = facts_of_part(op.result, window)
         if op in self.repeatable_loads:
             self.repeatable_loads.add(new)
         return new.result
@@ -203,7 +203,7 @@ def _inserted_source(insert: ir.Operation, window: Window) -> list[_Part] | None
     return [(insert.operands[1], tuple(inside))] if len(inside) == len(window) else None
 
 
-def _facts_of_part(whole: ir.Value, window: Window) -> dict[str, tuple[int, ...]]:
+def facts_of_part(whole: ir.Value, window: Window) -> dict[str, tuple[int, ...]]:
     """Facts speak of runs of elements, and hold for the runs that the window does not cut."""
 
     def weaken(promise: int, span: Span, size: int) -> int:
