@@ -271,3 +271,26 @@ def one_instruction_deep(a, b, c, steps):
         dsa.copy(tile(b + step * 512, depth, columns, 32), right)
         total -= tl.dot(dsa.to_tensor(left), dsa.to_tensor(right))
     tl.store(tile(c, rows, columns, 32), total)
+
+
+@triton.jit
+def packed_rows(cache, indices, out, OTHER: tl.constexpr, TYPE: tl.constexpr):
+    """Rows of 176 bytes, whose last 128 hold 32 numbers of ``TYPE`` or of the cache's own type."""
+    rows, columns = tl.arange(0, 64), tl.arange(0, 32)
+    index = tl.load(indices + rows)[:, None]
+    starts = cache + index * 176 + 48
+    if TYPE is not None:
+        starts = starts.to(tl.pointer_type(TYPE))
+    block = dsa.alloc([64, 32], starts.dtype.element_ty, dsa.L1)
+    dsa.copy(starts + columns[None, :], block, mask=index >= 0, other=OTHER)
+    tl.store(tile(out, rows, columns, 32), dsa.to_tensor(block).to(tl.float32))
+
+
+@triton.jit(do_not_specialize=["steps"])
+def scattered(a, b, c, steps, SEM: tl.constexpr):
+    lanes = tl.arange(0, 64)
+    for step in dsa.pipeline(steps, num_stages=3):
+        right = dsa.alloc([64, 64], tl.float16, dsa.L1)
+        dsa.copy(tile(b + step * 4096, lanes, lanes, 64), right)
+        product = tl.dot(tl.load(tile(a, lanes, lanes, 64)), dsa.to_tensor(right))
+        tl.atomic_add(tile(c + step % 2 * 4096, lanes, lanes, 64), product, sem=SEM)

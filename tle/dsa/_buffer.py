@@ -97,7 +97,10 @@ def stored_dtype(dtype: tl.dtype) -> tl.dtype:
 
 def stored(semantic: Semantic, value: Any, dtype: tl.dtype) -> tl.tensor:
     """A tensor or a number, as a buffer of ``dtype`` holds it."""
-    return semantic.cast(semantic.cast(semantic.to_tensor(value), dtype), stored_dtype(dtype))
+    value = semantic.to_tensor(value)
+    if dtype.is_fp8() and value.dtype.is_int():  # Triton has no direct cast.
+        value = semantic.cast(value, tl.float32)
+    return semantic.cast(semantic.cast(value, dtype), stored_dtype(dtype))
 
 
 def as_buffer(name: str, value: Any) -> Buffer:
@@ -114,7 +117,7 @@ def alloc(shape: Any, dtype: tl.dtype, mem_addr_space: AddressSpace = AddressSpa
     Args:
         shape: Compile-time sizes. They need not be powers of two.
         dtype: Any number type of Triton.
-        mem_addr_space: ``UB``, ``L1``, ``L0A``, ``L0B`` or ``L0C``, from :mod:`tle.dsa.ascend`.
+        mem_addr_space: ``UB``, ``L1``, ``L0A``, ``L0B`` or ``L0C``. ``SHARED`` is ``L1``.
     """
     sizes = check.constants("shape", shape)
     if not isinstance(dtype, tl.dtype) or not (dtype.is_int() or dtype.is_floating()):

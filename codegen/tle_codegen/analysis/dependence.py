@@ -11,7 +11,14 @@ def may_synchronise(op: ir.Operation) -> bool:
     """Whether global memory may hold something new after an op, because another thread or program has written it."""
     waits = op.declaration.synchronises and op.name != "tt.barrier"  # A barrier orders only a thread's own accesses.
     is_foreign = op.declaration.opaque and op.declaration.level < ir.Level.LOWERED and not ir.ops.is_pure(op)
-    return waits or is_foreign or bool(op.attrs.get("volatile"))
+    return (waits and not _only_updates(op)) or is_foreign or bool(op.attrs.get("volatile"))
+
+
+def _only_updates(op: ir.Operation) -> bool:
+    """A relaxed atomic whose result is unused orders nothing, and is a write like any other."""
+    if op.name not in ir.ops.ATOMICS or op.attrs["sem"] != "relaxed" or op.parent is None:
+        return False
+    return all(set(op.results).isdisjoint(user.operands) for user in op.parent.walk())
 
 
 class DependenceAnalysis(AliasAnalysis):

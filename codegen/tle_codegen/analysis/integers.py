@@ -165,6 +165,9 @@ class IntegerAnalysis:
             return _sum(first, _scaled(last, 1 if name == "arith.addi" else -1))
         if name == "tt.addptr" and bits >= 32:
             return _sum(first, _scaled(self._widened(last, bits, True), ir.pointee_of(op.result.type).bytes))
+        is_address = isinstance(op.result.element, ir.PointerType)
+        if name in ("tt.ptr_to_int", "tt.int_to_ptr") or (name == "tt.bitcast" and is_address):
+            return first[:2] if bits == 64 else (step, 1)
         if name == "arith.muli":
             for facts, other in zip(inputs, reversed(op.operands)):
                 if isinstance(factor := ir.constant_of(other), int):

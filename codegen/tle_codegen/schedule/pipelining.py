@@ -77,7 +77,9 @@ def _obstacle(
 ) -> str | None:
     if not copies:
         return "an iteration uses it before filling it"
-    if any(map(may_synchronise, loop.walk())):
+    if wait := next(filter(may_synchronise, loop.walk()), None):
+        if wait.name in ir.ops.ATOMICS:
+            return 'the loop has an atomic that may order its loads: one whose result is used, or not sem="relaxed"'
         return "the loop may wait for another role or program"
     if not all(map(can_run_early, Slice.of(loop, _inputs(copies)).ops)):
         return "the copy's addresses or mask depend on the loop's results"

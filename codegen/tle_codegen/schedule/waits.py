@@ -17,6 +17,7 @@ from typing import NamedTuple
 from tle_codegen import ir
 from tle_codegen.analysis.alias import AliasAnalysis, is_write
 from tle_codegen.analysis.backward_slices import is_defined_inside
+from tle_codegen.analysis.dependence import may_synchronise
 from tle_codegen.analysis.footprints import (
     ANYWHERE,
     Count,
@@ -252,7 +253,7 @@ class _Synchroniser(ir.Rewriter):
             return False
         if not (is_write(running) or is_write(op)):
             return False
-        return op.declaration.synchronises or self.aliasing.may_share_tensor(running, op)
+        return may_synchronise(op) or self.aliasing.may_share_tensor(running, op)
 
     def _needs_dot(self, op: ir.Operation, dot: _Access) -> bool:
         if op.name == "tle.dot_result":

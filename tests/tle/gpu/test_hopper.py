@@ -185,6 +185,31 @@ def test_a_copy_is_asynchronous_if_its_rows_or_its_columns_are_aligned(length, s
     assert ("this copy is synchronous" in lowered.remarks) == (copies == 1)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "other"), [(torch.float8_e4m3fn, 0.0), (torch.float8_e5m2, 0), (torch.int8, 0.0), (torch.int8, 1)]
+)
+def test_a_copy_that_fills_with_zeros_of_any_type_is_asynchronous(dtype, other):
+    lowered = Lowered(kernels.packed_rows, torch.empty(16, dtype=dtype), I32, F32, other, None)
+    assert ("`other` is not zero" in lowered.remarks) == bool(other)
+    assert ("copy" in events(lowered.function)) != bool(other)
+
+
+@pytest.mark.parametrize("type", [tl.bfloat16, tl.float32])
+def test_a_pointer_cast_keeps_the_alignment_of_packed_rows(type):
+    lowered = Lowered(kernels.packed_rows, torch.empty(16, dtype=torch.uint8), I32, F32, 0, type)
+    codes = [op.attrs.get("asm_string", "") for op in lowered.function.walk()]
+    assert {code.split(", ")[2] for code in codes if "shared.global" in code} == {"16"}
+
+
+@pytest.mark.parametrize(
+    ("sem", "copies"), [("relaxed", 3), pytest.param("acq_rel", 1, marks=pytest.mark.falls_back(match="an atomic"))]
+)
+def test_a_loop_is_pipelined_past_relaxed_atomics(sem, copies):
+    lowered = Lowered(kernels.scattered, F16, F16, F32, 5, sem)
+    assert lowered.buffers["right"].copies == copies
+    assert ("copies<=0" in lowered.loops[0]) == (copies == 1)
+
+
 @pytest.mark.falls_back(match="only 4 of")
 def test_stages_are_dropped_until_they_fit():
     lowered = Lowered(kernels.matmul, F16, F16, F32, 5, 128, 256, 64, 8)

@@ -20,6 +20,14 @@ from tle_codegen.passes.buffer_values import expand_buffer_ops
 _MIN_BYTES, _LINE_BYTES = 4, 128
 
 
+def is_zero(value: ir.Value) -> bool:
+    """Whether no bit of a value is set. No cast changes that."""
+    while op := value.defined_by(*ir.ops.CASTS, "tt.splat", "tt.broadcast", "tt.expand_dims", "tt.trans"):
+        value = op.operands[0]
+    number = ir.constant_of(value)
+    return number is not None and number == 0 and math.copysign(1, number) > 0
+
+
 def copy_layout(copy: ir.Operation, threads: int) -> Layout:
     """Adjacent threads copy one line of the cache."""
     buffer = copy.operands[1]
@@ -74,8 +82,7 @@ class _CopySelector(ir.Rewriter):
         return super().rewrite(op)
 
     def _vector(self, copy: ir.Copy) -> int | str:
-        fill = ir.constant_of(copy.other) if copy.other else 0
-        if fill is None or fill != 0 or math.copysign(1, fill) < 0:
+        if copy.other and not is_zero(copy.other):
             return "`other` is not zero"
         limit = min([widest_vector(copy.dst), *map(alignment_of, copy.extents[-1:])])
         width = self.vectors.widest(copy.src, copy.mask, limit)
