@@ -13,6 +13,8 @@ KIB = 1024
 MAX_BLOCKS = 65535
 #: The bytes that a transfer or a vector instruction moves at a time.
 BLOCK_BYTES = 32
+#: The cube works on blocks of this many rows.
+FRACTAL_ROWS = 16
 #: What the 910_95 and 950 chips have, and the earlier ones lack.
 _950 = frozenset({Feature.VECTOR_REGISTERS, Feature.STRIDED_COPY, Feature.CROSS_CORE_ACCESS, Feature.A5_COMPILER})
 _910B: frozenset[Feature] = frozenset()

@@ -37,6 +37,8 @@ class Fault(Enum):
         "Copies it with a vector instruction", "made one core use the memory of another here")
     MASKED_OPERAND = Record("The padding of a masked operand of `tl.dot` is ignored.",
         "Hides the mask, so that the zeros are multiplied")
+    OPERAND_COPIES = Record("The number of copies that is asked for an operand of `tl.dot` is ignored.",
+        "Asks in a mark that survives the change of layout")
     COLUMN_STRIDE = Record("The column stride of an operand or result of `tl.dot` is ignored.", "Goes through UB")
     NEGATIVE_ROW_STRIDE = Record("The cube is given a negative row stride, which it cannot use.", "Goes through UB")
     FOLDED_RESULT = Record("A slice or cast of a product is folded into the move out of L0C, which cannot do it.",

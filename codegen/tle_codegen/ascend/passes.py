@@ -14,7 +14,7 @@ from tle_codegen.ascend.lowering.atomics import lower_atomics
 from tle_codegen.ascend.lowering.boxes import fit_boxes
 from tle_codegen.ascend.lowering.cross_core_ordering import order_cores
 from tle_codegen.ascend.lowering.events import check_pairing, pipes_to_events
-from tle_codegen.ascend.lowering.multi_buffering import mark_stages
+from tle_codegen.ascend.lowering.multi_buffering import double_buffer_sums, mark_stages
 from tle_codegen.ascend.lowering.own_syncs import check_own_syncs, has_own_syncs
 from tle_codegen.ascend.lowering.profile import AscendProfile
 from tle_codegen.ascend.lowering.rules import RuleRewriter
@@ -152,7 +152,8 @@ PASSES = [
     _using(order_accesses, when=_against(Fault.UNORDERED_POINTERS)),
     _using(bufferize_loop_carried), _using(control.guard_loops), _using(survey),
     _using(workspace.lay_out_workspace, when=lambda function, context: function.contains("ascend.workspace")),
-    _of(control.confine_buffers, when=_against(Fault.CUBE_COPIES)), _using(annotate),
+    _of(control.confine_buffers, when=_against(Fault.CUBE_COPIES)),
+    _using(double_buffer_sums, when=_multiplies), _using(annotate),
     # Text.
     linalg.EMIT, _using(vendor_stages.lower_buffers), _using(vendor_stages.vendor_compile), _using(vendor_stages.audit),
 ]

@@ -20,6 +20,7 @@ from ascend import test_dots as dots
 from ascend import test_forms as forms
 from ascend import test_hazards as hazards
 from ascend import test_memory as memory
+from ascend import test_multi_buffering as multi_buffering
 from ascend import test_syncs as syncs
 from ascend.test_dots import columns, tile
 from suite import test_aliasing as aliasing
@@ -55,6 +56,7 @@ REFUSAL = Symptom("A refusal", tle.CompileError, "Huawei's compiler cannot compi
 CRASH_ON_950 = Symptom("A crash, for 950 only, where no result can be checked", tle.CompileError, "compiler crashed")
 OVERFLOW = Symptom("An overflow of UB", tle.CapacityError, "bytes of UB")
 DELETION = Symptom("Its output", AssertionError, "the loop is gone")
+TWO_COPIES = Symptom("Its output", AssertionError, "copies in L1")
 
 
 class Reproducer(NamedTuple):
@@ -170,6 +172,7 @@ REPRODUCERS = {
     Fault.PARTIAL_ROW_LOAD: Reproducer(WRONG, form(row_loaded_in_part)),
     Fault.UB_OPERAND: Reproducer(WRONG, form(dots.masked_lanes_are_not_zero)),
     Fault.MASKED_OPERAND: Reproducer(WRONG, form(dots.masked_columns_are_zero)),
+    Fault.OPERAND_COPIES: Reproducer(TWO_COPIES, partial(multi_buffering.test_each_loop_has_its_own_stages, 3, 1)),
     Fault.COLUMN_STRIDE: Reproducer(MISUSE, form(every_other_column)),
     Fault.NEGATIVE_ROW_STRIDE: Reproducer(MISUSE, form(dots.descending_rows_by_a_loaded_stride)),
     Fault.FOLDED_RESULT: Reproducer(WRONG, form(dots.slice_of_a_result)),

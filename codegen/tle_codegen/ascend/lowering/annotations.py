@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from tle_codegen import ir
@@ -10,20 +11,16 @@ from tle_codegen.analysis.units import FOR_CUBE
 from tle_codegen.ascend.context import AscendContext
 from tle_codegen.ascend.faults import Fault
 from tle_codegen.ascend.lowering.dots import PAD_ONLY_K
-from tle_codegen.ascend.lowering.multi_buffering import MULTI_BUFFER
+from tle_codegen.ascend.lowering.multi_buffering import MULTI_BUFFER, SUM_COPIES, can_rotate, innermost_loop, runs_once
 from tle_codegen.ascend.workarounds.ordering import vendor_orders
 from tle_codegen.machine import Feature
 
+_SIZE = "buffer_size_in_byte"
 _ON_TENSORS = (PAD_ONLY_K, "mayDiscretememaccess", "disable_bubble_up", "hivm.tile_mix_cube_num")
 
 
 def annotate(function: ir.Function, context: AscendContext) -> ir.Function:
     return _Annotator(function, context).run(function)
-
-
-def _runs_once(loop: ir.Operation) -> bool:
-    bounds = [int(bound) for bound in map(ir.constant_of, ir.ops.control_operands(loop)) if bound is not None]
-    return len(bounds) == 3 and bounds[1] - bounds[0] <= bounds[2]
 
 
 class _Annotator(ir.Rewriter):
@@ -39,14 +36,18 @@ class _Annotator(ir.Rewriter):
             return [self.value("ascend.load_uncached", self.mapped(op.operands), op.result.type)]
         if op.name == "memory.scratch":
             results = super().rewrite(op)
-            if (load := self.loads.get(op.result)) and MULTI_BUFFER in load.hints:
-                self._multi_buffer(op, results[0], load.hints[MULTI_BUFFER])
+            if (load := self.loads.get(op.result)) and not self._loses_copies(load):
+                self._multi_buffer(op, results[0], load)
             return results
         source = self.loads.get(op.operands[0], op) if op.name == "memory.freeze" else op
         if source is not op and Fault.MASKED_OPERAND in self.faults and self._loses_padding(source):
             results = [self.value("ascend.freeze_whole", self.mapped(op.operands), op.result.type)]
         else:
             results = super().rewrite(op)
+        if source is not op and self._loses_copies(source):
+            self._multi_buffer(op, results[0], source)
+        if SUM_COPIES in op.hints:
+            self._mark_copies(results[0], op.hints[SUM_COPIES])
         marks = {name: hint for name, hint in source.hints.items() if name in _ON_TENSORS and hint is not False}
         if marks and results and results[0].shape and not ir.is_buffer(results[0]):
             self.op("ascend.mark", results[:1], annotations=marks)
@@ -57,21 +58,29 @@ class _Annotator(ir.Rewriter):
         unseen = (write for write in self.writes if self.is_mixed or not vendor_orders(write, load))
         return self.aliases.may_share_with_any(load, unseen)
 
-    def _multi_buffer(self, scratch: ir.Operation, storage: ir.Value, copies: int) -> None:
-        loops = {outer.name for outer in scratch.ancestors()} & {"scf.for", "scf.while"}
-        if (
-            loops
-            and Fault.ONE_TRIP_COPIES in self.faults
-            and _runs_once(next(outer for outer in scratch.ancestors() if outer.name in loops))
-        ):
+    def _loses_copies(self, load: ir.Operation) -> bool:
+        return FOR_CUBE in load.attrs and Fault.OPERAND_COPIES in self.faults and not self.chip.has(Feature.A5_COMPILER)
+
+    def _multi_buffer(self, scratch: ir.Operation, storage: ir.Value, load: ir.Operation) -> None:
+        if not (copies := load.hints.get(MULTI_BUFFER)):
+            return
+        if FOR_CUBE in load.attrs:
+            copies = min(copies, self.context.form.operand_copies or copies)
+        loop = innermost_loop(scratch)
+        if loop and runs_once(loop) and Fault.ONE_TRIP_COPIES in self.faults:
             return  # The vendor compiler drops such a loop, and then cannot choose between the copies.
-        if loops == {"scf.for"}:
-            self.op("ascend.mark", [storage], annotations={MULTI_BUFFER: copies})
+        if can_rotate(scratch) or (loop and runs_once(loop)):
+            self._mark_copies(storage, copies)
         elif copies > 1:
             self.context.fall_back(
                 "this load is not multi-buffered: on Ascend that takes `for` loops around it, and no `while`",
                 self.location,
             )
+
+    def _mark_copies(self, storage: ir.Value, copies: int) -> None:
+        """The vendor compiler moves a mark that has a size to the allocation, and keeps the size only on a tensor."""
+        size = {} if ir.is_buffer(storage) else {_SIZE: math.prod(storage.shape) * storage.element.bytes}
+        self.op("ascend.mark", [storage], annotations={MULTI_BUFFER: copies} | size)
 
     def _loses_padding(self, load: ir.Operation) -> bool:
         """On 910B a product takes its sizes from the part of each operand that was loaded, and skips the zeros."""
