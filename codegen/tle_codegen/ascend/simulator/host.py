@@ -20,6 +20,7 @@ class GlobalMemory:
     """For one launch. A pointer may reach all of its tensor's storage."""
 
     def __init__(self, workspace: Buffer) -> None:
+        self.workspace = workspace
         self._storages = {host_address(workspace): workspace} if workspace.end else {}
 
     def bind(self, name: str, tensor: Any) -> Buffer:

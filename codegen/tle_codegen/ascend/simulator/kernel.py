@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -22,9 +22,9 @@ from .elements import element_of
 from .faults import Fault, Stop
 from .host import GlobalMemory
 from .machine import CUBE, VECTOR, Block, Core, Launch, Wait
-from .memory import Buffer, Memref, poisoned
+from .memory import Buffer, Memref, poison
 from .ops.debug import inline_strings
-from .program import Body
+from .program import Program, Translator
 
 _CORE_KINDS = {"AIC": CUBE, "AIV": VECTOR}
 
@@ -61,47 +61,57 @@ class _Thread:
 class Kernel:
     def __init__(self, final: FinalIR, abi: KernelAbi, chip: Chip) -> None:
         inline_strings(final.module)
-        entries = {_CORE_KINDS[core]: function for core, function in final.entries}
-        self._bodies = {kind: Body(entry.regions[0]) for kind, entry in entries.items()}
+        self.abi, self.chip = abi, chip
+        self.entries = {_CORE_KINDS[core]: function for core, function in final.entries}
         self._elements = [element_of(argument.type) for argument in final.entries[0][1].body.arguments]
-        self._core_kinds = [CUBE] + [VECTOR] * VECTOR_UNITS if len(entries) > 1 else list(entries)
-        self._abi = abi
-        self._capacities = chip.memories
+        self._core_kinds = [CUBE] + [VECTOR] * VECTOR_UNITS if len(self.entries) > 1 else list(self.entries)
+
+    @cached_property
+    def _programs(self) -> dict[str, Program]:
+        return {kind: Translator(entry).translate() for kind, entry in self.entries.items()}
 
     def run(self, grid: Grid, arguments: Mapping[str, Any]) -> None:
         """``arguments`` are the kernel's tensors and numbers, in order and by name."""
-        abi, block_count = self._abi, self._abi.block_count(grid)
+        launch, values = self.bind(grid, arguments)
+        poison(launch.global_memory.workspace.memory)
+        self.run_blocks((Block(launch, index) for index in range(launch.block_count)), self._programs, values)
+
+    def bind(self, grid: Grid, arguments: Mapping[str, Any]) -> tuple[Launch, list[Any]]:
+        """What the blocks share, and the arguments of the entry functions."""
+        abi, block_count = self.abi, self.abi.block_count(grid)
         lock = Buffer.in_global_memory("the lock", np.full(abi.lock_count, abi.lock_init, np.int64).view(np.uint8))
-        workspace = Buffer.in_global_memory("the workspace", poisoned(abi.workspace_bytes * block_count))
-        launch = Launch(block_count, self._core_kinds, self._capacities, GlobalMemory(workspace))
+        # The system backs only the pages that are touched, so a few blocks of a large grid need little memory.
+        workspace = Buffer.in_global_memory("the workspace", np.zeros(abi.workspace_bytes * block_count, np.uint8))
+        launch = Launch(block_count, self._core_kinds, self.chip.memories, GlobalMemory(workspace))
         workspace = workspace._replace(base=abi.shared_bytes * block_count)
         bound = [
             launch.global_memory.bind(f"`{name}`", argument) if hasattr(argument, "data_ptr") else argument
             for name, argument in arguments.items()
         ]
         with np.errstate(all="ignore"):
-            values = [
+            return launch, [
                 Memref.dense(argument, element, [8 * (argument.end - argument.base) // element.bits])
                 if isinstance(argument, Buffer)
                 else element.scalar(argument)
                 for argument, element in zip([0, lock, workspace, *bound, *grid], self._elements, strict=True)
             ]
-            self._schedule(launch, values)
 
-    def _schedule(self, launch: Launch, values: Sequence[Any]) -> None:
+    @np.errstate(all="ignore")
+    def run_blocks(self, blocks: Iterable[Block], programs: Mapping[str, Program], values: Sequence[Any]) -> None:
         """Each round starts one more block, if the chip has room, and gives every core a turn."""
-        unstarted = deque(range(launch.block_count))
+        unstarted = iter(blocks)
+        upcoming = next(unstarted, None)
         threads: list[_Thread] = []
-        while threads or unstarted:
-            if unstarted and len({thread.core.block for thread in threads}) < self._abi.resident_blocks:
-                cores = Block(launch, unstarted.popleft()).cores
-                threads += [_Thread(core, self._bodies[core.kind].run(core, values)) for core in cores]
+        while threads or upcoming:
+            if upcoming and len({thread.core.block for thread in threads}) < self.abi.resident_blocks:
+                threads += [_Thread(core, programs[core.kind](core, values)) for core in upcoming.cores]
+                upcoming = next(unstarted, None)
             elif not any(thread.can_run() for thread in threads):
-                raise self._deadlock(threads, len(unstarted))
-            blocks = dict.fromkeys(thread.core.block for thread in threads)
+                raise self._deadlock(threads, upcoming.launch.block_count - upcoming.index if upcoming else 0)
+            started = dict.fromkeys(thread.core.block for thread in threads)
             threads = [thread for thread in threads if not thread.can_run() or thread.run()]
             running = {thread.core.block for thread in threads}
-            for block in blocks:
+            for block in started:
                 if block not in running:
                     block.finish()
 
@@ -109,7 +119,7 @@ class Kernel:
         first, *others = [thread for thread in threads if thread.core.block is threads[0].core.block]
         notes = [(thread.describe_wait(), thread.waiting_op()) for thread in others]
         if unstarted:
-            room = f"the chip runs {self._abi.resident_blocks} blocks at a time"
+            room = f"the chip runs {self.abi.resident_blocks} blocks at a time"
             notes.append((f"{room}, so {unstarted} more cannot start", None))
         fault = Fault("deadlock", f"{first.describe_wait()}, which nothing will provide", notes)
         fault.op = first.waiting_op()

@@ -92,7 +92,6 @@ class Core:
         self._memories: dict[str, np.ndarray] = {}
         self._events: dict[tuple[str, str, int], deque[Clock]] = defaultdict(deque)
         self._signals: dict[int, deque[dict[Core, Clock]]] = defaultdict(deque)
-        self.values: dict[mlir.Value, Any] = {}
         #: The control register, of which only the bits that make stores atomic are simulated.
         self.control = 0
         #: Whether it is in a ``while`` loop whose last iteration changed no variable that matters.

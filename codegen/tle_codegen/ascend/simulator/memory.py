@@ -22,6 +22,10 @@ def poisoned(size: int) -> np.ndarray:
     return np.full((size + 1) // 2, _POISON, np.uint16).view(np.uint8)[:size]
 
 
+def poison(memory: np.ndarray) -> None:
+    memory[: len(memory) // 2 * 2].view(np.uint16).fill(_POISON)
+
+
 def round_up(value: int, multiple: int) -> int:
     return -(-value // multiple) * multiple
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 from tle_codegen.ascend.chips import find_chip
@@ -18,6 +19,10 @@ from .faults import Fault, Stop, Unknown
 from .kernel import Kernel
 
 _DEFAULT_CHIP = "Ascend910B4"
+#: What takes the place of ``Kernel.run`` while launches are estimated.
+runner: ContextVar[Callable[[Kernel, KernelSource, Grid, Mapping[str, Any]], None] | None] = ContextVar(
+    "runner", default=None
+)
 
 
 def create_target(name: str) -> Target:
@@ -43,8 +48,12 @@ class SimulatorTarget(AscendTarget):
             kernel = Kernel(FinalIR(artifact.metadata["generic"]), artifact.metadata["abi"], self.chip)
 
         def launch(grid: Grid, arguments: Sequence[Any]) -> None:
+            named = dict(zip((parameter.name for parameter in source.parameters), arguments))
             with _reported_in(source):
-                kernel.run(grid, dict(zip((parameter.name for parameter in source.parameters), arguments)))
+                if run := runner.get():
+                    run(kernel, source, grid, named)
+                else:
+                    kernel.run(grid, named)
 
         return launch
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 import re
 from collections.abc import Callable, Iterable
 from functools import partial
+from itertools import takewhile
 from typing import Any, TypeVar
 
 import numpy as np
@@ -21,6 +23,7 @@ _R = TypeVar("_R", bound=Routine)
 #: A C type in a routine's name.
 TYPE = r"(?:bool|half|float|bfloat16_t|u?int(?:8|16|32|64)_t)"
 
+_SOURCES = {"source", "value", "lhs", "rhs", "a", "b", "condition", "indices", "even", "odd"}
 _ROUTINES: list[tuple[re.Pattern[str], str, Routine]] = []
 
 
@@ -44,6 +47,12 @@ def find_routine(name: str) -> tuple[str, Routine]:
         if match := pattern.fullmatch(name):
             return pipe, partial(function, **match.groupdict())
     raise Unknown(f"the library routine {name}")
+
+
+def source_count(name: str) -> int:
+    """How many of a routine's first operands it only reads, as the names of its parameters say."""
+    _, *parameters = inspect.signature(find_routine(name)[1]).parameters
+    return sum(1 for _ in takewhile(_SOURCES.__contains__, parameters))
 
 
 def value_of(core: Core, operand: Any, like: Memref) -> Any:

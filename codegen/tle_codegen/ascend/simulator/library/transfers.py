@@ -30,7 +30,7 @@ def atomic_mode(core: Core) -> np.ufunc | None:
     return _ATOMICS[core.control >> ATOMIC_OPERATION_BITS.start]
 
 
-def _has_dma_strides(local: Memref) -> bool:
+def has_dma_strides(local: Memref) -> bool:
     return all(
         1 in (size, stride) or stride % local.block_elements == 0 for size, stride in zip(local.sizes, local.strides)
     )
@@ -57,7 +57,7 @@ def _load(core: Core, source: Memref, target: Memref, pad_mode: int, pad_value: 
         core.barrier("MTE2")
     if left_padding:
         core.write(left, padding)
-    if _loads_by_dma(source, target, left.address):
+    if loads_by_dma(source, target, left.address):
         rows = _as_rows(target, source)
         length = rows.sizes[-1]
         if tail := -rows.laid_out((), (), length).address % BLOCK_BYTES * 8 // rows.element.bits:
@@ -65,9 +65,9 @@ def _load(core: Core, source: Memref, target: Memref, pad_mode: int, pad_value: 
     core.write(target.as_bits(), values)
 
 
-def _loads_by_dma(source: Memref, target: Memref, start: int) -> bool:
+def loads_by_dma(source: Memref, target: Memref, start: int) -> bool:
     """Whether the load ends in DMA, which fills the rest of each row's last block with the padding."""
-    if not _has_dma_strides(target):
+    if not has_dma_strides(target):
         return False
     if target.strides[-1] != 1:
         return start % BLOCK_BYTES == 0
@@ -81,7 +81,7 @@ def _store(core: Core, source: Memref, target: Memref, atomic_kind: int) -> None
     if 0 in source.sizes:
         return
     target = target.laid_out(source.sizes, target.strides)
-    by_dma = _has_dma_strides(source) and source.address % BLOCK_BYTES == 0
+    by_dma = has_dma_strides(source) and source.address % BLOCK_BYTES == 0
     if by_dma:
         _as_rows(source, target)
     require(atomic_kind <= len(_ATOMICS), "an atomic store to be an addition, a maximum or a minimum")

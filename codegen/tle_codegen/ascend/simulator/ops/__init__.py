@@ -1,5 +1,5 @@
 """The meaning of each op that the vendor compiler leaves in its final IR."""
 
-from . import calls, control, debug, scalar, sync, views
+from . import calls, debug, scalar, sync, views
 
-__all__ = ["calls", "control", "debug", "scalar", "sync", "views"]
+__all__ = ["calls", "debug", "scalar", "sync", "views"]

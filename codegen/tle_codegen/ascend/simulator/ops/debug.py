@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tle_codegen.mlir_text import Op
 
-from ..program import Step, computing, decodes
+from ..program import Step, decodes
 
 
 def inline_strings(module: Op) -> None:
@@ -17,9 +17,9 @@ def inline_strings(module: Op) -> None:
 
 @decodes("llvm.mlir.addressof")
 def _address_of(op: Op) -> Step:
-    return computing(op, lambda: op.attributes["value"])
+    return Step(lambda: op.attributes["value"])
 
 
 @decodes("llvm.getelementptr")
 def _first_character(op: Op) -> Step:
-    return computing(op, lambda string, *zeros: string)
+    return Step(lambda string, *zeros: string)

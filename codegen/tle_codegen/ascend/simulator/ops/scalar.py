@@ -11,7 +11,7 @@ import numpy as np
 from tle_codegen import mlir_text as mlir
 
 from ..elements import element_of, signed, unsigned
-from ..program import Step, computing, decodes
+from ..program import Step, decodes
 from ..rounding import Rounding, convert
 
 
@@ -42,6 +42,9 @@ _SIGNLESS: dict[str, Callable[..., int]] = {
     "arith.xori": operator.xor,
     "arith.shli": lambda a, b: a << (b & 63),
 }
+_SYMBOLS = {"arith.addi": "+", "arith.subi": "-", "arith.muli": "*", "arith.andi": "&", "arith.ori": "|"}
+_CASTS = ("arith.extsi", "arith.trunci", "arith.index_cast")
+_RELATIONS = ("==", "!=", "<", "<=", ">", ">=")
 _SIGNED: dict[str, Callable[..., int]] = {
     "arith.divsi": _truncating_division,
     "arith.remsi": _remainder,
@@ -103,23 +106,33 @@ def _result_scalar(op: mlir.Op) -> Callable[[Any], Any]:
     return element_of(op.results[0].type).scalar
 
 
+def _wrapped(op: mlir.Op, expression: str) -> str:
+    """Python source that wraps an integer at the width of the op's result."""
+    half = 1 << element_of(op.results[0].type).bits - 1
+    return f"({expression}) & 1" if half == 1 else f"(({expression}) + {half} & {2 * half - 1}) - {half}"
+
+
 @decodes("arith.constant", "llvm.mlir.constant")
 def _constant(op: mlir.Op) -> Step:
     value = _result_scalar(op)(op.attributes["value"])
-    return computing(op, lambda: value)
+    return Step(lambda: value)
 
 
 @decodes(*_SIGNLESS, *_FLOAT)
 def _arithmetic(op: mlir.Op) -> Step:
     function, scalar = (_SIGNLESS | _FLOAT)[op.name], _result_scalar(op)
-    return computing(op, lambda *operands: scalar(function(*operands)))
+    symbol = _SYMBOLS.get(op.name)
+    return Step(lambda *operands: scalar(function(*operands)), symbol and _wrapped(op, f"{{0}} {symbol} {{1}}"))
 
 
 @decodes(*_SIGNED, *_UNSIGNED)
 def _arithmetic_with_sign(op: mlir.Op) -> Step:
     function, read = (_SIGNED[op.name], signed) if op.name in _SIGNED else (_UNSIGNED[op.name], unsigned)
     bits, scalar = _operand_bits(op), _result_scalar(op)
-    return computing(op, lambda *operands: scalar(function(*[read(operand, bits) for operand in operands])))
+    expression = None
+    if op.name in _CASTS and bits > 1:
+        expression = "{0}" if element_of(op.results[0].type).bits >= bits else _wrapped(op, "{0}")
+    return Step(lambda *operands: scalar(function(*[read(operand, bits) for operand in operands])), expression)
 
 
 @decodes("arith.mulsi_extended", "arith.mului_extended")
@@ -131,14 +144,15 @@ def _wide_product(op: mlir.Op) -> Step:
         product = read(a, bits) * read(b, bits)
         return scalar(product), scalar(product >> bits)
 
-    return computing(op, halves)
+    return Step(halves)
 
 
 @decodes("arith.cmpi")
 def _compare_integers(op: mlir.Op) -> Step:
     predicate, bits = op.attributes["predicate"], _operand_bits(op)
     compare, read = _INTEGER_PREDICATES[predicate], signed if predicate < 6 else unsigned
-    return computing(op, lambda a, b: int(compare(read(a, bits), read(b, bits))))
+    expression = f"1 if {{0}} {_RELATIONS[predicate]} {{1}} else 0" if predicate < 6 and bits > 1 else None
+    return Step(lambda a, b: int(compare(read(a, bits), read(b, bits))), expression)
 
 
 @decodes("arith.cmpf")
@@ -146,32 +160,32 @@ def _compare_floats(op: mlir.Op) -> Step:
     predicate = op.attributes["predicate"]
     never, always = (lambda a, b: False), (lambda a, b: True)
     compare = [never, *_FLOAT_PREDICATES, always, *_FLOAT_PREDICATES, never, always][predicate]
-    return computing(op, lambda a, b: int(predicate >= 8 if np.isnan(a) or np.isnan(b) else compare(a, b)))
+    return Step(lambda a, b: int(predicate >= 8 if np.isnan(a) or np.isnan(b) else compare(a, b)))
 
 
 @decodes("arith.select")
 def _select(op: mlir.Op) -> Step:
-    return computing(op, lambda condition, a, b: a if condition else b)
+    return Step(lambda condition, a, b: a if condition else b, "{1} if {0} else {2}")
 
 
 @decodes("arith.sitofp", "arith.uitofp")
 def _to_float(op: mlir.Op) -> Step:
     read = signed if op.name == "arith.sitofp" else unsigned
     bits, scalar = _operand_bits(op), _result_scalar(op)
-    return computing(op, lambda value: scalar(read(value, bits)))
+    return Step(lambda value: scalar(read(value, bits)))
 
 
 @decodes("arith.fptosi", "arith.fptoui")
 def _to_integer(op: mlir.Op) -> Step:
     result = element_of(op.results[0].type)
     saturating = result if op.name == "arith.fptosi" else element_of(mlir.ScalarType(f"ui{max(result.bits, 8)}"))
-    return computing(op, lambda value: result.scalar(convert(np.asarray(value), saturating, Rounding.TRUNC)))
+    return Step(lambda value: result.scalar(convert(np.asarray(value), saturating, Rounding.TRUNC)))
 
 
 @decodes("arith.bitcast")
 def _bitcast(op: mlir.Op) -> Step:
     source, result = element_of(op.operands[0].type), element_of(op.results[0].type)
-    return computing(op, lambda value: result.scalar(result.decode(source.encode(value).view(result.storage))))
+    return Step(lambda value: result.scalar(result.decode(source.encode(value).view(result.storage))))
 
 
 def _evaluator(expression: mlir.AffineExpr) -> Callable[[Sequence[int]], int]:
@@ -187,4 +201,4 @@ def _evaluator(expression: mlir.AffineExpr) -> Callable[[Sequence[int]], int]:
 def _affine(op: mlir.Op) -> Step:
     results = [_evaluator(result) for result in op.attributes["map"].results]
     choose = max if op.name == "affine.max" else min
-    return computing(op, lambda *inputs: choose([signed(result(inputs), 64) for result in results]))
+    return Step(lambda *inputs: choose([signed(result(inputs), 64) for result in results]))

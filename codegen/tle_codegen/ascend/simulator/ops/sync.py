@@ -8,9 +8,11 @@ from tle_codegen.mlir_text import Op
 
 from ..faults import Unknown
 from ..library.transfers import ATOMIC_OPERATION_BITS, ATOMIC_TYPE_BITS
-from ..machine import CUBE, VECTOR, Core
-from ..program import Step, decodes
+from ..machine import CUBE, VECTOR, Activity, Core
+from ..program import Step, acting, decodes
 
+#: The modes of a flag that joins all cores of one kind, in the launch or in the block. Any other joins the two kinds.
+ALL_BLOCKS, SAME_KIND = "INTER_BLOCK_SYNCHRONIZATION", "INTER_SUBBLOCK_SYNCHRONIZATION"
 _IDENTITIES: dict[str, Callable[[Core], int]] = {
     "hivm.hir.get_block_idx": lambda core: core.block.index,
     "hivm.hir.get_block_num": lambda core: core.block.launch.block_count,
@@ -21,12 +23,7 @@ _IDENTITIES: dict[str, Callable[[Core], int]] = {
 
 @decodes(*_IDENTITIES)
 def _identity(op: Op) -> Step:
-    query = _IDENTITIES[op.name]
-
-    def run(core: Core) -> None:
-        core.values[op.results[0]] = query(core)
-
-    return run
+    return Step(_IDENTITIES[op.name], takes_core=True)
 
 
 @decodes("hivm.hir.set_mask_norm", "hivm.hir.set_ffts_base_addr", "hivm.hir.dcci", "annotation.mark")
@@ -43,52 +40,59 @@ def _set_control_bit(op: Op) -> Step:
     def run(core: Core) -> None:
         core.control = core.control & ~(1 << bit) | value << bit
 
-    return run
+    return acting(run)
 
 
-def _pipe(op: Op, key: str) -> str:
+def pipe_of(op: Op, key: str) -> str:
     return op.attributes[key].body.removeprefix("PIPE_")
 
 
 @decodes("hivm.hir.pipe_barrier")
 def _barrier(op: Op) -> Step:
-    pipe = _pipe(op, "pipe")
-    return Core.drain if pipe == "ALL" else lambda core: core.barrier(pipe)
+    pipe = pipe_of(op, "pipe")
+    return acting(Core.drain if pipe == "ALL" else lambda core: core.barrier(pipe))
 
 
-def _identifier(op: Op, static: int | None) -> Callable[[Core], int]:
-    return (lambda core: core.values[op.operands[0]]) if static is None else (lambda core: static)
+def static_identifier(op: Op) -> int | None:
+    """The number of an op's event or flag. If it has none, its first operand is the number."""
+    event = op.attributes.get("static_event_id")
+    return int(event.body.removeprefix("EVENT_ID")) if event else op.attributes.get("static_flag_id")
+
+
+def flag_mode(op: Op) -> str | None:
+    return op.attributes["tsync_instr_mode"].body if "tsync_instr_mode" in op.attributes else None
+
+
+def _with_identifier(op: Op, act: Callable[[Core, int], Activity | None]) -> Step:
+    static = static_identifier(op)
+    return acting(lambda core, *operands: act(core, operands[0] if static is None else static))
 
 
 @decodes("hivm.hir.set_flag", "hivm.hir.wait_flag")
 def _event(op: Op) -> Step:
     act = Core.set_event if op.name == "hivm.hir.set_flag" else Core.wait_event
-    source, target = _pipe(op, "set_pipe"), _pipe(op, "wait_pipe")
-    static = op.attributes.get("static_event_id")
-    event = _identifier(op, static and int(static.body.removeprefix("EVENT_ID")))
-    return lambda core: act(core, source, target, event(core))
+    source, target = pipe_of(op, "set_pipe"), pipe_of(op, "wait_pipe")
+    return _with_identifier(op, lambda core, event: act(core, source, target, event))
 
 
 @decodes("hivm.hir.sync_block_set")
 def _set_flag(op: Op) -> Step:
-    pipe, flag = _pipe(op, "tpipe"), _identifier(op, op.attributes.get("static_flag_id"))
-    mode = op.attributes["tsync_instr_mode"].body if "tsync_instr_mode" in op.attributes else None
+    pipe, mode = pipe_of(op, "tpipe"), flag_mode(op)
 
-    def run(core: Core) -> None:
+    def run(core: Core, flag: int) -> None:
         block = core.block
         peers = len(block.cores_of_kind(core.kind))
-        if mode == "INTER_BLOCK_SYNCHRONIZATION":
-            core.signal(op, pipe, flag(core), core.kind, peers * block.launch.block_count, None)
-        elif mode == "INTER_SUBBLOCK_SYNCHRONIZATION":
-            core.signal(op, pipe, flag(core), (mode, block.index), peers, None)
+        if mode == ALL_BLOCKS:
+            core.signal(op, pipe, flag, core.kind, peers * block.launch.block_count, None)
+        elif mode == SAME_KIND:
+            core.signal(op, pipe, flag, (mode, block.index), peers, None)
         else:
             others = block.cores_of_kind(VECTOR if core.kind == CUBE else CUBE)
-            core.signal(op, pipe, flag(core), (core.kind, block.index), peers, others)
+            core.signal(op, pipe, flag, (core.kind, block.index), peers, others)
 
-    return run
+    return _with_identifier(op, run)
 
 
 @decodes("hivm.hir.sync_block_wait")
 def _wait_flag(op: Op) -> Step:
-    flag = _identifier(op, op.attributes.get("static_flag_id"))
-    return lambda core: core.wait_signal(flag(core))
+    return _with_identifier(op, Core.wait_signal)

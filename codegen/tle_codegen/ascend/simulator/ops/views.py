@@ -14,7 +14,7 @@ from ..faults import Unknown
 from ..host import host_address
 from ..machine import Core
 from ..memory import Memref, dense_strides, round_up
-from ..program import Step, computing, decodes
+from ..program import Step, acting, decodes
 
 #: In a list of static offsets, sizes or strides, this stands for the next operand.
 _DYNAMIC = -(2**63)
@@ -38,37 +38,36 @@ def _geometry(op: mlir.Op, operands: Sequence[int]) -> list[list[int]]:
 @decodes("hivm.hir.pointer_cast")
 def _pointer_cast(op: mlir.Op) -> Step:
     type_ = _result_type(op)
-    element, (addresses, dynamic_sizes) = element_of(type_), op.operand_groups()
+    element, (addresses, _) = element_of(type_), op.operand_groups()
     if len(addresses) != 1 or type_.layout is not None:
         raise Unknown("a pointer cast with several addresses or with a layout")
 
-    def run(core: Core) -> None:
-        address = core.values[addresses[0]]
-        sizes = _filled(type_.shape, (core.values[size] for size in dynamic_sizes))
+    def run(core: Core, address: int, *dynamic_sizes: int) -> Memref:
+        sizes = _filled(type_.shape, iter(dynamic_sizes))
         if type_.space.body == "gm":
             buffer = core.block.launch.global_memory.at(address)
         else:
             size = round_up(math.prod(sizes) * element.bits, 8 * BLOCK_BYTES) // 8
             buffer = core.local_buffer(type_.space.body, address, size)
-        core.values[op.results[0]] = Memref.dense(buffer, element, sizes)
+        return Memref.dense(buffer, element, sizes)
 
-    return run
+    return Step(run, takes_core=True)
 
 
 @decodes("memref.extract_aligned_pointer_as_index")
 def _pointer(op: mlir.Op) -> Step:
-    return computing(op, lambda view: host_address(view.buffer))
+    return Step(lambda view: host_address(view.buffer))
 
 
 @decodes("memref.cast")
 def _cast(op: mlir.Op) -> Step:
-    return computing(op, lambda view: view)
+    return Step(lambda view: view, "{0}")
 
 
 @decodes("hivm.hir.bitcast")
 def _bitcast(op: mlir.Op) -> Step:
     element = element_of(_result_type(op))
-    return computing(op, lambda view: view.typed(element))
+    return Step(lambda view: view.typed(element))
 
 
 @decodes("memref.view")
@@ -80,7 +79,7 @@ def _view(op: mlir.Op) -> Step:
         buffer = source.buffer._replace(base=source.buffer.base + shift)
         return Memref.dense(buffer, element, _filled(type_.shape, iter(sizes)))
 
-    return computing(op, view)
+    return Step(view)
 
 
 @decodes("memref.reinterpret_cast")
@@ -89,7 +88,7 @@ def _reinterpret_cast(op: mlir.Op) -> Step:
         (offset,), sizes, strides = _geometry(op, operands)
         return Memref(source.buffer, source.element, offset, tuple(sizes), tuple(strides))
 
-    return computing(op, reinterpret)
+    return Step(reinterpret)
 
 
 def _kept_axes(op: mlir.Op) -> list[int]:
@@ -114,7 +113,7 @@ def _subview(op: mlir.Op) -> Step:
         strides = [known or source.strides[axis] * steps[axis] for axis, known in zip(kept, declared)]
         return source.at(offsets).laid_out([sizes[axis] for axis in kept], strides)
 
-    return computing(op, subview)
+    return Step(subview)
 
 
 @decodes("memref.collapse_shape")
@@ -126,7 +125,7 @@ def _collapse_shape(op: mlir.Op) -> Step:
         innermost = [max([axis for axis in group if source.sizes[axis] != 1] or group) for group in groups]
         return source.laid_out(sizes, [source.strides[axis] for axis in innermost])
 
-    return computing(op, collapse)
+    return Step(collapse)
 
 
 @decodes("memref.expand_shape")
@@ -142,17 +141,17 @@ def _expand_shape(op: mlir.Op) -> Step:
         ]
         return source.laid_out(sizes, strides or dense_strides(sizes))
 
-    return computing(op, expand)
+    return Step(expand)
 
 
 @decodes("memref.extract_strided_metadata")
 def _metadata(op: mlir.Op) -> Step:
-    return computing(op, lambda view: (view.laid_out((), (), -view.offset), view.offset, *view.sizes, *view.strides))
+    return Step(lambda view: (view.laid_out((), (), -view.offset), view.offset, *view.sizes, *view.strides))
 
 
 @decodes("memref.dim")
 def _dim(op: mlir.Op) -> Step:
-    return computing(op, lambda view, axis: view.sizes[axis])
+    return Step(lambda view, axis: view.sizes[axis])
 
 
 def _one_element(view: Memref, *indices: Any) -> Memref:
@@ -164,18 +163,17 @@ def _one_element(view: Memref, *indices: Any) -> Memref:
 def _load(op: mlir.Op) -> Step:
     scalar = element_of(op.results[0].type).scalar
 
-    def run(core: Core) -> None:
+    def run(core: Core, *place: Any) -> Any:
         core.issue(op, "S")
-        core.values[op.results[0]] = scalar(core.read(_one_element(*[core.values[value] for value in op.operands])))
+        return scalar(core.read(_one_element(*place)))
 
-    return run
+    return acting(run)
 
 
 @decodes("memref.store")
 def _store(op: mlir.Op) -> Step:
-    def run(core: Core) -> None:
-        value, *place = [core.values[operand] for operand in op.operands]
+    def run(core: Core, value: Any, *place: Any) -> None:
         core.issue(op, "S")
         core.write(_one_element(*place), value)
 
-    return run
+    return acting(run)
