@@ -5,6 +5,7 @@ from tle import spellings as _spellings
 from tle.dsa._pipes import pipe
 from tle.dsa._scopes import scope
 from tle.dsa.ascend import libdevice as _libdevice
+from tle.estimation.api import estimate
 from tle.runtime import driver as _driver
 from tle.runtime import interpreter as _interpreter
 from tle.runtime import launch as _launch
@@ -20,8 +21,8 @@ __version__ = "0.1.0"
 
 __all__ = [
     "BaseHintHandler", "CapacityError", "CheckError", "CompileError", "CompiledKernel", "HintManager", "KernelWarning",
-    "LaunchError", "SetupError", "amd", "analysis", "autotune", "compile", "dsa", "jit", "max_autotune", "ops", "pipe",
-    "scope", "target", "testing",
+    "LaunchError", "SetupError", "amd", "analysis", "autotune", "compile", "dsa", "estimate", "jit", "max_autotune",
+    "ops", "pipe", "scope", "target", "testing",
 ]  # fmt: skip
 
 _patches.apply(

@@ -11,6 +11,7 @@ import tle
 from tle import explain
 from tle.cli.demo import demo
 from tle.cli.info import info
+from tle.estimation import command as estimate
 from tle.runtime.script import run_script
 from tle.runtime.targets import host_target
 from tle_codegen.errors import KernelError, SetupError
@@ -27,6 +28,7 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("script")
     run.add_argument("arguments", nargs=argparse.REMAINDER, help="passed on to the script")
     commands.add_parser("explain", help="report on each kernel that a script launches")
+    estimate.add_arguments(commands.add_parser("estimate", help="estimate a script's launches on an Ascend chip"))
     return parser
 
 
@@ -37,6 +39,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = _parser()
     options = parser.parse_args(argv)
     try:
+        if options.command == "estimate":
+            return estimate.main(options)
         if options.command != "run":
             return demo() if options.command == "demo" else info()
         if not os.path.isfile(options.script):

@@ -20,18 +20,17 @@ _950 = frozenset({Feature.VECTOR_REGISTERS, Feature.STRIDED_COPY, Feature.CROSS_
 _910B: frozenset[Feature] = frozenset()
 #: A cube core multiplies one block of 16 x 16 x 16 halves in a cycle.
 _DOT_FLOPS_PER_CYCLE = 2 * 16**3
-#: From the tables in ``tilesim/core/config/arc_config`` of Huawei's msopmodeling 1.0.9, for copies that miss L2.
-#: ``global`` sums their rate into UB over all vector cores copying at once. ``dot`` is derived from the clock.
-_RATES = {
-    "Ascend910B1": {
-        **{"clock": 1.85e9, "global": 1.6e12, "global to L1": 135e9, "global to UB": 101e9, "UB to global": 188e9},
-        **{"L1 to L0A": 441e9, "L1 to L0B": 220.5e9, "L0C to global": 70e9},
-    },
-    "Ascend910B4": {
-        **{"clock": 1.65e9, "global": 1.06e12, "global to L1": 82e9, "global to UB": 64e9, "UB to global": 131e9},
-        **{"L1 to L0A": 286e9, "L1 to L0B": 143e9, "L0C to global": 47e9},
-    },
-}
+#: In Hz. Those of B1 and B4 are from Huawei's msopmodeling 1.0.9, and that of B3 from its mskpp. The others are
+#: taken to be those of the 910B chip that is most like them.
+_CLOCKS = {1.85e9: "B1 _9391 _9392", 1.8e9: "B2 B2C B3 _9372 _9381 _9382", 1.65e9: "B4 B4-1 _9362"}
+#: Bytes a second that one core loads when it is alone, from ``tilesim/core/config/arc_config`` of msopmodeling.
+#: ``global`` sums the rate into UB over all vector cores copying at once.
+_B1_LOADS = {"global": 1.6e12, "global to L1": 135e9, "L2 to L1": 221e9, "global to UB": 101e9, "L2 to UB": 137e9}
+_B4_LOADS = {"global": 1.06e12, "global to L1": 82e9, "L2 to L1": 135e9, "global to UB": 64e9, "L2 to UB": 87e9}
+#: The slopes of the curves in ``csrc/prof_data/resource910b.cpp`` of mskpp, which were measured on a 910B1.
+_BYTES_PER_CYCLE = {"L1 to L0A": 256, "L1 to L0B": 128, "L0C to global": 134, "UB to global": 79}
+#: How many times faster L2 is than global memory, by ``mskpp/prof_data/mov_prof.py``.
+_L2_SPEEDUP = 4.5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,13 +43,26 @@ class Chip(Machine):
     def vector_cores(self) -> int:
         return self.cube_cores * VECTOR_UNITS
 
+    @property
+    def l2_bytes(self) -> int:
+        """Of a 910B, by the ``l2_size`` in CANN's ``platform_config``."""
+        return (96 if self.name == "Ascend910B4" else 192) * KIB * KIB
+
+
+def _rates(name: str, cores: int) -> dict[str, float]:
+    model = name.removeprefix("Ascend910")
+    clock = next((clock for clock, models in _CLOCKS.items() if model in models.split()), None)
+    if clock is None:
+        return {}
+    loads = _B4_LOADS if model.startswith("B4") else _B1_LOADS
+    peaks = {"clock": clock, "dot": cores * _DOT_FLOPS_PER_CYCLE * clock, "L2": _L2_SPEEDUP * loads["global"]}
+    return peaks | loads | {path: count * clock for path, count in _BYTES_PER_CYCLE.items()}
+
 
 def _describe(name: str, cores: int, features: frozenset[Feature]) -> Chip:
     ub, l0c = (248, 256) if features is _950 else (192, 128)
     memories = {"UB": ub * KIB, "L1": 512 * KIB, "L0A": 64 * KIB, "L0B": 64 * KIB, "L0C": l0c * KIB}
-    rates = _RATES.get(name, {})
-    peak = {"dot": cores * _DOT_FLOPS_PER_CYCLE * rates["clock"]} if rates else {}
-    return Chip(name=name, cube_cores=cores, features=features, memories=memories, rates=rates | peak)
+    return Chip(name=name, cube_cores=cores, features=features, memories=memories, rates=_rates(name, cores))
 
 
 def _family(prefix: str, features: frozenset[Feature], models_by_cores: dict[int, str]) -> dict[str, Chip]:

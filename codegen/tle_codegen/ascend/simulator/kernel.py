@@ -22,7 +22,7 @@ from .elements import element_of
 from .faults import Fault, Stop
 from .host import GlobalMemory
 from .machine import CUBE, VECTOR, Block, Core, Launch, Wait
-from .memory import Buffer, Memref, poison
+from .memory import Buffer, Memref, poison, reserved
 from .ops.debug import inline_strings
 from .program import Program, Translator
 
@@ -80,8 +80,7 @@ class Kernel:
         """What the blocks share, and the arguments of the entry functions."""
         abi, block_count = self.abi, self.abi.block_count(grid)
         lock = Buffer.in_global_memory("the lock", np.full(abi.lock_count, abi.lock_init, np.int64).view(np.uint8))
-        # The system backs only the pages that are touched, so a few blocks of a large grid need little memory.
-        workspace = Buffer.in_global_memory("the workspace", np.zeros(abi.workspace_bytes * block_count, np.uint8))
+        workspace = Buffer.in_global_memory("the workspace", reserved(abi.workspace_bytes * block_count))
         launch = Launch(block_count, self._core_kinds, self.chip.memories, GlobalMemory(workspace))
         workspace = workspace._replace(base=abi.shared_bytes * block_count)
         bound = [

@@ -56,8 +56,11 @@ class Block:
         self.index = index
         self.races = RaceDetector()
         self.last_unlock: Clock | None = None
-        self.cores = [Core(self, position) for position in range(len(launch.core_kinds))]
+        self.cores = [self._new_core(position) for position in range(len(launch.core_kinds))]
         self._counters: dict[tuple[Core, Core, int], FlagCounter] = {}
+
+    def _new_core(self, position: int) -> Core:
+        return Core(self, position)
 
     def cores_of_kind(self, kind: str) -> list[Core]:
         return [core for core in self.cores if core.kind == kind]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import mmap
 import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -16,10 +17,18 @@ from .faults import Fault
 
 #: Repeated, this is a NaN in every float format, and as an integer an index far out of range.
 _POISON = 0x7FFF
+#: Linux's flag, which Python names only from 3.13.
+_MAP_NORESERVE = 0x4000
 
 
 def poisoned(size: int) -> np.ndarray:
     return np.full((size + 1) // 2, _POISON, np.uint16).view(np.uint8)[:size]
+
+
+def reserved(size: int) -> np.ndarray:
+    """Zeros of which only the pages that are touched take memory, as a sample of a large grid's blocks needs."""
+    pages = mmap.mmap(-1, max(size, 1), mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE)
+    return np.frombuffer(pages, np.uint8, size)
 
 
 def poison(memory: np.ndarray) -> None:

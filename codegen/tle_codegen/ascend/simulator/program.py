@@ -84,6 +84,7 @@ class Translator:
     def translate(self) -> Program:
         with self._nested(f"def run(core, {self._list(self._entry.body.arguments)}):"):
             self._write("yield from ()")
+            self._prologue()
             self._block(block_of(self._entry.regions[0]))
         self._lines.insert(1, (" " + " = ".join([*self._computed_once, "_ = None"]), self._entry))
         exec(compile("\n".join(text for text, _ in self._lines), "<simulated kernel>", "exec"), self._globals)
@@ -98,6 +99,9 @@ class Translator:
                 raise
 
         return run
+
+    def _prologue(self) -> None:
+        """Writes what a core does before the first op."""
 
     def _write(self, text: str) -> None:
         self._lines.append((" " * self._indent + text, self._op))

@@ -1,0 +1,1 @@
+"""``tle.estimate`` and ``tle estimate``: how long launches would take on an Ascend chip."""
