@@ -17,6 +17,7 @@ from tle_codegen.frontend.semantic import Semantic
 from tle_codegen.frontend.statements import BlockStatement, Visitor
 
 _CORES = ("cube", "vector")
+_WARPS, _REGISTERS = (1, 2, 4, 8, 16), range(24, 257, 8)
 _BARRIERS = ("all_cube", "all_vector", "all", "all_sub_vector")
 
 
@@ -26,9 +27,14 @@ class scope(BlockStatement):
     Scopes of one role or mode form one thread of control, and different ones run concurrently. Code outside
     any scope that touches memory waits for the scopes before it. A vector scope runs once for each
     :func:`~tle.dsa.ascend.sub_vec_id`.
+
+    Where roles have warps of their own, ``num_warps`` and ``registers`` set a role's warps, and the registers of each
+    of its threads. Other targets ignore both.
     """
 
-    def __init__(self, core_mode: Any = None, *, role: Any = None, **hints: Any) -> None:
+    def __init__(
+        self, core_mode: Any = None, *, role: Any = None, num_warps: Any = None, registers: Any = None, **hints: Any
+    ) -> None:
         core_mode, role = unwrap(core_mode), unwrap(role)
         if (core_mode is None) == (role is None):
             raise TypeError("a scope needs either `core_mode` or `role`")
@@ -37,6 +43,15 @@ class scope(BlockStatement):
         if core_mode is None and not (isinstance(role, str) and role):
             raise TypeError(f"`role` must be a name, not {describe(role)}")
         self.attrs = {"role": role} if role else {"core_mode": core_mode}
+        for name, attr, value, choices, wording in (
+            ("num_warps", "size", unwrap(num_warps), _WARPS, "1, 2, 4, 8 or 16"),
+            ("registers", "registers", unwrap(registers), _REGISTERS, "a multiple of 8 from 24 to 256"),
+        ):
+            if value is not None and not role:
+                raise TypeError(f"only a scope with a `role` takes `{name}`")
+            if value is not None and (type(value) is not int or value not in choices):
+                raise ValueError(f"`{name}` must be {wording}, not {describe(value)}")
+            self.attrs |= {attr: value} if value else {}
         self.hints = {name: unwrap(value) for name, value in hints.items()}
 
     def emit(self, generator: Visitor, body: Sequence[ast.stmt]) -> None:

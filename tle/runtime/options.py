@@ -30,7 +30,7 @@ _ASCEND_NAMES = {
         enable_simt_reorder_instruction enable_bishengir_simt_optimization""",
 }
 ASCEND_OPTIONS = frozenset(" ".join(_ASCEND_NAMES.values()).split())
-LAUNCH_OPTIONS = ASCEND_OPTIONS.union(" ".join(_STOCK_NAMES.values()).split())
+LAUNCH_OPTIONS = ASCEND_OPTIONS.union(["schedule"], " ".join(_STOCK_NAMES.values()).split())
 
 
 def checked_options(kernel: JITFunction, options: Mapping[str, Any]) -> dict[str, Any]:

@@ -31,7 +31,7 @@ from triton.compiler.compiler import parse
 from triton.runtime.cache import get_cache_key
 
 from tle_codegen import disk_cache
-from tle_codegen.compat import TRITON_VERSION, gpu_stages, patches, ptx
+from tle_codegen.compat import TRITON_VERSION, gpu_roles, gpu_stages, patches, ptx
 from tle_codegen.compat.drivers import temporary_cache
 from tle_codegen.interrupts import Adopt, kill_session, run_with_child
 
@@ -159,14 +159,17 @@ class _TextSource(ASTSource):
         self.replacement = Path(path).read_text() if (path := job.options.get("ir_override")) else ""
 
     def hash(self) -> str:
-        amendments = inspect.getsource(ptx) + inspect.getsource(gpu_stages)
+        amendments = list(map(inspect.getsource, (ptx, gpu_roles, gpu_stages)))
         return hashlib.sha256(repr([self.text, self.replacement, amendments]).encode()).hexdigest()
 
     def make_ir(self, target: GPUTarget, options: Any, codegen_fns: Any, module_map: Any, context: Any) -> Any:
-        with tempfile.NamedTemporaryFile("w", suffix=".mlir", encoding="utf-8") as file:
-            file.write(self.text)
-            file.flush()
-            self.module = parse(file.name, "ttir", context)
+        def parse_text(text: str) -> Any:
+            with tempfile.NamedTemporaryFile("w", suffix=".mlir", encoding="utf-8") as file:
+                file.write(text)
+                file.flush()
+                return parse(file.name, "ttir", context)
+
+        self.module = parse_text(gpu_roles.lay_out_roles(self.text, target, options, parse_text))
         return self.module
 
 

@@ -30,14 +30,16 @@ class GpuContext(Context):
     buffers: list[BufferReport] = field(default_factory=list)
     #: The shared memory that holds the buffers and the barriers of pipes.
     arena_bytes: int = 0
-    #: The warps of a program or of each role, unless the launch says how many.
+    #: The warps of a program, unless the launch says how many.
     chosen_warps: int | None = None
+    #: Those of the largest role, which also runs the code around the roles.
+    main_warps: int | None = None
     max_registers: int | None = None
     has_barriers: bool = False
 
     @property
     def warps(self) -> int:
-        return int(self.options.get("num_warps") or self.chosen_warps or 4)
+        return int(self.main_warps or self.options.get("num_warps") or self.chosen_warps or 4)
 
     @property
     def threads(self) -> int:

@@ -12,6 +12,7 @@ from typing import Any
 
 from tle_codegen import ir
 from tle_codegen.compat import gpu_syntax
+from tle_codegen.compat.gpu_roles import ROLE_END, ROLE_START
 from tle_codegen.errors import InternalError
 from tle_codegen.gpu.declarations import TRITON_OPS
 from tle_codegen.location import Location
@@ -51,7 +52,7 @@ def attribute(value: Any) -> str:
 
 
 def print_ttir(function: ir.Function, module_attributes: Mapping[str, Any]) -> str:
-    printer = _Printer()
+    printer = _Printer(module_attributes.get("ttg.num-warps"))
     arguments = ", ".join(
         f"{printer.name(arg)}: {arg.type} {_dictionary({fact: sizes[0] for fact, sizes in arg.facts.items()})}"
         for arg in function.args
@@ -67,7 +68,8 @@ def print_ttir(function: ir.Function, module_attributes: Mapping[str, Any]) -> s
 
 
 class _Printer:
-    def __init__(self) -> None:
+    def __init__(self, warps: int | None) -> None:
+        self.warps = warps
         self.lines: list[str] = []
         self.names: dict[ir.Value, str] = {}
 
@@ -85,7 +87,10 @@ class _Printer:
             for index, region in enumerate(op.regions):
                 if index:
                     self.lines.append(indent + "}, {")
+                warps = _warps_of_role(op, index) or self.warps
+                self.lines += [f"{ROLE_START} {warps}"] * (warps != self.warps)
                 self.region(region, indent)
+                self.lines += [ROLE_END] * (warps != self.warps)
             line = indent + "})"
         signature = f"({_types(op.operands)}) -> ({_types(op.results)})"
         self.lines.append(f"{line} {_dictionary({**attrs, **_facts(op)})} : {signature} loc({_location(op.location)})")
@@ -98,6 +103,11 @@ class _Printer:
             self.lines.append(f"{indent}^bb0({arguments}):")
         for op in block.ops:
             self.op(op, indent + "  ")
+
+
+def _warps_of_role(op: ir.Operation, index: int) -> int | None:
+    is_role = op.name == "ttg.warp_specialize.partitions"
+    return next(op.ancestors()).attrs["partitionNumWarps"][index] if is_role else None
 
 
 def _types(values: Iterable[ir.Value]) -> str:

@@ -33,6 +33,8 @@ Node = TypeVar("Node")
 #: The vector units of one cube core, and the events between them.
 VECTOR_UNITS = 2
 EVENT_IDS = 16
+#: The attributes of ``tle.concurrent`` that hold the fields of :class:`Thread`.
+THREAD_ATTRIBUTES = ("threads", "units", "sizes", "registers")
 #: How far an event's counter goes on Ascend. One more set is a device exception.
 MAX_EVENT_COUNT = 15
 
@@ -177,17 +179,19 @@ class Thread(NamedTuple):
     unit: str | None = None
     #: How many vector cores run a thread on that unit, or how many warps an unplaced one. ``None`` leaves it open.
     size: int | None = None
+    #: The registers of each GPU thread, if they are not left to the target.
+    registers: int | None = None
 
     @classmethod
     def of(cls, scope: Operation) -> Thread:
         unit = scope.attrs.get("core_mode")
         size = scope.attrs.get("size", VECTOR_UNITS if unit == "vector" else None)
-        return cls(scope.attrs.get("role") or scope.attrs["core_mode"], unit, size)
+        return cls(scope.attrs.get("role") or scope.attrs["core_mode"], unit, size, scope.attrs.get("registers"))
 
     @classmethod
     def all_of(cls, concurrent: Operation) -> list[Thread]:
         attrs, unset = concurrent.attrs, [None] * len(concurrent.regions)
-        return list(map(cls, attrs["threads"], attrs.get("units", unset), attrs.get("sizes", unset)))
+        return list(map(cls, *(attrs.get(name, unset) for name in THREAD_ATTRIBUTES)))
 
     @classmethod
     def around(cls, op: Operation) -> Thread | None:
@@ -203,7 +207,7 @@ class Thread(NamedTuple):
     @staticmethod
     def attributes(threads: Iterable[Thread]) -> dict[str, Any]:
         """The attributes of a ``tle.concurrent`` with these threads."""
-        return {name: values for name, values in zip(("threads", "units", "sizes"), zip(*threads)) if any(values)}
+        return {name: values for name, values in zip(THREAD_ATTRIBUTES, zip(*threads)) if any(values)}
 
 
 def loop_indexed_by(value: Value) -> Operation | None:

@@ -131,5 +131,5 @@ def yields(op: Operation) -> bool:
 
 @rule("needs a name, a unit and a size for each thread")
 def threads(op: Operation) -> bool:
-    counts = {len(op.attrs.get(name, op.regions)) for name in ("threads", "units", "sizes")}
+    counts = {len(op.attrs.get(name, op.regions)) for name in ("threads", "units", "sizes", "registers")}
     return counts == {len(op.regions)} and {*op.attrs.get("units", ())} <= {"cube", "vector", None}

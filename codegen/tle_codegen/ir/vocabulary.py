@@ -138,12 +138,13 @@ _statement("tt.assume", "condition")
 
 _control = partial(declare, results=None, regions=1, rules=[rules.yields])
 _LOOP_ATTRS = "pipeline? parallel? num_stages? loop_unroll_factor? disallow_acc_multi_buffer? flatten? warp_specialize?"
+_THREAD_ATTRS = "threads units? sizes? registers?"
 CONTROL_FLOW = (
     _control("scf.for", "lower upper step inits*", f"{_LOOP_ATTRS} disable_licm?")
     | _control("scf.while", "inits*", "disable_licm?", regions=2, rules=[])
     | _control("scf.if", "condition", regions=2, rules=[rules.condition, rules.yields])
-    | _control("tle.scope", "", "core_mode? role? size?")
-    | _control("tle.concurrent", "", "threads units? sizes?", regions=None, rules=[rules.yields, rules.threads])
+    | _control("tle.scope", "", "core_mode? role? size? registers?")
+    | _control("tle.concurrent", "", _THREAD_ATTRS, regions=None, rules=[rules.yields, rules.threads])
 )
 TERMINATORS = (
     _statement("scf.yield", "values*", terminator=True)

@@ -42,8 +42,8 @@ KERNEL, PROBE = "left_from_a_pipe", "probe"
 FAULTS = {
     "another layout": (KERNEL, replace("ttgir", r"(\)> to tensor<128x64xf16, )#\w+", r"\1#mma"), "changed the layout"),
     "a cast made anew": (KERNEL, replace("ttgir", r" \{tle\.type = tensor[^}]*\}", ""), "changed the layout"),
-    "a smaller role": (KERNEL, replace("ttgir", r"num_warps\(4\)", "num_warps(2)"), "each role 4 warps"),
-    "more warps": (KERNEL, set_metadata(num_warps=12), "each role 4 warps"),
+    "a smaller role": (KERNEL, replace("ttgir", r"num_warps\(4\)", "num_warps(2)"), "each role the warps"),
+    "more warps": (KERNEL, set_metadata(num_warps=12), "each role the warps"),
     "a moved arena": (
         KERNEL,
         replace("llir", r'(tle\.arena"[^\n]*addrspace\(3\) )[^\n]*( to i32)', rf"\1{SHARED.format(512)}\2"),

@@ -250,7 +250,7 @@ def test_roles_are_serialised_where_barriers_cannot_serve():
     assert "without waiting for them" in remark.message
     assert remark.location.line == line_of(unacquired, "# here")
     crowded = Lowered(kernels.roles, F16, F16, F32, 5, 2, num_warps=16)
-    assert "3 roles of 512 threads are too many" in crowded.remarks
+    assert "3 roles of 1536 threads in all are too many" in crowded.remarks
     assert not crowded.function.contains("ttg.warp_specialize")
 
 

@@ -36,7 +36,8 @@ tt.func @f(%p: !tt.ptr<i32>) {
 def test_threads_keep_their_units_and_sizes_through_text():
     function = parse(ir.print_function(passes.form_threads(parse(SCOPES), AliasAssumptions())))
     (threads,) = (op for op in function.walk() if op.name == "tle.concurrent")
-    assert ir.Thread.all_of(threads) == [("cube", None, 8), ("loader 0", "vector", 1), ("loader 1", "vector", 1)]
+    expected = [("cube", None, 8), ("loader 0", "vector", 1), ("loader 1", "vector", 1)]
+    assert ir.Thread.all_of(threads) == [ir.Thread(*thread) for thread in expected]
     assert [placed_on(op) for op in function.walk() if op.name == "tt.store"] == [None, "vector", "vector"]
     with pytest.raises(InternalError, match="a unit and a size"):
         parse(ir.print_function(function).replace("units = (None", "units = ('tensor'"))

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from tle_codegen import ir
 from tle_codegen.compat.gpu_worker import Output
 from tle_codegen.gpu.hopper.emitter import ARENA_ALIGNMENT, ARENA_MARK
-from tle_codegen.gpu.hopper.layouts import WARP
+from tle_codegen.gpu.hopper.layouts import WARP, WARPGROUP
 from tle_codegen.gpu.hopper.ptx_builder import CAST, CAST_TYPE
 
 _CAST = re.compile(rf" : (?P<source>.+) to (?P<result>.+) \{{{CAST_TYPE} = (?P<given>.+)\}}")
@@ -42,13 +42,14 @@ def _changed_casts(ttgir: str) -> Iterator[str]:
 
 
 def _changed_threads(function: ir.Function, ttgir: str, total_warps: int, warps: int) -> Iterator[str]:
-    """A thread finds its number in its role as ``%tid.x`` modulo the size of a role."""
-    workers = [len(op.regions) for op in function.walk() if op.name == "ttg.warp_specialize.partitions"]
-    sizes = re.findall(r'(?:"ttg\.num-warps" = |num_warps\()(\d+)', ttgir)
+    """A thread finds its number in its role as ``%tid.x`` modulo the role's size. Larger roles come first."""
+    workers = [op.attrs["partitionNumWarps"] for op in function.walk() if op.name == "ttg.warp_specialize"]
+    asked = [warps, *(size for sizes in workers for size in sizes)]
+    sizes = list(map(int, re.findall(r'(?:"ttg\.num-warps" = |num_warps\()(\d+)', ttgir)))
     is_plain = f'"ttg.threads-per-warp" = {WARP} ' in ttgir and '"ttg.num-ctas" = 1 ' in ttgir
-    fits = total_warps % warps == 0 and total_warps <= warps * (1 + max(workers, default=0))
-    if not (is_plain and fits and set(sizes) == {str(warps)}):
-        yield f"it has not given each role {warps} warps of {WARP} threads"
+    fits = total_warps < warps + max(map(sum, workers), default=0) + WARPGROUP // WARP
+    if not (is_plain and fits and (sizes == asked or set(sizes) == set(asked) == {warps})):
+        yield f"it has not given each role the warps of {WARP} threads that TLE asked for"
 
 
 def _misplaced_arena(ttgir: str, llir: str, shared_bytes: int, arena_bytes: int) -> Iterator[str]:

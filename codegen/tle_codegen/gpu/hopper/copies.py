@@ -11,7 +11,7 @@ from tle_codegen.analysis.integers import Vectors, alignment_of
 from tle_codegen.analysis.snapshots import Snapshots
 from tle_codegen.errors import Note
 from tle_codegen.gpu.context import GpuContext
-from tle_codegen.gpu.hopper.layouts import Layout
+from tle_codegen.gpu.hopper.layouts import Layout, threads_at
 from tle_codegen.gpu.hopper.storage import widest_vector
 from tle_codegen.gpu.hopper.thread_addresses import can_sample
 from tle_codegen.ir.ops import is_shared, role_of
@@ -37,7 +37,7 @@ def copy_layout(copy: ir.Operation, threads: int) -> Layout:
 def row_layout(block: ir.Block, shape: tuple[int, ...], threads: int) -> Layout | None:
     """How a copy in this block shares out its rows, if it has rows of this shape."""
     copy = next((op for op in block.ops if is_async_copy(op) and op.operands[1].shape[:-1] == shape), None)
-    return copy_layout(copy, threads).along(range(len(shape))) if copy and shape else None
+    return copy_layout(copy, threads_at(copy, threads)).along(range(len(shape))) if copy and shape else None
 
 
 def select_copies(function: ir.Function, context: GpuContext) -> ir.Function:

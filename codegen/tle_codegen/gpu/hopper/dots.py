@@ -11,7 +11,7 @@ from tle_codegen.analysis.integers import alignment_of
 from tle_codegen.analysis.snapshots import Snapshots
 from tle_codegen.gpu.context import GpuContext
 from tle_codegen.gpu.dots import limits_imprecise_sums
-from tle_codegen.gpu.hopper.layouts import TILE_ROWS, WARPGROUP, Tiling
+from tle_codegen.gpu.hopper.layouts import TILE_ROWS, WARPGROUP, Tiling, threads_at
 from tle_codegen.gpu.hopper.storage import PERIOD, Storage
 from tle_codegen.gpu.movement import padded
 from tle_codegen.passes.dead_code import remove_dead_code
@@ -53,7 +53,7 @@ class DotSelector:
         if obstacle := self._obstacle(dot):
             return obstacle
         rows, columns = dot.result.shape
-        width = Tiling.of(rows, self.threads).width(columns)
+        width = Tiling.of(rows, threads_at(dot, self.threads)).width(columns)
         found = self._in_place(right, at, depth_axis=0, tile=width)
         if isinstance(found, str):
             return f"the right operand of its dot {found}"
@@ -61,8 +61,8 @@ class DotSelector:
         return Product(dot, None if isinstance(in_place, str) else in_place, found)
 
     def _obstacle(self, dot: ir.Operation) -> str | None:
-        left, right, total = dot.operands
-        if self.threads % WARPGROUP:
+        (left, right, total), threads = dot.operands, threads_at(dot, self.threads)
+        if threads % WARPGROUP:
             return "wgmma needs `num_warps` to be a multiple of 4"
         if any(OPERAND_TYPES.get(side.element, ("", None))[1] != total.element for side in (left, right)):
             return f"wgmma does not multiply {left.element} into {total.element}"
@@ -74,9 +74,9 @@ class DotSelector:
             return f"wgmma needs a result of {TILE_ROWS}m x 16n, not {list(total.shape)}"
         if left.shape[1] * left.element.bytes % STEP_BYTES:
             return f"wgmma needs a depth that is a multiple of {STEP_BYTES // left.element.bytes}"
-        tiling, columns = Tiling.of(total.shape[0], self.threads), total.shape[1]
+        tiling, columns = Tiling.of(total.shape[0], threads), total.shape[1]
         if not tiling.fits(total.shape) or (tiling.column_groups > 1 and columns != padded(columns)):
-            return f"{self.threads // WARPGROUP} warpgroups cannot share a result of {list(total.shape)}"
+            return f"{threads // WARPGROUP} warpgroups cannot share a result of {list(total.shape)}"
         return None
 
     def _in_place(self, tensor: ir.Value, at: ir.Operation, depth_axis: int, tile: int) -> Operand | str:
@@ -149,7 +149,7 @@ class _DotRewriter(ir.Rewriter):
         """Registers serve where they have the accumulator's layout. Otherwise the tensor gets a buffer."""
         tensor = self[dot.operands[0]]
         assert isinstance(tensor.element, ir.ScalarType)
-        if tensor.element.bits == 16 and Tiling.of(tensor.shape[0], self.threads).column_groups == 1:
+        if tensor.element.bits == 16 and Tiling.of(tensor.shape[0], threads_at(dot, self.threads)).column_groups == 1:
             return tensor
         buffer = self.value("tle.alloc", [], ir.BufferType(tensor.shape, tensor.element, ir.Space.L0A), shared=True)
         buffer.name = tensor.name or "a dot's left operand"

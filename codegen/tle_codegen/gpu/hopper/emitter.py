@@ -9,7 +9,7 @@ from tle_codegen import ir
 from tle_codegen.gpu.bridge import foreign
 from tle_codegen.gpu.context import GpuContext
 from tle_codegen.gpu.hopper import pipes, transfers, wgmma
-from tle_codegen.gpu.hopper.layouts import Layout
+from tle_codegen.gpu.hopper.layouts import Layout, threads_at
 from tle_codegen.gpu.hopper.placement import Arena, report_buffers
 from tle_codegen.gpu.hopper.ptx_builder import NO_REORDERING, position
 from tle_codegen.gpu.hopper.tile_builder import TileBuilder
@@ -84,7 +84,9 @@ class Emitter(TileBuilder):
         }
 
         def run(role: ir.Block) -> list[ir.Value]:
+            outside, self.threads = self.threads, threads_at(role.terminator, self.threads)
             pairs = zip(role.terminator.operands, self.inline(role))
+            self.threads = outside
             return [part for old, new in pairs for part in (self.unpack(new, layouts[old]) if old.shape else [new])]
 
         regions = [self.region((), partial(run, region)) for region in op.regions]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tle_codegen import ir
 from tle_codegen.gpu.bridge import layout_text
-from tle_codegen.gpu.hopper.layouts import Layout, Tiling
+from tle_codegen.gpu.hopper.layouts import Layout, Tiling, threads_at
 
 _KEEPING = ir.ops.ELEMENTWISE | {"tt.broadcast", "tt.scan", "hopper.rescale", "tle.dot_result"}
 
@@ -40,7 +40,7 @@ def find_preferences(function: ir.Function, threads: int) -> dict[ir.Value, Pref
                 neighbours[other].append((one, axis))
         if op.name == "tle.async_dot":
             tensors = [value for value in (op.result, *op.operands) if isinstance(value.type, ir.TensorType)]
-            found |= dict.fromkeys(tensors, Preference(Tiling.of(op.result.shape[0], threads)))
+            found |= dict.fromkeys(tensors, Preference(Tiling.of(op.result.shape[0], threads_at(op, threads))))
     pending = deque(found)
     while pending:
         value = pending.popleft()

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from tle_codegen import ir
 from tle_codegen.gpu.bridge import layout_text
 from tle_codegen.gpu.movement import padded
 
@@ -18,6 +19,12 @@ WARPGROUP = 128
 TILE_ROWS, TILE_COLUMNS = 64, 256
 
 Position = tuple[int, ...]
+
+
+def threads_at(op: ir.Operation, outside: int) -> int:
+    """How many threads run an op: those of its role, or the ones ``outside`` all roles."""
+    role = ir.Thread.around(op)
+    return role.size * WARP if role and role.size else outside
 
 
 def _doublings(first: int, limit: int) -> list[int]:

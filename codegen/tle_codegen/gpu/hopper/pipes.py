@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from tle_codegen import ir
 from tle_codegen.analysis.footprints import is_async_copy, shared_reads, shared_writes
 from tle_codegen.analysis.snapshots import SIGNALS
+from tle_codegen.gpu.hopper.layouts import threads_at
 from tle_codegen.gpu.hopper.ptx_builder import NO_REORDERING
 from tle_codegen.gpu.hopper.tile_builder import TileBuilder
 from tle_codegen.ir.ops import role_of
@@ -40,7 +41,9 @@ def pipe_bytes(pipe: ir.Operation) -> int:
 
 def create(self: TileBuilder, op: ir.Operation) -> Sequence[ir.Value]:
     """The barriers that say "filled" come first, and then those that say "free"."""
-    counts = [self.threads * roles for roles in (1, len(op.attrs["readers"])) for _ in range(op.attrs["capacity"])]
+    ends = {user.attrs.get("reader"): threads_at(user, self.threads) for user in self.users.get(op.result, ())}
+    sides = [sum(ends.get(end, self.threads) for end in side) for side in ([None], op.attrs["readers"])]
+    counts = [count for count in sides for _ in range(op.attrs["capacity"])]
     is_first = self.compare("eq", self.thread().value, 0)
     for index, count in enumerate(counts):
         code = f"mbarrier.init.shared::cta.b64 [$0+{index * BARRIER_BYTES}], {count};"

@@ -2,55 +2,56 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Sequence
 
 from tle_codegen import ir
 from tle_codegen.analysis.backward_slices import backward_slice
 from tle_codegen.compat import gpu_syntax
-from tle_codegen.errors import CompileError, Note
+from tle_codegen.errors import Note
 from tle_codegen.gpu.context import GpuContext
-from tle_codegen.gpu.hopper.layouts import WARPGROUP
+from tle_codegen.gpu.hopper.layouts import WARP, WARPGROUP, threads_at
 from tle_codegen.gpu.hopper.placement import buffers_between_roles
+from tle_codegen.gpu.hopper.register_budget import RegisterBudget, is_light
 from tle_codegen.gpu.hopper.storage import Storage
 from tle_codegen.passes import resolve_buffers
 from tle_codegen.passes.threads.pipes import misused_pipes
 
 _MAX_THREADS = 1024
-#: Registers are handed out in eights. A role that only starts copies makes do with a few.
-_GRAIN, _LIGHT_REGISTERS, _MAX_REGISTERS = 8, 72, 240
-_LIGHT_TENSOR_REGISTERS = 8
 
 
-def choose_roles(function: ir.Function, context: GpuContext) -> None:
-    """Decides whether the kernel's roles get warps of their own."""
-    for op in function.walk():
-        for thread in ir.Thread.all_of(op) if op.name == "tle.concurrent" else ():
-            if (warps := _warps_of(thread, context)) != context.warps:
-                message = f"the role {thread.name!r} asks for {warps} warps, but every role gets `num_warps`"
-                raise CompileError(f"{message}, which is {context.warps}", op.location)
-    if obstacle := next(_obstacles(resolve_buffers(function), context), None):
+def choose_roles(function: ir.Function, context: GpuContext) -> ir.Function | None:
+    """Decides whether the kernel's roles get warps of their own. If so, each then has a size, in warps, and no unit."""
+    sized = ir.Rewriter().run(function)
+    starts = [op for op in sized.walk() if op.name == "tle.concurrent"]
+    for op in starts:
+        sizes = [(not thread.unit and thread.size) or context.warps for thread in ir.Thread.all_of(op)]
+        op.attrs = {name: value for name, value in op.attrs.items() if name != "units"} | {"sizes": tuple(sizes)}
+    if obstacle := next(_obstacles(resolve_buffers(sized), context), None):
         context.fall_back(f"the roles are serialised on the same warps: {obstacle.message}", obstacle.location)
-    context.has_roles = obstacle is None
+        return None
+    context.has_roles, context.main_warps = True, _most_warps(sized)
+    return sized
 
 
-def _warps_of(thread: ir.Thread, context: GpuContext) -> int:
-    """The size of a thread that has a unit counts that unit's cores, and not warps."""
-    return thread.size if thread.size and not thread.unit else context.warps
+def _most_warps(function: ir.Function) -> int:
+    return max((size for op in function.walk() for size in op.attrs.get("sizes", ())), default=WARPGROUP // WARP)
 
 
 def _obstacles(function: ir.Function, context: GpuContext) -> Iterator[Note]:
     """Why the roles of a function, whose buffers are resolved, cannot run side by side."""
     if context.obstacle:
         yield Note(context.obstacle, function.location)
-    if context.threads % WARPGROUP:
+    if (most := _most_warps(function)) * WARP % WARPGROUP:
         yield Note("`num_warps` is no multiple of 4", function.location)
     for op in function.walk():
         if op.name in ir.ops.SYNC_OPS - ir.ops.PIPE_OPS:
             yield Note("only pipes are mapped to barriers, and not events", op.location)
         elif op.name == "tle.concurrent":
-            if len(op.regions) * context.threads > _MAX_THREADS:
-                yield Note(f"{len(op.regions)} roles of {context.threads} threads are too many", op.location)
+            sizes = op.attrs["sizes"]
+            if sum(sizes) * WARP > _MAX_THREADS:
+                yield Note(f"{len(sizes)} roles of {sum(sizes) * WARP} threads in all are too many", op.location)
+            if any(size < most and _shares_registers(role) for size, role in zip(sizes, op.regions)):
+                yield Note("one that is not the largest exchanges tensors with the code around it", op.location)
             if any(outer.name != "scf.if" for outer in op.ancestors()):
                 yield Note("they are started in a loop", op.location)
             if sum(map(_shares_registers, op.regions)) > 1:
@@ -98,13 +99,14 @@ class _Partitioner(ir.Rewriter):
     def __init__(self, function: ir.Function, context: GpuContext) -> None:
         super().__init__()
         self.context = context
-        self.max_roles = max(len(op.regions) for op in function.walk() if op.name == "tle.concurrent")
+        self.budget = RegisterBudget(function, context)
 
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
         if op.name != "tle.concurrent":
             return super().rewrite(op)
-        main = max(op.regions, key=lambda region: (_shares_registers(region), not self._is_light(region)))
-        workers = [region for region in op.regions if region is not main]
+        sizes = {role: threads_at(role.terminator, self.context.threads) // WARP for role in op.regions}
+        workers = sorted(op.regions, key=lambda role: (-sizes[role], not _shares_registers(role), is_light(role)))
+        main = workers.pop(0) if sizes[workers[0]] == self.context.warps else self.region((), lambda: ())
         if not workers:
             return self.inline(main)
         given = list(dict.fromkeys(value for region in workers for value in _outside_values(region)[1]))
@@ -114,10 +116,9 @@ class _Partitioner(ir.Rewriter):
         inner, outer = (captures, []) if gpu_syntax.PARTITIONS_CAPTURE else ([], captures)
         with self.inside(ir.Block()) as holder:
             self.op("ttg.warp_specialize.partitions", inner, [], [self._isolated(region, given) for region in workers])
-        threads = dict(zip(op.regions, ir.Thread.all_of(op)))
         attrs = {
-            "partitionNumWarps": [_warps_of(threads[region], self.context) for region in workers],
-            "requestedRegisters": self._registers(op, workers),
+            "partitionNumWarps": [sizes[role] for role in workers],
+            "requestedRegisters": self.budget.share(op, workers),
         }
         return self.op(
             "ttg.warp_specialize", outer, [result.type for result in op.results], [default, holder], **attrs
@@ -132,19 +133,3 @@ class _Partitioner(ir.Rewriter):
             self.op("ttg.warp_return")
         self.mapping = outer
         return block
-
-    def _is_light(self, region: ir.Block) -> bool:
-        tensors = (value for op in region.walk() for value in op.results)
-        return all(math.prod(tensor.shape) <= _LIGHT_TENSOR_REGISTERS * self.context.threads for tensor in tensors)
-
-    def _registers(self, op: ir.Operation, workers: Sequence[ir.Block]) -> list[int] | None:
-        """Light roles give registers up to the others. The role that is no worker gets what is left."""
-        roles, light = len(op.regions), sum(map(self._is_light, op.regions))
-        average = (
-            self.context.architecture.memories["registers"] // 4 // (roles * self.context.threads) // _GRAIN * _GRAIN
-        )
-        if light in (0, roles) or roles < self.max_roles or not _LIGHT_REGISTERS < average < _MAX_REGISTERS:
-            return None
-        self.context.max_registers = average
-        heavy = (average * roles - _LIGHT_REGISTERS * light) // (roles - light) // _GRAIN * _GRAIN
-        return [_LIGHT_REGISTERS if self._is_light(region) else min(heavy, _MAX_REGISTERS) for region in workers]

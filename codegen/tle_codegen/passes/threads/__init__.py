@@ -16,6 +16,7 @@ def form_threads(function: ir.Function, aliasing: AliasAssumptions) -> ir.Functi
     """Replaces scopes by ``tle.concurrent``, and the events between cores by plain ones."""
     if not function.contains("tle.scope", "tle.sub_vec_id", *ir.ops.SYNC_OPS):
         return function
+    function = _share_sizes(function)
     check_scopes(function)
     return simplify(group_scopes(simplify(split_vector_units(function)), aliasing))
 
@@ -25,6 +26,20 @@ def interleave_threads(function: ir.Function) -> ir.Function:
     if not function.contains("tle.concurrent", "tle.pipe", *ir.ops.SYNC_OPS):
         return function
     return simplify(variables_to_values(schedule(resolve_buffers(function))))
+
+
+def _share_sizes(function: ir.Function) -> ir.Function:
+    """The warps and registers that one scope of a role asks for hold for all of its scopes."""
+    function = ir.Rewriter().run(function)
+    scopes = [op for op in function.walk() if op.name == "tle.scope" and "core_mode" not in op.attrs]
+    asked: dict[str, dict[str, int]] = {scope.attrs["role"]: {} for scope in scopes}
+    for scope in scopes:
+        for name, value in scope.attrs.items():
+            if asked[scope.attrs["role"]].setdefault(name, value) != value:
+                raise CompileError("another scope of this role asks for other warps or registers", scope.location)
+    for scope in scopes:
+        scope.attrs |= asked[scope.attrs["role"]]
+    return function
 
 
 def check_scopes(function: ir.Function) -> None:
