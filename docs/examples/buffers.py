@@ -19,6 +19,19 @@ def example_alloc():
     assert out.item() == 6
 
 
+def example_local_ptr():
+    @triton.jit
+    def kernel(x, out):
+        offsets = tl.arange(0, 4)
+        sums = dsa.to_buffer(tl.zeros([2], tl.int64))
+        tl.atomic_add(dsa.local_ptr(sums, (offsets % 2,)), tl.load(x + offsets))
+        tl.store(out, tl.load(dsa.local_ptr(sums, (1,))))
+
+    out = torch.zeros(1, dtype=torch.int64)
+    kernel[(1,)](torch.tensor([1, 2, 3, 4]), out)
+    assert out.item() == 6
+
+
 def example_copy():
     @triton.jit
     def kernel(x, out, n):

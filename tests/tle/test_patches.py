@@ -83,6 +83,7 @@ CHANGES = {
     "new builtins in tl": [f"language.{name}" for name in BUILTINS],
     "tl.math.tanh": ["language.math.tanh"],
     "CUDABackend.make_ttgir": [],
+    "HIPBackend.make_ttgir": [],
     "CUDABackend.make_ptx": [],
 }
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from typing import NamedTuple
 
@@ -13,6 +14,19 @@ class Origin(NamedTuple):
 
     alloc: ir.Operation
     strides: tuple[int, ...]
+
+    @classmethod
+    def of(cls, resolved: ir.Value) -> Origin:
+        alloc, view = ir.root_of(resolved).op, resolved.defined_by("tle.subview")
+        assert alloc
+        return cls(alloc, view_strides(view) if view else (1,) * len(resolved.shape))
+
+    @property
+    def distances(self) -> tuple[int, ...]:
+        """How many elements of the allocation lie between two neighbours along each axis."""
+        shape = self.alloc.result.shape
+        axes = range(len(shape) - len(self.strides), len(shape))
+        return tuple(stride * math.prod(shape[axis + 1 :]) for axis, stride in zip(axes, self.strides))
 
 
 def view_strides(view: ir.Operation) -> tuple[int, ...]:

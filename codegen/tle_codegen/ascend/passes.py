@@ -31,6 +31,7 @@ from tle_codegen.ascend.support import check_supported
 from tle_codegen.ascend.workarounds import arithmetic, control, slices
 from tle_codegen.ascend.workarounds import scalarize_layout_changes as scalar
 from tle_codegen.ascend.workarounds.accumulators import route_accumulators
+from tle_codegen.ascend.workarounds.buffer_accesses import access_contents
 from tle_codegen.ascend.workarounds.bufferize_loop_carried import bufferize_loop_carried
 from tle_codegen.ascend.workarounds.buffers import buffers_to_tensors
 from tle_codegen.ascend.workarounds.casts import keep_casts
@@ -85,6 +86,10 @@ def _multiplies(function: ir.Function, context: AscendContext) -> bool:
     return function.contains("tt.dot")
 
 
+def _has_pointers(function: ir.Function, context: AscendContext) -> bool:
+    return function.contains(*ir.ops.BUFFER_ACCESSES)
+
+
 def _pads_strides(function: ir.Function, context: AscendContext) -> bool:
     return not (context.form.scalarized or context.chip.has(Feature.STRIDED_COPY))
 
@@ -115,10 +120,12 @@ PASSES = [
     # Threads get cores of their own, or else are serialised.
     *_only(_has_scopes, _of(check_scopes, makes=Level.THREADS), _aliasing(group_scopes), SIMPLIFY),
     _of(resolve_buffers, makes=Level.RESOLVED, when=_is_concurrent), _aliasing(place_threads).only_if(_has_threads),
+    _of(access_contents, when=lambda function, context: _has_pointers(function, context) and not context.serialized),
     *_only(_is_concurrent, _of(cores.threads_to_scopes), _of(pipes_to_events), _of(workspace.share_through_workspace)),
     SIMPLIFY.only_if(_is_concurrent),
     *_only(lambda function, context: context.serialized, FORM_THREADS, _of(serialize_threads), SIMPLIFY,
            _using(choose_single_core), INTERLEAVE_THREADS, RESOLVE_BUFFERS),
+    _of(access_contents, when=_has_pointers),
     *_only(lambda function, context: context.spills_operands, _of(workspace.spill_operands), SIMPLIFY),
     _using(bind_sub_blocks, when=lambda function, context: not context.on_single_core),
     # Buffers and accesses.

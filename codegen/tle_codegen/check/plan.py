@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from tle_codegen import ir
 from tle_codegen.check.promises import check_promise, promise_about
+from tle_codegen.ir.ops import is_atomic
 from tle_codegen.passes import form_threads
 from tle_codegen.target import AliasAssumptions
 
@@ -49,7 +50,7 @@ class Plan:
         self.may_race_with_itself = self.is_concurrent or bool(self.independent_loops)
         self.only_events_order_cores = not kernel.contains("tle.scope", "tle.pipe", "tle.sync_block_all")
         used = {operand for op in ops for operand in op.operands}
-        self.unobserved_atomics = {op for op in ops if op.name in ir.ops.ATOMICS and used.isdisjoint(op.results)}
+        self.unobserved_atomics = {op for op in ops if "sem" in op.attrs and used.isdisjoint(op.results)}
 
         self._handed_from: dict[ir.Value, list[ir.Value]] = defaultdict(list)
         for op in ops:
@@ -101,10 +102,6 @@ class Plan:
                 found.add(value)
                 pending += self._handed_from.get(value) or (operands_of(value.op) if value.op else ())
         return found
-
-
-def is_atomic(op: ir.Operation) -> bool:
-    return op.name in ir.ops.ATOMICS or bool(op.attrs.get("volatile"))
 
 
 def promises_no_alias(op: ir.Operation) -> bool:

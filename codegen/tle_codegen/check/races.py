@@ -10,8 +10,9 @@ import numpy as np
 from tle_codegen import ir
 from tle_codegen.check.actor import Actor, Iteration
 from tle_codegen.check.numbers import Array
-from tle_codegen.check.plan import is_atomic, promises_no_alias
+from tle_codegen.check.plan import promises_no_alias
 from tle_codegen.errors import Note
+from tle_codegen.ir.ops import is_atomic
 
 #: A slice, or a vector of indices.
 Cells: TypeAlias = Any

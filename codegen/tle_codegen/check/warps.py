@@ -43,6 +43,8 @@ class Access:
     def conflicts_with(self, later: Access) -> bool:
         if self.memory is not later.memory or not (self.writes or later.writes):
             return False
+        if ir.ops.commute(self.op, later.op):
+            return False
         if self.high < later.low or later.high < self.low or (self.memory is None and _in_order(self, later)):
             return False
         return bool(np.isin(later.cells, self.cells).any())
@@ -51,8 +53,6 @@ class Access:
 def _in_order(earlier: Access, later: Access) -> bool:
     """Whether two accesses to global memory need no barrier: one GPU thread makes both, or their order is free."""
     first, second = earlier.op, later.op
-    if first.name == second.name == "tt.atomic_rmw" and first.attrs["kind"] == second.attrs["kind"] != "xchg":
-        return True
     if all(op.name != "tt.load" and not op.operands[0].shape for op in (first, second)):
         return True
     is_same_tile = first.operands[0] is second.operands[0] and np.isin(later.cells, earlier.cells).all()

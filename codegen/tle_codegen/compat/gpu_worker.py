@@ -70,8 +70,13 @@ class TritonFailure(Exception):
 
 
 def _workarounds(job: Job) -> dict[str, str]:
-    """Triton 3.6 asks for an exchange among AMD's buffer atomics that LLVM does not have."""
+    """Triton 3.6 asks for an exchange among AMD's buffer atomics that LLVM does not have.
+
+    The pass that prepares for AMD's buffer instructions refuses the casts by which we reach a thread's registers.
+    """
     settings = {"AMDGCN_USE_BUFFER_ATOMICS": "0"} if TRITON_VERSION < (3, 7) and job.target.backend == "hip" else {}
+    if job.target.backend == "hip" and "builtin.unrealized_conversion_cast" in job.text:
+        settings["AMDGCN_USE_BUFFER_OPS"] = "0"
     return settings if job.optimises else settings | {"DISABLE_LLVM_OPT": "1"}
 
 

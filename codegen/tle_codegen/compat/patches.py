@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 
 import triton.language as tl
 from triton.backends import Backend, backends
+from triton.backends.amd.compiler import HIPBackend
 from triton.backends.nvidia.compiler import CUDABackend
 from triton.language import core
 from triton.runtime import driver
@@ -95,9 +96,14 @@ def _add_modules(ours: Extensions) -> None:
         added.add(name)
 
 
-def _follow_stage(name: str, amend: Callable[[Any], Any], wrap: Callable[[Any], Any] = lambda method: method) -> None:
-    stock = getattr(CUDABackend, name)
-    setattr(CUDABackend, name, wrap(lambda *arguments: amend(stock(*arguments))))
+def _follow_stage(
+    name: str,
+    amend: Callable[[Any], Any],
+    wrap: Callable[[Any], Any] = lambda method: method,
+    backend: type = CUDABackend,
+) -> None:
+    stock = getattr(backend, name)
+    setattr(backend, name, wrap(lambda *arguments: amend(stock(*arguments))))
 
 
 PATCHES = [
@@ -142,6 +148,12 @@ PATCHES = [
         "CUDABackend.make_ttgir",
         "Removes the gathers that were only there to hold a layout.",
         lambda _: _follow_stage("make_ttgir", drop_identities, staticmethod),
+        in_worker=True,
+    ),
+    Patch(
+        "HIPBackend.make_ttgir",
+        "Does the same.",
+        lambda _: _follow_stage("make_ttgir", drop_identities, staticmethod, HIPBackend),
         in_worker=True,
     ),
     Patch(

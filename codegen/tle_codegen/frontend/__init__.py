@@ -17,6 +17,7 @@ from tle_codegen.frontend.arguments import parameters_of, parse_type
 from tle_codegen.frontend.builder import FP8_TYPES
 from tle_codegen.frontend.generator import Compilation, Generator
 from tle_codegen.frontend.inliner import inline_calls
+from tle_codegen.frontend.local_pointers import resolve_local_pointers
 from tle_codegen.frontend.ragged import pad_ragged_slices
 from tle_codegen.frontend.reads import Reads
 from tle_codegen.hints import HintManager
@@ -78,7 +79,7 @@ def _build(
         argument.name = parameter.name
     function = settle_scope_boundaries(simplify(ir.verify(function)))
     _refuse_stale_indices(function)
-    return pad_ragged_slices(function)
+    return pad_ragged_slices(resolve_local_pointers(function))
 
 
 def _refuse_stale_indices(function: ir.Function) -> None:

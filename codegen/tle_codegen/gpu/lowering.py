@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from tle_codegen import ir, schedule
+from tle_codegen.gpu.addressed import addressed_buffers, emit_accesses, index_shared_accesses, share_addressed
 from tle_codegen.gpu.combiners import flatten_combiners
 from tle_codegen.gpu.context import GpuContext
 from tle_codegen.gpu.dots import split_dots
@@ -43,6 +44,18 @@ def _shares(function: ir.Function, context: GpuContext) -> bool:
     return context.uses_shared_memory
 
 
+def _addresses(function: ir.Function, context: GpuContext) -> bool:
+    return bool(addressed_buffers(function))
+
+
+def _only_addresses(function: ir.Function, context: GpuContext) -> bool:
+    return _addresses(function, context) and not context.uses_shared_memory
+
+
+def _has_arena(function: ir.Function, context: GpuContext) -> bool:
+    return context.uses_shared_memory or _addresses(function, context)
+
+
 def report_lost_tma(function: ir.Function, context: GpuContext) -> None:
     if access := next((op for op in function.walk() if op.name in ir.ops.DESCRIPTOR_ACCESSES), None):
         cause = "tensor descriptors become plain loads and stores, as TLE does not use TMA where stock Triton would"
@@ -73,7 +86,11 @@ PASSES = [
     Pass.of(read_in_part, when=_shares),
     Pass.of(orient_buffers, when=_shares),
     Pass.using_context(decline_buffers, when=_shares),
-    Pass.using_context(order_accesses, when=_shares),
+    # Buffers with pointers into them join that path. Without it, they need only loads, stores and barriers.
+    Pass.using_context(share_addressed, when=_addresses),
+    Pass.of(index_shared_accesses, makes=Level.SCHEDULED, when=_only_addresses),
+    Pass.using_context(choose_warps, when=_only_addresses),
+    Pass.using_context(order_accesses, when=_has_arena),
     Pass.using_context(select_copies, makes=Level.SCHEDULED, when=_shares),
     Pass.using_context(select_dots, when=_shares),
     SIMPLIFY.only_if(_shares),
@@ -81,10 +98,11 @@ PASSES = [
     SIMPLIFY.only_if(_shares),
     Pass.using_context(prefetch_indices, needs=Level.SCHEDULED, when=_shares),
     Pass.of(schedule.take_dot_results, needs=Level.SCHEDULED, when=_shares),
-    Pass.using_context(schedule.place_waits, needs=Level.SCHEDULED, when=_shares),
+    Pass.using_context(schedule.place_waits, needs=Level.SCHEDULED, when=_has_arena),
     Pass.of(watch_roles, when=_shares),
     Pass.of(mark_rescales, makes=Level.LOWERED, when=_shares),
     Pass.using_context(emit_ptx, removes={"tle.pipe", *ir.ops.PIPE_OPS, *ir.ops.ASYNCHRONOUS_OPS}, when=_shares),
+    Pass.using_context(emit_accesses, makes=Level.LOWERED, removes=ir.ops.BUFFER_ACCESSES, when=_only_addresses),
     # The general path, which is right for every kernel: the other buffers become values, and odd sizes are padded.
     Pass.using_context(survey_registers),
     Pass.of(buffers_to_values, needs=Level.RESOLVED, removes=_ON_BUFFERS),
@@ -92,7 +110,9 @@ PASSES = [
     SIMPLIFY,
     Pass.using_context(split_stores),
     SIMPLIFY,
-    Pass.using_context(choose_warps, when=lambda function, context: not context.uses_shared_memory),
+    Pass.using_context(
+        choose_warps, when=lambda function, context: not (context.uses_shared_memory or context.arena_bytes)
+    ),
     Pass.using_context(restrain_pipeliner),
     Pass.using_context(order_accesses),
     Pass.of(transposing_loops_to_whiles),

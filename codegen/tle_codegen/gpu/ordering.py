@@ -127,8 +127,7 @@ class _Orderer(ir.Rewriter):
         return self.aliasing.may_overlap(earlier, later, across)
 
     def _commute(self, first: ir.Operation, second: ir.Operation) -> bool:
-        is_blind = all(op.name == "tt.atomic_rmw" and op.result not in self.users for op in (first, second))
-        return is_blind and first.attrs["kind"] == second.attrs["kind"] != "xchg"
+        return ops.commute(first, second) and not (first.result in self.users or second.result in self.users)
 
     def _updates_in_place(self, load: ir.Operation, store: ir.Operation) -> bool:
         """Whether each address is loaded by one thread only, and the value stored to it waits for that load."""

@@ -14,6 +14,7 @@ from tle_codegen import ir
 from tle_codegen.compat import gpu as stock
 from tle_codegen.compat.gpu_worker import Job, Output, TritonFailure, compile_module
 from tle_codegen.errors import CapacityError, CompileError, InternalError, Note, attempt
+from tle_codegen.gpu.addressed import addressed_buffers
 from tle_codegen.gpu.architecture import Architecture
 from tle_codegen.gpu.context import GpuContext
 from tle_codegen.gpu.failures import explain
@@ -78,6 +79,10 @@ class GpuTarget(Target):
         except (AssertionError, TypeError, ValueError) as error:
             raise CompileError(f"invalid launch option for {self.name}: {error}", source.location) from None
         obstacle = "`num_ctas` is over 1" if (options.get("num_ctas") or 1) > 1 else None
+        if obstacle and (buffers := addressed_buffers(source.function)):
+            raise CompileError(
+                f"a buffer cannot have pointers into it if {obstacle}", buffers[0].op and buffers[0].op.location
+            )
         return self._attempt(source.function, options, obstacle, may_pipeline=True)
 
     def _attempt(self, function: ir.Function, options: Options, obstacle: str | None, may_pipeline: bool) -> Artifact:
@@ -116,7 +121,7 @@ class GpuTarget(Target):
     def _run_triton(self, function: ir.Function, context: GpuContext) -> Output:
         output = self._compile_ttir(function, context)
         self._check_shared_memory(_shared_bytes(output), function, context)
-        if context.uses_shared_memory and (fault := next(self._audit(function, output, context), None)):
+        if context.arena_bytes and (fault := next(self._audit(function, output, context), None)):
             raise InternalError(
                 f"Triton {triton.__version__} would give wrong results for this kernel on {self.name}: {fault}. "
                 "Please report this, and use another release of Triton meanwhile",
@@ -127,7 +132,7 @@ class GpuTarget(Target):
     def _audit(self, function: ir.Function, output: Output, context: GpuContext) -> Iterator[str]:
         if "ir_override" not in context.options:  # The author answers for a stage that replaces Triton's.
             yield from broken_assumptions(function, output, context.threads, context.arena_bytes)
-        if not self._has_probed:
+        if context.uses_shared_memory and not self._has_probed:
             fresh = GpuContext(architecture=self.architecture)
             with dumping_passes(None):
                 probe = self._compile_ttir(partition_roles(probe_function(), fresh), fresh)

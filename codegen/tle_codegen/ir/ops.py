@@ -8,11 +8,12 @@ from typing import Any, NamedTuple, TypeVar
 
 from tle_codegen.ir.core import Block, Function, Operation, Value
 from tle_codegen.ir.declarations import DECLARATIONS
-from tle_codegen.ir.types import BufferType, PointerType
+from tle_codegen.ir.types import BufferType, ElementType, PointerType
 from tle_codegen.ir.vocabulary import (  # noqa: F401 (the families of ops)
     ARITHMETIC,
     ASYNCHRONOUS_OPS,
     ATOMICS,
+    BUFFER_ACCESSES,
     BUFFER_ARITHMETIC,
     CASTS,
     CONTROL_FLOW,
@@ -37,10 +38,26 @@ EVENT_IDS = 16
 THREAD_ATTRIBUTES = ("threads", "units", "sizes", "registers")
 #: How far an event's counter goes on Ascend. One more set is a device exception.
 MAX_EVENT_COUNT = 15
+#: What each kind of atomic computes from the old value and its operand. The others are ``xchg`` and ``cas``.
+ATOMIC_ARITHMETIC = {
+    **{kind: f"arith.{kind}i" for kind in ("and", "or", "xor", "add")},
+    **{"fadd": "arith.addf", "max": "arith.maxsi", "min": "arith.minsi", "umax": "arith.maxui", "umin": "arith.minui"},
+}
 
 
 def is_pure(op: Operation) -> bool:
     return DECLARATIONS[op.name].pure and op.attrs.get("pure", True)
+
+
+def is_atomic(op: Operation) -> bool:
+    """Whether an access may meet those of other threads, as atomic and volatile ones may."""
+    return op.name in ATOMICS or op.name == "tle.buffer_atomic" or bool(op.attrs.get("volatile"))
+
+
+def commute(first: Operation, second: Operation) -> bool:
+    """Whether two accesses are atomics that leave the same in memory in either order."""
+    is_update = first.name == second.name and first.name in ("tt.atomic_rmw", "tle.buffer_atomic")
+    return is_update and first.attrs["kind"] == second.attrs["kind"] in ATOMIC_ARITHMETIC
 
 
 def has_effects(op: Operation) -> bool:
@@ -74,6 +91,12 @@ def is_shared(buffer: Value) -> bool:
     """Whether a value is a buffer that stays in memory which all warps of a program reach, or a view of one."""
     alloc = root_of(buffer).defined_by("tle.alloc")
     return alloc is not None and "shared" in alloc.attrs
+
+
+def is_addressed(buffer: Value) -> bool:
+    """Whether the kernel takes pointers into a buffer's allocation."""
+    alloc = root_of(buffer).defined_by("tle.alloc")
+    return alloc is not None and "addressed" in alloc.attrs
 
 
 def role_of(op: Operation) -> Block | None:
@@ -122,6 +145,11 @@ def pointers_touched(op: Operation) -> list[Value]:
     """Every operand through which the operation reads or writes global memory."""
     declared = DECLARATIONS[op.name]
     return _pointers(op, declared.reads) + _pointers(op, declared.writes) if declared.reads or declared.writes else []
+
+
+def accessed_type(access: Operation) -> ElementType:
+    """What one of ``BUFFER_ACCESSES`` moves. Its offsets count these, which need not be the buffer's own elements."""
+    return (access.results or access.operands[3:])[0].element
 
 
 def captured_values(op: Operation) -> list[Value]:

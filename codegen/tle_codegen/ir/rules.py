@@ -104,6 +104,13 @@ def tensor_and_buffer(op: Operation) -> bool:
     )
 
 
+@rule("needs a buffer, and i32 offsets, a mask and numbers of one shape")
+def buffer_access(op: Operation) -> bool:
+    buffer, offsets, mask, *values = op.operands + op.results
+    is_placed = isinstance(buffer.type, BufferType) and (offsets.element, mask.element) == (I32, I1)
+    return is_placed and offsets.shape == mask.shape == values[0].shape and len({value.type for value in values}) == 1
+
+
 @rule("needs one i32 offset for each dimension, and must fit its source")
 def window(op: Operation) -> bool:
     whole, part = op.operands[0], op.named.part if op.name == "tle.insert_slice" else op.result

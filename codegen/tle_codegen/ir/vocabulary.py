@@ -106,7 +106,7 @@ def _extents(copy: Operation) -> dict[str, int]:
 
 
 _transfer = partial(declare, rules=[rules.one_shape, rules.tensor_and_buffer])
-declare("tle.alloc", "", "shared? stages?", discardable=True)
+declare("tle.alloc", "", "shared? stages? addressed?", discardable=True)
 _pure("tle.subview", "buffer offsets*", "strides", rules=[rules.window])
 _transfer("tle.to_tensor", "buffer", reads="buffer", discardable=True)
 _transfer("tle.write", "tensor buffer mask?", results=0, writes="buffer")
@@ -117,6 +117,16 @@ _statement(
 BUFFER_ARITHMETIC = _statement(
     "tle.add sub mul div max min", "left right result", "unsigned",
     reads="left right", writes="result", rules=[rules.one_type],
+)  # fmt: skip
+_indexed = partial(declare, operands="buffer offsets mask value", rules=[rules.buffer_access])
+#: What accesses through pointers into a buffer become.
+BUFFER_ACCESSES = (
+    _indexed("tle.buffer_load", operands="buffer offsets mask", reads="buffer", discardable=True)
+    | _indexed("tle.buffer_store", results=0, writes="buffer")
+    | _indexed(
+        "tle.buffer_atomic", operands="buffer offsets mask value expected?", attrs="kind sem",
+        reads="buffer", writes="buffer",
+    )
 )  # fmt: skip
 
 _sync = partial(_statement, synchronises=True)

@@ -44,6 +44,11 @@ _statement(
 _value("memory.get", "buffer index*", reads="buffer")
 _statement("memory.set", "buffer value index*", writes="buffer")
 _value("memory.freeze", "buffer", reads="buffer")
+# ``BUFFER_ACCESSES`` on the contents of a view with these strides. A scatter gives the new contents, and may give
+# the old values.
+_on_contents = partial(ir.declare, level=ir.Level.RESOLVED, pure=True)
+_on_contents("memory.gather", "contents offsets mask", "distances")
+_on_contents("memory.scatter", "contents offsets mask value expected?", "kind distances", results=None)
 _value("libm.call", "values*", "symbol")
 
 # Why the compiler made this loop over elements: "read", "write", "atomic" or "compute".

@@ -111,6 +111,7 @@ class _Synchroniser(ir.Rewriter):
         self.snapshots = Snapshots(function)
         self.aliasing = AliasAnalysis(function, context.aliasing)
         self.counts = Counts()
+        self.used = set(function.users())
         self.waits: dict[ir.Operation, dict[str, int]] = defaultdict(dict)
         self.barriers: set[ir.Operation] = set()
         #: For each op with a barrier, the buffers whose writes it may publish.
@@ -273,6 +274,8 @@ class _Synchroniser(ir.Rewriter):
     def _conflict(self, earlier: _Access, later: _Access, state: _State) -> bool:
         """A slot comes back only once every access that was made before it was given away is complete."""
         if not ((earlier.writes or later.writes) and earlier.footprint.overlaps(later.footprint)):
+            return False
+        if ir.ops.commute(earlier.op, later.op) and self.used.isdisjoint(earlier.op.results + later.op.results):
             return False
         return earlier.handed_to is None or (earlier.handed_to, later.footprint.extents[0]) not in state.held
 

@@ -14,6 +14,7 @@ from tle_codegen import ir
 from tle_codegen.check import run_function
 from tle_codegen.errors import attempt, collect_warnings
 from tle_codegen.gpu import Architecture
+from tle_codegen.gpu.addressed import addressed_buffers
 from tle_codegen.gpu.context import GpuContext
 from tle_codegen.gpu.lowering import PASSES
 from tle_codegen.machine import Feature
@@ -34,7 +35,7 @@ def scheduled(function, context):
     names = [step.name for step in PASSES]
     shared, general = names.index("place_waits") + 1, names.index("transposing_loops_to_whiles")
     function = run_passes(PASSES[:shared], function, context)
-    if context.uses_shared_memory:
+    if context.uses_shared_memory or addressed_buffers(function):
         return function
     return run_passes(PASSES[shared:general], function, context, ir.Level.RESOLVED)
 
@@ -42,7 +43,9 @@ def scheduled(function, context):
 def interpret_on_cpu(patch, name="cuda:80", change=lambda function: function):
     """``change`` is applied to each function before it runs."""
     is_scheduled = Architecture.parse(name).has(Feature.ASYNC_DOT)
-    lower = scheduled if is_scheduled else lowered
+
+    def lower(function, context):
+        return (scheduled if is_scheduled or addressed_buffers(function) else lowered)(function, context)
 
     def compile(source, options):
         context = context_for(name, **options)

@@ -37,7 +37,7 @@ SEQUENTIAL = EXPANDED - {*passes.FORM_THREADS.removes, *passes.INTERLEAVE_THREAD
 IN_LINALG = {*linalg.LOWERINGS, *EXPANSIONS, *ops.TERMINATORS, *(name for step in PASSES for name in step.removes)}
 #: `buffers_to_values` leaves none of these.
 BUFFER_OPS = {"tle.alloc", "tle.subview", "tle.copy", "tle.to_tensor", "tle.write", *ops.BUFFER_ARITHMETIC}
-FOR_TRITON = SEQUENTIAL - BUFFER_OPS | declared("ttg", "llvm", "builtin", "bridge")
+FOR_TRITON = SEQUENTIAL - BUFFER_OPS - ops.BUFFER_ACCESSES | declared("ttg", "llvm", "rocdl", "builtin", "bridge")
 COVERAGE = {
     "checker": (
         (EXPANDED | ops.ASYNCHRONOUS_OPS) - {*passes.FORM_THREADS.removes, CUSTOM, ASSEMBLY},
@@ -47,7 +47,7 @@ COVERAGE = {
     "ascend": (ops.SHARED_OPS | declared("memory", "ascend"), {*IN_LINALG, *vendor_ops.LOWERINGS}),
     "gpu padding": (FOR_TRITON, {*padding._RULES}),
     "gpu text": (FOR_TRITON - ops.SLICES, {*ttir._PRINTERS}),
-    "hopper": (declared("hopper") | ops.ASYNCHRONOUS_OPS, {*emitter._RULES}),
+    "hopper": (declared("hopper") | ops.ASYNCHRONOUS_OPS | ops.BUFFER_ACCESSES, {*emitter._RULES}),
 }
 
 

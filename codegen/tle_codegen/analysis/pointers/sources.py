@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from tle_codegen import ir
 
-_DERIVING = ir.ops.SHAPING | ir.ops.SLICES | {"tt.addptr", "arith.select", "tt.gather"}
+DERIVING = ir.ops.SHAPING | ir.ops.SLICES | {"tt.addptr", "arith.select", "tt.gather"}
 #: The attribute of a ``tt.int_to_ptr`` that the compiler made, with the tensors that it may point into.
 TENSORS = "tensors"
 #: The number of the global memory that the compiler keeps for itself, which no argument overlaps.
@@ -36,7 +36,7 @@ def pointer_sources(function: ir.Function, through_casts: bool = True) -> dict[i
     for op in function.walk():
         pointers += [*op.results, *(arg for region in op.regions for arg in region.args)]
         pairs = ir.ops.region_edges(op)
-        if op.name in _DERIVING or (op.name == "tt.bitcast" and (through_casts or _keeps_storage(op))):
+        if op.name in DERIVING or (op.name == "tt.bitcast" and (through_casts or _keeps_storage(op))):
             pairs = [(operand, result) for operand in op.operands for result in op.results]
         for source, destination in pairs:
             if is_pointer(source):

@@ -5,6 +5,7 @@ from tle_codegen.check.meanings import MEANINGS
 from tle_codegen.check.ops import (  # noqa: F401 (importing a family registers it)
     arithmetic,
     asynchronous,
+    buffer_accesses,
     buffers,
     casts,
     control,

@@ -49,43 +49,45 @@ class Buffer:
 
     def read(self, thread: Thread, op: ir.Operation, selected: Any = ...) -> Elements:
         """A snapshot of the whole view, of which only ``selected`` count as read."""
-        self._show_to_warps(thread, op, selected, writes=False)
+        self.show_to_warps(thread, op, selected, writes=False)
         if self.shadow:
-            self.shadow.read(self._visit(thread, op, selected))
+            self.shadow.read(self.visit(thread, op, selected))
         return marked(self.data.copy(), self.marks)
 
     def write(self, thread: Thread, op: ir.Operation, value: Elements, selected: Any = ...) -> None:
         """``value`` holds the chosen elements only."""
         data = data_of(value)
-        self._show_to_warps(thread, op, selected, writes=True)
+        self.show_to_warps(thread, op, selected, writes=True)
         if self.shadow:
-            visit = self._visit(thread, op, selected)
+            visit = self.visit(thread, op, selected)
             self.shadow.write(visit, lambda: (unsigned(self.data[selected]) == unsigned(data)).ravel())
         thread.launch.progress += not thread.is_polling or self.data[selected].tobytes() != data.tobytes()
         self.data[selected] = data
         self.marks[selected] = marks_of(value)
 
-    def _show_to_warps(self, thread: Thread, op: ir.Operation, selected: Any, writes: bool) -> None:
+    def show_to_warps(self, thread: Thread, op: ir.Operation, selected: Any, writes: bool) -> None:
         """An asynchronous op has done this as it started. Any other buffer than a shared one is a value."""
         if thread.plan.is_scheduled and ir.ops.is_shared(self.allocation) and not op.declaration.queue:
             thread.warps.access(op, self.allocation, self.positions[selected].ravel(), writes)
 
-    def _visit(self, thread: Thread, op: ir.Operation, selected: Any) -> Visit:
+    def visit(self, thread: Thread, op: ir.Operation, selected: Any) -> Visit:
         return Visit(thread, op, self.positions[selected].ravel(), self._describe)
 
     def _describe(self, position: int) -> str:
         index = [int(coordinate) for coordinate in np.unravel_index(position, self.allocation.shape)]
-        return f"index {index} of {_name(self.allocation)}"
+        return f"index {index} of {name_of(self.allocation)}"
 
 
-def _name(allocation: ir.Value) -> str:
+def name_of(allocation: ir.Value) -> str:
     return f"buffer `{allocation.name}`" if allocation.name else "a buffer"
 
 
 @meaning("tle.alloc")
 def alloc(thread: Thread, op: ir.Operation) -> Buffer:
     shape, size = op.result.shape, math.prod(op.result.shape)
-    mark = thread.launch.flaws.undefined(op, f"it comes from an element of {_name(op.result)} that nothing has written")
+    mark = thread.launch.flaws.undefined(
+        op, f"it comes from an element of {name_of(op.result)} that nothing has written"
+    )
     shadow = Shadow(size, is_scratch=True) if thread.plan.diagnose and thread.plan.is_concurrent else None
     contents = numbers.garbage(shape, op.result.element)
     return Buffer(op.result, shadow, contents, np.full(shape, mark), np.arange(size).reshape(shape))

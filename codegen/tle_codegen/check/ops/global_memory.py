@@ -13,20 +13,9 @@ from tle_codegen.check.meanings import meaning, move
 from tle_codegen.check.memory import Part
 from tle_codegen.check.numbers import Array, unsigned, untagged
 from tle_codegen.check.ops.arithmetic import compute
-from tle_codegen.check.plan import is_atomic
 from tle_codegen.check.poison import Elements, any_flawed, data_of, marked, without_broken_promises
-
-_ATOMIC_ARITHMETIC = {
-    "and": "arith.andi",
-    "or": "arith.ori",
-    "xor": "arith.xori",
-    "add": "arith.addi",
-    "fadd": "arith.addf",
-    "max": "arith.maxsi",
-    "min": "arith.minsi",
-    "umax": "arith.maxui",
-    "umin": "arith.minui",
-}
+from tle_codegen.check.races import Cells, Shadow, Visit
+from tle_codegen.ir.ops import is_atomic
 
 
 def active_elements(thread: Thread, op: ir.Operation, mask: Elements | None) -> Array | None:
@@ -91,7 +80,7 @@ def load(
 ) -> Elements:
     pointers, mask, broken = despite_promises(pointers, mask)
     active = active_elements(thread, op, mask)
-    loaded = _spread(thread, op, read(thread, op, pointers, active, op.result.element), active, other)
+    loaded = spread(thread, op, read(thread, op, pointers, active, op.result.element), active, other)
     return loaded if broken is None else marked(loaded, broken)
 
 
@@ -106,13 +95,13 @@ def read_modify_write(
 ) -> Elements:
     active = active_elements(thread, op, mask)
     values = vector_of(thread.defined(value, op, "the operand", active), active)
-    name, element = _ATOMIC_ARITHMETIC.get(op.attrs.get("kind", "xchg")), op.operands[1].element
+    name, element = ir.ops.ATOMIC_ARITHMETIC.get(op.attrs.get("kind", "xchg")), op.operands[1].element
 
     def modify(old: Array, selected: Array) -> Array:
         return compute(thread, op, name, element, old, values[selected]) if name else values[selected]
 
     old = _update(thread, op, pointers, active, modify)
-    return _spread(thread, op, old, active) if op.results else None
+    return spread(thread, op, old, active) if op.results else None
 
 
 @meaning("tt.atomic_cas")
@@ -122,7 +111,7 @@ def compare_and_swap(thread: Thread, op: ir.Operation, pointers: Elements, *oper
     def modify(old: Array, selected: Array) -> Array:
         return np.where(unsigned(old) == unsigned(expected[selected]), values[selected], old)
 
-    return _spread(thread, op, _update(thread, op, pointers, None, modify), None)
+    return spread(thread, op, _update(thread, op, pointers, None, modify), None)
 
 
 def _update(
@@ -133,30 +122,33 @@ def _update(
     for part in parts:
         memory = part.region.storage.elements(old.dtype)
         if part.region.storage.may_race:
-            shadow, visit = part.watch(thread, op)
-            shadow.update(visit)  # What an atomic acquires orders what follows it, and not the atomic itself.
-            if _acquires(thread, op):
-                shadow.acquire(visit)
-            if op.attrs.get("sem") in ("release", "acq_rel"):
-                shadow.release(visit)
-        for selected, index in _rounds(np.arange(old.size)[part.selected], part):
+            record_update(thread, op, *part.watch(thread, op))
+        for selected, index in rounds(np.arange(old.size)[part.selected], part.index):
             old[selected] = memory[index]
             memory[index] = modify(old[selected], selected)
             thread.launch.progress += memory[index].tobytes() != old[selected].tobytes()
     return old
 
 
-def _rounds(selected: Array, part: Part) -> Iterator[tuple[Array, Array]]:
+def record_update(thread: Thread, op: ir.Operation, shadow: Shadow, visit: Visit) -> None:
+    shadow.update(visit)  # What an atomic acquires orders what follows it, and not the atomic itself.
+    if _acquires(thread, op):
+        shadow.acquire(visit)
+    if op.attrs.get("sem") in ("release", "acq_rel"):
+        shadow.release(visit)
+
+
+def rounds(selected: Array, index: Cells) -> Iterator[tuple[Array, Array]]:
     """Splits elements and their places in memory into rounds, in none of which a place occurs twice."""
-    if isinstance(part.index, slice):
-        yield selected, part.index
+    if isinstance(index, slice):
+        yield selected, index
         return
-    by_place = np.argsort(part.index, kind="stable")
-    places = part.index[by_place]
+    by_place = np.argsort(index, kind="stable")
+    places = index[by_place]
     turns = np.arange(places.size) - np.searchsorted(places, places)
     by_turn = by_place[np.argsort(turns, kind="stable")]
     for chosen in np.split(by_turn, np.cumsum(np.bincount(turns))[:-1]):
-        yield selected[chosen], part.index[chosen]
+        yield selected[chosen], index[chosen]
 
 
 def _acquires(thread: Thread, op: ir.Operation) -> bool:
@@ -188,7 +180,7 @@ def _locate(
     return parts, np.empty(addresses.size, numbers.dtype_of(element))
 
 
-def _spread(thread: Thread, op: ir.Operation, values: Array, active: Array | None, other: Elements = None) -> Elements:
+def spread(thread: Thread, op: ir.Operation, values: Array, active: Array | None, other: Elements = None) -> Elements:
     """The op's result, from the values of its active elements."""
     if active is None:
         return values.reshape(op.result.shape)
@@ -196,5 +188,7 @@ def _spread(thread: Thread, op: ir.Operation, values: Array, active: Array | Non
     result[active] = values
     if other is not None:
         return move(lambda loaded, fill: np.where(active, loaded, fill), result, other)
-    cause = "the mask turns that element off" + (", and there is no `other`" if op.name == "tt.load" else "")
+    cause = "the mask turns that element off" + (
+        ", and there is no `other`" if op.name in ("tt.load", "tle.buffer_load") else ""
+    )
     return marked(result, ~active * thread.launch.flaws.undefined(op, cause))

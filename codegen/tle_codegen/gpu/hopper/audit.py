@@ -28,7 +28,8 @@ def broken_assumptions(function: ir.Function, output: Output, threads: int, aren
     ttgir, llir = output.files["ttgir"].decode(), output.files["llir"].decode()
     metadata = json.loads(output.files["json"])
     yield from _changed_casts(ttgir)
-    yield from _changed_threads(function, ttgir, metadata["num_warps"], threads // WARP)
+    warp_size = metadata["target"]["warp_size"]
+    yield from _changed_threads(function, ttgir, metadata["num_warps"], threads // warp_size, warp_size)
     yield from _misplaced_arena(ttgir, llir, metadata["shared"], arena_bytes)
     if any(re.search(r"mbarrier|cp\.async|wgmma", body) for _, body in _PIPELINED_LOOP.findall(ttgir)):
         yield "it has pipelined a loop whose order TLE had fixed"
@@ -41,15 +42,15 @@ def _changed_casts(ttgir: str) -> Iterator[str]:
         yield "it has changed the layout of a tensor that TLE reads or writes by registers"
 
 
-def _changed_threads(function: ir.Function, ttgir: str, total_warps: int, warps: int) -> Iterator[str]:
+def _changed_threads(function: ir.Function, ttgir: str, total_warps: int, warps: int, warp_size: int) -> Iterator[str]:
     """A thread finds its number in its role as ``%tid.x`` modulo the role's size. Larger roles come first."""
     workers = [op.attrs["partitionNumWarps"] for op in function.walk() if op.name == "ttg.warp_specialize"]
     asked = [warps, *(size for sizes in workers for size in sizes)]
     sizes = list(map(int, re.findall(r'(?:"ttg\.num-warps" = |num_warps\()(\d+)', ttgir)))
-    is_plain = f'"ttg.threads-per-warp" = {WARP} ' in ttgir and '"ttg.num-ctas" = 1 ' in ttgir
+    is_plain = f'"ttg.threads-per-warp" = {warp_size} ' in ttgir and '"ttg.num-ctas" = 1 ' in ttgir
     fits = total_warps < warps + max(map(sum, workers), default=0) + WARPGROUP // WARP
     if not (is_plain and fits and (sizes == asked or set(sizes) == set(asked) == {warps})):
-        yield f"it has not given each role the warps of {WARP} threads that TLE asked for"
+        yield f"it has not given each role the warps of {warp_size} threads that TLE asked for"
 
 
 def _misplaced_arena(ttgir: str, llir: str, shared_bytes: int, arena_bytes: int) -> Iterator[str]:

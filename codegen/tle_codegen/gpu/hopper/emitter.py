@@ -8,7 +8,7 @@ from functools import partial
 from tle_codegen import ir
 from tle_codegen.gpu.bridge import foreign
 from tle_codegen.gpu.context import GpuContext
-from tle_codegen.gpu.hopper import pipes, transfers, wgmma
+from tle_codegen.gpu.hopper import buffer_accesses, pipes, transfers, wgmma
 from tle_codegen.gpu.hopper.layouts import Layout, threads_at
 from tle_codegen.gpu.hopper.placement import Arena, report_buffers
 from tle_codegen.gpu.hopper.ptx_builder import NO_REORDERING, position
@@ -36,6 +36,7 @@ class Emitter(TileBuilder):
     def __init__(self, function: ir.Function, arena: Arena, threads: int) -> None:
         super().__init__(function, arena.addresses, threads)
         self.arena = arena
+        self.vector_widths = buffer_accesses.vector_widths(function)
 
     def run(self, function: ir.Function) -> ir.Function:
         """Triton allocates the arena as one buffer that lives throughout, and sees no access to it."""
@@ -49,11 +50,14 @@ class Emitter(TileBuilder):
             struct = self.cast(memory, foreign("!llvm.struct<(ptr<3>, i32, i32)>"))
             pointer = self.value("llvm.extractvalue", [struct], foreign("!llvm.ptr<3>"), position=position(0))
             self._base = self.integer(self.value("llvm.ptrtoint", [pointer], ir.I32))
-            self.ptx(ARENA_MARK, [self._base.value])
+            self.mark_arena()
             self.rewrite_ops(function.body.ops[:-1])
             self.op("ttg.local_dealloc", [memory])
             self.rewrite_ops(function.body.ops[-1:])
         return ir.Function(function.name, body, function.location)
+
+    def mark_arena(self) -> None:
+        self.ptx(ARENA_MARK, [self._base.value])
 
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
         if op.name in ("tle.alloc", "tle.subview") and is_shared(op.result):
@@ -104,6 +108,7 @@ _BUFFER_OPS = {"tle.to_tensor": transfers.read, "tle.write": transfers.write, "t
 _RULES: dict[str, Callable[[Emitter, ir.Operation], Sequence[ir.Value]]] = {
     **_BUFFER_OPS,
     **dict.fromkeys(ir.ops.PIPE_OPS, pipes.use),
+    **dict.fromkeys(ir.ops.BUFFER_ACCESSES, buffer_accesses.access),
     "tle.pipe": pipes.create,
     "tt.load": transfers.load,
     "tt.store": transfers.store,
@@ -113,4 +118,4 @@ _RULES: dict[str, Callable[[Emitter, ir.Operation], Sequence[ir.Value]]] = {
     "hopper.rescale": wgmma.rescale,
     "tle.dot_result": wgmma.dot_result,
 }
-_OPAQUE = ("llvm.inline_asm", "tt.elementwise_inline_asm")
+_OPAQUE = ("llvm.inline_asm", "llvm.inttoptr", "tt.elementwise_inline_asm")

@@ -43,6 +43,7 @@ class Layout:
     registers: tuple[Position, ...]
     threads: tuple[Position, ...]
     alias: str = ""
+    warp_size: int = WARP
 
     @classmethod
     def rows(cls, shape: Sequence[int], threads: int, vector: int, segment: int) -> Layout:
@@ -93,7 +94,7 @@ class Layout:
 
     @property
     def encoding(self) -> str:
-        bits = WARP.bit_length() - 1
+        bits = self.warp_size.bit_length() - 1
         register, lane, warp = (
             list(map(list, steps)) for steps in (self.registers, self.threads[:bits], self.threads[bits:])
         )

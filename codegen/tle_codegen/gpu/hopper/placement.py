@@ -14,7 +14,7 @@ from tle_codegen.gpu.hopper.layouts import WARPGROUP
 from tle_codegen.gpu.hopper.pipes import BARRIER_BYTES, pipe_bytes
 from tle_codegen.gpu.hopper.storage import Storage
 from tle_codegen.gpu.movement import padded
-from tle_codegen.ir.ops import is_shared, role_of
+from tle_codegen.ir.ops import is_addressed, is_shared, role_of
 from tle_codegen.target import BufferReport
 
 _OPERAND_SPACES = (ir.Space.L1, ir.Space.L0A, ir.Space.L0B)
@@ -119,6 +119,8 @@ def _decline(reasons: dict[ir.Value, str], context: GpuContext) -> None:
     for root, reason in reasons.items():
         assert root.op
         del root.op.attrs["shared"]
+        if is_addressed(root):  # It goes back there, whichever path the kernel takes.
+            continue
         context.declined[root.op.location] = reason
         name = f"`{root.name}`" if root.name else "this buffer"
         fall_back(f"{name} is held in registers, and not in shared memory: {reason}", root.op.location)
@@ -136,6 +138,7 @@ def report_buffers(function: ir.Function, arena: Arena) -> list[BufferReport]:
         "tle.async_copy": "filled by cp.async",
         "tle.async_dot": "read in place by wgmma",
         "tle.pipe": "a pipe's field",
+        **dict.fromkeys(ir.ops.BUFFER_ACCESSES, "accessed through pointers"),
     }
     for op in function.walk():
         for buffer in filter(is_shared, op.operands if op.name in words else ()):

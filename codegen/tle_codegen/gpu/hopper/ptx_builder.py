@@ -56,6 +56,9 @@ class Integer:
 class PtxBuilder(Bridge):
     """``threads`` is the number of threads that run a program, or each of its roles."""
 
+    #: LLVM's name for the threads of one program.
+    program_scope = "block"
+
     def integer(self, value: ir.Value | int) -> Integer:
         return Integer(self, self.constant(value) if isinstance(value, int) else value)
 
@@ -112,12 +115,19 @@ class PtxBuilder(Bridge):
         tritons = value.type if str(type).startswith("!llvm") else type
         return self.value(CAST, [value], type, **{CAST_TYPE: ttir.Raw(tritons)})
 
+    def as_register(self, value: ir.Value) -> ir.Value:
+        """The same bits, in a type that LLVM has."""
+        type = ir.shaped(value.shape, _register_type(value.element))
+        name = "tt.ptr_to_int" if isinstance(value.element, ir.PointerType) else "tt.bitcast"
+        return value if value.type == type else self.value(name, [value], type)
+
+    def hidden(self, number: Integer) -> Integer:
+        """The same number, which LLVM cannot see through."""
+        return self.integer(self.ptx("mov.u32 $0, $1;", [number.value], [ir.I32], pure=True)[0])
+
     def unpack(self, tensor: ir.Value, layout: Layout) -> list[ir.Value]:
         """This thread's registers of a tensor. Those of 8-bit floats and of pointers are integers."""
-        element = _register_type(tensor.element)
-        if element != tensor.element:
-            name = "tt.ptr_to_int" if isinstance(tensor.element, ir.PointerType) else "tt.bitcast"
-            tensor = self.value(name, [tensor], ir.TensorType(tensor.shape, element))
+        tensor, element = self.as_register(tensor), _register_type(tensor.element)
         struct = self.cast(self.enter(tensor, layout.encoding), _struct(element, layout))
         count = len(layout.offsets)
         return [self.value("llvm.extractvalue", [struct], element, position=position(index)) for index in range(count)]

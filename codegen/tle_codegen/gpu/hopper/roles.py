@@ -57,7 +57,12 @@ def _obstacles(function: ir.Function, context: GpuContext) -> Iterator[Note]:
             if sum(map(_shares_registers, op.regions)) > 1:
                 yield Note("several exchange tensors with the code around them, and not through buffers", op.location)
     yield from misused_pipes(function)
-    required = sum(Storage.of(buffer).bytes for buffer in buffers_between_roles(function))
+    used, between = function.users(), buffers_between_roles(function)
+    for op in function.walk():
+        is_signal = op.name == "tle.buffer_atomic" and op.attrs["sem"] in ("acquire", "acq_rel") and op.result in used
+        if is_signal and ir.ops.role_of(op) and ir.root_of(op.operands[0]) in between:
+            yield Note("this atomic may wait for another role; pass `sem='relaxed'` if it does not", op.location)
+    required = sum(Storage.of(buffer).bytes for buffer in between)
     if required > context.architecture.memories["shared"]:
         yield Note(f"their buffers need {required:,} bytes of shared memory", function.location)
 

@@ -20,6 +20,8 @@ class TileBuilder(PtxBuilder):
 
     #: The address of the arena.
     _base: Integer
+    #: The adjacent elements that a thread holds of each shape of offsets into a buffer.
+    vector_widths: Mapping[tuple[int, ...], int]
 
     def __init__(self, function: ir.Function, addresses: Mapping[ir.Value, int], threads: int) -> None:
         super().__init__(threads)

@@ -3,7 +3,15 @@
 from __future__ import annotations
 
 from tle_codegen import ir
-from tle_codegen.linalg.expansions import arithmetic, debugging, dots, libdevice, loops, shapes  # noqa: F401
+from tle_codegen.linalg.expansions import (  # noqa: F401
+    arithmetic,
+    buffer_accesses,
+    debugging,
+    dots,
+    libdevice,
+    loops,
+    shapes,
+)
 from tle_codegen.linalg.expansions.table import EXPANSIONS, Expander
 from tle_codegen.linalg.profile import Profile
 

@@ -55,7 +55,11 @@ def to_tensor(emitter: Emitter, op: ir.Operation) -> Ref:
 @lowers("tle.write")
 def write(emitter: Emitter, op: ir.Operation) -> None:
     tensor, buffer = emitter.refs(op.operands)
-    emitter.line(f"tle.write {tensor}, {buffer} : {buffer.type}")
+    if buffer.memref.space:
+        emitter.line(f"tle.write {tensor}, {buffer} : {buffer.type}")
+    else:
+        types = f"({tensor.type}, {buffer.type}) -> ()"
+        emitter.line(f"bufferization.materialize_in_destination {tensor} in writable {buffer} : {types}")
 
 
 @lowers(*ir.ops.BUFFER_ARITHMETIC)

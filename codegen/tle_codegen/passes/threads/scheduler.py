@@ -29,7 +29,7 @@ def schedule(function: ir.Function) -> ir.Function:
 
 def may_poll(op: ir.Operation) -> bool:
     """Whether an op, or one inside it, is a way to watch memory that another thread writes."""
-    return any(inner.name in ir.ops.ATOMICS or inner.attrs.get("volatile") for inner in op.walk())
+    return any(map(ir.ops.is_atomic, op.walk()))
 
 
 def _can_block(op: ir.Operation) -> bool:

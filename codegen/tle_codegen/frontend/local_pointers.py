@@ -1,0 +1,245 @@
+"""Turns pointers into buffers into offsets, and accesses through them into ops on those buffers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from functools import partial, reduce
+from typing import NamedTuple
+
+from tle_codegen import ir
+from tle_codegen.analysis.backward_slices import is_defined_inside
+from tle_codegen.analysis.origins import buffer_origins
+from tle_codegen.analysis.pointers import ElementBuilder
+from tle_codegen.analysis.pointers.sources import DERIVING, pointer_sources
+from tle_codegen.analysis.pointers.strides import StrideAnalysis
+from tle_codegen.errors import CompileError
+from tle_codegen.passes import simplify
+from tle_codegen.passes.buffer_values import expand_buffer_ops
+from tle_codegen.passes.one_to_n_rewriter import OneToNRewriter
+
+# Pointers to a buffer's elements, given an index for each axis. None is left after the front end.
+ir.declare("tle.local_ptr", "buffer indices*", pure=True)
+
+_ACCESSES = {"tt.load", "tt.store", *ir.ops.ATOMICS}
+_MISALIGNED = -(1 << 22)
+
+
+def resolve_local_pointers(function: ir.Function) -> ir.Function:
+    """An access that covers a view of its buffer becomes a read or a write of that view.
+
+    Before::
+
+        tt.func @f(%i: i32, %v: f32) {
+          %b = tle.alloc : !tle.buffer<4x8xf32, UB>
+          %p = tle.local_ptr %b, %i, %i : !tt.ptr<f32>
+          tt.store %p, %v
+          tt.return
+        }
+
+    After::
+
+        tt.func @f(%i: i32, %v: f32) {
+          %b = tle.alloc {addressed = True} : !tle.buffer<4x8xf32, UB>
+          %eight = arith.constant {value = 8} : i32
+          %row = arith.muli %i, %eight : i32
+          %offset = arith.addi %row, %i : i32
+          %on = arith.constant {value = 1} : i1
+          tle.buffer_store %b, %offset, %on, %v
+          tt.return
+        }
+    """
+    if not function.contains("tle.local_ptr"):
+        return function
+    local = _buffers_behind(function)
+    function = expand_buffer_ops(function, lambda op: any(operand in local for operand in op.operands))
+    return simplify(_Resolver(function).run(function))
+
+
+def _buffers_behind(function: ir.Function) -> dict[ir.Value, list[ir.Value]]:
+    """For each pointer into buffers, those that it may point into."""
+    found = {}
+    for pointer, sources in pointer_sources(function).items():
+        makers = [source.defined_by("tle.local_ptr") for source in sources]
+        if any(makers) and not all(makers):
+            op = pointer.owner if isinstance(pointer.owner, ir.Operation) else pointer.owner.parent
+            raise CompileError("this may point into a buffer or into global memory", op and op.location)
+        if any(makers):
+            found[pointer] = list(dict.fromkeys(maker.operands[0] for maker in makers if maker))
+    return found
+
+
+class _Box(NamedTuple):
+    """A view, and the order in which the axes of an access's tensor run along it."""
+
+    view: ir.Value
+    order: list[int]
+
+
+class _Resolver(OneToNRewriter):
+    """The parts of a pointer are its offset from its buffer's first element, and the number of that buffer."""
+
+    def __init__(self, function: ir.Function) -> None:
+        super().__init__()
+        self.buffers = _buffers_behind(function)
+        self.origins = buffer_origins(function)
+        self.strides = StrideAnalysis(function)
+        #: What each buffer's pointers count from. That is its allocation if they outlive the view.
+        self.bases = {buffer: buffer for buffers in self.buffers.values() for buffer in buffers}
+        for op in function.walk():
+            for _, pointer in ir.ops.region_edges(op):
+                for buffer in filter(partial(is_defined_inside, op=op), self.buffers.get(pointer, ())):
+                    self.bases[buffer] = ir.root_of(buffer)
+                    if is_defined_inside(self.bases[buffer], op):
+                        message = "a pointer cannot leave the block in which its buffer is allocated or chosen"
+                        raise CompileError(f"{message}; hand on the buffer itself", op.location)
+        self.numbers = {base: number for number, base in enumerate(dict.fromkeys(self.bases.values()))}
+        self.addressed = {origin.alloc for base in self.numbers for origin in self.origins[base]}
+
+    def part_types(self, old: ir.Value) -> Sequence[ir.Type] | None:
+        return [ir.shaped(old.shape, ir.I32)] * 2 if old in self.buffers else None
+
+    def parts_of(self, old: ir.Value) -> Sequence[ir.Value]:
+        """What is no pointer into a buffer, and joins one, is undefined."""
+        return self.parts.get(old) or [self.poison(ir.shaped(old.shape, ir.I32))] * 2
+
+    def rewrite_ops(self, ops: Iterable[ir.Operation]) -> None:
+        for op in ops:
+            self.location = op.location
+            if op.name == "tle.local_ptr":
+                self.parts[op.result] = self._point(op)
+            elif op.name in ir.ops.CONTROL_FLOW or op.name in ir.ops.TERMINATORS:
+                self.rewrite_control_flow(op)
+            elif not any(operand in self.buffers for operand in op.operands):
+                self.bind(op.results, self.rewrite(op))
+                if op in self.addressed:
+                    self.block.ops[-1].attrs["addressed"] = True
+            elif op.name in _ACCESSES and isinstance(ir.pointee_of(op.operands[0].type), ir.ScalarType):
+                self.bind(op.results, self._access(op))
+            elif op.name == "tt.addptr":
+                offsets, number = self.parts[op.operands[0]]
+                self.parts[op.result] = self.binary("addi", offsets, self._narrowed(op.operands[1])), number
+            elif op.name == "tt.bitcast":
+                offsets, number = self.parts[op.operands[0]]
+                self.parts[op.result] = self._rescaled(offsets, op.operands[0], op.result), number
+            elif op.name in DERIVING:
+                self._move(op)
+            else:
+                message = "a pointer into a buffer has no address: it can only be offset, chosen and accessed"
+                raise CompileError(message, op.location)
+
+    def _distances(self, buffer: ir.Value) -> tuple[int, ...]:
+        first, *others = {origin.distances for origin in self.origins[buffer]}
+        if others:
+            raise CompileError("pointers need a buffer whose strides are known at compile time", self.location)
+        return first
+
+    def _offset(self, buffer: ir.Value, indices: Sequence[ir.Value]) -> ir.Value:
+        terms = map(partial(self.binary, "muli"), indices, self._distances(buffer))
+        return reduce(partial(self.binary, "addi"), terms)
+
+    def _point(self, op: ir.Operation) -> list[ir.Value]:
+        buffer, *indices = op.operands
+        offsets, base = self._offset(buffer, self.mapped(indices)), self.bases[buffer]
+        while buffer is not base and buffer.op:
+            buffer, *starts = buffer.op.operands
+            offsets = self.binary("addi", offsets, self.splat(self._offset(buffer, self.mapped(starts)), offsets.shape))
+        return [offsets, self.constant(self.numbers[base], offsets.type)]
+
+    def _narrowed(self, offsets: ir.Value) -> ir.Value:
+        cast = offsets.defined_by("arith.extsi", "arith.extui")
+        return self.int_cast(self[cast.operands[0] if cast and cast.operands[0].element == ir.I32 else offsets], ir.I32)
+
+    def _rescaled(self, offsets: ir.Value, source: ir.Value, result: ir.Value) -> ir.Value:
+        """An offset counts what its pointer points to. One that is misaligned for that is put out of range."""
+        old, new = (ir.pointee_of(pointer.type).bytes for pointer in (source, result))
+        if new <= old:
+            return self.binary("muli", offsets, old // new)
+        is_aligned = self.compare("eq", self.binary("remsi", offsets, new // old), 0)
+        return self.select(
+            is_aligned, self.binary("divsi", offsets, new // old), self.constant(_MISALIGNED, offsets.type)
+        )
+
+    def _move(self, op: ir.Operation) -> None:
+        """An op that moves pointers moves each of their parts."""
+        types = [ir.shaped(result.shape, ir.I32) for result in op.results]
+        moved = []
+        for part in range(2):
+            operands = [
+                self.parts_of(value)[part] if isinstance(value.element, ir.PointerType) else self[value]
+                for value in op.operands
+            ]
+            moved.append(self.op(op.name, operands, types, **op.attrs).results)
+        self.parts.update(zip(op.results, zip(*moved)))
+
+    def _access(self, op: ir.Operation) -> Sequence[ir.Value]:
+        named, pointers = op.named, op.operands[0]
+        mask = self[named.mask] if getattr(named, "mask", None) else self.constant(1, ir.shaped(pointers.shape, ir.I1))
+        bases = list(dict.fromkeys(self.bases[buffer] for buffer in self.buffers[pointers]))
+        is_plain = len(bases) == 1 and not (ir.ops.is_atomic(op) or named.mask)
+        if is_plain and (box := self._box(pointers, bases[0])):
+            return self._access_box(op, box)
+        offsets, number = self.parts[pointers]
+        results: list[ir.Value] = []
+        for base in bases:
+            is_there = self.compare("eq", number, self.numbers[base])
+            found = self._emit(op, [self[base], offsets, self.binary("andi", mask, is_there) if bases[1:] else mask])
+            results = [self.select(is_there, *pair) for pair in zip(found, results)] if results else found
+        results = [self.select(mask, results[0], self[named.other])] if getattr(named, "other", None) else results
+        ir.inherit(op.results, results)
+        return results
+
+    def _emit(self, op: ir.Operation, place: list[ir.Value]) -> list[ir.Value]:
+        named, sem = op.named, op.attrs.get("sem", "acquire")
+        if not ir.ops.is_atomic(op):
+            values = [] if op.results else [self[named.value]]
+            name = op.name.replace("tt.", "tle.buffer_")
+            return self.op(name, place + values, [result.type for result in op.results]).results
+        if not hasattr(named, "value"):
+            bits = ir.shaped(op.result.shape, ir.types.SCALARS[f"i{op.result.element.bits}"])
+            old = self.value("tle.buffer_atomic", [*place, self.constant(0, bits)], bits, kind="or", sem=sem)
+            return [old if bits == op.result.type else self.value("tt.bitcast", [old], op.result.type)]
+        is_swap = op.name == "tt.atomic_cas"
+        values = self.mapped([named.value, named.expected] if is_swap else [named.value])
+        kind = "cas" if is_swap else op.attrs.get("kind", "xchg")
+        return [self.value("tle.buffer_atomic", place + values, values[0].type, kind=kind, sem=sem)][: len(op.results)]
+
+    def _box(self, pointers: ir.Value, buffer: ir.Value) -> _Box | None:
+        """The view that the pointers cover, if each of their axes steps evenly along one axis of the buffer."""
+        maker, shape = pointers.defined_by("tle.local_ptr"), pointers.shape
+        if not shape or ir.pointee_of(pointers.type) != buffer.element:
+            return None
+        if maker and maker.operands[0] is buffer:
+            indices, strides = self.mapped(maker.operands[1:]), [self.strides[index] for index in maker.operands[1:]]
+        elif self._distances(buffer) == (1,):
+            indices, strides = [self.parts[pointers][0]], [self.strides[pointers]]
+        else:
+            return None
+        sizes, steps, order = [], [], []
+        for room, along in zip(buffer.shape, strides):
+            (axis, step), *others = [(axis, step) for axis, step in enumerate(along) if step != 0] or [(None, 1)]
+            sizes.append(1 if axis is None else shape[axis])
+            if others or not isinstance(step, int) or not (step > 0 and (sizes[-1] - 1) * step < room):
+                return None
+            steps.append(step)
+            order += [] if axis is None else [axis]
+        if sorted(order) != [axis for axis, size in enumerate(shape) if size > 1]:
+            return None
+        elements = ElementBuilder(self)
+        starts = [elements.element_at(index, [elements.zero] * len(shape)) for index in indices]
+        dropped = min(next((axis for axis, size in enumerate(sizes) if size > 1), len(sizes)), len(sizes) - 1)
+        return _Box(self.subview(self[buffer], starts, sizes[dropped:], steps[dropped:]), order)
+
+    def _access_box(self, op: ir.Operation, box: _Box) -> list[ir.Value]:
+        shape = op.operands[0].shape
+        ranks = [sorted(box.order).index(axis) for axis in box.order]
+        is_turned = ranks != sorted(ranks)
+        if op.results:
+            tensor = self.to_tensor(box.view)
+            if is_turned:
+                tensor = self.reshape(tensor, [shape[axis] for axis in box.order])
+                tensor = self.trans(tensor, [ranks.index(axis) for axis in range(len(ranks))])
+            return [self.reshape(tensor, shape)]
+        tensor = self[op.named.value]
+        if is_turned:
+            tensor = self.trans(self.reshape(tensor, [size for size in shape if size > 1]), ranks)
+        return self.op("tle.write", [self.reshape(tensor, box.view.shape), box.view]).results
