@@ -1,155 +1,167 @@
-"""Puts TLE's Ascend output beside that of triton-ascend 3.2.0.
+"""TLE on Ascend, with no NPU.
 
-Both compile the same Triton source with the same `bishengir-compile`, and both results run in the simulator against
-PyTorch. Nothing runs on an NPU, so this compares resources, not speed. It fails if TLE's output is wrong, takes more
-UB at equal buffering, or has more scalar accesses.
-
-triton-ascend replaces the `triton` package, so the first run installs it into an environment of its own.
+speed       Estimates sparse attention, a matmul and causal attention at real sizes on a 910B4, after checking a small
+            launch of each in the simulator. It fails if one is wrong, or misses its goal.
+resources   Puts TLE's use of memory and syncs beside that of triton-ascend, which it installs.
 """
 
 from __future__ import annotations
 
 import argparse
-import json
-import subprocess
+import re
 import sys
-import time
-import venv
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import ascend_kernels
+import ascend_resources
+import ascend_speed_kernels as kernels
 import torch
 import triton
-from triton.runtime.jit import mangle_type
 
 import tle
-from tle_codegen.ascend.abi import KernelAbi
+from tle.estimation.api import timing_only
 from tle_codegen.ascend.chips import find_chip
-from tle_codegen.ascend.final_ir import FinalIR
-from tle_codegen.ascend.memory import used_memory
-from tle_codegen.ascend.simulator.kernel import Kernel
-from tle_codegen.ascend.toolchain import Toolchain
 
 CHIP = find_chip("Ascend910B4")
-PEER = "triton-ascend"
-SYNC_OPS = ("set_flag", "wait_flag", "pipe_barrier", "sync_block_set", "sync_block_wait")
+#: Huawei's operator with 16 heads and 4,096 queries, measured on a 910B4-1, from the profiles in msopmodeling 1.0.9.
+VENDOR_SPARSE_SECONDS = 12_983e-6
+OPERATOR, BY_HAND = "sparse_mla, 128 heads", "staged by hand, 128 heads"
+
+
+class Problem(NamedTuple):
+    run: Callable[[], torch.Tensor]
+    expected: Callable[[], torch.Tensor]
+    flops: float
 
 
 @dataclass
 class Case:
-    kernel: Any
-    grid: tuple[int, int, int]
-    arguments: dict[str, Any]
-    constants: dict[str, int]
-    expected: torch.Tensor
+    name: str
+    #: Takes whether to make the real size, whose floats hold anything, or a small one.
+    make: Callable[[bool], Problem]
+    #: The share of the cube's peak that it should reach.
+    goal: float | None = None
 
 
-class Result(NamedTuple):
-    ub: int
-    l1: int
-    workspace: int
-    syncs: int
-    scalar_accesses: int
-    seconds: float
+def _floats(is_real: bool, *shape: int, dtype: torch.dtype = torch.bfloat16) -> torch.Tensor:
+    return torch.empty(shape, dtype=dtype) if is_real else torch.randn(shape).to(dtype)
 
 
-def cases() -> Iterator[Case]:
-    x, y = torch.randn(2, 3000)
-    arguments: dict[str, Any] = {"x": x, "y": y, "out": torch.empty(3000), "n": 3000}
-    yield Case(ascend_kernels.add, (3, 1, 1), arguments, {"BLOCK": 1024}, x + y)
+def sparse_attention(is_real: bool, heads: int, by_hand: bool = False) -> Problem:
+    """4,096 queries that each choose 2,048 of 8,192 keys."""
+    queries, topk, length, scale = (4096 if is_real else 3), (2048 if is_real else 1024), 8192, 576**-0.5
+    q, kv = _floats(is_real, queries, heads, 576), _floats(is_real, length, 1, 576)
+    indices = ((torch.randperm(length)[:topk] + torch.randint(length, (queries, 1, 1))) % length).int()
 
-    x = torch.randn(4, 1000)
-    arguments = {"x": x, "out": torch.empty_like(x), "n": 1000}
-    yield Case(ascend_kernels.softmax, (4, 1, 1), arguments, {"BLOCK": 1024}, x.softmax(1))
+    def staged() -> torch.Tensor:
+        programs = CHIP.cube_cores if is_real else 1
+        out, keys = q.new_empty(queries, heads, 512), q.new_empty(programs, kernels.KEY_SLOTS.value, topk, 576)
+        scores = torch.empty(programs, kernels.SCORE_SLOTS.value, heads, topk)
+        weights = q.new_empty(scores.shape)
+        kernels.staged_sparse_attention[(programs,)](q, kv, indices, out, keys, scores, weights, queries, scale, topk)
+        return out
 
-    a, b = torch.randn(200, 150).half(), torch.randn(150, 250).half()
-    arguments = {"a": a, "b": b, "out": torch.empty(200, 250).half(), "m": 200, "n": 250, "k": 150}
-    tiles = {"BLOCK_M": 128, "BLOCK_N": 128, "BLOCK_K": 64}
-    yield Case(ascend_kernels.matmul, (2, 2, 1), arguments, tiles, a.float() @ b.float())
+    def expected() -> torch.Tensor:
+        chosen = kv[indices[:, 0].long(), 0].float()
+        return (q.float() @ chosen.mT * scale).softmax(-1) @ chosen[..., :512]
 
-    table, indices = torch.randn(100, 512).half(), torch.randint(100, (64,), dtype=torch.int32)
-    arguments = {"table": table, "indices": indices, "out": torch.empty(64, 512).half()}
-    yield Case(ascend_kernels.row_gather, (2, 1, 1), arguments, {"ROWS": 32, "WIDTH": 512}, table[indices])
-
-    q, k, v = torch.randn(3, 256, 64).half()
-    arguments = {"q": q, "k": k, "v": v, "out": torch.empty_like(q), "length": 256, "scale": 0.125}
-    expected = (q.float() @ k.float().T * 0.125).softmax(1) @ v.float()
-    yield Case(ascend_kernels.attention, (4, 1, 1), arguments, {"BLOCK": 64, "DIM": 64}, expected)
+    run = staged if by_hand else lambda: tle.ops.sparse_mla(q, kv, indices, scale)[0]
+    return Problem(run, expected, 2 * queries * heads * topk * (576 + 512))
 
 
-def peer_python(environment: Path) -> Path:
-    python = environment / "bin" / "python"
-    if not any(environment.glob("lib/*/site-packages/triton_ascend-3.2.0.*")):
-        venv.create(environment, with_pip=True)
-        subprocess.run([python, "-m", "pip", "install", "-q", f"{PEER}==3.2.0", "pybind11", "numpy"], check=True)
-    return python
+def matmul(is_real: bool) -> Problem:
+    m, k, n = (4096, 4096, 4096) if is_real else (200, 1000, 300)
+    a, b = _floats(is_real, m, k, dtype=torch.float16), _floats(is_real, k, n, dtype=torch.float16)
+
+    def run() -> torch.Tensor:
+        out = a.new_empty(m, n)
+        kernels.matmul[triton.cdiv(n, 256), triton.cdiv(m, 128)](a, b, out, m, n, k, 128, 256, 256)
+        return out
+
+    return Problem(run, lambda: a.float() @ b.float(), 2 * m * k * n)
 
 
-def compile_with_peer(python: Path, case: Case, multibuffer: bool, repeats: int) -> tuple[str, float]:
-    request = {
-        "kernel": case.kernel.__name__,
-        "types": [mangle_type(argument) for argument in case.arguments.values()],
-        "constants": case.constants,
-        "multibuffer": multibuffer,
-        "chip": CHIP.name,
-        "compiler": str(Toolchain.find(CHIP).directory / "bishengir-compile"),
-        "repeats": repeats,
-    }
-    command = [python, Path(__file__).with_name("ascend_peer.py")]
-    reply = json.loads(subprocess.check_output(command, input=json.dumps(request), text=True).splitlines()[-1])
-    return reply["final_ir"], reply["seconds"]
+def causal_attention(is_real: bool, block_m: int = 128, block_n: int = 512) -> Problem:
+    """Only the scores at and below the diagonal count as work."""
+    heads, length, scale = (16 if is_real else 1), (8192 if is_real else 1024), 128**-0.5
+    q, k, v = (_floats(is_real, heads, length, 128, dtype=torch.float16) for _ in range(3))
+
+    def run() -> torch.Tensor:
+        out = torch.empty_like(q)
+        kernels.causal_attention[length // block_m, heads](q, k, v, out, length, scale, block_m, block_n, 128)
+        return out
+
+    def expected() -> torch.Tensor:
+        return torch.nn.functional.scaled_dot_product_attention(q.float(), k.float(), v.float(), is_causal=True)
+
+    return Problem(run, expected, 2 * heads * length * (length + 1) * 128)
 
 
-def compile_with_tle(case: Case, multibuffer: bool, repeats: int) -> tuple[str, float]:
-    times = []
-    for _ in range(repeats):
-        kernel = triton.jit(case.kernel.fn)  # A new function has nothing cached in memory.
-        start = time.perf_counter()
-        compiled = tle.compile(kernel, **case.arguments, **case.constants, target=CHIP.name, multibuffer=multibuffer)
-        times.append(time.perf_counter() - start)
-    return compiled._artifact.metadata["generic"], min(times)
+CASES = [
+    Case(OPERATOR, partial(sparse_attention, heads=128), goal=0.35),
+    Case(BY_HAND, partial(sparse_attention, heads=128, by_hand=True)),
+    Case("sparse_mla, 16 heads", partial(sparse_attention, heads=16)),
+    Case("matmul, 4096 cubed", matmul, goal=0.70),
+    Case("causal attention, 16 heads of 128, length 8192", causal_attention, goal=0.30),
+]
 
 
-def measure(case: Case, final_ir: str, seconds: float) -> Result:
-    final = FinalIR(final_ir)
-    abi = KernelAbi.read(final, case.kernel.__name__, CHIP, folded=False)
-    out = case.arguments["out"].fill_(float("nan"))
-    Kernel(final, abi, CHIP).run(case.grid, case.arguments)
-    tolerance = 2e-3 if out.dtype == torch.float16 else 1e-5
-    torch.testing.assert_close(out, case.expected.to(out.dtype), rtol=tolerance, atol=tolerance)
+def check(case: Case) -> None:
+    problem = case.make(False)
+    with tle.target(f"sim:{CHIP.name}"):
+        result = problem.run().float()
+    expected = problem.expected()
+    error = (result - expected).norm() / expected.norm()
+    assert error < 1e-2, f"{case.name} is wrong in the simulator, with a relative error of {error:.1e}"
 
-    memory, names = used_memory(final), [op.name for op in final.module.walk()]
-    syncs = sum(name.removeprefix("hivm.hir.") in SYNC_OPS for name in names)
-    scalar_accesses = names.count("memref.load") + names.count("memref.store")
-    return Result(memory.get("UB", 0), memory.get("L1", 0), abi.workspace_bytes, syncs, scalar_accesses, seconds)
+
+def speed(options: argparse.Namespace) -> list[str]:
+    """Prints a table, and returns the goals that were missed."""
+    print(f"Estimates for {CHIP.name}; nothing here is measured\n")
+    print("| Kernel | Time (us) | Share of the cube's peak | Goal | Busiest pipe |\n" + "|---" * 5 + "|")
+    seconds, misses = {}, []
+    for case in (case for case in CASES if re.search(options.only, case.name)):
+        try:
+            if not options.no_check:
+                check(case)
+            problem = case.make(True)
+            with timing_only(CHIP.name) as estimate:
+                problem.run()
+        except tle.CompileError as error:
+            misses.append(f"{case.name} does not compile: {error.message.splitlines()[0]}")
+            continue
+        seconds[case.name], busy = estimate.seconds, estimate.busy
+        share, busiest = problem.flops / estimate.seconds / CHIP.rates["dot"], max(busy, key=busy.__getitem__)
+        cells = [f"{estimate.seconds * 1e6:,.0f}", f"{share:.1%}", f"{case.goal:.0%}" if case.goal else ""]
+        print("|", " | ".join([case.name, *cells, f"{busiest}, {busy[busiest]:.0%}"]), "|", flush=True)
+        if options.report:
+            print(f"\n{estimate}\n")
+        if share < (case.goal or 0):
+            misses.append(f"{case.name} misses its goal")
+    print(f"\nWith 16 heads, Huawei's operator was measured at {VENDOR_SPARSE_SECONDS * 1e6:,.0f} us on a 910B4-1.\n")
+    if seconds.get(OPERATOR, 0) > seconds.get(BY_HAND, float("inf")):
+        misses.append("sparse_mla is slower than the form that is staged by hand")
+    return misses
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--peer-env", type=Path, default=Path(__file__).parents[1] / "build" / PEER)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("part", nargs="?", choices=["speed", "resources"], help="default: all")
+    parser.add_argument("--only", default="", metavar="REGEX", help="estimate only the cases whose names match")
+    parser.add_argument("--report", action="store_true", help="also print each estimate by source line")
+    parser.add_argument("--no-check", action="store_true", help="leave out the small launches in the simulator")
+    parser.add_argument("--peer-env", type=Path, default=Path(__file__).parents[1] / "build" / ascend_resources.PEER)
     parser.add_argument("--repeats", type=int, default=5, help="compile time is the best of this many")
     options = parser.parse_args()
-    python = peer_python(options.peer_env)
-    triton.knobs.compilation.always_compile = True
     torch.manual_seed(0)
-
-    print(f"{CHIP.name}; each cell is TLE / {PEER}, and memory is in bytes\n")
-    print("| Kernel | Multi-buffering | UB | L1 | Workspace | Syncs | Scalar accesses | Compile time (s) |")
-    print("|---" * 8 + "|")
-    losses = []
-    for case in cases():
-        for multibuffer in (False, True):
-            ours = measure(case, *compile_with_tle(case, multibuffer, options.repeats))
-            theirs = measure(case, *compile_with_peer(python, case, multibuffer, options.repeats))
-            cells = [f"{round(mine, 2)} / {round(other, 2)}" for mine, other in zip(ours, theirs)]
-            print("|", " | ".join([case.kernel.__name__, "on" if multibuffer else "off", *cells]), "|", flush=True)
-            if ours.ub > theirs.ub or ours.scalar_accesses > theirs.scalar_accesses:
-                losses.append(case.kernel.__name__)
-    if losses:
-        sys.exit(f"more UB or more scalar accesses than {PEER}: {', '.join(dict.fromkeys(losses))}")
+    misses = speed(options) if options.part in (None, "speed") else []
+    if options.part in (None, "resources"):
+        ascend_resources.compare(options.peer_env, options.repeats)
+    if misses:
+        sys.exit("\n".join(misses))
 
 
 if __name__ == "__main__":

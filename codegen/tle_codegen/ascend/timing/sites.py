@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,6 +26,8 @@ _NOWHERE = Buffer("", np.empty(0, np.uint8), 0, 0, 0)
 _FOLDED = ("arith.constant", "arith.index_cast", "arith.ext", "arith.trunci", "arith.bitcast")
 #: Counted from the end of a product's operands, the number of its iteration, of which only the parity matters.
 _ITERATION = -4
+#: Stands for any stride in global memory that does not continue the axis after it.
+_GAP = 1 << 40
 
 
 class Site(NamedTuple):
@@ -33,27 +37,51 @@ class Site(NamedTuple):
     instructions: Callable[..., Sequence[Instruction]]
 
 
+class _Operand(NamedTuple):
+    """An operand of a call, as far as its cost depends on it. ``make`` takes the values of ``inputs``."""
+
+    inputs: Sequence[tuple[Value, str]]
+    make: Callable[..., Any]
+
+
 def geometry(view: Memref) -> tuple[int, tuple[int, ...], tuple[int, ...]]:
-    """All of a view that its cost depends on."""
-    return 0 if view.buffer.is_global else view.address % BLOCK_BYTES, view.sizes, view.strides
+    """All of a view that its cost depends on. In global memory, one gap between rows is like another."""
+    if not view.buffer.is_global:
+        return view.address % BLOCK_BYTES, view.sizes, view.strides
+    dense = dense_strides(view.sizes)
+    return 0, view.sizes, tuple(stride if stride == packed else _GAP for stride, packed in zip(view.strides, dense))
 
 
-def _view_with(value: Value, misalignment: int, sizes: Sequence[int], strides: Sequence[int]) -> Memref:
-    return Memref(_NOWHERE._replace(base=misalignment), element_of(value.type), 0, tuple(sizes), tuple(strides))
-
-
-def _static_view(value: Value) -> Memref | None:
-    """A view like this one, if its type tells all that its cost depends on."""
+def _view_operand(value: Value) -> _Operand:
+    """Making a view costs far more than recording it, so its type and its sizes stand for it where they can."""
     value = before_cast(value)
     assert isinstance(value.type, ShapedType)
-    shape, layout = value.type.shape, value.type.layout
-    if None in shape or (misalignment := 0 if is_global(value) else _misalignment(value)) is None:
-        return None
-    sizes = [size or 0 for size in shape]
-    strides = layout.strides if isinstance(layout, Strided) else dense_strides(sizes)
-    if any(stride is None and size > 1 for size, stride in zip(sizes, strides)):
-        return None
-    return _view_with(value, misalignment, sizes, [1 if stride is None else stride for stride in strides])
+    shape, element, strides, op = value.type.shape, element_of(value.type), _strides(value), value.op
+
+    def view(misalignment: int, sizes: Sequence[int], strides: Sequence[int]) -> Memref:
+        return Memref(_NOWHERE._replace(base=misalignment), element, 0, tuple(sizes), tuple(strides))
+
+    def sized(*dynamic: int) -> Memref:
+        remaining = iter(dynamic)
+        sizes = [next(remaining) if size is None else size for size in shape]
+        return view(misalignment or 0, sizes, [_GAP if stride is None else stride for stride in strides])
+
+    misalignment = 0 if is_global(value) else _misalignment(value)
+    unknown = [axis for axis, stride in enumerate(strides) if stride is None and shape[axis] != 1]
+    has_long_rows = bool(shape) and (shape[-1] or math.inf) * element.bits >= 8 * figures.MIN_ROW_BYTES
+    has_known_strides = not unknown or (is_global(value) and has_long_rows and unknown[-1] < len(shape) - 1)
+    dynamic = op.operand_groups()[2] if op and op.name in ("memref.subview", "memref.reinterpret_cast") else []
+    if misalignment is not None and has_known_strides and len(dynamic) == shape.count(None):
+        return _Operand([(size, "{}") for size in dynamic], sized)
+    return _Operand([(value, "geometry({})")], lambda described: view(*described))
+
+
+def _strides(view: Value) -> Sequence[int | None]:
+    assert isinstance(view.type, ShapedType)
+    shape, layout = view.type.shape, view.type.layout
+    if isinstance(layout, Strided):
+        return layout.strides
+    return [stride or None for stride in dense_strides([size or 0 for size in shape])]
 
 
 def _misalignment(view: Value) -> int | None:
@@ -63,12 +91,18 @@ def _misalignment(view: Value) -> int | None:
     offset = layout.offset if isinstance(layout, Strided) else 0
     if offset is not None:
         return offset * bits // 8 % BLOCK_BYTES
-    if op and op.name in ("memref.cast", "memref.collapse_shape", "memref.expand_shape"):
-        return _misalignment(op.operands[0])
-    if op and op.name == "memref.subview" and (whole := _static_view(op.operands[0])):
-        steps = [stride for offset, stride in zip(op.attributes["static_offsets"], whole.strides) if offset]
-        return whole.address if all(step % whole.block_elements == 0 for step in steps) else None
-    return None
+    if op and op.name == "memref.subview":
+        steps = [stride for offset, stride in zip(op.attributes["static_offsets"], _strides(op.operands[0])) if offset]
+        if any(step is None or step * bits % (8 * BLOCK_BYTES) for step in steps):
+            return None
+    elif not op or op.name not in ("memref.cast", "memref.collapse_shape", "memref.expand_shape"):
+        return None
+    return _misalignment(op.operands[0])
+
+
+def _scalar_operand(value: Value, form: str) -> _Operand:
+    constant = FinalIR.constant(value)
+    return _Operand([(value, form)], lambda known: known) if constant is None else _Operand([], lambda: constant)
 
 
 class Sites:
@@ -109,25 +143,21 @@ class Sites:
     def _call(self, op: Op) -> Site:
         name, count = op.attributes["callee"].name, len(op.operands)
         scalars = range(3, count) if name.startswith("mma_tile") else [count - 1] * name.startswith("fixpipe")
-        known: list[Any] = [None] * count
-        unknown: dict[int, str] = {}
-        for position, value in enumerate(op.operands):
-            if is_view(value) or position in scalars:
-                known[position] = _static_view(value) if is_view(value) else FinalIR.constant(value)
-                if known[position] is None:
-                    scalar = "{} & 1" if position == count + _ITERATION else "{}"
-                    unknown[position] = "geometry({})" if is_view(value) else scalar
+        operands = [_view_operand(each) if is_view(each) else _Operand([], lambda: None) for each in op.operands]
+        for position in (position for position in scalars if not is_view(op.operands[position])):
+            operands[position] = _scalar_operand(
+                op.operands[position], "{} & 1" if position == count + _ITERATION else "{}"
+            )
 
-        def instructions(*values: Any) -> list[Instruction]:
-            operands = known.copy()
-            for position, value in zip(unknown, values):
-                operands[position] = _view_with(op.operands[position], *value) if type(value) is tuple else value
+        def instructions(*inputs: Any) -> list[Instruction]:
+            remaining = iter(inputs)
+            made = [operand.make(*islice(remaining, len(operand.inputs))) for operand in operands]
             return [
                 each._replace(transfer=self._located(each.transfer, op)) if each.transfer else each
-                for each in instructions_of(name, operands, self._chip)
+                for each in instructions_of(name, made, self._chip)
             ]
 
-        return Site([(op.operands[position], form) for position, form in unknown.items()], instructions)
+        return Site([each for operand in operands for each in operand.inputs], instructions)
 
 
 def _synchronization(op: Op, core: str) -> Callable[[Any], list[Instruction]] | None:
