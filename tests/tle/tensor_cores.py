@@ -294,3 +294,22 @@ def scattered(a, b, c, steps, SEM: tl.constexpr):
         dsa.copy(tile(b + step * 4096, lanes, lanes, 64), right)
         product = tl.dot(tl.load(tile(a, lanes, lanes, 64)), dsa.to_tensor(right))
         tl.atomic_add(tile(c + step % 2 * 4096, lanes, lanes, 64), product, sem=SEM)
+
+
+@triton.jit
+def sweep(a, b, total, first, end):
+    lanes = tl.arange(0, 64)
+    for step in dsa.pipeline(first, end, num_stages=3):
+        left, right = dsa.alloc([64, 64], tl.float16, dsa.L1), dsa.alloc([64, 64], tl.float16, dsa.L1)
+        dsa.copy(tile(a + step * 4096, lanes, lanes, 64), left)
+        dsa.copy(tile(b + step * 4096, lanes, lanes, 64), right)
+        total = tl.dot(dsa.to_tensor(left), dsa.to_tensor(right), total)
+    return total
+
+
+@triton.jit(do_not_specialize=["steps", "rounds"])
+def two_sweeps(a, b, c, steps, rounds):
+    """Each round has two loops, and then stages its result in a buffer."""
+    for round in range(rounds):
+        total = sweep(a, b, sweep(a, b, tl.zeros([64, 64], tl.float32), 0, round), round, steps)
+        dsa.copy(dsa.to_buffer(total, dsa.L1), tile(c + round * 4096, tl.arange(0, 64), tl.arange(0, 64), 64))

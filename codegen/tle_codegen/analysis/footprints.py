@@ -58,6 +58,16 @@ def window_of_view(buffer: ir.Value) -> Window:
     return tuple(map(Span, offsets, dropped + buffer.shape, dropped + tuple(view.attrs["strides"])))
 
 
+def share_storage(first: ir.Value, second: ir.Value) -> bool:
+    """Whether two different allocations have been given addresses that overlap."""
+    spans = [
+        (root.op.attrs["address"], root.op.attrs["address"] + root.type.bytes)
+        for root in (first, second)
+        if root.op and isinstance(root.type, ir.BufferType) and "address" in root.op.attrs
+    ]
+    return first is not second and len(spans) == 2 and spans[0][0] < spans[1][1] and spans[1][0] < spans[0][1]
+
+
 def is_async_copy(op: ir.Operation) -> bool:
     return op.name == "tle.async_copy"
 

@@ -31,6 +31,11 @@ def buffer_lifetimes(function: ir.Function) -> list[Lifetime]:
     return _lifetimes(function, uses)
 
 
+def program_order_lifetimes(function: ir.Function, uses: dict[ir.Operation, list[ir.Operation]]) -> list[Lifetime]:
+    """The lifetimes that these uses of each allocation give, if threads and queues ran in program order."""
+    return _lifetimes(function, uses, has_threads=False)
+
+
 def tensor_lifetimes(function: ir.Function) -> list[Lifetime]:
     """For each op that gives tensors, from there to their last use."""
     users = function.users()
@@ -42,9 +47,11 @@ def tensor_lifetimes(function: ir.Function) -> list[Lifetime]:
     return _lifetimes(function, uses)
 
 
-def _lifetimes(function: ir.Function, uses: dict[ir.Operation, list[ir.Operation]]) -> list[Lifetime]:
+def _lifetimes(
+    function: ir.Function, uses: dict[ir.Operation, list[ir.Operation]], has_threads: bool = True
+) -> list[Lifetime]:
     position = {op: index for index, op in enumerate(function.walk())}
-    threads = [op for op in position if op.name in ("tle.scope", "tle.concurrent")]
+    threads = [op for op in position if has_threads and op.name in ("tle.scope", "tle.concurrent")]
     lifetimes = []
     for alloc, users in uses.items():
         spanned = [op for user in users for op in _kept_alive_by(user, alloc, threads)] or [alloc]

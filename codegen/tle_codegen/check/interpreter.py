@@ -102,6 +102,8 @@ class Program:
     core_clocks: dict[str, Clock] = field(default_factory=dict)
     #: In scheduled IR, the access that last wrote each element of a buffer.
     last_writes: dict[ir.Value, Array] = field(default_factory=dict)
+    #: The latest buffer of each allocation that has an address.
+    placed: dict[ir.Operation, Any] = field(default_factory=dict)
 
 
 class Thread(Actor):

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from tle_codegen import ir
+from tle_codegen.analysis.footprints import share_storage
 from tle_codegen.check.actor import Actor
 from tle_codegen.check.numbers import Array
 from tle_codegen.errors import Note
@@ -41,6 +42,8 @@ class Access:
         self.low, self.high = int(self.cells.min()), int(self.cells.max())
 
     def conflicts_with(self, later: Access) -> bool:
+        if self.memory and later.memory and share_storage(self.memory, later.memory):
+            return self.writes or later.writes
         if self.memory is not later.memory or not (self.writes or later.writes):
             return False
         if ir.ops.commute(self.op, later.op):
@@ -149,6 +152,11 @@ class Warps:
             note = Note("this has been started, and no wait has ended it", running.op.location)
             raise self._thread.error("race", op, "a copy or a dot is still running here", note)
         self.barrier()
+
+    def free_buffers(self, op: ir.Operation) -> None:
+        if pending := next((access for access in self._pending if access.memory), None):
+            note = Note("this access to one has no wait and barrier after it", pending.op.location)
+            raise self._thread.error("race", op, "the buffers are freed too early", note)
 
     def _publish(self, is_seen: Callable[[Access], bool]) -> None:
         self._unfenced += [access for access in self._pending if is_seen(access) and access.writes]

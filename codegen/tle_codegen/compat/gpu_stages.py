@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from typing import Any
 from unittest import mock
@@ -42,3 +43,16 @@ def shared_bytes(backend: str, compile: Callable[[], Any], module: Callable[[], 
             return int(compile().metadata.shared)  # It ends only if Triton's cache has the kernel.
     except _Allocated:
         return int(module().get_int_attr("ttg.shared"))
+
+
+def scratch_places(module: Any) -> list[tuple[str, int, int]]:
+    """The file, the line and the offset in shared memory of each op that has been given some."""
+    text = str(module)
+    aliases = dict(re.findall(r"^(#loc\d*) = (.*)", text, re.M))
+    places = []
+    for offset, location in re.findall(r"allocation\.offset = (\d+).* loc\((.*)\)$", text, re.M):
+        while alias := re.search(r"#loc\d*", location):
+            location = aliases[alias[0]]
+        if place := re.search(r'"(.+?)":(\d+):', location):
+            places.append((place[1], int(place[2]), int(offset)))
+    return places

@@ -11,6 +11,7 @@ import atexit
 import hashlib
 import inspect
 import json
+import math
 import os
 import pickle
 import signal
@@ -41,7 +42,7 @@ _FILE_NAME = "triton.tle"
 
 @dataclass(frozen=True)
 class Job:
-    """A module of TTIR to compile. If it needs over ``shared_limit`` bytes, the output says only how many."""
+    """A module of TTIR to compile. If it needs over ``shared_limit`` bytes, the output says only what takes them."""
 
     name: str
     text: str
@@ -182,14 +183,16 @@ def _compile(job: Job) -> Output:
     """Triton's own cache would hand out a damaged file, and fail where it cannot write, so ours takes its place."""
     source, backend = _TextSource(job), make_backend(job.target)
     key = get_cache_key(source, backend, backend.parse_options(job.options), get_cache_invalidating_env_vars())
-    if not triton.knobs.compilation.always_compile and (stored := disk_cache.load(key, _FILE_NAME)):
+    stored = None if triton.knobs.compilation.always_compile else disk_cache.load(key, _FILE_NAME)
+    if stored and json.loads(stored[1]["json"])["shared"] <= (job.shared_limit or math.inf):
         return Output(*stored)
     compile = partial(triton.compile, source, job.target, job.options)
     with temporary_cache():
         if job.shared_limit is not None:
             needed = gpu_stages.shared_bytes(job.target.backend, compile, lambda: source.module)
             if needed > job.shared_limit:
-                return Output("", {"json": json.dumps({"shared": needed}).encode()})
+                scratch = gpu_stages.scratch_places(source.module)
+                return Output("", {"json": json.dumps({"shared": needed, "scratch": scratch}).encode()})
         kernel = compile()
         files = {path.suffix[1:]: path.read_bytes() for path in map(Path, kernel.metadata_group.values())}
     disk_cache.store(key, _FILE_NAME, (kernel.hash, files))

@@ -9,8 +9,9 @@ from tle_codegen import ir
 from tle_codegen.analysis.origins import Origin
 from tle_codegen.errors import CapacityError
 from tle_codegen.gpu.context import GpuContext
+from tle_codegen.gpu.hopper.arena import Arena
 from tle_codegen.gpu.hopper.emitter import ARENA_MARK, Emitter
-from tle_codegen.gpu.hopper.placement import Arena, report_buffers
+from tle_codegen.gpu.hopper.placement import report_buffers
 from tle_codegen.gpu.hopper.ptx_builder import Integer
 from tle_codegen.gpu.ttir import UNIT
 from tle_codegen.ir.ops import is_addressed, is_shared

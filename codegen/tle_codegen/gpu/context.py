@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tle_codegen import ir
+from tle_codegen.errors import CapacityError
 from tle_codegen.gpu.architecture import Architecture
 from tle_codegen.location import Location
 from tle_codegen.pipeline import Context
@@ -20,6 +21,8 @@ class GpuContext(Context):
     #: Why this attempt may use neither shared memory nor roles, and whether Triton may pipeline its loops.
     obstacle: str | None = None
     may_pipeline: bool = True
+    #: The shared memory that stages must leave for Triton's own use.
+    scratch_bytes: int = 1024
 
     has_roles: bool = False
     uses_shared_memory: bool = False
@@ -27,6 +30,8 @@ class GpuContext(Context):
     unclaimed: ir.Function | None = None
     #: Why a buffer is in registers after all, by the location of its allocation.
     declined: dict[Location | None, str] = field(default_factory=dict)
+    #: What to raise if the kernel does not compile without shared memory either.
+    shortage: CapacityError | None = None
     buffers: list[BufferReport] = field(default_factory=list)
     #: The shared memory that holds the buffers and the barriers of pipes.
     arena_bytes: int = 0

@@ -11,11 +11,12 @@ from tle_codegen.gpu.context import GpuContext
 from tle_codegen.gpu.dots import split_dots
 from tle_codegen.gpu.fills import fill_after_loads
 from tle_codegen.gpu.formats import fit_types
+from tle_codegen.gpu.hopper.arena import assign_addresses, spare_bytes
 from tle_codegen.gpu.hopper.copies import row_layout, select_copies
 from tle_codegen.gpu.hopper.dots import mark_rescales, select_dots
 from tle_codegen.gpu.hopper.emitter import emit_ptx
 from tle_codegen.gpu.hopper.orientation import orient_buffers
-from tle_codegen.gpu.hopper.placement import claim_buffers, decline_buffers, spare_bytes
+from tle_codegen.gpu.hopper.placement import claim_buffers, decline_buffers
 from tle_codegen.gpu.hopper.roles import choose_roles, partition_roles
 from tle_codegen.gpu.hopper.watchdog import watch_roles
 from tle_codegen.gpu.loops import rotate_whiles, transposing_loops_to_whiles
@@ -63,7 +64,7 @@ def report_lost_tma(function: ir.Function, context: GpuContext) -> None:
 
 
 def multi_buffer(function: ir.Function, context: GpuContext) -> ir.Function:
-    return schedule.multi_buffer(function, context, spare_bytes(function, context))
+    return schedule.multi_buffer(function, context, lambda pipelined: spare_bytes(pipelined, context) >= 0)
 
 
 def prefetch_indices(function: ir.Function, context: GpuContext) -> ir.Function:
@@ -98,6 +99,7 @@ PASSES = [
     SIMPLIFY.only_if(_shares),
     Pass.using_context(prefetch_indices, needs=Level.SCHEDULED, when=_shares),
     Pass.of(schedule.take_dot_results, needs=Level.SCHEDULED, when=_shares),
+    Pass.using_context(assign_addresses, needs=Level.SCHEDULED, when=_has_arena),
     Pass.using_context(schedule.place_waits, needs=Level.SCHEDULED, when=_has_arena),
     Pass.of(watch_roles, when=_shares),
     Pass.of(mark_rescales, makes=Level.LOWERED, when=_shares),

@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import triton
 
@@ -20,6 +21,7 @@ from tle_codegen.gpu.context import GpuContext
 from tle_codegen.gpu.failures import explain
 from tle_codegen.gpu.hints import apply_hints
 from tle_codegen.gpu.hopper import watchdog
+from tle_codegen.gpu.hopper.arena import shortage
 from tle_codegen.gpu.hopper.audit import broken_assumptions
 from tle_codegen.gpu.hopper.probe import probe_function, probe_holds
 from tle_codegen.gpu.hopper.roles import partition_roles
@@ -49,6 +51,19 @@ def _compile_job(job: Job, context: GpuContext, function: ir.Function) -> Output
             raise
     context.fall_back("LLVM's optimiser fails on this kernel, so only the assembler optimises it", function.location)
     return compile_module(replace(job, optimises=False))
+
+
+def _next_limits(error: CapacityError, context: GpuContext, lowered: ir.Function | None) -> dict[str, Any]:
+    """Our stages go first, to make room for Triton's scratch. Then our shared memory goes, and then Triton's stages."""
+    if context.uses_shared_memory:
+        if error.space == "shared" and (scratch := error.required - context.arena_bytes) > context.scratch_bytes:
+            return {"scratch_bytes": scratch}
+        lines = sorted({note.location.line for note in error.notes if note.location and "scratch" in note.message})
+        cause = f", with Triton's scratch for line {' and '.join(map(str, lines))}" if lines else ""
+        return {"obstacle": f"in shared memory, {error.message.replace(';', f'{cause};', 1)}", "shortage": error}
+    if lowered and context.may_pipeline and "num_stages" not in context.options and lowered.contains("scf.for"):
+        return {"may_pipeline": False}
+    return {}
 
 
 class GpuTarget(Target):
@@ -83,31 +98,24 @@ class GpuTarget(Target):
             raise CompileError(
                 f"a buffer cannot have pointers into it if {obstacle}", buffers[0].op and buffers[0].op.location
             )
-        return self._attempt(source.function, options, obstacle, may_pipeline=True)
+        return self._attempt(source.function, options, obstacle=obstacle)
 
-    def _attempt(self, function: ir.Function, options: Options, obstacle: str | None, may_pipeline: bool) -> Artifact:
-        """Only a lack of capacity leads to another attempt: first without our shared memory, then without stages."""
-        context = GpuContext(
-            architecture=self.architecture,
-            options=dict(options),
-            aliasing=AliasAssumptions.of(options),
-            obstacle=obstacle,
-            may_pipeline=may_pipeline,
-        )
+    def _attempt(self, function: ir.Function, options: Options, **limits: Any) -> Artifact:
+        """Only a lack of capacity leads to another attempt, under the ``limits`` of :func:`_next_limits`."""
+        aliasing = AliasAssumptions.of(options)
+        context = GpuContext(architecture=self.architecture, options=dict(options), aliasing=aliasing, **limits)
         lowered = None
         try:
             with attempt():
-                if not may_pipeline:
+                if not context.may_pipeline:
                     context.fall_back(_NO_STAGES, function.location)
                 lowered = run_passes(PASSES, function, context)
                 compile = partial(self._run_triton, context=context)
                 output = apply_hints(lowered, compile(lowered), context, compile)
         except CapacityError as error:
-            if context.uses_shared_memory:
-                return self._attempt(function, options, f"in shared memory, {error.message}", may_pipeline)
-            if lowered and may_pipeline and "num_stages" not in options and lowered.contains("scf.for"):
-                return self._attempt(function, options, obstacle, may_pipeline=False)
-            raise
+            if further := _next_limits(error, context, lowered):
+                return self._attempt(function, options, **limits | further)
+            raise context.shortage or error from None
         return Artifact(
             asm={stage: output.files[stage].decode() for stage in _TEXT_STAGES if stage in output.files},
             memory={"shared": _shared_bytes(output)},
@@ -120,7 +128,8 @@ class GpuTarget(Target):
 
     def _run_triton(self, function: ir.Function, context: GpuContext) -> Output:
         output = self._compile_ttir(function, context)
-        self._check_shared_memory(_shared_bytes(output), function, context)
+        if _shared_bytes(output) > self.capacities["shared"]:
+            raise self._shortage(output, function, context)
         if context.arena_bytes and (fault := next(self._audit(function, output, context), None)):
             raise InternalError(
                 f"Triton {triton.__version__} would give wrong results for this kernel on {self.name}: {fault}. "
@@ -140,7 +149,7 @@ class GpuTarget(Target):
             if not self._has_probed:
                 yield "it does not give each thread the elements that TLE expects"
 
-    def _compile_ttir(self, function: ir.Function, context: GpuContext) -> Output:
+    def _compile_ttir(self, function: ir.Function, context: GpuContext, may_overflow: bool = False) -> Output:
         options = stock.stock_options(self.architecture.stock, context.options_for_triton)
         # Triton adds these later, but checks the layouts that our passes give against them at once.
         attributes = {
@@ -150,7 +159,7 @@ class GpuTarget(Target):
             "ttg.target": self.name,
         }
         largest = max((math.prod(value.shape) for op in function.walk() for value in op.operands), default=1)
-        limit = self.capacities["shared"] if largest > _MAX_QUICK_ELEMENTS * context.threads else None
+        limit = self.capacities["shared"] if may_overflow or largest > _MAX_QUICK_ELEMENTS * context.threads else None
         job = partial(Job, function.name, target=self.architecture.stock, options=options, shared_limit=limit)
         stages = [
             Pass("print_ttir", lambda function, _: print_ttir(function, attributes)),
@@ -162,15 +171,21 @@ class GpuTarget(Target):
             raise explain(failure, function, context) from None
         return output
 
-    def _check_shared_memory(self, required: int, function: ir.Function, context: GpuContext) -> None:
-        limit = self.capacities["shared"]
-        if required > limit:
-            raise CapacityError(
-                f"{function.name} needs {required:,} bytes of shared memory, and {self.name} has {limit:,}; "
-                "use smaller tiles or fewer stages",
-                function.location,
-                [Note(f"{buffer.name} holds {buffer.bytes:,} bytes", buffer.location) for buffer in context.buffers],
-                space="shared",
-                required=required,
-                limit=limit,
-            )
+    def _shortage(self, output: Output, function: ir.Function, context: GpuContext) -> CapacityError:
+        """The error for a kernel that is too large, with what each line takes."""
+        notes = [
+            Note(f"{each.name} holds {f'{each.copies} x ' * (each.copies > 1)}{each.bytes:,} bytes", each.location)
+            for each in context.buffers
+            if each.placement == "shared" or not context.uses_shared_memory
+        ]
+        if context.uses_shared_memory:
+            if "cubin" in output.files:
+                output = self._compile_ttir(function, context, may_overflow=True)
+            places = {(op.location.file, op.location.line): op.location for op in function.walk() if op.location}
+            for file, line, offset in json.loads(output.files["json"]).get("scratch", ()):
+                if offset >= context.arena_bytes:
+                    size = _shared_bytes(output) - offset
+                    notes.append(
+                        Note(f"Triton's scratch for this takes up to {size:,} bytes", places.get((file, line)))
+                    )
+        return shortage(function, context, _shared_bytes(output), list(dict.fromkeys(notes)))

@@ -106,7 +106,7 @@ def _extents(copy: Operation) -> dict[str, int]:
 
 
 _transfer = partial(declare, rules=[rules.one_shape, rules.tensor_and_buffer])
-declare("tle.alloc", "", "shared? stages? addressed?", discardable=True)
+declare("tle.alloc", "", "shared? stages? addressed? address?", discardable=True)
 _pure("tle.subview", "buffer offsets*", "strides", rules=[rules.window])
 _transfer("tle.to_tensor", "buffer", reads="buffer", discardable=True)
 _transfer("tle.write", "tensor buffer mask?", results=0, writes="buffer")
@@ -175,7 +175,7 @@ ASYNCHRONOUS_OPS = (
     | _scheduled("tle.async_dot", "left right accumulator?", "transposed", reads="left right", queue="dots")
     | _scheduled("tle.dot_result", "accumulator", rules=[rules.one_type])
     | _scheduled("tle.wait", "", "queue pending", results=0)
-    | _scheduled("tle.fence", results=0)
+    | _scheduled("tle.fence free_buffers", results=0)
 )  # fmt: skip
 
 #: More of MLIR's functions, which calls of libdevice become.

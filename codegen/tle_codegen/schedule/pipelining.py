@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from tle_codegen import ir
 from tle_codegen.analysis.backward_slices import are_loop_invariant
@@ -14,12 +14,11 @@ from tle_codegen.analysis.footprints import Counts, is_async_copy, window_of_vie
 from tle_codegen.pipeline import Context
 from tle_codegen.schedule.lookahead import Lookahead, Slice, can_run_early
 
-_MAX_STAGES = 16
 NOT_PIPELINED = "the loop is not pipelined, because this may read what the loop has written"
 
 
-def multi_buffer(function: ir.Function, context: Context, spare_bytes: int) -> ir.Function:
-    """``spare_bytes`` is the shared memory that the further stages may take. In outline, with three stages::
+def multi_buffer(function: ir.Function, context: Context, fits: Callable[[ir.Function], bool]) -> ir.Function:
+    """Stages are dropped until the result ``fits`` in shared memory. In outline, with three stages::
 
         for i in range(n):              copy(tile(0), ring[0])
             copy(tile(i), buffer)       copy(tile(1), ring[1])
@@ -30,8 +29,17 @@ def multi_buffer(function: ir.Function, context: Context, spare_bytes: int) -> i
     ``place_waits`` then makes each use wait for its copy.
     """
     fills = _choose_fills(function, context)
-    stages = _fit_stages(fills, context, spare_bytes)
-    return _Pipeliner({loop: copies for loop, copies in fills.items() if stages[loop] > 1}, stages).run(function)
+    # Loops that share a buffer must all be pipelined or none, so one limit holds for all.
+    for limit in range(max((loop.attrs["pipeline"] for loop in fills), default=1), 0, -1):
+        stages = {loop: min(loop.attrs["pipeline"], limit) for loop in fills}
+        pipelined = _Pipeliner(fills if limit > 1 else {}, stages).run(function)
+        if limit == 1 or fits(pipelined):
+            break
+    for loop, count in stages.items():
+        if count < loop.attrs["pipeline"]:
+            message = f"shared memory holds only {count} of the loop's {loop.attrs['pipeline']} stages"
+            context.fall_back(message, loop.location)
+    return pipelined
 
 
 def _root(copy: ir.Operation) -> ir.Value:
@@ -110,25 +118,6 @@ def _writes_fixed_elements(op: ir.Operation, root: ir.Value) -> bool:
     return all(are_loop_invariant(place, loop) for loop in loops)
 
 
-def _fit_stages(fills: dict[ir.Operation, list[ir.Operation]], context: Context, spare: int) -> dict[ir.Operation, int]:
-    """Loops that share a buffer must all be pipelined or none, so one limit holds for all."""
-    for limit in range(_MAX_STAGES, 0, -1):
-        stages = {loop: min(loop.attrs["pipeline"], limit) for loop in fills}
-        if (
-            sum(
-                math.prod(root.shape) * root.element.bytes * (slots - 1)
-                for root, slots in _ring_sizes(fills, stages).items()
-            )
-            <= spare
-        ):
-            break
-    for loop, count in stages.items():
-        if count < loop.attrs["pipeline"]:
-            message = f"shared memory holds only {count} of the loop's {loop.attrs['pipeline']} stages"
-            context.fall_back(message, loop.location)
-    return stages
-
-
 def _ring_sizes(fills: dict[ir.Operation, list[ir.Operation]], stages: dict[ir.Operation, int]) -> dict[ir.Value, int]:
     in_order = sorted(fills, key=stages.__getitem__)
     return {_root(copy): stages[loop] for loop in in_order for copy in fills[loop]}
@@ -155,16 +144,18 @@ class _Pipeliner(Lookahead):
         #: For each buffer, the slot of its ring that stands for it here.
         self.slots: dict[ir.Value, ir.Value] = {}
 
-    def rewrite_ops(self, ops: Iterable[ir.Operation]) -> None:
-        for root in [root for root in self.sizes if root not in self.rings]:
-            assert root.op and isinstance(root.type, ir.BufferType)
-            self.location, size = root.op.location, self.sizes[root]
-            type = ir.BufferType((size, *root.shape), root.type.element, root.type.space)
-            self.rings[root] = self.value("tle.alloc", [], type, **root.op.attrs, stages=size)
-            self.rings[root].name = root.name
-        super().rewrite_ops(ops)
+    def _allocate_ring(self, root: ir.Value) -> None:
+        assert root.op and isinstance(root.type, ir.BufferType)
+        location, size = self.location, self.sizes[root]
+        self.location, type = root.op.location, ir.BufferType((size, *root.shape), root.type.element, root.type.space)
+        self.rings[root] = self.value("tle.alloc", [], type, **root.op.attrs, stages=size)
+        self.rings[root].name, self.location = root.name, location
 
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
+        """A ring is allocated where its buffer was, or ahead of the loop that allocated it, so it lives no longer."""
+        for root in [*op.results, *map(_root, self.fills.get(op, ()))]:
+            if root in self.sizes and root not in self.rings:
+                self._allocate_ring(root)
         if op.name in ("tle.alloc", "tle.subview") and ir.root_of(op.result) in self.rings:
             return op.results
         if op in self.fills:

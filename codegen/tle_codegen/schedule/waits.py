@@ -25,6 +25,7 @@ from tle_codegen.analysis.footprints import (
     Extent,
     Footprint,
     ring_position,
+    share_storage,
     shared_reads,
     shared_writes,
 )
@@ -242,8 +243,10 @@ class _Synchroniser(ir.Rewriter):
             op.name == "scf.yield" and owner is not None and owner.name == "tle.concurrent"
         )
         for earlier in state.pending:
-            if any(self._conflict(earlier, later, state) for later in accesses) or (
-                earlier.queue and self._conflict_globally(earlier.op, op)
+            if (
+                op.name == "tle.free_buffers"
+                or any(self._conflict(earlier, later, state) for later in accesses)
+                or (earlier.queue and self._conflict_globally(earlier.op, op))
             ):
                 yield earlier, True
             elif is_boundary or (earlier.queue == "dots" and self._needs_dot(op, earlier)):
@@ -273,6 +276,8 @@ class _Synchroniser(ir.Rewriter):
 
     def _conflict(self, earlier: _Access, later: _Access, state: _State) -> bool:
         """A slot comes back only once every access that was made before it was given away is complete."""
+        if share_storage(earlier.footprint.root, later.footprint.root):
+            return earlier.writes or later.writes
         if not ((earlier.writes or later.writes) and earlier.footprint.overlaps(later.footprint)):
             return False
         if ir.ops.commute(earlier.op, later.op) and self.used.isdisjoint(earlier.op.results + later.op.results):

@@ -50,8 +50,16 @@ FAULTS = {
         "multiple of 1024",
     ),
     "static shared memory": (KERNEL, replace("llir", "^", "@other = addrspace(3) global i8\n"), "multiple of 1024"),
-    "scratch in the arena": (KERNEL, replace("llir", "$", f"ptr addrspace(3) {SHARED.format(40000)}"), "them alone"),
-    "an early free": (KERNEL, replace("ttgir", r"ttg\.local_dealloc[^\n]*(\s*tt\.return)", r"\1"), "them alone"),
+    "scratch in the arena": (
+        KERNEL,
+        replace("llir", r"(tle\.arena[^\n]*)", rf"\1 ptr addrspace(3) {SHARED.format(40000)}"),
+        "them alone",
+    ),
+    "an early free": (
+        KERNEL,
+        replace("ttgir", r"(ttg\.local_alloc[^\n]*\n)(.*)ttg\.local_dealloc", r"\1ttg.local_dealloc \n\2"),
+        "them alone",
+    ),
     "too little memory": (KERNEL, set_metadata(shared=1024), "them alone"),
     "a pipelined loop": (KERNEL, replace("ttgir", r"( = scf\.for [^\n]*-> \()", r"\1!ttg.async.token, "), "pipelined"),
     "registers in another order": (

@@ -264,18 +264,52 @@ def test_a_loaded_left_operand_is_converted_to_the_layout_of_the_dot():
 
 
 @triton.jit
-def nearly_full(x, out):
+def nearly_full(x, out, steps, SLOTS: tl.constexpr, STAGES: tl.constexpr, IN_LOOP: tl.constexpr):
     rows, columns = tl.arange(0, 128), tl.arange(0, 128)
-    buffer = dsa.alloc([7, 128, 128], tl.float16, dsa.L1)
-    view = dsa.subview(buffer, (2, 0, 0), (128, 128))
-    dsa.copy(kernels.tile(x, rows, columns, 128), view)
-    tl.store(kernels.tile(out, rows, columns, 128), tl.trans(dsa.to_tensor(view)))
+    total = tl.zeros([128, 128], tl.float16)
+    for step in dsa.pipeline(steps, num_stages=STAGES):
+        buffer = dsa.alloc([SLOTS, 128, 128], tl.float16, dsa.L1)
+        view = dsa.subview(buffer, (0, 0, 0), (128, 128))
+        dsa.copy(kernels.tile(x + step * 16384, rows, columns, 128), view)
+        total += dsa.to_tensor(view)
+        if IN_LOOP:
+            tl.store(kernels.tile(out + step * 16384, rows, columns, 128), tl.trans(total))  # here
+    if not IN_LOOP:
+        tl.store(kernels.tile(out, rows, columns, 128), tl.trans(total))
+
+
+def test_the_scratch_of_an_epilogue_reuses_the_buffers():
+    compiled = tle.compile(nearly_full, F16, F16, 5, 1, 7, False, target="cuda:90")
+    assert "ttg.convert_layout" in compiled.asm["ttgir"].partition("local_dealloc")[2]
+    assert compiled.memory["shared"] // 1024 == 7 * 32
+
+
+@pytest.mark.falls_back(match="only 6 of the loop's 7 stages")
+def test_a_stage_makes_room_for_scratch():
+    (buffer,) = tle.compile(nearly_full, F16, F16, 5, 1, 7, True, target="cuda:90").buffers
+    assert (buffer.placement, buffer.copies) == ("shared", 6)
 
 
 @pytest.mark.falls_back(match="held in registers")
 def test_a_kernel_whose_scratch_does_not_fit_beside_its_buffers_takes_the_general_path():
-    compiled = tle.compile(nearly_full, F16, F16, target="cuda:90")
-    assert "needs 262,144 bytes of shared memory" in compiled.buffers[0].reason
+    (buffer,) = tle.compile(nearly_full, F16, F16, 5, 7, 1, True, target="cuda:90").buffers
+    assert re.search(
+        rf"needs 262,\d+ bytes of shared .* scratch for line {line_of(nearly_full, '# here')}", buffer.reason
+    )
+
+
+def test_the_error_gives_what_the_form_in_shared_memory_needed():
+    with pytest.raises(tle.CapacityError, match=r"needs 294,\d+ bytes of shared memory") as raised:
+        tle.compile(nearly_full, F16, F16, 5, 9, 1, True, target="cuda:90")
+    assert [(note.message, note.location.line) for note in raised.value.notes] == [
+        ("buffer holds 294,912 bytes", line_of(nearly_full, "dsa.alloc"))
+    ]
+
+
+def test_two_loops_and_an_epilogue_share_their_memory():
+    lowered = Lowered(kernels.two_sweeps, F16, F16, F32, 5, 2)
+    assert [buffer.copies for buffer in lowered.context.buffers] == [3, 3, 3, 3, 1]
+    assert lowered.context.arena_bytes // 1024 == 3 * 2 * 8
 
 
 @pytest.fixture

@@ -38,3 +38,10 @@ def test_relaxed_atomics_in_a_pipelined_loop(hopper):
     c = torch.zeros(2, 64, 64, device=hopper)
     fresh(kernels.scattered)[(1,)](a, b, c, 6, "relaxed")
     assert torch.equal(c, a.float() @ b.float().view(3, 2, 64, 64).sum(0))
+
+
+def test_buffers_that_share_memory_keep_their_contents(hopper):
+    a, b = small((5, 64, 64), torch.float16, hopper), small((5, 64, 64), torch.float16, hopper)
+    c = Output((4, 64, 64), device=hopper)
+    fresh(kernels.two_sweeps)[(1,)](a, b, c.tensor, 5, 4)
+    c.check((a.float() @ b.float()).sum(0).expand(4, 64, 64))

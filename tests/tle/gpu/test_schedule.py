@@ -98,6 +98,15 @@ def test_each_wait_and_barrier_of_a_pipelined_loop_is_needed_and_lets_no_more_ru
         wait.attrs["pending"] -= 1
 
 
+def test_the_checker_sees_buffers_that_share_bytes_while_both_are_live():
+    function, run = schedule(*CASES["pipeline"]())
+    for op in function.walk():
+        if op.name == "tle.alloc":
+            op.attrs["address"] = 0
+    with pytest.raises(tle.CheckError, match="race"):
+        run(function)
+
+
 @pytest.mark.falls_back(match="may read what the loop has written")
 class TestALoopThatReadsWhatItWrote:
     def test_has_barriers_that_the_checker_needs(self):

@@ -66,3 +66,10 @@ def barrier(thread: Thread, op: ir.Operation) -> None:
 @meaning("tle.fence")
 def fence(thread: Thread, op: ir.Operation) -> None:
     thread.warps.fence()
+
+
+@meaning("tle.free_buffers")
+def free_buffers(thread: Thread, op: ir.Operation) -> None:
+    thread.warps.free_buffers(op)
+    for buffer in thread.program.placed.values():
+        buffer.marks[...] = thread.launch.flaws.undefined(op, "the buffers have been freed")

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tle_codegen import ir
+from tle_codegen.analysis.footprints import share_storage
 from tle_codegen.check import numbers
 from tle_codegen.check.interpreter import Thread
 from tle_codegen.check.meanings import meaning, move
@@ -64,6 +65,9 @@ class Buffer:
         thread.launch.progress += not thread.is_polling or self.data[selected].tobytes() != data.tobytes()
         self.data[selected] = data
         self.marks[selected] = marks_of(value)
+        for other in thread.program.placed.values():
+            if share_storage(self.allocation, other.allocation):
+                other.marks[...] = thread.launch.flaws.undefined(op, "this has reused the buffer's storage")
 
     def show_to_warps(self, thread: Thread, op: ir.Operation, selected: Any, writes: bool) -> None:
         """An asynchronous op has done this as it started. Any other buffer than a shared one is a value."""
@@ -90,7 +94,10 @@ def alloc(thread: Thread, op: ir.Operation) -> Buffer:
     )
     shadow = Shadow(size, is_scratch=True) if thread.plan.diagnose and thread.plan.is_concurrent else None
     contents = numbers.garbage(shape, op.result.element)
-    return Buffer(op.result, shadow, contents, np.full(shape, mark), np.arange(size).reshape(shape))
+    buffer = Buffer(op.result, shadow, contents, np.full(shape, mark), np.arange(size).reshape(shape))
+    if "address" in op.attrs:
+        thread.program.placed[op] = buffer
+    return buffer
 
 
 @meaning("tle.subview")

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 
 from tle_codegen import ir
 from tle_codegen.compat.gpu_worker import Output
-from tle_codegen.gpu.hopper.emitter import ARENA_ALIGNMENT, ARENA_MARK
+from tle_codegen.gpu.hopper.emitter import ARENA_ALIGNMENT, ARENA_MARK, FREED_MARK
 from tle_codegen.gpu.hopper.layouts import WARP, WARPGROUP
 from tle_codegen.gpu.hopper.ptx_builder import CAST, CAST_TYPE
 
@@ -20,6 +20,8 @@ _SHARED = r"(?:getelementptr[a-z ]*\(i8, ptr addrspace\(3\) @global_smem, i\d+ (
 _ARENA_START = re.compile(rf'"{ARENA_MARK}".*\(i32 ptrtoint \(ptr addrspace\(3\) {_SHARED} to i32\)\)')
 #: The emitter's addresses are integers, so whatever is used as a pointer is Triton's own.
 _SHARED_POINTER = re.compile(rf"(ptrtoint \()?ptr addrspace\(3\) (?:nonnull )?{_SHARED}")
+_FREEING = re.compile(rf"ttg\.local_dealloc .*\n\s*tt\.return|{FREED_MARK}(?:.*\n)+.*ttg\.local_dealloc ")
+_LABEL = re.compile(r"^([\w.$-]+):", re.M)
 _PIPELINED_LOOP = re.compile(r"^( +)[^\n]* = scf\.for [^\n]*!ttg\.async\.token[^\n]*\n(.*?)^\1\}", re.M | re.S)
 
 
@@ -59,7 +61,18 @@ def _misplaced_arena(ttgir: str, llir: str, shared_bytes: int, arena_bytes: int)
     start = int(mark[1] or 0) if mark else 0
     if not mark or start % ARENA_ALIGNMENT or len(re.findall(r"^@.*addrspace\(3\)", llir, re.M)) != 1:
         yield f"it has not put the buffers at a multiple of {ARENA_ALIGNMENT} bytes"
-    scratch = (int(offset or 0) for is_ours, offset in _SHARED_POINTER.findall(llir) if not is_ours)
-    is_kept = re.search(r"ttg\.local_dealloc .*\n\s*tt\.return", ttgir) and start + arena_bytes <= shared_bytes
+    pointers = _SHARED_POINTER.findall(_before_freeing(llir))
+    scratch = (int(offset or 0) for is_ours, offset in pointers if not is_ours)
+    is_kept = _FREEING.search(ttgir) and start + arena_bytes <= shared_bytes
     if not is_kept or any(start <= offset < start + arena_bytes for offset in scratch):
         yield "it has not kept the buffers' shared memory for them alone"
+
+
+def _before_freeing(llir: str) -> str:
+    """The LLVM IR without the code that can run only after the arena is freed."""
+    before, kernel, after = re.split(r"(?ms)(^define [^\n]*(?:ptx|amdgpu)_kernel.*?^\})", llir)
+    entry, *parts = _LABEL.split(kernel)
+    blocks = {"": entry, **dict(zip(parts[::2], parts[1::2]))}
+    blocks = {label: code.partition(FREED_MARK)[0] for label, code in blocks.items()}
+    successors = {label: re.findall(r"label %([\w.$-]+)", code) for label, code in blocks.items()}
+    return before + after + "".join(blocks[label] for label in ir.ops.reachable([""], successors))

@@ -9,8 +9,9 @@ from tle_codegen import ir
 from tle_codegen.gpu.bridge import foreign
 from tle_codegen.gpu.context import GpuContext
 from tle_codegen.gpu.hopper import buffer_accesses, pipes, transfers, wgmma
+from tle_codegen.gpu.hopper.arena import Arena
 from tle_codegen.gpu.hopper.layouts import Layout, threads_at
-from tle_codegen.gpu.hopper.placement import Arena, report_buffers
+from tle_codegen.gpu.hopper.placement import report_buffers
 from tle_codegen.gpu.hopper.ptx_builder import NO_REORDERING, position
 from tle_codegen.gpu.hopper.tile_builder import TileBuilder
 from tle_codegen.gpu.movement import padded
@@ -18,8 +19,8 @@ from tle_codegen.ir.ops import is_shared
 from tle_codegen.schedule.prefetch import copies_after
 
 _ROW_BYTES, ARENA_ALIGNMENT = 128, 1024
-#: A comment that shows the audit where Triton has put the arena.
-ARENA_MARK = "// tle.arena"
+#: Comments that show the audit where Triton has put the arena, and from where on Triton may reuse it.
+ARENA_MARK, FREED_MARK = "// tle.arena", "// tle.freed"
 _PLAIN = "#ttg.swizzled_shared<{vec = 1, perPhase = 1, maxPhase = 1, order = [0]}>"
 #: Left to itself, ptxas moves the wait for a dot above the arithmetic that was meant to overlap it.
 _WAITS = {"copies": "cp.async.wait_group", "dots": f"{NO_REORDERING} wgmma.wait_group.sync.aligned"}
@@ -39,7 +40,7 @@ class Emitter(TileBuilder):
         self.vector_widths = buffer_accesses.vector_widths(function)
 
     def run(self, function: ir.Function) -> ir.Function:
-        """Triton allocates the arena as one buffer that lives throughout, and sees no access to it."""
+        """Triton allocates the arena as one buffer, and sees no access to it."""
         with self.inside(ir.Block(arg.type for arg in function.args)) as body:
             self.location = function.location
             self.bind(function.args, body.args)
@@ -51,13 +52,27 @@ class Emitter(TileBuilder):
             pointer = self.value("llvm.extractvalue", [struct], foreign("!llvm.ptr<3>"), position=position(0))
             self._base = self.integer(self.value("llvm.ptrtoint", [pointer], ir.I32))
             self.mark_arena()
-            self.rewrite_ops(function.body.ops[:-1])
+            ops = function.body.ops
+            end = next(place for place, op in enumerate(ops) if op.name in ("tle.free_buffers", "tt.return"))
+            self.rewrite_ops(ops[:end])
+            if ops[end].name == "tle.free_buffers":
+                self._retire_barriers()
+                self.ptx(FREED_MARK)
             self.op("ttg.local_dealloc", [memory])
-            self.rewrite_ops(function.body.ops[-1:])
+            self.rewrite_ops(ops[end:])
         return ir.Function(function.name, body, function.location)
 
     def mark_arena(self) -> None:
         self.ptx(ARENA_MARK, [self._base.value])
+
+    def _retire_barriers(self) -> None:
+        """PTX lets the bytes of an ``mbarrier`` hold something else only once it is invalidated."""
+        if addresses := range(self.arena.barriers, self.arena.bytes, pipes.BARRIER_BYTES):
+            self.op("tt.barrier")
+            is_first = self.compare("eq", self.thread().value, 0)
+            for address in addresses:
+                self.ptx(f"mbarrier.inval.shared::cta.b64 [$0+{address}];", [self._base.value], when=is_first)
+            self.op("tt.barrier")
 
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
         if op.name in ("tle.alloc", "tle.subview") and is_shared(op.result):
@@ -114,6 +129,7 @@ _RULES: dict[str, Callable[[Emitter, ir.Operation], Sequence[ir.Value]]] = {
     "tt.store": transfers.store,
     "tle.wait": lambda self, op: self.ptx(f"{_WAITS[op.attrs['queue']]} {op.attrs['pending']};"),
     "tle.fence": lambda self, op: self.ptx("fence.proxy.async.shared::cta;"),
+    "tle.free_buffers": lambda self, op: [],
     "tle.async_dot": wgmma.dot,
     "hopper.rescale": wgmma.rescale,
     "tle.dot_result": wgmma.dot_result,

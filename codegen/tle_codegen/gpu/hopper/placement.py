@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from typing import NamedTuple
 
 from tle_codegen import ir
-from tle_codegen.errors import fall_back
+from tle_codegen.errors import Note, fall_back
 from tle_codegen.gpu.context import GpuContext
+from tle_codegen.gpu.hopper.arena import Arena, shared_buffers, shortage
 from tle_codegen.gpu.hopper.dots import DotSelector, Product
 from tle_codegen.gpu.hopper.layouts import WARPGROUP
-from tle_codegen.gpu.hopper.pipes import BARRIER_BYTES, pipe_bytes
 from tle_codegen.gpu.hopper.storage import Storage
 from tle_codegen.gpu.movement import padded
 from tle_codegen.ir.ops import is_addressed, is_shared, role_of
@@ -19,31 +18,6 @@ from tle_codegen.target import BufferReport
 
 _OPERAND_SPACES = (ir.Space.L1, ir.Space.L0A, ir.Space.L0B)
 _ACCUMULATOR_REGISTERS = 128
-#: Left for Triton's reductions.
-_SCRATCH_BYTES = 1024
-
-
-class Arena(NamedTuple):
-    """The address of each shared buffer and of each pipe's barriers."""
-
-    addresses: dict[ir.Value, int]
-    bytes: int
-
-    @classmethod
-    def of(cls, function: ir.Function) -> Arena:
-        needs = {op.result: (BARRIER_BYTES, pipe_bytes(op)) for op in function.walk() if op.name == "tle.pipe"}
-        needs |= {
-            buffer: (Storage.of(buffer).alignment, Storage.of(buffer).bytes) for buffer in shared_buffers(function)
-        }
-        addresses, end = {}, 0
-        for value, (alignment, size) in sorted(needs.items(), key=lambda entry: -entry[1][0]):
-            addresses[value] = -(-end // alignment) * alignment
-            end = addresses[value] + size
-        return cls(addresses, end)
-
-
-def shared_buffers(function: ir.Function) -> list[ir.Value]:
-    return [op.result for op in function.walk() if op.name == "tle.alloc" and is_shared(op.result)]
 
 
 def buffers_between_roles(function: ir.Function) -> set[ir.Value]:
@@ -53,10 +27,6 @@ def buffers_between_roles(function: ir.Function) -> set[ir.Value]:
         for buffer in filter(ir.is_buffer, op.operands if op.name != "tle.subview" else ()):
             roles[ir.root_of(buffer)].add(role_of(op))
     return {root for root, users in roles.items() if len(users) > 1}
-
-
-def spare_bytes(function: ir.Function, context: GpuContext) -> int:
-    return context.architecture.memories["shared"] - _SCRATCH_BYTES - Arena.of(function).bytes
 
 
 def claim_buffers(function: ir.Function, context: GpuContext) -> ir.Function:
@@ -103,11 +73,14 @@ def decline_buffers(function: ir.Function, context: GpuContext) -> ir.Function:
         else:
             reasons |= {root: product for operand in dot.operands[:2] if (root := _buffer_under(operand))}
     declined = {root: reason for root, reason in reasons.items() if root not in in_place and is_shared(root)}
-    required = Arena.of(function).bytes - sum(Storage.of(root).bytes for root in declined)
-    if required > context.architecture.memories["shared"]:
-        reason = f"the kernel's buffers need {required:,} bytes of shared memory"
-        declined = dict.fromkeys(set(shared_buffers(function)) - buffers_between_roles(function), reason)
     _decline({root: declined[root] for root in shared_buffers(function) if root in declined}, context)
+    if (required := Arena.planned(function, context).bytes) > context.architecture.memories["shared"]:
+        buffers, between_roles = shared_buffers(function), buffers_between_roles(function)
+        sizes = ((root.name or "a buffer", Storage.of(root).bytes, root.op.location) for root in buffers if root.op)
+        notes = [Note(f"{name} holds {size:,} bytes", location) for name, size, location in sizes]
+        context.shortage = shortage(function, context, required, notes)
+        reason = f"the kernel's buffers need {required:,} bytes of shared memory"
+        _decline({root: reason for root in buffers if root not in between_roles}, context)
     if _needs_shared_memory(function):
         return function
     assert context.unclaimed
