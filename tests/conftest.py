@@ -7,14 +7,15 @@ Every test runs with ``TLE_STRICT=1``, and has the IR verified after every pass.
 
 import re
 from contextlib import ExitStack
+from functools import partial
 from unittest import mock
 
 import pytest
 import torch
 
 import tle
-from tle.ops import _attend
-from tle.ops._plans import plan_for
+from operators import plans_for
+from tle.ops._registration import IMPLEMENTATIONS
 from tle.runtime.launch import observe_launches
 from tle_codegen import errors, pipeline
 
@@ -112,22 +113,21 @@ class CrossCompiler:
                 self.refused_by.add(target)
         return self.runs
 
-    def attend(self, *arguments):
+    def rehearse(self, operator, *arguments):
         """The operators pick a kernel and tiles by target, so each target gets a rehearsal with its own."""
         for target in self.targets:
-            with mock.patch.multiple(self, targets=[target], runs=False), tle.target("check"):
-                with mock.patch.object(_attend, "plan_on", lambda _, *sizes, t=target: plan_for(t, 16, *sizes)):
-                    _attend.attend(*arguments)
+            with mock.patch.multiple(self, targets=[target], runs=False), tle.target("check"), plans_for(target):
+                operator(*arguments)
         with mock.patch.object(self, "targets", []):
-            _attend.attend(*arguments)
+            return operator(*arguments)
 
 
 @pytest.fixture
 def device(request, monkeypatch):
     """The torch device for the test's tensors. Meanwhile, launches run on the chosen target."""
     target, others = request.param, CrossCompiler(request.node, request.config.getoption("--compile-for"))
-    for operator in ("sparse_mla", "sparse_flash_attention"):
-        monkeypatch.setattr(f"tle.ops._{operator}.attend", others.attend)
+    for name, operator in IMPLEMENTATIONS.items():
+        monkeypatch.setitem(IMPLEMENTATIONS, name, partial(others.rehearse, operator))
     with ExitStack() as stack:
         stack.enter_context(observe_launches(others.observe))
         if target == "npu":

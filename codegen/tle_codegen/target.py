@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from tle_codegen import ir
 from tle_codegen.errors import Note
 from tle_codegen.location import Location
+from tle_codegen.machine import Machine
 from tle_codegen.reports import BufferReport as BufferReport
 
 Grid = tuple[int, int, int]
@@ -88,6 +89,7 @@ class Target(ABC):
     name: str
     #: Selects the hint handler: ``cpu``, ``cuda``, ``hip`` or ``npu``.
     backend = "cpu"
+    machine = Machine(name="cpu", memories={})
     #: Bytes of each on-chip memory that is limited.
     capacities: Mapping[str, int] = {}
     #: How many programs run at once, where the name says so.

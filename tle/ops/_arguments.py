@@ -8,7 +8,11 @@ import torch
 from torch.autograd import forward_ad
 
 FLOATS = (torch.bfloat16, torch.float16)
+BYTES = (torch.uint8, torch.int8, torch.float8_e4m3fn)
 MAX_WIDTH, MAX_ROPE_WIDTH = 512, 64
+MAX_INDEXER_HEADS, MAX_INDEXER_WIDTH = 128, 256
+#: torch_npu's default for the size of a window.
+UNLIMITED = 2**63 - 1
 
 
 def require(
@@ -24,10 +28,46 @@ def require(
     ):
         raise ValueError(f"`{name}` must have shape [{', '.join(map(str, shape))}], not {list(tensor.shape)}")
     if device is not None and tensor.device != device:
-        raise ValueError(f"`{name}` must be on {device}, as the queries are, not on {tensor.device}")
+        raise ValueError(f"`{name}` must be on {device}, as the other tensors are, not on {tensor.device}")
     if forward_ad.unpack_dual(tensor).tangent is not None:
         raise NotImplementedError(f"`{name}` has a tangent, but this operator has no forward-mode derivative")
     return tensor
+
+
+def require_choice(name: str, value: object, choices: tuple[object, ...]) -> None:
+    if value not in choices:
+        raise ValueError(f"`{name}` must be {' or '.join(map(repr, choices))}, not {value!r}")
+
+
+def require_count(name: str, value: object) -> None:
+    if not isinstance(value, (int, torch.SymInt)):
+        raise TypeError(f"`{name}` must be an int, not {type(value).__name__}")
+    if value < 0:
+        raise ValueError(f"`{name}` must not be negative, but is {value}")
+
+
+def require_indexer_size(name: str, heads: int, width: int) -> None:
+    if not (0 < heads <= MAX_INDEXER_HEADS and 0 < width <= MAX_INDEXER_WIDTH):
+        limits = f"1 to {MAX_INDEXER_HEADS} heads of 1 to {MAX_INDEXER_WIDTH} columns"
+        raise ValueError(f"`{name}` must have {limits}, not {heads} of {width}")
+
+
+def require_sequences(
+    query: torch.Tensor, query_lengths: object, key_lengths: object, block_table: object, is_paged: bool, keys: str
+) -> None:
+    """torch_npu's lengths and page table. ``keys`` ends the names of the arguments about keys."""
+    batches, device, is_packed = query.shape[0], query.device, query.dim() == 3
+    if is_packed or query_lengths is not None:
+        shape = ("B" if is_packed else batches,)
+        batches = require("actual_seq_lengths_query", query_lengths, shape, [torch.int32], device).shape[0]
+        if batches == 0 and query.shape[0] > 0:
+            raise ValueError("`actual_seq_lengths_query` must name at least one sequence")
+    if is_packed or is_paged or key_lengths is not None:
+        require(f"actual_seq_lengths_{keys}", key_lengths, (batches,), [torch.int32], device)
+    if is_paged:
+        require("block_table", block_table, (batches, "pages"), [torch.int32], device)
+    elif block_table is not None:
+        raise ValueError(f"`block_table` is for layout_{keys}='PA_BSND'")
 
 
 def contiguous(tensor: torch.Tensor | None) -> torch.Tensor | None:

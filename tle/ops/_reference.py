@@ -33,3 +33,29 @@ def sparse_mla(
         results.append(attend(query, keys, keys[:, :d_v], sm_scale, attn_sink))
     out, max_logits, lse = map(torch.stack, zip(*results))
     return out, max_logits, lse.masked_fill(lse.isneginf(), float("inf"))
+
+
+def _within(columns: int, starts: torch.Tensor, ends: torch.Tensor) -> torch.Tensor:
+    positions = torch.arange(columns, device=starts.device)
+    return (positions >= starts[:, None]) & (positions < ends[:, None])
+
+
+def mqa_logits(
+    q: torch.Tensor,
+    k: torch.Tensor,
+    k_scale: torch.Tensor | None,
+    weights: torch.Tensor,
+    starts: torch.Tensor,
+    ends: torch.Tensor,
+) -> torch.Tensor:
+    keys = k.double() if k_scale is None else k.double() * k_scale[:, None]
+    scores = ((q.double() @ keys.T).relu() * weights[..., None]).sum(1)
+    return scores.masked_fill(~_within(len(k), starts, ends), -torch.inf)
+
+
+def topk_indices(scores: torch.Tensor, k: int, starts: torch.Tensor, ends: torch.Tensor) -> torch.Tensor:
+    indices = torch.full((len(scores), k), -1, dtype=torch.int32, device=scores.device)
+    for out, row, inside in zip(indices, scores, _within(scores.shape[1], starts, ends)):
+        order = row[inside].nan_to_num(torch.inf, torch.inf, -torch.inf).argsort(descending=True, stable=True)[:k]
+        out[: len(order)] = inside.nonzero()[order, 0].sort().values
+    return indices

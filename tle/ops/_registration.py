@@ -7,12 +7,15 @@ from typing import Any
 
 import torch
 
+#: What runs for each operator. The tests wrap these to compile an operator for other targets too.
+IMPLEMENTATIONS: dict[str, Callable[..., Any]] = {}
 
-def _define(name: str, run: Callable[..., Any], shapes: Callable[..., Any]) -> None:
-    """With ``torch.library.custom_op``, the first call would import Dynamo."""
-    qualified = f"tle::{name}"
-    torch.library.define(qualified, torch.library.infer_schema(run, mutates_args=()))
-    torch.library.impl(qualified, "default", run)
+
+def define(name: str, run: Callable[..., Any], shapes: Callable[..., Any], mutates: tuple[str, ...] = ()) -> None:
+    """Defines ``torch.ops.tle.<name>``. With ``torch.library.custom_op``, the first call would import Dynamo."""
+    qualified, IMPLEMENTATIONS[name] = f"tle::{name}", run
+    torch.library.define(qualified, torch.library.infer_schema(run, mutates_args=mutates))
+    torch.library.impl(qualified, "default", lambda *arguments: IMPLEMENTATIONS[name](*arguments))
     torch.library.register_fake(qualified, shapes)
 
 
@@ -23,11 +26,11 @@ def _refuse_backward(gradients: list[torch.Tensor], name: str) -> torch.Tensor:
 
 
 # torch.compile traces the backward pass while it compiles the forward one. As an operator, the refusal waits to be run.
-_define("_refuse_backward", _refuse_backward, lambda gradients, name: gradients[0].new_empty(()))
+define("_refuse_backward", _refuse_backward, lambda gradients, name: gradients[0].new_empty(()))
 
 
 def register(name: str, run: Callable[..., Any], shapes: Callable[..., Any]) -> None:
-    """Defines ``torch.ops.tle.<name>``, whose backward pass raises."""
+    """Defines an operator whose backward pass raises."""
 
     def keep_shapes(ctx: Any, inputs: tuple[Any, ...], output: object) -> None:
         ctx.shapes = [getattr(value, "shape", None) for value in inputs]
@@ -38,5 +41,5 @@ def register(name: str, run: Callable[..., Any], shapes: Callable[..., Any]) -> 
             refusal.expand(shape) if needed else None for shape, needed in zip(ctx.shapes, ctx.needs_input_grad)
         )
 
-    _define(name, run, shapes)
+    define(name, run, shapes)
     torch.library.register_autograd(f"tle::{name}", backward, setup_context=keep_shapes)

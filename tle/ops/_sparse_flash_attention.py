@@ -5,14 +5,22 @@ from __future__ import annotations
 import torch
 import triton.language as tl
 
-from tle.ops._arguments import FLOATS, MAX_ROPE_WIDTH, MAX_WIDTH, contiguous, require
+from tle.ops._arguments import (
+    FLOATS,
+    MAX_ROPE_WIDTH,
+    MAX_WIDTH,
+    UNLIMITED,
+    contiguous,
+    require,
+    require_choice,
+    require_sequences,
+)
 from tle.ops._attend import attend, empty_results, view
 from tle.ops._kernels.addressing import Selector
 from tle.ops._kernels.softmax import Results
 from tle.ops._registration import register
 
 Outputs = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
-_UNLIMITED = 2**63 - 1
 
 
 def sparse_flash_attention(
@@ -31,8 +39,8 @@ def sparse_flash_attention(
     layout_query: str = "BSND",
     layout_kv: str = "BSND",
     sparse_mode: int = 3,
-    pre_tokens: int = _UNLIMITED,
-    next_tokens: int = _UNLIMITED,
+    pre_tokens: int = UNLIMITED,
+    next_tokens: int = UNLIMITED,
     attention_mode: int = 0,
     return_softmax_lse: bool = False,
     sinks: torch.Tensor | None = None,
@@ -64,13 +72,13 @@ def sparse_flash_attention(
         ``out``, shaped like ``query``; then ``softmax_max`` and ``softmax_sum``, ``[B, 1, S1, N1]`` or
         ``[1, T1, N1]`` in float32, without the sinks. A token with nothing to attend to gives 0, ``-inf`` and 0.
     """
-    _require_choice("layout_query", layout_query, ("BSND", "TND"))
-    _require_choice("layout_kv", layout_kv, (layout_query, "PA_BSND"))
-    _require_choice("sparse_mode", sparse_mode, (0, 3))
-    _require_choice("attention_mode", attention_mode, (0, 2))
-    _require_choice("sparse_block_size", sparse_block_size, (1, 2, 4, 8, 16, 32, 64, 128))
-    _require_choice("pre_tokens", pre_tokens, (_UNLIMITED,))
-    _require_choice("next_tokens", next_tokens, (_UNLIMITED,))
+    require_choice("layout_query", layout_query, ("BSND", "TND"))
+    require_choice("layout_kv", layout_kv, (layout_query, "PA_BSND"))
+    require_choice("sparse_mode", sparse_mode, (0, 3))
+    require_choice("attention_mode", attention_mode, (0, 2))
+    require_choice("sparse_block_size", sparse_block_size, (1, 2, 4, 8, 16, 32, 64, 128))
+    require_choice("pre_tokens", pre_tokens, (UNLIMITED,))
+    require_choice("next_tokens", next_tokens, (UNLIMITED,))
     is_packed, is_paged = layout_query == "TND", layout_kv == "PA_BSND"
 
     require("query", query, ("T1", "N1", "D") if is_packed else ("B", "S1", "N1", "D"), FLOATS, None)
@@ -87,18 +95,7 @@ def sparse_flash_attention(
         if not 0 < query_rope.shape[-1] <= MAX_ROPE_WIDTH:
             raise ValueError(f"`query_rope` can have at most {MAX_ROPE_WIDTH} columns, not {query_rope.shape[-1]}")
 
-    batches = query.shape[0]
-    if is_packed or actual_seq_lengths_query is not None:
-        shape = ("B" if is_packed else batches,)
-        batches = len(require("actual_seq_lengths_query", actual_seq_lengths_query, shape, [torch.int32], device))
-        if batches == 0 and query.shape[0] > 0:
-            raise ValueError("`actual_seq_lengths_query` must name at least one sequence")
-    if is_packed or is_paged or actual_seq_lengths_kv is not None:
-        require("actual_seq_lengths_kv", actual_seq_lengths_kv, (batches,), [torch.int32], device)
-    if is_paged:
-        require("block_table", block_table, (batches, "pages"), [torch.int32], device)
-    elif block_table is not None:
-        raise ValueError("`block_table` is for layout_kv='PA_BSND'")
+    require_sequences(query, actual_seq_lengths_query, actual_seq_lengths_kv, block_table, is_paged, "kv")
     if sinks is not None:
         require("sinks", sinks, (query.shape[-2],), [torch.float32], device)
 
@@ -108,11 +105,6 @@ def sparse_flash_attention(
     if not return_softmax_lse:
         return out, peaks.new_empty(0), totals.new_empty(0)
     return out, peaks.unsqueeze(-3), totals.unsqueeze(-3)
-
-
-def _require_choice(name: str, value: object, choices: tuple[object, ...]) -> None:
-    if value not in choices:
-        raise ValueError(f"`{name}` must be {' or '.join(map(repr, choices))}, not {value!r}")
 
 
 def _batched(tensor: torch.Tensor) -> torch.Tensor:

@@ -45,7 +45,7 @@ class AscendTarget(Target):
     replaceable_stages = ("linalg",)
 
     def __init__(self, chip_name: str) -> None:
-        self.chip = find_chip(chip_name)
+        self.chip = self.machine = find_chip(chip_name)
         self.name = self.chip.name
         self.capacities = self.chip.memories
         self.cores = self.chip.cube_cores

@@ -22,6 +22,7 @@ _NVIDIA_FEATURES = {
     Feature.ASYNC_COPY: range(80, 1000),
     Feature.ASYNC_DOT: (90,),
     Feature.TMA: range(90, 1000),
+    Feature.FLOAT8: range(89, 1000),
     Feature.WARP_ROLES: (90,),
 }
 #: From NVIDIA's data sheets of the A100 80GB and the H100, both as SXM modules.

@@ -70,7 +70,7 @@ class GpuTarget(Target):
     specializes_alignment = True
 
     def __init__(self, architecture: Architecture) -> None:
-        self.architecture = architecture
+        self.architecture = self.machine = architecture
         self.name = str(architecture)
         self.backend = architecture.stock.backend
         self.capacities = architecture.memories

@@ -9,7 +9,7 @@ from functools import partial
 
 import pytest
 
-from tle.ops import _attend, _plans
+from tle.ops import _attend, _devices, _plans
 from tle_codegen import ir
 from tle_codegen.check import run_function
 from tle_codegen.errors import attempt, collect_warnings
@@ -66,6 +66,7 @@ def interpret_on_cpu(patch, name="cuda:80", change=lambda function: function):
         patch.setattr(cpu, "specializes_alignment", gpu.specializes_alignment)
         patch.setattr(cpu, "default_imprecise_depth", gpu.default_imprecise_depth)
         patch.setattr(_attend, "plan_on", lambda device, problem: _plans.plan_for(name, 16, problem))
+    patch.setattr(_devices, "target_for", lambda device: name)
 
 
 def pytest_addoption(parser):

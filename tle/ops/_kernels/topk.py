@@ -1,0 +1,160 @@
+"""Exact top-k: search for the k-th largest score by counting, then keep what reaches it, in order.
+
+The k largest scores of a row lie in the k groups of adjacent scores that have the largest maxima. So a long row is
+reduced to its groups' maxima, perhaps several times, and each selection looks into the groups of the last one.
+"""
+
+from typing import Any, NamedTuple
+
+import triton
+import triton.language as tl
+
+from tle.runtime.api import jit
+
+#: Every so many steps, the search moves its limits to the nearest scores, which ends it soon if they are tied.
+STEPS_PER_ROUND = tl.constexpr(8)
+
+
+class Level(NamedTuple):
+    """Rows of scores, or of maxima that each stand for ``SPAN`` scores."""
+
+    rows: Any  # a View, [row, column]
+    columns: Any
+    starts: Any  # the bounds count scores; either may be None
+    ends: Any
+    score_count: Any
+    SPAN: Any
+
+
+class Row(NamedTuple):
+    data: Any
+    stride: Any
+    columns: Any
+    start: Any
+    end: Any
+    groups: Any  # the numbers of the groups that hold the candidates, or None for the whole row
+
+
+@triton.jit
+def _row(level, number, groups):
+    start, end = 0, level.score_count
+    if level.starts is not None:
+        start = tl.minimum(tl.maximum(tl.load(level.starts + number), 0), end)
+    if level.ends is not None:
+        end = tl.minimum(tl.load(level.ends + number), end)
+    end = tl.where(start < end, tl.cdiv(end, level.SPAN), 0)
+    data = level.rows.data + number * level.rows.strides[0]
+    return Row(data, level.rows.strides[1], level.columns, start // level.SPAN, end, groups)
+
+
+@triton.jit
+def _load(row, columns, outside):
+    """NaN counts as infinity. The mask is rounded to multiples of 16, so that a GPU loads whole vectors."""
+    near = (columns >= row.start // 16 * 16) & (columns < tl.minimum(tl.cdiv(row.end, 16) * 16, row.columns))
+    values = tl.load(row.data + columns.to(tl.int64) * row.stride, near, other=0.0).to(tl.float32)
+    values = tl.where(values < float("inf"), values, float("inf"))
+    return tl.where((columns >= row.start) & (columns < row.end), values, outside)
+
+
+@jit
+def group_maxima(level, maxima, group_count, GROUP: tl.constexpr, BLOCK: tl.constexpr):
+    blocks = tl.cdiv(group_count, BLOCK)
+    number, first = (tl.program_id(0) // blocks).to(tl.int64), tl.program_id(0) % blocks * BLOCK
+    values = _load(_row(level, number, None), first * GROUP + tl.arange(0, BLOCK * GROUP), float("-inf"))
+    groups = first + tl.arange(0, BLOCK)
+    tl.store(maxima + number * group_count + groups, tl.max(values.reshape(BLOCK, GROUP), 1), groups < group_count)
+
+
+@triton.jit
+def _columns(row, first, size, GROUP: tl.constexpr, BLOCK: tl.constexpr):
+    if row.groups is None:
+        return first + tl.arange(0, BLOCK)
+    else:
+        slots = first // GROUP + tl.arange(0, BLOCK // GROUP)
+        groups = tl.load(row.groups + slots, slots < size // GROUP, other=-1)
+        return groups[:, None] * GROUP + tl.arange(0, GROUP)[None, :]
+
+
+@triton.jit
+def _candidates(row, held, first, size, GROUP: tl.constexpr, BLOCK: tl.constexpr):
+    """Those outside the bounds are NaN, which fails every comparison."""
+    if held is None:
+        return _load(row, _columns(row, first, size, GROUP, BLOCK), float("nan")).reshape(BLOCK)
+    else:
+        return held
+
+
+@triton.jit
+def _rank(value):
+    """Numbers the floats in order, with both zeros as 0."""
+    bits = value.to(tl.int32, bitcast=True)
+    return tl.where(bits < 0, -(bits & 0x7FFFFFFF), bits)
+
+
+@triton.jit
+def _float(rank):
+    return tl.where(rank < 0, -rank | -0x80000000, rank).to(tl.int32).to(tl.float32, bitcast=True)
+
+
+@triton.jit
+def _count(mask):
+    return tl.sum(tl.where(mask, 1.0, 0.0), 0).to(tl.int32)
+
+
+@triton.jit
+def _search(row, held, size, k, GROUP: tl.constexpr, BLOCK: tl.constexpr):
+    """A threshold, how many candidates reach it, and, if those are more than ``k``, how many exceed it."""
+    extent = size if held is None else BLOCK
+    low, high = tl.full([], -0x7F800000, tl.int32), tl.full([], 0x7F800000, tl.int32)  # ranks; both are included
+    reaching, exceeding, step, side = 0, 0, 0, 0
+    for first in range(0, extent, BLOCK):
+        reaching += _count(_candidates(row, held, first, size, GROUP, BLOCK) >= float("-inf"))
+    surplus, deficit = (reaching - k).to(tl.float32), tl.cast(k, tl.float32)
+    while (reaching > k) & (low < high):
+        if step % STEPS_PER_ROUND == 0:
+            least, most = float("inf"), float("-inf")
+            for first in range(0, extent, BLOCK):
+                values = _candidates(row, held, first, size, GROUP, BLOCK)
+                least = tl.minimum(least, tl.min(tl.where(values >= _float(low), values, float("inf")), 0))
+                most = tl.maximum(most, tl.max(tl.where(values <= _float(high), values, float("-inf")), 0))
+            low, high = _rank(least), _rank(most)
+        # The Illinois form of false position takes few steps on smooth data. Bisection bounds the worst case.
+        share = surplus / (surplus + deficit)
+        guess = _float(low) * (1 - share) + _float(high) * share
+        bisects = ((step >= STEPS_PER_ROUND) & (step % 2 == 1)) | (guess != guess)
+        middle = tl.where(bisects, (low >> 1) + (high >> 1) + 1, _rank(guess))
+        middle, count = tl.minimum(tl.maximum(middle, low + 1), high), 0
+        for first in range(0, extent, BLOCK):
+            count += _count(_candidates(row, held, first, size, GROUP, BLOCK) >= _float(middle))
+        if count >= k:
+            deficit *= tl.where(side > 0, 0.5, 1.0)
+            low, reaching, surplus, side = middle, count, (count - k).to(tl.float32), 1
+        else:
+            surplus *= tl.where(side < 0, 0.5, 1.0)
+            high, exceeding, deficit, side = middle - 1, count, (k - count).to(tl.float32), -1
+        step += 1
+    return _float(low), reaching, exceeding
+
+
+@jit
+def select_largest(level, groups, out, size, k, IS_HELD: tl.constexpr, GROUP: tl.constexpr, BLOCK: tl.constexpr):
+    """One program takes a row's ``size`` candidates. If they fit in a block, it ``IS_HELD`` on the chip."""
+    number = tl.program_id(0).to(tl.int64)
+    row, out = _row(level, number, None if groups is None else groups + number * k), out + number * k
+    held = _candidates(row, None, 0, size, GROUP, BLOCK) if IS_HELD else None
+    threshold, reaching, exceeding = _search(row, held, size, k, GROUP, BLOCK)
+    stored, free_ties = 0, k - exceeding
+    for first in range(0, BLOCK if IS_HELD else size, BLOCK):
+        values = _candidates(row, held, first, size, GROUP, BLOCK)
+        kept = tl.where(values >= threshold, 1, 0)
+        if reaching > k:
+            ties = tl.where(values == threshold, 1, 0)
+            kept -= tl.where(tl.cumsum(ties, 0) > free_ties, ties, 0)
+            free_ties -= tl.sum(ties, 0)
+        columns = _columns(row, first, size, GROUP, BLOCK).reshape(BLOCK)
+        tl.store(out + (stored - 1 + tl.cumsum(kept, 0)), columns, kept != 0)
+        if not IS_HELD:
+            stored += tl.sum(kept, 0)
+    for first in range(reaching, k, 256):
+        slots = first + tl.arange(0, 256)
+        tl.store(out + slots, -1, slots < k)
