@@ -26,3 +26,12 @@ def assert_near(actual, expected, tolerance=1e-2):
     actual, expected = actual.detach().cpu().double(), expected.detach().cpu().double()
     largest = expected.nan_to_num(0, 0, 0).abs().max() if expected.numel() else 0
     torch.testing.assert_close(actual, expected, rtol=0, atol=float(tolerance * largest), equal_nan=True)
+
+
+@contextmanager
+def deterministic():
+    torch.use_deterministic_algorithms(True)
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(False)

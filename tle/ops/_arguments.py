@@ -34,6 +34,12 @@ def require(
     return tensor
 
 
+def count_kv_heads(keys: object, heads: int) -> int:
+    """The next to last size of ``keys`` if it divides the number of heads, and else 1, for ``require`` to insist on."""
+    count = keys.shape[-2] if isinstance(keys, torch.Tensor) and keys.dim() > 1 else 1
+    return count if count > 0 and heads % count == 0 else 1
+
+
 def require_choice(name: str, value: object, choices: tuple[object, ...]) -> None:
     if value not in choices:
         raise ValueError(f"`{name}` must be {' or '.join(map(repr, choices))}, not {value!r}")

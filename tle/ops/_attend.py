@@ -1,8 +1,10 @@
-"""Launching sparse attention. Both operators end here, with their tensors in one layout."""
+"""Launching sparse attention. Its operators all end here, with their tensors in one layout."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import torch
 import triton.language as tl
@@ -18,15 +20,46 @@ _MIN_SLOTS_PER_SPLIT = 128
 _COMBINED_ROWS = 4
 
 
-def view(tensor: torch.Tensor | None) -> View | None:
+class Source(NamedTuple):
+    """Keys, and which of them each query attends to. Without values, the keys serve."""
+
+    selector: Selector
+    keys: View
+    key_rope: View | None
+    values: View | None = None
+    kv_heads: int = 1
+
+    @property
+    def slots(self) -> int:
+        return max(int(self.selector.entries * self.selector.KEYS_PER_ENTRY.value), 1)
+
+
+def _strides(tensor: torch.Tensor) -> tuple[int, ...]:
     """The stride of a dimension of size 1 is arbitrary; as 0 it neither hides alignment nor causes a recompile."""
+    return tuple(stride if size > 1 else 0 for stride, size in zip(tensor.stride(), tensor.shape))
+
+
+def view(tensor: torch.Tensor | None) -> View:
+    """``None`` stays ``None``."""
+    return None if tensor is None else View(tensor, _strides(tensor))  # type: ignore[return-value]
+
+
+def view_by_kv_head(tensor: torch.Tensor | None) -> View:
+    """Keys or indices whose third dimension counts KV heads."""
     if tensor is None:
-        return None
-    return View(tensor, tuple(stride if size > 1 else 0 for stride, size in zip(tensor.stride(), tensor.shape)))
+        return view(None)
+    outer, inner, kv_head, last = _strides(tensor)
+    return View(tensor, (outer, inner, last), kv_head if tensor.shape[2] > 1 else None)
 
 
-def _is_aligned(rows: View) -> bool:
-    return rows.strides[-1] == 1 and math.gcd(rows.data.data_ptr(), *rows.strides[:-1]) % 16 == 0
+def are_aligned(views: Iterable[View | None]) -> bool:
+    """Whether the compiler will know that every row is contiguous, and starts at a multiple of 16 bytes."""
+
+    def is_aligned(rows: View) -> bool:
+        steps = [step.value * rows.data.itemsize if isinstance(step, tl.constexpr) else step for step in rows.strides]
+        return rows.strides[-1] == 1 and math.gcd(rows.data.data_ptr(), *steps[:-1], rows.kv_head_stride or 0) % 16 == 0
+
+    return all(map(is_aligned, filter(None, views)))
 
 
 def empty_results(query: torch.Tensor, width: int) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
@@ -37,45 +70,38 @@ def empty_results(query: torch.Tensor, width: int) -> tuple[torch.Tensor, torch.
 
 
 def attend(
-    query: torch.Tensor,
-    query_rope: torch.Tensor | None,
-    key: torch.Tensor,
-    key_rope: torch.Tensor | None,
-    value: torch.Tensor | None,
-    selector: Selector,
-    results: Results,
-    scale: float,
+    query: torch.Tensor, query_rope: torch.Tensor | None, sources: Sequence[Source], results: Results, scale: float
 ) -> None:
-    """Queries are ``[batch, token, head, column]`` and keys ``[page, row, column]``. Without values, keys serve."""
+    """Queries are ``[batch, token, head, column]``. The keys of all sources share one softmax."""
     batches, tokens, heads, width = query.shape
     queries = batches * tokens
     if not queries * heads:
         return
     rope_width = 0 if query_rope is None else query_rope.shape[-1]
-    inputs = [view(tensor) for tensor in (query, query_rope, key, key_rope, value)]
-    is_aligned = all(map(_is_aligned, filter(None, inputs)))
-    plan = plan_on(query.device, Problem(heads, width, rope_width, value is not None, is_aligned))
-    programs = queries * cdiv(heads, plan.block_h)
-    slots = max(selector.entries * selector.KEYS_PER_ENTRY.value, 1)
-    wanted = max(1, min(plan.busy_programs // programs, slots // _MIN_SLOTS_PER_SPLIT))
-    slots_per_split = cdiv(cdiv(slots, wanted), plan.block_n) * plan.block_n
-    splits = cdiv(slots, slots_per_split)
+    launches, splits = [], []
+    for source in sources:
+        inputs = view(query), view(query_rope), source.keys, source.key_rope, source.values
+        group = heads // source.kv_heads
+        is_aligned = are_aligned(inputs) and query.itemsize == 2
+        plan = plan_on(query.device, Problem(group, width, rope_width, source.values is not None, is_aligned))
+        programs = queries * source.kv_heads * cdiv(group, plan.block_h)
+        wanted = max(1, min(plan.busy_programs // programs, source.slots // _MIN_SLOTS_PER_SPLIT))
+        slots_per_split = cdiv(cdiv(source.slots, wanted), plan.block_n) * plan.block_n
+        splits.append(cdiv(source.slots, slots_per_split))
+        sizes = queries, slots_per_split, programs * splits[-1], tl.constexpr(source.kv_heads)
+        launches.append((plan, inputs, Work(source.selector, tl.constexpr(heads), *sizes)))
 
-    partials = results
-    if splits > 1:
-        out = query.new_empty((splits, queries, heads, width), dtype=torch.float32)
-        peaks = out.new_empty(out.shape[:-1])
-        partials = Results(out, peaks, torch.empty_like(peaks), None, tl.constexpr(False), tl.constexpr(True))
-    tiles = programs * splits
-    plan.kernel[(min(tiles, plan.busy_programs) if plan.is_persistent else tiles,)](
-        *inputs,
-        Work(selector, tl.constexpr(heads), queries, slots_per_split, tiles),
-        partials,
-        scale * math.log2(math.e),
-        WIDTH=width,
-        ROPE_WIDTH=rope_width,
-        **plan.keywords,
-    )
-    if splits > 1:
+    partials, total = [results], sum(splits)
+    if total > 1:
+        out = query.new_empty((total, queries, heads, width), dtype=torch.float32)
+        peaks, totals = out.new_empty(out.shape[:-1]), out.new_empty(out.shape[:-1])
+        whole = Results(out, peaks, totals, None, tl.constexpr(False), tl.constexpr(True))
+        parts = zip(out.split(splits), peaks.split(splits), totals.split(splits))
+        partials = [whole._replace(out=part[0], peaks=part[1], totals=part[2]) for part in parts]
+    for (plan, inputs, work), partial in zip(launches, partials):
+        plan.kernel[(min(work.tiles, plan.busy_programs) if plan.is_persistent else work.tiles,)](
+            *inputs, work, partial, scale * math.log2(math.e), WIDTH=width, ROPE_WIDTH=rope_width, **plan.keywords
+        )
+    if total > 1:
         rows = queries * heads
-        combine_splits[(cdiv(rows, _COMBINED_ROWS),)](partials, results, splits, rows, heads, width, _COMBINED_ROWS)
+        combine_splits[(cdiv(rows, _COMBINED_ROWS),)](whole, results, total, rows, heads, width, _COMBINED_ROWS)

@@ -13,7 +13,7 @@ def attend(
     lse = logits.logsumexp(-1)
     out = logits.softmax(-1) @ values.double()
     if sinks is not None and len(keys):
-        out *= torch.sigmoid(lse - sinks.double())[:, None]
+        out = out * torch.sigmoid(lse - sinks.double())[:, None]
     return out, logits.amax(-1) if len(keys) else lse, lse
 
 
@@ -27,10 +27,14 @@ def sparse_mla(
     topk_length: torch.Tensor | None = None,
 ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
     results = []
-    for number, (query, row) in enumerate(zip(q, indices[:, 0])):
-        row = row if topk_length is None else row[: max(int(topk_length[number]), 0)]
-        keys = kv[row[(row >= 0) & (row < len(kv))].long(), 0]
-        results.append(attend(query, keys, keys[:, :d_v], sm_scale, attn_sink))
+    sinks = [None] * kv.shape[1] if attn_sink is None else attn_sink.chunk(kv.shape[1])
+    for number, (token, rows) in enumerate(zip(q, indices)):
+        groups = []
+        for head, (query, row) in enumerate(zip(token.chunk(len(rows)), rows)):
+            row = row if topk_length is None else row[: max(int(topk_length[number]), 0)]
+            keys = kv[row[(row >= 0) & (row < len(kv))].long(), head]
+            groups.append(attend(query, keys, keys[:, :d_v], sm_scale, sinks[head]))
+        results.append([torch.cat(parts) for parts in zip(*groups)])
     out, max_logits, lse = map(torch.stack, zip(*results))
     return out, max_logits, lse.masked_fill(lse.isneginf(), float("inf"))
 
@@ -59,3 +63,21 @@ def topk_indices(scores: torch.Tensor, k: int, starts: torch.Tensor, ends: torch
         order = row[inside].nan_to_num(torch.inf, torch.inf, -torch.inf).argsort(descending=True, stable=True)[:k]
         out[: len(order)] = inside.nonzero()[order, 0].sort().values
     return indices
+
+
+def indexer_loss(
+    index_q: torch.Tensor,
+    index_k: torch.Tensor,
+    weights: torch.Tensor,
+    q: torch.Tensor,
+    kv: torch.Tensor,
+    indices: torch.Tensor,
+    sm_scale: float,
+) -> torch.Tensor:
+    losses = []
+    for number, row in enumerate(indices[:, 0]):
+        row = row[(row >= 0) & (row < len(kv))].long()
+        target = (q[number].double() @ kv[row, 0].double().T * sm_scale).softmax(-1).mean(0).detach()
+        scores = weights[number].double() @ (index_q[number].double() @ index_k[row].double().T).relu()
+        losses.append((target * ((target + 1e-10).log() - (scores.softmax(0) + 1e-10).log())).sum())
+    return torch.stack(losses).mean()

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 import triton.language as tl
 
@@ -11,14 +13,16 @@ from tle.ops._arguments import (
     MAX_WIDTH,
     UNLIMITED,
     contiguous,
+    count_kv_heads,
     require,
     require_choice,
     require_sequences,
 )
-from tle.ops._attend import attend, empty_results, view
+from tle.ops._attend import Source, attend, empty_results, view, view_by_kv_head
+from tle.ops._differentiate import Upstream, differentiate
 from tle.ops._kernels.addressing import Selector
 from tle.ops._kernels.softmax import Results
-from tle.ops._registration import register
+from tle.ops._registration import define, register
 
 Outputs = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
 
@@ -47,11 +51,15 @@ def sparse_flash_attention(
 ) -> Outputs:
     """Attends from each query token to the positions of its own sequence that ``sparse_indices`` select.
 
+    ``out`` and ``softmax_sum`` are differentiable in the queries, keys, values and sinks. ``softmax_max`` counts as a
+    constant, so ``softmax_max + softmax_sum.log()`` has the gradient of the log-sum-exp.
+
     Args:
         query: ``[B, S1, N1, D]`` or, with ``layout_query="TND"``, ``[T1, N1, D]``; bfloat16 or float16; D up to 512.
-        key: ``[B, S2, 1, D]``, ``[T2, 1, D]`` or, with ``layout_kv="PA_BSND"``, ``[blocks, block_size, 1, D]``.
+        key: ``[B, S2, N2, D]``, ``[T2, N2, D]`` or, with ``layout_kv="PA_BSND"``, ``[blocks, block_size, N2, D]``.
+            Each KV head serves ``N1 / N2`` adjacent heads.
         value: Like ``key``. Passing the same tensor for both is fastest: its rows are then gathered once.
-        sparse_indices: ``[B, S1, 1, topk]`` or ``[T1, 1, topk]``, int32. Negative entries are ignored.
+        sparse_indices: ``[B, S1, N2, topk]`` or ``[T1, N2, topk]``, int32. Negative entries are ignored.
         scale_value: The factor on ``query @ key + query_rope @ key_rope``.
         block_table: ``[B, pages]``, int32, for paged keys.
         actual_seq_lengths_query: ``[B]``, int32: running totals for TND, which needs them, else plain lengths.
@@ -69,8 +77,8 @@ def sparse_flash_attention(
         sinks: ``[N1]``, float32: one more logit in each head's denominator.
 
     Returns:
-        ``out``, shaped like ``query``; then ``softmax_max`` and ``softmax_sum``, ``[B, 1, S1, N1]`` or
-        ``[1, T1, N1]`` in float32, without the sinks. A token with nothing to attend to gives 0, ``-inf`` and 0.
+        ``out``, shaped like ``query``; then ``softmax_max`` and ``softmax_sum``, ``[B, N2, S1, N1 / N2]`` or
+        ``[N2, T1, N1 / N2]`` in float32, without the sinks. A token with no keys gives 0, ``-inf`` and 0.
     """
     require_choice("layout_query", layout_query, ("BSND", "TND"))
     require_choice("layout_kv", layout_kv, (layout_query, "PA_BSND"))
@@ -84,9 +92,10 @@ def sparse_flash_attention(
     require("query", query, ("T1", "N1", "D") if is_packed else ("B", "S1", "N1", "D"), FLOATS, None)
     device, width = query.device, query.shape[-1]
     rows = ("blocks", "block_size") if is_paged else ("T2",) if is_packed else (query.shape[0], "S2")
-    require("key", key, (*rows, 1, width), [query.dtype], device)
+    kv_heads = count_kv_heads(key, query.shape[-2])
+    require("key", key, (*rows, kv_heads, width), [query.dtype], device)
     require("value", value, key.shape, [query.dtype], device)
-    require("sparse_indices", sparse_indices, (*query.shape[:-2], 1, "topk"), [torch.int32], device)
+    require("sparse_indices", sparse_indices, (*query.shape[:-2], kv_heads, "topk"), [torch.int32], device)
     if not 0 < width <= MAX_WIDTH:
         raise ValueError(f"`query` can have at most {MAX_WIDTH} columns, not {width}")
     if query_rope is not None or key_rope is not None:
@@ -99,72 +108,129 @@ def sparse_flash_attention(
     if sinks is not None:
         require("sinks", sinks, (query.shape[-2],), [torch.float32], device)
 
-    tensors = block_table, actual_seq_lengths_query, actual_seq_lengths_kv, query_rope, key_rope, sinks
+    differentiable = query, key, None if value is key else value, query_rope, key_rope, sinks
+    selection = sparse_indices, block_table, actual_seq_lengths_query, actual_seq_lengths_kv
     settings = float(scale_value), sparse_block_size, sparse_mode == 3
-    out, peaks, totals = torch.ops.tle.sparse_flash_attention(query, key, value, sparse_indices, *tensors, *settings)
+    out, peaks, totals = torch.ops.tle.sparse_flash_attention(*differentiable, *selection, *settings)
     if not return_softmax_lse:
         return out, peaks.new_empty(0), totals.new_empty(0)
-    return out, peaks.unsqueeze(-3), totals.unsqueeze(-3)
+    peaks, totals = (part.unflatten(-1, (kv_heads, -1)).transpose(-2, -3).contiguous() for part in (peaks, totals))
+    return out, peaks, totals
 
 
-def _batched(tensor: torch.Tensor) -> torch.Tensor:
+def _batched(tensor: torch.Tensor | None) -> Any:
     """Packed sequences as one batch."""
-    return tensor if tensor.dim() == 4 else tensor[None]
+    return tensor[None] if tensor is not None and tensor.dim() == 3 else tensor
 
 
-def _pages(tensor: torch.Tensor) -> torch.Tensor:
-    return _batched(tensor)[:, :, 0]
-
-
-def _run(
-    query: torch.Tensor,
+def _source(
     key: torch.Tensor,
-    value: torch.Tensor,
+    value: torch.Tensor | None,
+    key_rope: torch.Tensor | None,
     indices: torch.Tensor,
     block_table: torch.Tensor | None,
     query_lengths: torch.Tensor | None,
     key_lengths: torch.Tensor | None,
-    query_rope: torch.Tensor | None,
-    key_rope: torch.Tensor | None,
-    sinks: torch.Tensor | None,
-    scale: float,
     block_size: int,
     causal: bool,
-) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-    outputs = empty_results(query, query.shape[-1])
-    pages, page_size, _ = _pages(key).shape
+) -> Source:
+    pages, page_size, kv_heads, _ = _batched(key).shape
     selector = Selector(
-        indices=view(_pages(indices)),
+        indices=view_by_kv_head(_batched(indices)),
         entries=indices.shape[-1],
-        tokens=query.shape[-3],
+        tokens=indices.shape[-3],
         capacity=page_size,
         batches=None if query_lengths is None else len(query_lengths),
         query_lengths=contiguous(query_lengths),
         key_lengths=contiguous(key_lengths),
         KEYS_PER_ENTRY=tl.constexpr(block_size),
-        PACKED_QUERIES=tl.constexpr(query.dim() == 3),
+        PACKED_QUERIES=tl.constexpr(indices.dim() == 3),
         PACKED_KEYS=tl.constexpr(key.dim() == 3),
         CAUSAL=tl.constexpr(causal),
     )
     if block_table is not None:
         paging = {"page_table": view(block_table), "pages": pages, "PAGE_SIZE": tl.constexpr(max(page_size, 1))}
         selector = selector._replace(**paging, capacity=block_table.shape[1] * page_size)
-    values_are_keys = (value.data_ptr(), value.stride()) == (key.data_ptr(), key.stride())
-    attend(
-        _batched(query),
-        None if query_rope is None else _batched(query_rope),
-        _pages(key),
-        None if key_rope is None else _pages(key_rope),
-        None if values_are_keys else _pages(value),
-        selector,
-        Results(*outputs, contiguous(sinks), tl.constexpr(False)),
-        scale,
-    )
+    keys, rope, values = (view_by_kv_head(_batched(tensor)) for tensor in (key, key_rope, value))
+    return Source(selector, keys, rope, values, kv_heads)
+
+
+def _run(
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor | None,
+    query_rope: torch.Tensor | None,
+    key_rope: torch.Tensor | None,
+    sinks: torch.Tensor | None,
+    indices: torch.Tensor,
+    block_table: torch.Tensor | None,
+    query_lengths: torch.Tensor | None,
+    key_lengths: torch.Tensor | None,
+    scale: float,
+    block_size: int,
+    causal: bool,
+) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    if value is not None and (value.data_ptr(), value.stride()) == (key.data_ptr(), key.stride()):
+        value = None
+    outputs = empty_results(query, query.shape[-1])
+    source = _source(key, value, key_rope, indices, block_table, query_lengths, key_lengths, block_size, causal)
+    results = Results(*outputs, contiguous(sinks), tl.constexpr(False))
+    attend(_batched(query), _batched(query_rope), [source], results, scale)
     return outputs
 
 
-def _shapes(query: torch.Tensor, *_: object) -> Outputs:
-    return empty_results(query, query.shape[-1])
+def _gradients(
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor | None,
+    query_rope: torch.Tensor | None,
+    key_rope: torch.Tensor | None,
+    sinks: torch.Tensor | None,
+    indices: torch.Tensor,
+    block_table: torch.Tensor | None,
+    query_lengths: torch.Tensor | None,
+    key_lengths: torch.Tensor | None,
+    out: torch.Tensor,
+    lse: torch.Tensor,
+    d_out: torch.Tensor,
+    d_lse: torch.Tensor,
+    scale: float,
+    block_size: int,
+    causal: bool,
+) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor]:
+    d_query, d_key, d_value, d_query_rope, d_key_rope, _ = _gradient_shapes(query, key, value, query_rope, key_rope)
+    source = _source(key, value, key_rope, indices, block_table, query_lengths, key_lengths, block_size, causal)
+    queries, upstream = (_batched(query), _batched(query_rope)), Upstream(out, lse, d_out, d_lse)
+    d_queries = _batched(d_query), None if query_rope is None else _batched(d_query_rope)
+    d_rows, d_sinks = differentiate(queries, source, sinks, scale, upstream, d_queries)
+    gradients = d_key, d_key_rope, d_value
+    for gradient, columns in zip(gradients, d_rows.split([gradient.shape[-1] for gradient in gradients], -1)):
+        gradient.copy_(columns.view(gradient.shape))
+    return d_query, d_key, d_value, d_query_rope, d_key_rope, d_sinks
 
 
-register("sparse_flash_attention", _run, _shapes)
+def _gradient_shapes(query: torch.Tensor, key: torch.Tensor, *others: Any) -> tuple[torch.Tensor, ...]:
+    """The gradient of an absent tensor has no columns."""
+    pairs = zip((query, key, *others[:3]), (query, key, key, query, key))
+    shapes = [(*like.shape[:-1], 0) if tensor is None else tensor.shape for tensor, like in pairs]
+    return *map(query.new_empty, shapes), query.new_empty(query.shape[-2], dtype=torch.float32)
+
+
+def _keep(ctx: Any, inputs: tuple[Any, ...], output: Outputs) -> None:
+    ctx.save_for_backward(*inputs[:-3], *output)
+    ctx.settings = inputs[-3:]
+    ctx.mark_non_differentiable(output[1])
+
+
+def _backward(
+    ctx: Any, d_out: torch.Tensor, _: torch.Tensor, d_totals: torch.Tensor
+) -> tuple[torch.Tensor | None, ...]:
+    *inputs, out, peaks, totals = ctx.saved_tensors
+    upstream = out, peaks + totals.log(), d_out, d_totals * totals
+    gradients = torch.ops.tle.sparse_flash_attention_backward(*inputs, *upstream, *ctx.settings)
+    return tuple(gradients[number] if needed else None for number, needed in enumerate(ctx.needs_input_grad))
+
+
+define("sparse_flash_attention", _run, lambda query, *_: empty_results(query, query.shape[-1]))
+register("sparse_flash_attention_backward", _gradients, _gradient_shapes)
+torch.library.register_autograd("tle::sparse_flash_attention", _backward, setup_context=_keep)

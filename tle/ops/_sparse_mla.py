@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 import triton.language as tl
 
-from tle.ops._arguments import FLOATS, MAX_ROPE_WIDTH, MAX_WIDTH, contiguous, require
-from tle.ops._attend import attend, empty_results, view
+from tle.ops._arguments import FLOATS, MAX_ROPE_WIDTH, MAX_WIDTH, contiguous, count_kv_heads, require
+from tle.ops._attend import Source, attend, empty_results, view_by_kv_head
+from tle.ops._differentiate import Upstream, differentiate
 from tle.ops._kernels.addressing import Selector
 from tle.ops._kernels.softmax import Results
-from tle.ops._registration import register
+from tle.ops._registration import define, register
 
 Outputs = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
 
@@ -23,12 +26,15 @@ def sparse_mla(
     attn_sink: torch.Tensor | None = None,
     topk_length: torch.Tensor | None = None,
 ) -> Outputs:
-    """Attends from each query to the rows of ``kv`` that its ``indices`` name. ``backward()`` raises.
+    """Attends from each query to the rows of ``kv`` that its ``indices`` name.
+
+    ``out`` and ``lse`` are differentiable in ``q``, ``kv`` and ``attn_sink``.
 
     Args:
         q: ``[s_q, heads, d_qk]``, bfloat16 or float16. ``d_qk`` is usually 576 or 512.
-        kv: ``[s_kv, 1, d_qk]``. The values are the first ``d_v`` columns.
-        indices: ``[s_q, 1, topk]``, int32. An entry outside ``[0, s_kv)`` is ignored, anywhere in a row.
+        kv: ``[s_kv, h_kv, d_qk]``. The values are the first ``d_v`` columns. Each KV head serves ``heads / h_kv``
+            adjacent heads.
+        indices: ``[s_q, h_kv, topk]``, int32. An entry outside ``[0, s_kv)`` is ignored, anywhere in a row.
         sm_scale: The factor on the scores.
         d_v: At most 512, and at most 64 less than ``d_qk``.
         attn_sink: ``[heads]``, float32. It scales ``out`` by ``e^lse / (e^lse + e^sink)``.
@@ -40,8 +46,8 @@ def sparse_mla(
     """
     require("q", q, ("s_q", "heads", "d_qk"), FLOATS, None)
     queries, heads, width = q.shape
-    require("kv", kv, ("s_kv", 1, width), [q.dtype], q.device)
-    require("indices", indices, (queries, 1, "topk"), [torch.int32], q.device)
+    require("kv", kv, ("s_kv", count_kv_heads(kv, heads), width), [q.dtype], q.device)
+    require("indices", indices, (queries, kv.shape[1], "topk"), [torch.int32], q.device)
     if not (0 < d_v <= MAX_WIDTH and 0 <= width - d_v <= MAX_ROPE_WIDTH):
         limits = f"at most {MAX_WIDTH}, and `q` at most {MAX_ROPE_WIDTH} columns wider"
         raise ValueError(f"`d_v` must be {limits}; got d_v={d_v} and d_qk={width}")
@@ -51,6 +57,23 @@ def sparse_mla(
         require("topk_length", topk_length, (queries,), [torch.int32], q.device)
     outputs: Outputs = torch.ops.tle.sparse_mla(q, kv, indices, float(sm_scale), d_v, attn_sink, topk_length)
     return outputs
+
+
+def split_rope(tensor: torch.Tensor, d_v: int) -> tuple[torch.Tensor, torch.Tensor | None]:
+    """One batch of rows without their rope, and the rope if they have any."""
+    return tensor[None, ..., :d_v], tensor[None, ..., d_v:] if tensor.shape[-1] > d_v else None
+
+
+def flat_source(kv: torch.Tensor, indices: torch.Tensor, d_v: int, topk_length: torch.Tensor | None = None) -> Source:
+    selector = Selector(
+        indices=view_by_kv_head(indices[None]),
+        entries=indices.shape[-1],
+        entry_counts=contiguous(topk_length),
+        tokens=indices.shape[0],
+        capacity=kv.shape[0],
+    )
+    keys, rope = split_rope(kv, d_v)
+    return Source(selector, view_by_kv_head(keys), view_by_kv_head(rope), kv_heads=kv.shape[1])
 
 
 def _run(
@@ -63,17 +86,8 @@ def _run(
     topk_length: torch.Tensor | None,
 ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
     outputs = empty_results(q, d_v)
-    selector = Selector(
-        indices=view(indices.transpose(0, 1)),
-        entries=indices.shape[-1],
-        entry_counts=contiguous(topk_length),
-        tokens=q.shape[0],
-        capacity=kv.shape[0],
-    )
-    query, key, has_rope = q[None], kv.transpose(0, 1), q.shape[-1] > d_v
-    query_rope, key_rope = (query[..., d_v:], key[..., d_v:]) if has_rope else (None, None)
     results = Results(*outputs, contiguous(attn_sink), tl.constexpr(True))
-    attend(query[..., :d_v], query_rope, key[..., :d_v], key_rope, None, selector, results, sm_scale)
+    attend(*split_rope(q, d_v), [flat_source(kv, indices, d_v, topk_length)], results, sm_scale)
     return outputs
 
 
@@ -81,4 +95,39 @@ def _shapes(q: torch.Tensor, kv: torch.Tensor, indices: torch.Tensor, sm_scale: 
     return empty_results(q, d_v)
 
 
-register("sparse_mla", _run, _shapes)
+def _gradients(
+    q: torch.Tensor,
+    kv: torch.Tensor,
+    indices: torch.Tensor,
+    attn_sink: torch.Tensor | None,
+    topk_length: torch.Tensor | None,
+    out: torch.Tensor,
+    lse: torch.Tensor,
+    d_out: torch.Tensor,
+    d_lse: torch.Tensor,
+    sm_scale: float,
+) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    d_q, d_v = q.new_empty(q.shape), out.shape[-1]
+    source, upstream = flat_source(kv, indices, d_v, topk_length), Upstream(out, lse, d_out, d_lse)
+    d_kv, d_sink = differentiate(split_rope(q, d_v), source, attn_sink, sm_scale, upstream, split_rope(d_q, d_v))
+    return d_q, d_kv[0].to(kv.dtype, copy=True), d_sink
+
+
+def _gradient_shapes(q: torch.Tensor, kv: torch.Tensor, *_: object) -> Outputs:
+    return q.new_empty(q.shape), kv.new_empty(kv.shape), q.new_empty(q.shape[1], dtype=torch.float32)
+
+
+def _keep(ctx: Any, inputs: tuple[Any, ...], output: Outputs) -> None:
+    q, kv, indices, ctx.scale, _, attn_sink, topk_length = inputs
+    ctx.save_for_backward(q, kv, indices, attn_sink, topk_length, output[0], output[2])
+    ctx.mark_non_differentiable(output[1])
+
+
+def _backward(ctx: Any, d_out: torch.Tensor, _: torch.Tensor, d_lse: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+    d_q, d_kv, d_sink = torch.ops.tle.sparse_mla_backward(*ctx.saved_tensors, d_out, d_lse, ctx.scale)
+    return d_q, d_kv, None, None, None, d_sink if ctx.needs_input_grad[5] else None, None
+
+
+define("sparse_mla", _run, _shapes)
+register("sparse_mla_backward", _gradients, _gradient_shapes)
+torch.library.register_autograd("tle::sparse_mla", _backward, setup_context=_keep)

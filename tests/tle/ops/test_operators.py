@@ -39,7 +39,7 @@ def lengths(*values):
     [
         ({"q": torch.zeros(3, 16, 576)}, TypeError, "`q` must have dtype torch.bfloat16 or torch.float16"),
         ({"kv": torch.zeros(90, 1, 576).half()}, TypeError, "`kv` must have dtype torch.bfloat16, not"),
-        ({"kv": torch.zeros(90, 2, 576).bfloat16()}, ValueError, r"`kv` must have shape \[s_kv, 1, 576\]"),
+        ({"kv": torch.zeros(90, 3, 576).bfloat16()}, ValueError, r"`kv` must have shape \[s_kv, 1, 576\]"),
         ({"kv": torch.zeros(90, 1, 576, device="meta").bfloat16()}, ValueError, "`kv` must be on cpu"),
         ({"indices": torch.zeros(3, 1, 8, dtype=torch.int64)}, TypeError, "`indices`"),
         ({"indices": torch.zeros(3, 8, dtype=torch.int32)}, ValueError, "`indices`"),
@@ -81,24 +81,6 @@ def test_under_torch_compile(device):
     arguments = mla_arguments(device), flash_arguments(device)
     compiled = torch.compile(both, fullgraph=True, backend="inductor" if device == "cuda" else "aot_eager")
     torch.testing.assert_close(compiled(*arguments), both(*arguments), rtol=0, atol=0)
-
-
-@pytest.mark.parametrize("is_compiled", [False, True])
-def test_backward_raises_and_forward_still_works(device, is_compiled):
-    mla = mla_arguments(device) | {"attn_sink": random(16, device=device)}
-    flash = flash_arguments(device)
-    expected = both(mla, flash)
-    for tensor in mla["q"], mla["attn_sink"], flash["key"]:
-        tensor.requires_grad_()
-    backend = "inductor" if device == "cuda" else "aot_eager"
-    run = torch.compile(both, fullgraph=True, backend=backend) if is_compiled else both
-    for number in range(2):
-        results = run(mla, flash)
-        torch.testing.assert_close(results, expected, rtol=0, atol=0)
-        with pytest.raises(NotImplementedError, match=r"tle\.ops\.sparse_\w+ has no backward pass"):
-            results[number].sum().backward()
-    with torch.no_grad():
-        assert not any(result.requires_grad for result in both(mla, flash))
 
 
 def test_a_tangent_is_refused():

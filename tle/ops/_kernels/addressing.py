@@ -6,6 +6,7 @@ import triton
 import triton.language as tl
 
 from tle import dsa
+from tle.ops._kernels import cache
 
 
 class View(NamedTuple):
@@ -16,6 +17,8 @@ class View(NamedTuple):
 
     data: Any
     strides: Any
+    kv_head_stride: Any = None  # of keys and indices, if there are several KV heads
+    quantisation: Any = None  # of keys that are e4m3
 
 
 class Selector(NamedTuple):
@@ -31,7 +34,7 @@ class Selector(NamedTuple):
     key_lengths: Any = None
     page_table: Any = None  # a View, [batch, page]
     pages: Any = None
-    PAGE_SIZE: Any = None
+    PAGE_SIZE: Any = None  # without a page table, positions then count through the pages in order
     KEYS_PER_ENTRY: Any = tl.constexpr(1)
     PACKED_QUERIES: Any = tl.constexpr(False)  # then the lengths are running totals
     PACKED_KEYS: Any = tl.constexpr(False)
@@ -58,6 +61,7 @@ class Work(NamedTuple):
     queries: Any
     slots_per_split: Any
     tiles: Any
+    kv_heads: Any = tl.constexpr(1)
 
 
 class Tile(NamedTuple):
@@ -67,6 +71,7 @@ class Tile(NamedTuple):
     rows: Any  # of the results
     first: Any  # slot
     end: Any
+    kv_head: Any
 
 
 class Block(NamedTuple):
@@ -75,6 +80,7 @@ class Block(NamedTuple):
     page: Any
     row: Any
     valid: Any
+    kv_head: Any
 
 
 @triton.jit
@@ -85,7 +91,7 @@ def _span(totals, sequence):
 
 
 @triton.jit
-def _select(selector, query):
+def _select(selector, query, kv_head):
     batch, token = query // selector.tokens, query % selector.tokens
     sequence, position, query_length = batch, token, selector.tokens
     if selector.PACKED_QUERIES:
@@ -111,6 +117,8 @@ def _select(selector, query):
         count = tl.minimum(tl.load(selector.entry_counts + query), count)
     batch, token = batch.to(tl.int64), token.to(tl.int64)
     indices = selector.indices.data + batch * selector.indices.strides[0] + token * selector.indices.strides[1]
+    if selector.indices.kv_head_stride is not None:
+        indices += kv_head * selector.indices.kv_head_stride
     return Selection(batch, token, sequence, indices, count * selector.KEYS_PER_ENTRY, first_key, limit)
 
 
@@ -121,12 +129,22 @@ def turns(work):
 
 
 @triton.jit
-def tile_of_turn(work, turn, BLOCK_H: tl.constexpr):
-    number, head_blocks = tl.program_id(0) + turn * tl.num_programs(0), tl.cdiv(work.heads, BLOCK_H)
-    heads, row = number % head_blocks * BLOCK_H + tl.arange(0, BLOCK_H), number // head_blocks
-    selection, first = _select(work.selector, row % work.queries), row // work.queries * work.slots_per_split
+def tile_at(work, number, BLOCK_H: tl.constexpr):
+    GROUP: tl.constexpr = work.heads // work.kv_heads
+    BLOCKS: tl.constexpr = (GROUP + BLOCK_H - 1) // BLOCK_H
+    heads, row = number % BLOCKS * BLOCK_H + tl.arange(0, BLOCK_H), number // (BLOCKS * work.kv_heads)
+    live, kv_head = heads < GROUP, 0
+    if work.kv_heads > 1:
+        heads += number // BLOCKS % work.kv_heads * GROUP
+        kv_head = (number // BLOCKS % work.kv_heads).to(tl.int64)
+    selection, first = _select(work.selector, row % work.queries, kv_head), row // work.queries * work.slots_per_split
     end = tl.minimum(first + work.slots_per_split, selection.slot_count)
-    return Tile(selection, heads, heads < work.heads, row.to(tl.int64) * work.heads + heads, first, end)
+    return Tile(selection, heads, live, row.to(tl.int64) * work.heads + heads, first, end, kv_head)
+
+
+@triton.jit
+def tile_of_turn(work, turn, BLOCK_H: tl.constexpr):
+    return tile_at(work, tl.program_id(0) + turn * tl.num_programs(0), BLOCK_H)
 
 
 @triton.jit
@@ -144,32 +162,52 @@ def find_keys(selector, tile, start, COUNT: tl.constexpr):
         table = selector.page_table
         entries = table.data + selection.sequence * table.strides[0] + position // selector.PAGE_SIZE * table.strides[1]
         page = tl.load(entries, mask=valid, other=-1)
-        return Block(page, position % selector.PAGE_SIZE, (page >= 0) & (page < selector.pages))
+        return Block(page, position % selector.PAGE_SIZE, (page >= 0) & (page < selector.pages), tile.kv_head)
+    elif selector.PAGE_SIZE is not None:
+        position = tl.maximum(position, 0)
+        return Block(position // selector.PAGE_SIZE, position % selector.PAGE_SIZE, valid, tile.kv_head)
     else:
         page = tl.zeros(slots.shape, tl.int32) + (0 if selector.PACKED_KEYS else selection.sequence)
-        return Block(page, selection.first_key + position, valid)
+        return Block(page, selection.first_key + position, valid, tile.kv_head)
+
+
+@triton.jit
+def _copy_rows(keys, block, buffer, FIRST: tl.constexpr):
+    starts = keys.data + block.page.to(tl.int64) * keys.strides[0] + block.row.to(tl.int64) * keys.strides[1]
+    if keys.kv_head_stride is not None:
+        starts += block.kv_head * keys.kv_head_stride
+    pointers = starts[:, None] + tl.arange(FIRST, FIRST + buffer.shape[1])[None, :].to(tl.int64) * keys.strides[2]
+    dsa.copy(pointers, buffer, mask=block.valid[:, None], other=0.0, eviction_policy="evict_last")
 
 
 @triton.jit
 def copy_keys(keys, block, buffer, FIRST: tl.constexpr = 0):
     """Gathers a block's rows from column ``FIRST`` on, unless there are no ``keys``. Invalid rows become zero."""
-    if keys is not None:
-        starts = keys.data + block.page.to(tl.int64) * keys.strides[0] + block.row.to(tl.int64) * keys.strides[1]
-        columns = tl.arange(FIRST, FIRST + buffer.shape[1]).to(tl.int64) * keys.strides[2]
-        dsa.copy(
-            starts[:, None] + columns[None, :],
-            buffer,
-            mask=block.valid[:, None],
-            other=0.0,
-            eviction_policy="evict_last",
-        )
+    if keys is None:
+        pass
+    elif keys.quantisation is None:
+        _copy_rows(keys, block, buffer, FIRST)
+    else:
+        ROWS: tl.constexpr = buffer.shape[0]
+        COUNT: tl.constexpr = min(buffer.shape[1], keys.quantisation.COLUMNS - FIRST)
+        if buffer.shape[1] > COUNT:
+            _copy_rows(
+                keys.quantisation.rope, block, dsa.subview(buffer, (0, COUNT), (ROWS, buffer.shape[1] - COUNT)), 0
+            )
+        values = cache.read(keys, block.page, block.row, block.valid, FIRST, COUNT)
+        dsa.to_buffer(values, bind_buffer=dsa.subview(buffer, (0, 0), (ROWS, COUNT)))
+
+
+@triton.jit
+def query_pointers(queries, tile, COLUMNS: tl.constexpr):
+    first = queries.data + tile.selection.batch * queries.strides[0] + tile.selection.token * queries.strides[1]
+    starts = first + tile.heads.to(tl.int64) * queries.strides[2]
+    return starts[:, None] + tl.arange(0, COLUMNS)[None, :].to(tl.int64) * queries.strides[3]
 
 
 @triton.jit
 def copy_queries(queries, tile, buffer):
     """They are read once, and should not push keys out of the cache."""
     if queries is not None:
-        first = queries.data + tile.selection.batch * queries.strides[0] + tile.selection.token * queries.strides[1]
-        starts = first + tile.heads.to(tl.int64) * queries.strides[2]
-        pointers = starts[:, None] + tl.arange(0, buffer.shape[1])[None, :].to(tl.int64) * queries.strides[3]
+        pointers = query_pointers(queries, tile, buffer.shape[1])
         dsa.copy(pointers, buffer, mask=tile.live[:, None], other=0.0, eviction_policy="evict_first")

@@ -25,7 +25,7 @@ def sparse_attention(
 ):
     """One program takes ``BLOCK_H`` heads of one query, and one split of its keys. ``scale`` includes log2(e)."""
     tile = addressing.tile_of_turn(work, 0, BLOCK_H)
-    dtype: tl.constexpr = keys.data.dtype.element_ty
+    dtype: tl.constexpr = queries.data.dtype.element_ty
     q = dsa.alloc([BLOCK_H, WIDTH], dtype, dsa.L1)
     addressing.copy_queries(queries, tile, q)
     if ROPE_WIDTH:

@@ -83,11 +83,16 @@ def index_scores(
     batch, first_token = (tl.program_id(0) // blocks).to(tl.int64), tl.program_id(0) % blocks * BLOCK_T
     live, rows = first_token + tl.arange(0, BLOCK_T) < tokens, batch * tokens + first_token + tl.arange(0, BLOCK_T)
     lows = tl.zeros([BLOCK_T], tl.int32) if starts is None else tl.load(starts + rows, live, other=columns)
-    highs = tl.minimum(tl.load(ends + rows, live, other=0), keys.capacity)
+    highs = tl.load(ends + rows, live, other=0)
     first_column = tl.program_id(1) * columns_per_program
     end_column = tl.minimum(first_column + columns_per_program, columns)
-    first = tl.minimum(tl.maximum(tl.min(lows, 0), first_column), end_column) // BLOCK_N * BLOCK_N
-    end = tl.maximum(tl.minimum(tl.max(highs, 0), end_column), first)
+    first, end = end_column, 0
+    for query in tl.static_range(BLOCK_T):
+        bounds = batch * tokens + tl.minimum(first_token + query, tokens - 1)
+        first = 0 if starts is None else tl.minimum(first, tl.load(starts + bounds))
+        end = tl.maximum(end, tl.load(ends + bounds))
+    first = tl.maximum(first, first_column) // BLOCK_N * BLOCK_N
+    end = tl.maximum(tl.minimum(end, tl.minimum(end_column, keys.capacity)), first)
     out_rows = out + rows * columns
 
     dtype: tl.constexpr = tl.float16 if queries.data.dtype.element_ty == tl.int8 else queries.data.dtype.element_ty

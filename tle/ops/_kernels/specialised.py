@@ -155,7 +155,7 @@ def specialised_attention(
     queries, query_rope, keys, key_rope, values, work, results, scale, WIDTH: tl.constexpr, ROPE_WIDTH: tl.constexpr
 ):
     """Each program takes many tiles in turn, so that it gathers for the next while it finishes the last."""
-    p = _slot((BLOCK, BLOCK), keys.data.dtype.element_ty)  # the sides use it in turn
+    p = _slot((BLOCK, BLOCK), queries.data.dtype.element_ty)  # the sides use it in turn
     q, rope = _slot((BLOCK, WIDTH), p.dtype), _slot((BLOCK, ROPE_WIDTH or 1), p.dtype)
     q_pipe = tle.pipe(capacity=1, readers=SIDES, q=q, rope=rope)
     found_pipe = tle.pipe(capacity=1, readers=SIDES, has_keys=_slot((1,)))
