@@ -83,7 +83,8 @@ def attend(
         inputs = view(query), view(query_rope), source.keys, source.key_rope, source.values
         group = heads // source.kv_heads
         is_aligned = are_aligned(inputs) and query.itemsize == 2
-        plan = plan_on(query.device, Problem(group, width, rope_width, source.values is not None, is_aligned))
+        kinds = source.values is not None, is_aligned, source.keys.quantisation is not None
+        plan = plan_on(query.device, Problem(group, width, rope_width, *kinds))
         programs = queries * source.kv_heads * cdiv(group, plan.block_h)
         wanted = max(1, min(plan.busy_programs // programs, source.slots // _MIN_SLOTS_PER_SPLIT))
         slots_per_split = cdiv(cdiv(source.slots, wanted), plan.block_n) * plan.block_n

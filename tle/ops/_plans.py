@@ -32,17 +32,20 @@ class Problem(NamedTuple):
     separate_values: bool
     #: Whether the compiler will know that every row is contiguous, and starts at a multiple of 16 bytes.
     is_aligned: bool
+    is_quantised: bool = False
 
 
 @cache
 def plan_for(target: str, cores: int, problem: Problem) -> Plan:
-    heads, width, rope_width, separate_values, is_aligned = problem
+    heads, width, rope_width, separate_values, is_aligned, is_quantised = problem
 
     def portable(block_h: int, block_n: int, stages: int, **options: int) -> Plan:
         sizes = {"BLOCK_H": block_h, "BLOCK_N": block_n, "STAGES": stages}
         return Plan(sparse_attention, block_h, block_n, sizes | options, cores)
 
     fitted = max(16, triton.next_power_of_2(heads))
+    if target == "cuda:90" and is_aligned and is_quantised:
+        return portable(64, 64, 1, num_warps=8)
     if target == "cuda:90" and is_aligned and not (separate_values or width % 128 or rope_width % 16):
         return Plan(specialised_attention, 64, 128, {}, cores, is_persistent=True)
     if target == "cuda:90" and is_aligned:
