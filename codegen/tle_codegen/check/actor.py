@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tle_codegen import ir
+from tle_codegen.check.findings import Findings
 from tle_codegen.check.ordering import Clock
 from tle_codegen.check.poison import FlawTable
 from tle_codegen.errors import CheckError, CheckKind, Note
@@ -24,6 +25,7 @@ class Actor:
     label: str
     clock: Clock
     flaws: FlawTable
+    findings: Findings
     diagnoses: bool
     #: If only events order the cores of its program, as in a kernel with no scopes, the clock of each core.
     core_clocks: dict[str, Clock] | None
@@ -32,3 +34,7 @@ class Actor:
 
     def error(self, kind: CheckKind, op: ir.Operation, message: str, *notes: Note) -> CheckError:
         return CheckError(kind, f"{message}, in {self.label}", op.location, notes)
+
+    def report(self, kind: CheckKind, op: ir.Operation, message: str, *notes: Note) -> None:
+        """For a finding after which the thread can go on, if that was asked for."""
+        self.findings.report(self.error(kind, op, message, *notes))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
@@ -14,6 +14,7 @@ from tle_codegen import ir
 from tle_codegen.check import numbers
 from tle_codegen.check.actor import Actor
 from tle_codegen.check.events import Event
+from tle_codegen.check.findings import Findings
 from tle_codegen.check.memory import GlobalMemory
 from tle_codegen.check.numbers import Array
 from tle_codegen.check.ordering import Clock, History
@@ -44,8 +45,10 @@ Task: TypeAlias = Generator[list[Wait], None, Any]
 class Launch:
     """The state that all programs share."""
 
-    def __init__(self, plan: Plan, grid: Grid, arguments: Sequence[Any]) -> None:
+    def __init__(self, plan: Plan, grid: Grid, arguments: Sequence[Any], modes: Collection[str] = ()) -> None:
         self.plan = plan
+        self.modes = modes
+        self.findings = Findings(goes_on="all" in modes)
         self.grid = grid
         self.arguments = arguments
         self.flaws = FlawTable(plan.diagnose)
@@ -61,7 +64,11 @@ class Launch:
             values = [self._bind(*pair) for pair in zip(self.plan.function.args, self.arguments, strict=True)]
             xs, ys, zs = map(range, self.grid)
             ids = ((x, y, z) for z in zs for y in ys for x in xs)  # `itertools.product` would store each range
-            self.complete(interleave((self._program(id, values) for id in ids), _MAX_RESIDENT_PROGRAMS))
+            try:
+                self.complete(interleave((self._program(id, values) for id in ids), _MAX_RESIDENT_PROGRAMS))
+            except CheckError as error:  # Nothing can go on after this one.
+                self.findings.report(error)
+        self.findings.raise_all()
 
     def _program(self, id: tuple[int, ...], arguments: Sequence[Any]) -> Task:
         self._unstarted -= 1
@@ -112,7 +119,7 @@ class Thread(Actor):
     def __init__(self, launch: Launch, program: Program, clock: Clock, name: str = "") -> None:
         label = f"scope {name!r} of program {program.id}" if name else f"program {program.id}"
         core_clocks = program.core_clocks if launch.plan.only_events_order_cores else None
-        super().__init__(label, clock, launch.flaws, launch.plan.diagnose, core_clocks)
+        super().__init__(label, clock, launch.flaws, launch.findings, launch.plan.diagnose, core_clocks)
         self.launch = launch
         self.plan = launch.plan
         self.program = program
@@ -154,7 +161,8 @@ class Thread(Actor):
         index = first_index(undefined)
         flaw = self.launch.flaws[int(value.marks[index])]
         subject = f"element {list(index)} of {use}" if index else use
-        raise self.error(flaw.kind, op, f"{subject} {flaw.effect}", Note(flaw.cause, flaw.op.location))
+        self.report(flaw.kind, op, f"{subject} {flaw.effect}", Note(flaw.cause, flaw.op.location))
+        return value.data
 
     def integer(self, value: Elements, op: ir.Operation, use: str) -> int:
         return int(self.defined(value, op, use))

@@ -154,7 +154,7 @@ class GlobalMemory:
         return np.int64(self._arguments[tag].start)
 
     def locate(self, thread: Actor, op: ir.Operation, verb: str, pointers: Array, element_size: int) -> list[Part]:
-        """Where a vector of pointers points. Raises if one of them is outside its tensor."""
+        """Where a vector of pointers points. One that is outside its tensor is reported, and left out."""
         if not pointers.size:
             return []
         first, last = int(pointers[0]), int(pointers[-1])
@@ -180,7 +180,10 @@ class GlobalMemory:
             inside = region.holds(pointers[selected], size)
             if not inside[0]:
                 message = f"this {verb} {region.describe(pointer)}, outside its {region.describe_extent()}"
-                raise thread.error("out-of-bounds", op, message)
+                thread.report("out-of-bounds", op, message)
+                others = np.abs(pointers[selected] - region.start) >> (TAG_SHIFT - 2) != 0
+                selected = selected[(inside | others) & (selected != selected[0])]
+                continue
             yield _part(thread, op, region, selected[inside], pointers, size)
             selected = selected[~inside]
 

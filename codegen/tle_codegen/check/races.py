@@ -153,7 +153,7 @@ class Shadow:
                     this, that = parties
                     message = f"{this} {verb} {visit.describe(int(cells[0]))}, which {that} {other.verb}"
                     note = Note(f"{that} {other.verb} it here, and nothing orders the two", other.op.location)
-                    raise visit.thread.error("race", visit.op, message, note)
+                    visit.thread.report("race", visit.op, message, note)
 
     def _conflict(self, visit: Visit, verb: str, other: Access) -> tuple[str, str] | None:
         """Who made this access and who the other, if they race."""

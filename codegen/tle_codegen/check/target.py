@@ -12,11 +12,17 @@ from tle_codegen.check.plan import Plan
 from tle_codegen.passes import expand_descriptors, form_threads
 from tle_codegen.target import AliasAssumptions, Artifact, Grid, KernelSource, Launcher, Options, Target
 
+#: ``all`` goes on after a finding, and ``zeros`` takes the elements that a load's mask turns off for zeros.
+_MODES = {"all", "zeros"}
+
 
 class CheckTarget(Target):
-    name = "check"
     checks_assertions = True
     checks_promises = True
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.modes = set(name.partition(":")[2].split(",")) if ":" in name else set()
 
     def compile(self, source: KernelSource, options: Options) -> Artifact:
         aliasing = AliasAssumptions.of(options)
@@ -27,15 +33,16 @@ class CheckTarget(Target):
         plan = Plan(expand_descriptors(source.function), artifact.aliasing, diagnose=True)
 
         def launch(grid: Grid, arguments: Sequence[Any]) -> None:
-            Launch(plan, grid, arguments).run()
+            Launch(plan, grid, arguments, self.modes).run()
 
         return launch
 
 
 def create_target(name: str) -> Target:
-    if name != CheckTarget.name:
-        raise ValueError(f"unknown target {name!r}; the checker is called {CheckTarget.name!r}")
-    return CheckTarget()
+    target = CheckTarget(name)
+    if not target.modes <= _MODES:
+        raise ValueError(f"unknown target {name!r}; the checker is called 'check', 'check:all' or 'check:all,zeros'")
+    return target
 
 
 def run_function(

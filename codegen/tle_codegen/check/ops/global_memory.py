@@ -177,7 +177,7 @@ def _locate(
     parts = thread.launch.memory.locate(thread, op, verb, addresses, element.bytes)
     if thread.plan.is_scheduled and not op.declaration.queue:
         show_to_warps(thread, op, addresses, element.bytes)
-    return parts, np.empty(addresses.size, numbers.dtype_of(element))
+    return parts, np.zeros(addresses.size, numbers.dtype_of(element))
 
 
 def spread(thread: Thread, op: ir.Operation, values: Array, active: Array | None, other: Elements = None) -> Elements:
@@ -188,6 +188,8 @@ def spread(thread: Thread, op: ir.Operation, values: Array, active: Array | None
     result[active] = values
     if other is not None:
         return move(lambda loaded, fill: np.where(active, loaded, fill), result, other)
+    if op.name == "tt.load" and "zeros" in thread.launch.modes:
+        return result
     cause = "the mask turns that element off" + (
         ", and there is no `other`" if op.name in ("tt.load", "tle.buffer_load") else ""
     )
