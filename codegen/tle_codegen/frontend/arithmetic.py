@@ -25,6 +25,8 @@ def _in_float32(function: Callable[..., tl.tensor]) -> Callable[..., tl.tensor]:
         def widened(value: Any) -> Any:
             return _semantic.cast(value, tl.float32) if _is_narrow_float(value) else value
 
+        if function in (tl.ceil, tl.floor) and args and isinstance(args[0], tl.tensor) and args[0].dtype.is_int():
+            return args[0]
         keywords = {name: widened(value) for name, value in kwargs.items()}
         result = function(*map(widened, args), **keywords, _semantic=_semantic)
         dtypes = {value.dtype for value in (*args, *kwargs.values()) if isinstance(value, tl.tensor)}

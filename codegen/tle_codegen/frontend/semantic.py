@@ -12,6 +12,9 @@ from tle_codegen.compat.language import Composite, unwrap
 from tle_codegen.frontend.builder import TritonBuilder
 from tle_codegen.frontend.emulated import narrow_to_e4b15, widen_e4b15
 
+_NARROW_INTEGERS = (tl.int8, tl.uint8, tl.int16, tl.uint16)
+_NARROW_FLOATS = (tl.float16, tl.bfloat16)
+
 
 class Semantic(TritonSemantic):
     builder: TritonBuilder
@@ -58,6 +61,50 @@ class Semantic(TritonSemantic):
             raise TypeError(f"a dot of {lhs.dtype} needs an accumulator of {result.dtype}, not {acc.dtype}")
         return result
 
+    def atom_red_typechecking_impl(
+        self, ptr: tl.tensor, val: tl.tensor, mask: tl.tensor | None, op: str
+    ) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
+        """Ascend's Triton has atomics on 8 and 16 bits. Triton's rules for 32 bits check all but the type."""
+        element = _pointee(ptr)
+        if not (element in _NARROW_INTEGERS or (element in _NARROW_FLOATS and op in ("max", "min", "xchg"))):
+            return super().atom_red_typechecking_impl(ptr, val, mask, op)
+        wide = tl.pointer_type(tl.int32 if element.is_int() else tl.float32, const=ptr.dtype.is_const())
+        _, val, mask = super().atom_red_typechecking_impl(self.cast(ptr, wide), self.cast(val, element), mask, op)
+        ptr = self.broadcast_impl_shape(ptr, val.type.shape) if val.type.is_block() else ptr
+        return ptr, self.cast(val, element), mask
+
+    def atomic_max(self, ptr: tl.tensor, *args: Any) -> tl.tensor:
+        if _pointee(ptr) in _NARROW_FLOATS:
+            return self._narrow_float_extremum(self.atomic_max, self.atomic_min, ptr, *args)
+        return super().atomic_max(ptr, *args)
+
+    def atomic_min(self, ptr: tl.tensor, *args: Any) -> tl.tensor:
+        if _pointee(ptr) in _NARROW_FLOATS:
+            return self._narrow_float_extremum(self.atomic_min, self.atomic_max, ptr, *args)
+        return super().atomic_min(ptr, *args)
+
+    def _narrow_float_extremum(
+        self, same: Any, opposite: Any, ptr: tl.tensor, val: tl.tensor, mask: tl.tensor | None, *order: Any
+    ) -> tl.tensor:
+        """Floats with no sign are ordered as signed integers, and those with one in reverse as unsigned integers."""
+        ptr, val, mask = self.atom_red_typechecking_impl(ptr, val, mask, "max")
+        is_negative = self.less_than(self.bitcast(val, tl.int16), self.scalar_constant(0, tl.int16))
+
+        def update(atomic: Any, bits: tl.dtype, where: tl.tensor) -> tl.tensor:
+            old = atomic(self.cast(ptr, tl.pointer_type(bits)), self.bitcast(val, bits), self.and_(mask, where), *order)
+            return self.bitcast(old, val.dtype)
+
+        if_positive = update(same, tl.int16, self.not_(is_negative))
+        return self.where(is_negative, update(opposite, tl.uint16, is_negative), if_positive)
+
+    def atomic_cas(self, ptr: tl.tensor, cmp: tl.tensor, val: tl.tensor, sem: Any, scope: Any) -> tl.tensor:
+        if (element := _pointee(ptr)) not in (tl.int8, tl.uint8):
+            return super().atomic_cas(ptr, cmp, val, sem, scope)
+        cmp, val = (self.atom_red_typechecking_impl(ptr, each, None, "cas")[1] for each in (cmp, val))
+        order = self._str_to_sem(sem), self._str_to_scope(scope)
+        old = self.builder.create_atomic_cas(ptr.handle, cmp.handle, val.handle, *order)
+        return tl.tensor(old, _with_element(val, element))
+
     def multiple_of(self, tensor: tl.tensor, values: Sequence[int]) -> tl.tensor:
         return _promise(tensor, "tt.divisibility", values)
 
@@ -72,6 +119,10 @@ def checked_dtype(dtype: Any) -> tl.dtype:
     if not isinstance(unwrap(dtype), tl.dtype):
         raise TypeError(f"a cast needs a dtype such as tl.float32, not {dtype}")
     return unwrap(dtype)
+
+
+def _pointee(pointers: tl.tensor) -> tl.dtype:
+    return pointers.dtype.element_ty if pointers.dtype.is_ptr() else tl.void
 
 
 def _with_element(tensor: tl.tensor, element: tl.dtype) -> tl.dtype:

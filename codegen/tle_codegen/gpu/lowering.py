@@ -20,6 +20,7 @@ from tle_codegen.gpu.hopper.placement import claim_buffers, decline_buffers
 from tle_codegen.gpu.hopper.roles import choose_roles, partition_roles
 from tle_codegen.gpu.hopper.watchdog import watch_roles
 from tle_codegen.gpu.loops import rotate_whiles, transposing_loops_to_whiles
+from tle_codegen.gpu.narrow_atomics import widen_atomics
 from tle_codegen.gpu.ordering import order_accesses, restrain_pipeliner
 from tle_codegen.gpu.padding import pad
 from tle_codegen.gpu.registers import choose_warps, survey_registers
@@ -115,6 +116,7 @@ PASSES = [
     Pass.using_context(
         choose_warps, when=lambda function, context: not (context.uses_shared_memory or context.arena_bytes)
     ),
+    Pass.of(widen_atomics),
     Pass.using_context(restrain_pipeliner),
     Pass.using_context(order_accesses),
     Pass.of(transposing_loops_to_whiles),

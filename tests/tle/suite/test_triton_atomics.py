@@ -125,3 +125,53 @@ def test_atomic_load_store_and_poll(device):
     publish[(1,)](source, destination.tensor, flag.tensor, seen.tensor, 13, LANES)
     destination.check(source)
     seen.check([1])
+
+
+@triton.jit
+def update_each(slots, values, before, ATOMIC: tl.constexpr):
+    offsets = tl.arange(0, 12)
+    is_on = offsets % 5 != 0
+    tl.store(before + offsets, ATOMIC(slots + offsets, tl.load(values + offsets), is_on), is_on)
+
+
+NARROW_UPDATES = [
+    *((atomic, combine, dtype) for (atomic, combine), dtype in zip(INTEGER_UPDATES, [torch.int8, torch.int16] * 3)),
+    (tl.atomic_add, torch.add, torch.int16),
+    (tl.atomic_max, torch.maximum, torch.uint8),
+    (tl.atomic_max, torch.maximum, torch.float16),
+    (tl.atomic_min, torch.minimum, torch.bfloat16),
+]
+
+
+@pytest.mark.parametrize(
+    ("atomic", "combine", "dtype"), NARROW_UPDATES, ids=lambda part: getattr(part, "__name__", str(part))
+)
+def test_8_and_16_bits(device, atomic, combine, dtype):
+    expected, values = torch.randint(-128, 128, (16,)).to(dtype), torch.randint(-128, 128, (PROGRAMS, LANES)).to(dtype)
+    totals = holding(expected, device)
+    update[(PROGRAMS,)](totals.tensor, values.to(device), 13, atomic, LANES)
+    for row in values:
+        expected[:13] = combine(expected[:13], row[:13])
+    totals.check(expected)
+
+
+@pytest.mark.parametrize("dtype", [torch.int8, torch.float16], ids=str)
+def test_a_narrow_exchange_returns_what_it_replaces(device, dtype):
+    old, new = torch.randint(-128, 128, (2, 12)).to(dtype)
+    slots, before, is_on = holding(old, device), holding(torch.zeros_like(old), device), torch.arange(12) % 5 != 0
+    update_each[(1,)](slots.tensor, new.to(device), before.tensor, tl.atomic_xchg)
+    slots.check(torch.where(is_on, new, old))
+    before.check(old * is_on)
+
+
+def test_a_byte_is_swapped_only_where_it_matches(device):
+    @triton.jit
+    def swap(slots, before):
+        offsets = tl.arange(0, 8)
+        tl.store(before + offsets, tl.atomic_cas(slots + offsets, -3, offsets))
+
+    old = torch.tensor([-3, 1, -3, -3, 125, 0, -3, 3], dtype=torch.int8)
+    slots, before = holding(old, device), holding(torch.zeros_like(old), device)
+    swap[(1,)](slots.tensor, before.tensor)
+    slots.check(torch.where(old == -3, torch.arange(8, dtype=torch.int8), old))
+    before.check(old)
