@@ -2,9 +2,9 @@
 
 from tle import amd, analysis, dsa, ops, testing
 from tle import spellings as _spellings
+from tle import torch_compile as _torch_compile
 from tle.dsa._pipes import pipe
 from tle.dsa._scopes import scope
-from tle.dsa.ascend import libdevice as _libdevice
 from tle.estimation.api import estimate
 from tle.runtime import driver as _driver
 from tle.runtime import interpreter as _interpreter
@@ -32,7 +32,9 @@ _patches.apply(
         backend=_driver.BACKEND,
         extend_properties=_driver.with_core_counts,
         modules=_spellings.modules({name: globals()[name] for name in __all__}),
+        lazy_modules=_spellings.LAZY_MODULES,
         builtins=_spellings.BUILTINS,
-        tanh=_libdevice.tanh,  # type: ignore[attr-defined]
+        tanh=_spellings.adapters.tanh,
     )
 )
+_torch_compile.install()

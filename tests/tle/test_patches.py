@@ -52,6 +52,8 @@ ALIASES = [
     "language.extra.ascend",
     "language.extra.ascend.libdevice",
     "language.extra.deeplink",
+    *(f"language.extra.deeplink{end}" for end in (".extension", ".libdevice", ".cann")),
+    *(f"language.extra.deeplink.cann.{end}" for end in ("extension", "libdevice", "buffer")),
     "extension",
     "extension.buffer",
     "extension.buffer.language",
@@ -80,6 +82,7 @@ CHANGES = {
     ],
     "backends['tle']": ["backends.backends[tle]", "compiler.compiler.backends[tle]", "runtime.driver.backends[tle]"],
     "new modules under triton": ALIASES,
+    "sys.meta_path": [],
     "new builtins in tl": [f"language.{name}" for name in BUILTINS],
     "tl.math.tanh": ["language.math.tanh"],
     "CUDABackend.make_ttgir": [],
@@ -89,9 +92,7 @@ CHANGES = {
 
 
 def test_the_list_of_patches_is_pinned():
-    assert [(patch.changes, patch.in_worker) for patch in PATCHES] == [
-        (name, not each) for name, each in CHANGES.items()
-    ]
+    assert [(patch.changes, patch.in_worker) for patch in PATCHES] == [(name, "Backend." in name) for name in CHANGES]
 
 
 def test_importing_tle_changes_nothing_else_in_triton():

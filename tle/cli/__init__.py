@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import importlib.util
 import os
 import sys
 from collections.abc import Sequence
@@ -11,9 +12,9 @@ import tle
 from tle import explain
 from tle.cli.demo import demo
 from tle.cli.info import info
+from tle.cli.run import prepare
 from tle.estimation import command as estimate
-from tle.runtime.script import run_script
-from tle.runtime.targets import host_target
+from tle.runtime.script import run_module, run_script
 from tle_codegen.errors import KernelError, SetupError
 
 
@@ -25,7 +26,9 @@ def _parser() -> argparse.ArgumentParser:
     commands.add_parser("info", help="show what was found, and which targets work")
     run = commands.add_parser("run", help="run a script with TLE imported")
     run.add_argument("--target", help="how launches on CPU tensors run: cpu, check, sim or sim:<chip>")
-    run.add_argument("script")
+    run.add_argument("--npu", action="store_true", help="run host code for torch_npu with no NPU")
+    run.add_argument("-m", dest="is_module", action="store_true", help="run a module, as `python -m` does")
+    run.add_argument("script", help="a file, or after -m a module")
     run.add_argument("arguments", nargs=argparse.REMAINDER, help="passed on to the script")
     commands.add_parser("explain", help="report on each kernel that a script launches")
     estimate.add_arguments(commands.add_parser("estimate", help="estimate a script's launches on an Ascend chip"))
@@ -43,15 +46,17 @@ def main(argv: Sequence[str] | None = None) -> int:
             return estimate.main(options)
         if options.command != "run":
             return demo() if options.command == "demo" else info()
-        if not os.path.isfile(options.script):
+        if options.is_module:
+            sys.path.insert(0, os.getcwd())
+            if not importlib.util.find_spec(options.script.partition(".")[0]):
+                parser.error(f"there is no module {options.script}")
+        elif not os.path.isfile(options.script):
             parser.error(f"there is no script {options.script}")
-        if options.target:
-            os.environ["TLE_TARGET"] = options.target  # so that the script's threads and children follow
         try:
-            host_target()
+            prepare(options.target, options.npu)
         except ValueError as error:
             parser.error(str(error))
-        run_script(options.script, options.arguments)
+        (run_module if options.is_module else run_script)(options.script, options.arguments)
     except (KernelError, SetupError) as error:
         print(f"{type(error).__name__}: {error}", file=sys.stderr)
         return 1

@@ -29,6 +29,8 @@ class Signature(NamedTuple):
     checks: Sequence[Check]
     #: The pointers and integers that are multiples of 16.
     aligned: Sequence[Path]
+    #: The value of each ``tl.constexpr`` parameter, by its position.
+    constants: Mapping[int, Any]
 
 
 class ArgumentError(LaunchError, TypeError):

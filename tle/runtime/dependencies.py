@@ -68,3 +68,12 @@ def uses_tle(function: JITCallable) -> bool:
     if "_uses_tle" not in function.__dict__:
         function._uses_tle = any(map(_is_ours, references(function)))
     return bool(function._uses_tle)
+
+
+def adopts_after_refusal(function: JITCallable) -> bool:
+    """Makes a kernel ours that stock Triton has refused, if it names our ``tl.math.tanh``.
+
+    Libraries probe Triton for that name, so it alone does not take a kernel from Triton's compiler.
+    """
+    function._uses_tle = any(value is tl.math.tanh for value in references(function))
+    return bool(function._uses_tle)

@@ -210,8 +210,9 @@ class Dispatcher:
             for name, kind, check in zip(kernel.arg_names, kinds, checks)
         ]
         aligned = [path for path in specialize(arguments, types).attrs if path not in unaligned]
-        signature = Signature(kinds, checks, aligned)
-        compiled = CompiledKernel(self.target, source, artifact, signature, overridden, compile_unaligned)
+        constants = {each.num: arguments[each.name] for each in kernel.params if each.is_constexpr}
+        signature = Signature(kinds, checks, aligned, constants)
+        compiled = CompiledKernel(kernel, self.target, source, artifact, signature, overridden, compile_unaligned)
         return _Entry(compiled, reads, key, [note for note in notes if isinstance(note, errors.Fallback)], notes)
 
     def _artifact(self, source: KernelSource, options: Options, key: str | None) -> tuple[Artifact, Options]:

@@ -7,7 +7,7 @@ ask of ``triton.runtime.driver.active``.
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
@@ -17,7 +17,7 @@ from triton.backends import Backend, backends
 from triton.backends.compiler import BaseBackend, GPUTarget
 from triton.backends.driver import DriverBase
 
-from tle.runtime.targets import default_device_type, target_for
+from tle.runtime.targets import default_device_type, npu_name, runs_on_host, target_for
 from tle_codegen.errors import SetupError
 from tle_codegen.ir.ops import VECTOR_UNITS
 from tle_codegen.target import get_target
@@ -42,14 +42,29 @@ def with_core_counts(properties: dict[str, int]) -> dict[str, int]:
     return {"num_aicore": cores, "num_vectorcore": VECTOR_UNITS * cores, **properties}
 
 
+def _architecture(device: torch.device) -> str:
+    return npu_name() if device.type == "npu" and runs_on_host(device) else target_for(device)
+
+
 def _device_properties(device: object = None) -> dict[str, int]:
-    target = get_target(target_for(_Driver().get_active_torch_device()))
+    target = get_target(_architecture(_Driver().get_active_torch_device()))
     generous = {"max_shared_mem": 2**30, "max_num_regs": 2**16, "warpSize": 32}
     return with_core_counts({"multiprocessor_count": target.cores or torch.get_num_threads(), **generous})
 
 
+def _run_once(launch: Callable[[], object], quantiles: Sequence[float] | None = None, **options: object) -> Any:
+    """The checker's and the simulator's own time says nothing of a kernel's, so all candidates tie."""
+    launch()
+    return [1.0] * len(quantiles) if quantiles else 1.0
+
+
 class _Driver(DriverBase):
-    utils = SimpleNamespace(get_device_properties=_device_properties)
+    utils = SimpleNamespace(
+        get_device_properties=_device_properties,
+        get_arch=lambda: _Driver().get_current_target().arch,
+        get_aicore_num=lambda: _device_properties()["num_aicore"],
+        get_aivector_core_num=lambda: _device_properties()["num_vectorcore"],
+    )
 
     @classmethod
     def is_active(cls) -> bool:
@@ -63,11 +78,11 @@ class _Driver(DriverBase):
         return 0 if default_device_type() == "cpu" else int(self.get_device_interface().current_device())
 
     def get_current_stream(self, device: object = None) -> int:
-        return 0
+        return 0 if default_device_type() == "cpu" else self.get_device_interface().current_stream(device).npu_stream
 
     def get_current_target(self) -> GPUTarget:
         device = self.get_active_torch_device()
-        return GPUTarget(device.type, target_for(device), 1)
+        return GPUTarget(device.type, _architecture(device), 1)
 
     def get_device_interface(self) -> Any:
         if default_device_type() == "cpu":
@@ -75,8 +90,11 @@ class _Driver(DriverBase):
         return torch.get_device_module(default_device_type())
 
     def get_benchmarker(self) -> Callable[..., Any]:
-        benchmarker: Callable[..., Any] = triton.testing.do_bench
-        return benchmarker
+        def benchmark(*args: Any, **options: Any) -> Any:
+            is_interpreted = target_for(self.get_active_torch_device()).startswith(("check", "sim"))
+            return (_run_once if is_interpreted else triton.testing.do_bench)(*args, **options)
+
+        return benchmark
 
     def get_empty_cache_for_benchmark(self) -> None:
         """Timings are taken with warm caches."""
@@ -99,7 +117,7 @@ class _Backend(BaseBackend):
         return target.backend in ("cpu", "npu")
 
     def hash(self) -> str:
-        return get_target(self.target.arch).fingerprint()
+        return get_target(target_for(_Driver().get_active_torch_device())).fingerprint()
 
     def _refuse(self, *args: object) -> NoReturn:
         raise RuntimeError(f"triton.compile has no {self.target.backend} target; use tle.compile")

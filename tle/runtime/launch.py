@@ -7,13 +7,14 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import torch
+from triton.compiler.errors import CompilationError
 from triton.runtime.jit import JITFunction
 
 from tle.runtime.compiled_kernel import CompiledKernel
-from tle.runtime.dependencies import uses_tle
+from tle.runtime.dependencies import adopts_after_refusal, uses_tle
 from tle.runtime.dispatcher import Dispatcher
 from tle.runtime.options import ASCEND_OPTIONS
-from tle.runtime.targets import device_target, device_without_tensors, host_target
+from tle.runtime.targets import device_target, device_without_tensors, host_target, runs_on_host
 from tle_codegen.compat.jit import JITCallable
 from tle_codegen.compat.language import Symbol
 from tle_codegen.target import Grid
@@ -93,8 +94,12 @@ def run(kernel: JITFunction, /, *args: Any, grid: Any, warmup: bool, **kwargs: A
     values = (*args, *kwargs.values())
     device = launch_device(values)
     if kernel.is_gluon() or (device is not _HOST and device.type == "cuda" and not needs_tle(kernel, values, kwargs)):
-        return _stock_run(kernel, *args, grid=grid, warmup=warmup, **kwargs)
-    if device is _HOST:
+        try:
+            return _stock_run(kernel, *args, grid=grid, warmup=warmup, **kwargs)
+        except CompilationError:
+            if kernel.is_gluon() or not adopts_after_refusal(kernel):
+                raise
+    if device is _HOST or runs_on_host(device):
         return _run_on(Dispatcher.of(kernel, host_target()), grid, warmup, args, kwargs)
     dispatcher = Dispatcher.of(kernel, device_target(device), device.index)
     backend = torch.get_device_module(device.type)

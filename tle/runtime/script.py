@@ -8,6 +8,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 
+def run_module(name: str, arguments: Sequence[str]) -> None:
+    """As ``python -m name arguments`` would."""
+    sys.argv = [name, *arguments]
+    runpy.run_module(name, run_name="__main__", alter_sys=True)
+
+
 def run_script(path: str, arguments: Sequence[str]) -> None:
     """As ``python path arguments`` would."""
     saved = sys.argv, sys.path

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
@@ -13,9 +13,11 @@ from triton.runtime import driver
 
 from tle_codegen.compat.drivers import with_any_cache
 from tle_codegen.errors import LaunchError
-from tle_codegen.target import get_target
+from tle_codegen.target import KernelSource, Launcher, get_target
 
 _chosen: ContextVar[str | None] = ContextVar("tle_target", default=None)
+#: While the stand-in for ``torch_npu`` is installed: makes a launcher for CPU tensors take the stand-in's too.
+npu_stand_in: Callable[[Launcher, KernelSource], Launcher] | None = None
 
 
 @cache
@@ -52,10 +54,19 @@ def host_target() -> str:
     return _chosen.get() or _runnable_on_host(os.environ.get("TLE_TARGET") or "cpu")
 
 
+def runs_on_host(device: torch.device) -> bool:
+    return device.type == "cpu" or (device.type == "npu" and npu_stand_in is not None)
+
+
+def npu_name() -> str:
+    """The chip that the stand-in for ``torch_npu`` claims to be: the simulator's."""
+    return get_target(host_target() if host_target().startswith("sim") else "sim").name.removeprefix("sim:")
+
+
 @cache
 def default_device_type() -> str:
     """The best kind of device on this machine."""
-    if torch.cuda.is_available():
+    if torch.cuda.is_available() and not npu_stand_in:
         return "cuda"
     return "npu" if hasattr(torch, "npu") and torch.npu.is_available() else "cpu"
 
@@ -80,4 +91,4 @@ def device_target(device: torch.device) -> str:
 
 def target_for(device: torch.device) -> str:
     """The target that a launch on this device's tensors would get now."""
-    return host_target() if device.type == "cpu" else device_target(device)
+    return host_target() if runs_on_host(device) else device_target(device)

@@ -5,11 +5,14 @@ from __future__ import annotations
 from types import ModuleType
 from typing import Any
 
+import triton.language as tl
+
 from tle import dsa, testing
 from tle.dsa import ascend
 from tle.dsa._buffer import AddressSpace
 from tle.dsa.ascend import libdevice
 from tle.spellings import _adapters as adapters
+from tle.spellings._utilities import LAZY_MODULES as LAZY_MODULES
 
 #: Older releases of triton-ascend have these directly on ``triton.language``.
 _ON_TL = """extract_slice insert_slice get_element compile_hint multibuffer parallel sync_block_set sync_block_wait
@@ -27,7 +30,8 @@ def modules(exported: dict[str, Any]) -> dict[str, ModuleType | dict[str, Any]]:
         "ascend_address_space": AddressSpace,
         "copy_from_ub_to_l1": ascend.copy,
         "debug_barrier": adapters.debug_barrier,
-        "SYNC_IN_VF": adapters.SYNC_IN_VF,
+        **{name: getattr(adapters, name) for name in ("SYNC_IN_VF", "IteratorType", "builtin", "is_builtin")},
+        **{name: getattr(adapters, name) for name in ("FixpipePreQuantMode", "FixpipePreReluMode")},
         **{name: getattr(libdevice, name) for name in ("atan2", "finitef", "isfinited")},
     }
     buffer_language = {
@@ -39,7 +43,8 @@ def modules(exported: dict[str, Any]) -> dict[str, ModuleType | dict[str, Any]]:
     deeplink = extension | {
         "alloc": adapters.alloc_filled_tensor,
         **adapters.Layout.__members__,
-        **{name: getattr(adapters, name) for name in ("SyncFlag", "set_cross_flag", "wait_cross_flag")},
+        **{name: getattr(adapters, name) for name in ("SyncFlag", "set_cross_flag", "wait_cross_flag", "async_task")},
+        "gather": tl.gather,
     }
     flagtree: dict[str, ModuleType | dict[str, Any]] = {
         "": exported,
@@ -59,9 +64,13 @@ def modules(exported: dict[str, Any]) -> dict[str, ModuleType | dict[str, Any]]:
         "triton.language.extra.ascend": {},
         "triton.language.extra.ascend.libdevice": libdevice,
         "triton.language.extra.deeplink": deeplink,
+        "triton.language.extra.deeplink.cann": {},
+        **{f"triton.language.extra.deeplink{middle}.extension": deeplink for middle in ("", ".cann")},
+        **{f"triton.language.extra.deeplink{middle}.libdevice": libdevice for middle in ("", ".cann")},
+        "triton.language.extra.deeplink.cann.buffer": buffer_language,
         "triton.extension": {},
         "triton.extension.buffer": {},
         "triton.extension.buffer.language": buffer_language,
-        "triton.backends.ascend": {},
+        "triton.backends.ascend": {"do_bench_npu": testing.do_bench_npu},
         "triton.backends.ascend.testing": {"do_bench_npu": testing.do_bench_npu},
     }

@@ -9,7 +9,8 @@ import triton.language as tl
 
 from tle import dsa
 from tle.dsa._arguments import builtin, constants
-from tle_codegen.compat.language import Symbol
+from tle.dsa.ascend import libdevice
+from tle_codegen.compat.language import Symbol, unwrap
 
 
 @builtin
@@ -65,3 +66,42 @@ def set_cross_flag(sync_flag_type: SyncFlag, event_id: Any, _semantic: Any = Non
 def wait_cross_flag(sync_flag_type: SyncFlag, event_id: Any, _semantic: Any = None) -> None:
     sender, receiver = SyncFlag(sync_flag_type).value
     dsa.ascend.sync_block_wait(sender, receiver, event_id, _semantic=_semantic)
+
+
+class async_task(dsa.ascend.scope):
+    """DLCompiler's older name for a scope on one kind of core."""
+
+    cube, vector = "cube", "vector"
+
+    def __init__(self, scope: Any) -> None:
+        super().__init__(scope)
+
+
+def is_builtin(function: Any) -> bool:
+    return bool(tl.core.is_builtin(function)) and function.__module__.partition(".")[0] == "tle"
+
+
+@tl.core.builtin
+def tanh(x: Any, _semantic: Any = None) -> tl.tensor:
+    """Stock Triton can compile this too, so a library that finds ``tl.math.tanh`` keeps its compiler on a GPU."""
+    return libdevice.tanh.__wrapped__(unwrap(x), _semantic=_semantic)  # type: ignore[attr-defined]
+
+
+tanh.__module__ = tl.math.__name__
+
+
+class IteratorType(Symbol, enum.Enum):
+    """What a custom op may say of each of its loops. TLE passes none of it on."""
+
+    Parallel, Broadcast, Transpose, Reduction, Interleave, Deinterleave = range(6)
+    Inverse, Pad, Concat, Gather, Cumulative, Opaque = range(6, 12)
+
+
+class FixpipePreQuantMode(Symbol, enum.Enum):
+    """The forks export this and the next, although their ``fixpipe`` takes neither."""
+
+    NO_QUANT, F322BF16, F322F16, S322I8 = range(4)
+
+
+class FixpipePreReluMode(Symbol, enum.Enum):
+    NO_RELU, NORMAL_RELU, LEAKY_RELU, P_RELU = range(4)

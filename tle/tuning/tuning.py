@@ -18,7 +18,7 @@ from triton.runtime.jit import JITFunction
 
 from tle.runtime.artifacts import compiler_key
 from tle.runtime.bound_kernel import BoundKernel
-from tle.runtime.targets import target_for
+from tle.runtime.targets import runs_on_host, target_for
 from tle.testing import do_bench
 from tle.tuning.outputs import Outputs
 from tle.tuning.search import Point, Search
@@ -118,7 +118,7 @@ class Tuning:
         tuner.trials = []
         if len(self._given) == 1 and not tuner.settings.derives:
             return self._given[0]
-        if self._device.type == "cpu" and self._target.name != "cpu":
+        if runs_on_host(self._device) and self._target.name != "cpu":
             return self._first_that_compiles()  # The times of the checker and the simulator mean nothing.
         environment = compiler_key(), self._target.fingerprint(), _machine(self._device)
         options = {name: value for name, value in self._kwargs.items() if name not in (*tuner.arg_names, "grid")}

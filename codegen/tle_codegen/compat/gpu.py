@@ -55,17 +55,9 @@ def load_kernel(name: str, output: Output, types: Sequence[str]) -> CompiledKern
 def launcher_of(kernel: CompiledKernel) -> Callable[[tuple[int, int, int], Sequence[Any]], None]:
     """Launches a kernel that was just loaded, on its device's current stream."""
     device, current_stream = driver.active.get_current_device(), driver.active.get_current_stream
-    run, function, packed, runtime = kernel.run, kernel.function, kernel.packed_metadata, knobs.runtime
+    run, function, packed = kernel.run, kernel.function, kernel.packed_metadata
 
     def launch(grid: tuple[int, int, int], args: Sequence[Any]) -> None:
-        stream = current_stream(device)
-        enter, leave = _active(runtime.launch_enter_hook), _active(runtime.launch_exit_hook)
-        metadata = kernel.launch_metadata(grid, stream) if enter or leave else None
-        run(*grid, stream, function, packed, metadata, enter, leave, *args)
+        run(*grid, current_stream(device), function, packed, None, None, None, *args)  # The runtime calls the hooks.
 
     return launch
-
-
-def _active(hook: Any) -> Any:
-    """A hook, or ``None`` for a chain that holds none."""
-    return hook if getattr(hook, "calls", True) else None

@@ -8,6 +8,7 @@ shared memory, ``gpu_stages.shared_bytes`` stops the back end at ``add_to_llvmir
 from __future__ import annotations
 
 import functools
+import importlib.abc
 import importlib.machinery
 import importlib.util
 import pkgutil
@@ -41,6 +42,8 @@ class Extensions(NamedTuple):
     extend_properties: Callable[[dict[str, int]], dict[str, int]]
     #: Each alias, after its parent: one of our modules, or the contents of a new one.
     modules: Mapping[str, ModuleType | dict[str, Any]]
+    #: Aliases whose contents are made when they are first imported.
+    lazy_modules: Mapping[str, Callable[[], Mapping[str, Any]]]
     builtins: Mapping[str, Any]
     tanh: Callable[..., Any]
 
@@ -76,6 +79,29 @@ def _extend_device_properties(ours: Extensions) -> None:
         extend(driver._active)
 
 
+def new_module(name: str, contents: Mapping[str, Any]) -> ModuleType:
+    module = importlib.util.module_from_spec(importlib.machinery.ModuleSpec(name, None, is_package=True))
+    vars(module).update(contents, __all__=[name for name in contents if not name.startswith("__")])
+    return module
+
+
+class LazyModules(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+    """At the end of ``sys.meta_path``, it supplies the modules that nothing else has."""
+
+    def __init__(self, contents: Mapping[str, Callable[[], Mapping[str, Any]]]) -> None:
+        self._contents = contents
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> importlib.machinery.ModuleSpec | None:
+        return importlib.machinery.ModuleSpec(name, self, is_package=True) if self.maker_of(name) else None
+
+    def exec_module(self, module: ModuleType) -> None:
+        make = self.maker_of(module.__name__)
+        vars(module).update(make() if make else {})
+
+    def maker_of(self, name: str) -> Callable[[], Mapping[str, Any]] | None:
+        return self._contents.get(name)
+
+
 def _add_modules(ours: Extensions) -> None:
     """A real module is left alone, with all that is under it."""
     real: list[str] = []
@@ -88,10 +114,7 @@ def _add_modules(ours: Extensions) -> None:
         ):
             real.append(f"{name}.")
             continue
-        if not isinstance(module := alias, ModuleType):
-            module = importlib.util.module_from_spec(importlib.machinery.ModuleSpec(name, None, is_package=True))
-            vars(module).update(alias, __all__=list(alias))
-        sys.modules[name] = module
+        module = sys.modules[name] = alias if isinstance(alias, ModuleType) else new_module(name, alias)
         setattr(importlib.import_module(parent), child, module)
         added.add(name)
 
@@ -138,6 +161,11 @@ PATCHES = [
         lambda ours: backends.update(tle=ours.backend),
     ),
     Patch("new modules under triton", "Kernels written for the Ascend forks import them.", _add_modules),
+    Patch(
+        "sys.meta_path",
+        "Host code imports the forks' utility modules. As in triton-ascend, one of them replaces `triton.autotune`.",
+        lambda ours: sys.meta_path.append(LazyModules(ours.lazy_modules)),
+    ),
     Patch(
         "new builtins in tl",
         "Older releases of triton-ascend have them there.",

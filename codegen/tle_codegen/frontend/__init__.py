@@ -51,9 +51,9 @@ def kernel_source(
     builder_options = _BuilderOptions(
         debug,
         options.get("num_warps") or 4,
-        target.default_dot_precision,
+        options.get("default_dot_input_precision", target.default_dot_precision),
         target.calls_vendor_routines,
-        target.default_imprecise_depth,
+        options.get("max_num_imprecise_acc_default", target.default_imprecise_depth),
     )
     build = partial(_build, kernel, specialization, target, builder_options, reads)
     return KernelSource(kernel.__name__, definition_of(kernel), list(parameters_of(specialization)), build)

@@ -2,11 +2,13 @@ import pytest
 import torch
 import triton
 import triton.language as tl
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource
 
 import tle
 import tle.dsa.ascend as dsa
 from helpers import kernel_from, line_of, run_python
-from tle.runtime.dependencies import uses_tle
+from tle.runtime.dependencies import adopts_after_refusal, uses_tle
 
 # An import, and an expression in its terms for the middle four of `lanes`.
 SLICE = "extract_slice(lanes, [2], [4], [1])"
@@ -21,6 +23,9 @@ SPELLINGS = {
         "bl.to_buffer(lanes, bind_buffer=bl.alloc(tl.int32, [8])).subview([2], [4], [1]).to_tensor()"
     ),
     "import triton.language.extra.deeplink as dl": "dl.alloc([4], 2, tl.int32, dl.ND, dl.UB) + tl.arange(0, 4)",
+    "from triton.language.extra.deeplink.cann import extension as dl": f"dl.{SLICE}",
+    "import triton.language.extra.deeplink.libdevice as math": "math.trunc(tl.arange(2, 6) + 0.5)",
+    "from triton.language.extra.deeplink.cann.buffer import to_buffer": "to_buffer(tl.arange(2, 6)).to_tensor()",
     "from triton.backends.ascend.testing import do_bench_npu": f"tl.{SLICE}",
     "import triton.language.extra.cann.libdevice": "tl.extra.cann.libdevice.trunc(tl.arange(2, 6) + 0.5)",
 }
@@ -41,7 +46,7 @@ def kernel(out):
     with dl.scope("vector"):
         dl.wait_cross_flag(dl.SyncFlag.C2V, 3)
         tl.store(out, tl.load(out) * 2)
-    with dl.scope("cube"):
+    with dl.async_task(scope=dl.async_task.cube):
         tl.store(out, 21.0)
         dl.set_cross_flag(dl.SyncFlag.C2V, 3)
 """
@@ -102,3 +107,33 @@ def test_registration_is_checked():
         dsa.register_custom_op(routine_only)
     with pytest.raises(TypeError, match="needs `core`"):
         dsa.register_custom_op(type("coreless", (), {}))
+
+
+def test_the_forks_utility_modules_work_and_one_replaces_autotune(tmp_path):
+    script = """
+import tle, torch, triton
+stock = triton.autotune
+from triton.backends.ascend.driver import NPUUtils
+from triton.language.extra.kernels import gather_2d_simd
+from triton.runtime.libentry import libentry
+from triton.tools.get_ascend_devices import is_compile_on_910_95
+assert triton.autotune is stock and not is_compile_on_910_95
+assert NPUUtils().get_aivector_core_num() == 2 * NPUUtils().get_aicore_num()
+x, index, out = torch.randn(5, 7), torch.randint(7, (5, 3)), torch.zeros(5, 3)
+libentry()(gather_2d_simd)[(2,)](x, index, out, 5, 7, 3, XBLOCK=3, XBLOCK_SUB=2)
+assert torch.equal(out, x.gather(1, index))
+import triton.backends.ascend.runtime
+assert triton.autotune is tle.autotune
+"""
+    run_python(script, tmp_path)
+
+
+def test_a_library_that_probes_for_tanh_stays_with_tritons_compiler():
+    @triton.jit
+    def kernel(x):
+        tl.store(x + tl.arange(0, 16), tl.math.tanh(tl.load(x + tl.arange(0, 16))))
+
+    assert not uses_tle(kernel)
+    compiled = triton.compile(ASTSource(kernel, {"x": "*fp16"}), target=GPUTarget("cuda", 90, 32))
+    assert "__nv_tanhf" in compiled.asm["ttir"]
+    assert adopts_after_refusal(kernel) and uses_tle(kernel)

@@ -8,8 +8,20 @@ from typing import Any
 
 import torch
 
+from tle_codegen.errors import LaunchError
+from tle_codegen.target import KernelSource
+
 _NARROW_FLOATS = {"fp16": torch.float16, "bf16": torch.bfloat16}
 _WIDE_FLOATS = {"fp32": "f", "fp64": "d"}
+
+
+def require_on_device(source: KernelSource, arguments: Sequence[Any], device: torch.device) -> None:
+    """The NPU would fault on another device's address, later and without the argument's name."""
+    for parameter, argument in zip(source.parameters, arguments):
+        tensor = getattr(argument, "base", argument)
+        if isinstance(tensor, torch.Tensor) and tensor.device != device and tensor.numel():
+            message = f"`{parameter.name}` is on {tensor.device}, and {source.name} is launched on {device}"
+            raise LaunchError(f"{message}; move it there with .to('{device}')", source.location)
 
 
 def _field(type_: str) -> tuple[str, Callable[[Any], Any]]:

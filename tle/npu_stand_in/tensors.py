@@ -1,0 +1,151 @@
+"""The torch device ``npu``, in host memory. Each operator runs its CPU kernel on CPU views of the same bytes."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch.utils import _device, backend_registration
+
+from tle.npu_stand_in import graphs
+
+aten = torch.ops.aten
+_CPU_KERNEL = torch.DispatchKeySet(torch.DispatchKey.CPU)
+#: Torch has a kernel of these for any device, which would ask the device for more than its operators.
+_OVERRIDDEN = (aten._to_copy.default, aten.copy_.default, aten.convolution.default, aten.convolution_backward.default)
+_AUTOCAST = (aten.linear, aten.matmul, aten.mm, aten.bmm, aten.addmm, aten.baddbmm, aten.conv1d, aten.conv2d)
+_PINNING_FACTORIES = "empty zeros ones full arange rand randn randint empty_like zeros_like ones_like full_like"
+#: The vendor's allocator leaves room after a tensor, so kernels that overrun a little pass there. Here they would
+#: damage the heap. The checker and the simulator are not shown this room.
+_SLACK_BYTES = 1 << 14
+#: A registration lasts as long as its library.
+_libraries: list[torch.library.Library] = []
+
+
+def _each(change: Callable[[Any], Any], value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return (list if isinstance(value, list) else tuple)(_each(change, item) for item in value)
+    return change(value)
+
+
+def is_on_npu(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and value.device.type == "npu"
+
+
+def host_view(tensor: torch.Tensor, with_slack: bool = True) -> torch.Tensor:
+    storage = tensor.untyped_storage().host_bytes.untyped_storage()  # type: ignore[attr-defined]
+    storage = storage if with_slack else storage[: tensor.untyped_storage().nbytes()]
+    view = torch.empty(0, dtype=tensor.dtype, device="cpu")
+    view.set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
+    view = view.conj() if tensor.is_conj() else view
+    return view._neg_view() if tensor.is_neg() else view
+
+
+def _npu_storage(host: torch.UntypedStorage, is_new: bool = True) -> torch.UntypedStorage:
+    size = host.nbytes()
+    if is_new and size and host.resizable():
+        host.resize_(size + _SLACK_BYTES)
+    storage: Any = torch._C._construct_storage_from_data_pointer(host.data_ptr(), torch.device("npu", 0), size)
+    # This keeps the memory alive. As a tensor, it is also found when a kernel makes a pointer from an integer.
+    storage.host_bytes = torch.empty(0, dtype=torch.uint8, device="cpu").set_(host)
+    return storage
+
+
+def _point_at(tensor: torch.Tensor, host: torch.Tensor, is_new: bool = True) -> torch.Tensor:
+    layout = _npu_storage(host.untyped_storage(), is_new), host.storage_offset(), host.shape, host.stride()
+    aten.set_.source_Storage_storage_offset.redispatch(_CPU_KERNEL, tensor, *layout)
+    return tensor
+
+
+def _layout(tensor: torch.Tensor) -> tuple[Any, ...]:
+    return tensor.shape, tensor.stride(), tensor.data_ptr()
+
+
+def _run(op: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """The kernel of every operator."""
+    if op.is_view or op.overloadpacket is aten.set_:
+        return op.redispatch(_CPU_KERNEL, *args, **kwargs)  # These touch no element.
+    viewed: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
+
+    def to_host(value: Any) -> Any:
+        if is_on_npu(value):
+            view = host_view(value)
+            viewed[id(view)] = value, view
+            return view
+        if isinstance(value, torch.Tensor):
+            viewed[id(value)] = value, value
+        return torch.device("cpu") if isinstance(value, torch.device) and value.type == "npu" else value
+
+    def to_npu(value: Any) -> Any:
+        if id(value) in viewed:
+            return viewed[id(value)][0]
+        if isinstance(value, torch.Tensor) and getattr(kwargs.get("device"), "type", "npu") == "npu":
+            is_new = all(value.untyped_storage() is not view.untyped_storage() for _, view in viewed.values())
+            return _point_at(torch._C._acc.create_empty_tensor((0,), value.dtype), value, is_new)
+        return value
+
+    result = graphs.run_operator(op, _each(to_host, args), {name: _each(to_host, kwargs[name]) for name in kwargs})
+    for tensor, view in viewed.values() if op._schema.is_mutable else ():
+        if _layout(tensor) != _layout(view):
+            _point_at(tensor, view, is_new=view.data_ptr() != tensor.data_ptr())
+    return _each(to_npu, result)
+
+
+def _run_autocast(op: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def lower(value: Any) -> Any:
+        is_eligible = is_on_npu(value) and value.is_floating_point() and value.dtype != torch.float64
+        return value.to(torch.get_autocast_dtype("npu")) if is_eligible else value
+
+    with torch.autocast("npu", enabled=False):
+        return op(*_each(lower, args), **kwargs)
+
+
+class _AnyGenerator(type(torch.Generator)):  # type: ignore[misc]
+    def __instancecheck__(cls, value: object) -> bool:
+        return isinstance(value, torch._C.Generator)
+
+
+class _Generator(torch.Generator, metaclass=_AnyGenerator):
+    def __new__(cls, device: Any = "cpu") -> Any:
+        return torch._C.Generator("cpu" if torch.device(device).type == "npu" else device)
+
+
+def _without_pinning(factory: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
+    @functools.wraps(factory)
+    def create(*args: Any, pin_memory: bool = False, **kwargs: Any) -> torch.Tensor:
+        return factory(*args, **kwargs)
+
+    torch.jit._builtins._register_builtin(create, f"aten::{factory.__name__}")
+    return create
+
+
+def _clone_storage(storage: Any) -> torch.UntypedStorage:
+    if storage.device.type == "npu":
+        return _npu_storage(storage.host_bytes.untyped_storage()[: storage.nbytes()].clone())
+    return torch.storage._StorageBase.clone(storage)
+
+
+def register_device(device_module: ModuleType) -> None:
+    backend_registration._setup_privateuseone_for_python_backend("npu", device_module)
+    every, own = torch.library.Library("_", "IMPL"), torch.library.Library("aten", "IMPL")
+    _libraries.extend([every, own])
+    every.fallback(_run, "PrivateUse1")
+    every.fallback(torch.library.fallthrough_kernel, "AutocastPrivateUse1")
+    for op in _OVERRIDDEN:
+        own.impl(op, functools.partial(_run, op), "PrivateUse1")
+    for op in _AUTOCAST:
+        own.impl(op.default, functools.partial(_run_autocast, op.default), "AutocastPrivateUse1")
+    own.impl("record_stream", lambda tensor, stream: None, "PrivateUse1")
+    own.impl("_pin_memory", lambda tensor, device=None: tensor.clone(), "CPU")
+
+    # A device written in Python can have no allocator and no generator, so the host's take their place.
+    _device._device_constructors()  # It caches the functions that `torch.set_default_device` acts on.
+    replaced = {name: _without_pinning(getattr(torch, name)) for name in _PINNING_FACTORIES.split()}
+    vars(torch).update(replaced, Generator=_Generator)
+    torch.UntypedStorage.clone = _clone_storage  # type: ignore[method-assign, assignment]
+    torch.serialization.register_package(
+        0, lambda storage: None, lambda storage, place: _npu_storage(storage) if place.startswith("npu") else None
+    )
