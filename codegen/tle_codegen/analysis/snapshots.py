@@ -27,15 +27,17 @@ class Snapshots:
     def buffer_behind(self, tensor: ir.Value, user: ir.Operation) -> ir.Value | None:
         """The shared buffer that a tensor was read from, if it is unchanged whenever ``user`` runs."""
         read = tensor.defined_by("tle.to_tensor")
-        if read is None or not is_shared(buffer := read.operands[0]):
-            return None
-        footprint = Counts().footprint(buffer)
+        return read.operands[0] if read and is_shared(read.operands[0]) and self.still_holds(read, user) else None
+
+    def still_holds(self, read: ir.Operation, user: ir.Operation) -> bool:
+        """Whether the buffer of a ``tle.to_tensor`` is unchanged whenever a user of its result runs."""
+        footprint = Counts().footprint(read.operands[0])
         for op in _between(read, user):
             if op.name in SIGNALS and self.others_write(footprint.root, op):
-                return None
+                return False
             if any(footprint.overlaps(Counts().footprint(written)) for written in ir.ops.buffers_written(op)):
-                return None
-        return buffer
+                return False
+        return True
 
 
 def _between(first: ir.Operation, last: ir.Operation) -> Iterator[ir.Operation]:

@@ -49,6 +49,12 @@ def relu_operand(op: ir.Operation) -> ir.Value | None:
     return op.operands[2] if test and is_sign_test and op.operands[2] is test.operands[0] else None
 
 
+def is_in_l1(value: ir.Value) -> bool:
+    """Whether a value is a buffer that only the cube fills and reads, or a view of one."""
+    alloc = ir.root_of(value).defined_by("tle.alloc")
+    return alloc is not None and FOR_CUBE in alloc.attrs
+
+
 def placed_on(op: ir.Operation) -> str | None:
     """The unit of the thread that an op stands in, if that thread is placed."""
     thread = ir.Thread.around(op)

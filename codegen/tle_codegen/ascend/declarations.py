@@ -24,6 +24,10 @@ _value("ascend.load_uncached", "base offset", reads="base")
 _value("ascend.in_ub", "tensor", rules=[ir.rules.one_type])
 # A `memory.freeze` that hides which part was loaded.
 _value("ascend.freeze_whole", "buffer", reads="buffer")
+# An operand of a dot, in a buffer that stays in L1.
+ir.declare("ascend.read_operand", "buffer", reads="buffer", discardable=True, level=ir.Level.THREADS)
+# Fills such a buffer with zeros, by a load of no rows from `address`.
+_value("ascend.clear", "address buffer", results=0, writes="buffer")
 # The maximum with zero, which the cube can take as it stores a product.
 _value("ascend.relu", "tensor", rules=[ir.rules.one_type])
 # A cast with a mode of rounding.
@@ -31,7 +35,9 @@ _value("ascend.round", "tensor", "mode", rules=[ir.rules.one_shape])
 # The vendor's own lowering of a function, such as `triton_gather`.
 _value("ascend.call", "values*", "callee")
 
-# The cube loads this operand of a dot by itself.
-ir.declare_signals(["tt.load", "memory.load", *BOX_OPS], "for_cube")
+# The cube loads this operand of a dot by itself, or this buffer of operands stays in L1.
+ir.declare_signals(["tt.load", "tle.copy", "tle.alloc", "memory.load", *BOX_OPS], "for_cube")
+# This copy is spelled as the vendor's load.
+ir.declare_signals(["memory.read_box"], "vendor_load")
 # The vector cores share this loop's iterations.
 ir.declare_signals(["scf.for"], "bind_sub_block")

@@ -8,7 +8,7 @@ from tle_codegen import ir, linalg
 from tle_codegen.ascend import vendor_stages
 from tle_codegen.ascend.context import AscendContext
 from tle_codegen.ascend.faults import Fault
-from tle_codegen.ascend.lowering import cores, dots, floats, functions, integers, reductions, workspace
+from tle_codegen.ascend.lowering import cores, dots, floats, functions, integers, l1_buffers, reductions, workspace
 from tle_codegen.ascend.lowering.annotations import annotate
 from tle_codegen.ascend.lowering.atomics import lower_atomics
 from tle_codegen.ascend.lowering.boxes import fit_boxes
@@ -90,6 +90,10 @@ def _has_pointers(function: ir.Function, context: AscendContext) -> bool:
     return function.contains(*ir.ops.BUFFER_ACCESSES)
 
 
+def _keeps_operands(function: ir.Function, context: AscendContext) -> bool:
+    return not context.on_single_core and function.contains("tt.dot") and function.contains("tle.alloc")
+
+
 def _pads_strides(function: ir.Function, context: AscendContext) -> bool:
     return not (context.form.scalarized or context.chip.has(Feature.STRIDED_COPY))
 
@@ -130,7 +134,8 @@ PASSES = [
     _using(bind_sub_blocks, when=lambda function, context: not context.on_single_core),
     # Buffers and accesses.
     _of(fold_lower_bound_masks), SIMPLIFY,
-    _of(mark_stages), _using(buffers_to_tensors, needs=Level.RESOLVED), SIMPLIFY,
+    _of(mark_stages), _using(l1_buffers.keep_in_l1, needs=Level.RESOLVED, when=_keeps_operands),
+    _using(buffers_to_tensors, needs=Level.RESOLVED), SIMPLIFY,
     Pass("push_slices", lambda function, context: push_slices(function, repeatable=lambda load: False)), SIMPLIFY,
     _of(drop_stale_tails), SIMPLIFY,
     linalg.CARRY_OFFSETS,
@@ -142,10 +147,11 @@ PASSES = [
     _of(dots.unbatch_dots), SIMPLIFY,
     *_only(lambda function, context: context.on_single_core and _multiplies(function, context),
            _of(run_on_single_core), _of(variables_to_values), SIMPLIFY),
+    _of(l1_buffers.release_from_l1, when=_keeps_operands),
     *_only(_multiplies, _of(fuse_dots), SIMPLIFY, _using(dots.route_operands), SIMPLIFY),
     *_only(_multiplies, _using(route_accumulators), SIMPLIFY, _using(dots.route_results), SIMPLIFY),
     # Boxes in place of pointers, and only the ops that the vendor compiler gets right.
-    linalg.LOWER_ACCESSES, linalg.POINTERS_TO_OFFSETS, SIMPLIFY,
+    linalg.LOWER_ACCESSES, _of(l1_buffers.use_vendor_loads, when=_keeps_operands), linalg.POINTERS_TO_OFFSETS, SIMPLIFY,
     _using(lower_atomics), _using(order_cores, when=lambda function, context: not divides_itself(function)),
     _using(fit_boxes), _of(flatten_short_axes), SIMPLIFY,
     _of(reductions.lower_reductions),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from functools import reduce
 
 from tle_codegen import ir
@@ -21,10 +21,15 @@ _ARITHMETIC = {
 }
 
 
-def buffers_to_values(function: ir.Function, keep: Callable[[ir.Operation], bool] = lambda alloc: False) -> ir.Function:
+def buffers_to_values(
+    function: ir.Function,
+    keep: Callable[[ir.Operation], bool] = lambda alloc: False,
+    fresh: Container[ir.Operation] = (),
+) -> ir.Function:
     """Runs after ``resolve_buffers``. Undefined contents are ``ub.poison``.
 
-    The allocations that ``keep`` accepts stay buffers, as any must that one thread writes and another uses.
+    The allocations that ``keep`` accepts stay buffers, as any must that one thread writes and another uses. The
+    ``fresh`` copies need not keep the elements that they leave out.
 
     Before::
 
@@ -46,7 +51,7 @@ def buffers_to_values(function: ir.Function, keep: Callable[[ir.Operation], bool
           tt.return
         }
     """
-    return _BufferValues(keep).run(function)
+    return _BufferValues(keep, fresh).run(function)
 
 
 def expand_buffer_ops(function: ir.Function, chosen: Callable[[ir.Operation], bool]) -> ir.Function:
@@ -55,9 +60,9 @@ def expand_buffer_ops(function: ir.Function, chosen: Callable[[ir.Operation], bo
 
 
 class _BufferValues(StateRewriter):
-    def __init__(self, keep: Callable[[ir.Operation], bool]) -> None:
+    def __init__(self, keep: Callable[[ir.Operation], bool], fresh: Container[ir.Operation] = ()) -> None:
         super().__init__()
-        self.keep = keep
+        self.keep, self.fresh = keep, fresh
 
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
         if op.name == "tle.alloc" and not self.keep(op):
@@ -135,7 +140,7 @@ class _BufferValues(StateRewriter):
             tensor = self._access(op, "tt.load", [self[copy.src], *optional], ir.TensorType(shape, copy.dst.element))[0]
         if not ir.is_buffer(copy.dst):
             self._access(op, "tt.store", [self[copy.dst], tensor, read])
-        elif written and not self._is_undefined(copy.dst):
+        elif written and op not in self.fresh and not self._is_undefined(copy.dst):
             self._write(copy.dst, self.select(written, tensor, self._read(copy.dst)))
         else:
             self._write(copy.dst, tensor)

@@ -4,14 +4,22 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from tle_codegen import ir
 from tle_codegen.analysis.alias import AliasAnalysis, writes_in
 from tle_codegen.analysis.units import FOR_CUBE
 from tle_codegen.ascend.context import AscendContext
 from tle_codegen.ascend.faults import Fault
-from tle_codegen.ascend.lowering.dots import PAD_ONLY_K
-from tle_codegen.ascend.lowering.multi_buffering import MULTI_BUFFER, SUM_COPIES, can_rotate, innermost_loop, runs_once
+from tle_codegen.ascend.lowering.dots import PAD_ONLY_K, READ_OPERAND
+from tle_codegen.ascend.lowering.multi_buffering import (
+    FILLS_BUFFER,
+    MULTI_BUFFER,
+    SUM_COPIES,
+    can_rotate,
+    innermost_loop,
+    runs_once,
+)
 from tle_codegen.ascend.workarounds.ordering import vendor_orders
 from tle_codegen.machine import Feature
 
@@ -35,10 +43,9 @@ class _Annotator(ir.Rewriter):
         if op.name == "memory.load" and Fault.STALE_SCALAR in self.faults and self._may_be_stale(op):
             return [self.value("ascend.load_uncached", self.mapped(op.operands), op.result.type)]
         if op.name == "memory.scratch":
-            results = super().rewrite(op)
-            if (load := self.loads.get(op.result)) and not self._loses_copies(load):
-                self._multi_buffer(op, results[0], load)
-            return results
+            return [self._storage(op)]
+        if op.name == READ_OPERAND:
+            return [self._operand(op)]
         source = self.loads.get(op.operands[0], op) if op.name == "memory.freeze" else op
         if source is not op and Fault.MASKED_OPERAND in self.faults and self._loses_padding(source):
             results = [self.value("ascend.freeze_whole", self.mapped(op.operands), op.result.type)]
@@ -52,6 +59,25 @@ class _Annotator(ir.Rewriter):
         if marks and results and results[0].shape and not ir.is_buffer(results[0]):
             self.op("ascend.mark", results[:1], annotations=marks)
         return results
+
+    def _storage(self, scratch: ir.Operation) -> ir.Value:
+        """Each copy into a buffer, and each load by the cube, fills a buffer of its own."""
+        load, new = self.loads.get(scratch.result), self.clone(scratch)
+        if load and (FOR_CUBE in load.attrs or FILLS_BUFFER in load.hints):
+            space = ir.Space.L1 if FOR_CUBE in load.attrs else ir.Space.UB
+            new.name, new.result.type = "tle.alloc", replace(new.result.type, space=space)
+        if load and not self._loses_copies(load):
+            self._multi_buffer(scratch, new.result, load)
+        return new.result
+
+    def _operand(self, read: ir.Operation) -> ir.Value:
+        """A buffer that stays in L1 has several copies if the loop that fills it also allocates it."""
+        root, tensor = ir.root_of(read.operands[0]), self.clone(read).result
+        assert root.op
+        loads = (load for view, load in self.loads.items() if ir.root_of(view) is root and MULTI_BUFFER in load.hints)
+        if load := next((load for load in loads if innermost_loop(load) is innermost_loop(root.op)), None):
+            self._multi_buffer(root.op, tensor, load)
+        return tensor
 
     def _may_be_stale(self, load: ir.Operation) -> bool:
         """The vendor compiler bypasses the cache only for an argument that it sees the same core write."""

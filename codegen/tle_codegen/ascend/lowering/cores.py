@@ -10,8 +10,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from tle_codegen import ir
-from tle_codegen.analysis.units import FOR_CUBE, Home, home_of, placed_on
+from tle_codegen.analysis.units import FOR_CUBE, Home, home_of, is_in_l1, placed_on
 from tle_codegen.ascend.faults import Fault
+from tle_codegen.ascend.lowering.dots import READ_OPERAND
 from tle_codegen.ascend.lowering.events import EVENT_OPS, pipe_obstacle
 from tle_codegen.errors import Note
 from tle_codegen.passes.threads.fusion import Unsuited
@@ -71,8 +72,9 @@ def crossings(lowered: ir.Function, faults: frozenset[Fault]) -> Iterator[Note]:
     loops = (op for op in lowered.walk() if op.name == "scf.for")
     products |= {carried for loop in loops for source, carried in ir.ops.region_edges(loop) if source in products}
     operands = {op.operands[2] for op in lowered.walk() if op.name == "memory.read_box" and FOR_CUBE in op.attrs}
+    operands.update(value for op in lowered.walk() for value in op.results if is_in_l1(value))
     for op in lowered.walk():
-        if op.name in ("memory.freeze", "tt.trans") and op.operands[0] in operands:
+        if op.name in ("memory.freeze", "tt.trans", READ_OPERAND) and op.operands[0] in operands:
             operands.add(op.result)
     cube = products | operands
     tensors = [value for op in lowered.walk() for value in op.results if value.shape and ir.constant_of(value) != 0]

@@ -18,6 +18,7 @@ from tle_codegen.ascend.faults import Fault
 from tle_codegen.ascend.optimisations.lower_bound_masks import NOT_NEGATIVE
 
 PAD_ONLY_K = "dot_pad_only_k"
+READ_OPERAND = "ascend.read_operand"
 _NEGATIVE = "ascend.negative"
 
 
@@ -50,7 +51,7 @@ def untransposed(operand: ir.Value) -> ir.Value:
     return transpose.operands[0] if transpose else operand
 
 
-class _CubeAccesses:
+class CubeAccesses:
     """The accesses that the cube can make by itself."""
 
     def __init__(self, function: ir.Function, context: AscendContext) -> None:
@@ -62,17 +63,21 @@ class _CubeAccesses:
         )
 
     def __contains__(self, op: ir.Operation) -> bool:
+        return self.takes(op, transposed=False)
+
+    def takes(self, op: ir.Operation, transposed: bool) -> bool:
         """Whether the elements that are on form a box of contiguous, ascending rows, from the first element on."""
         access = self.analysis.access(op)
         if access is None:
             return False
         bounds = [bound for condition in access.conditions for bound in condition.bounds.values()]
-        row_stride, column_stride = access.strides
+        rows, columns = (1, *access.pointers.shape)[-2:][:: -1 if transposed else 1]
+        row_stride, column_stride = (1, *access.strides)[-2:][:: -1 if transposed else 1]
         takes_any_stride = op.name == "tt.load" and Fault.COLUMN_STRIDE not in self.faults
         return (
             not access.looped
-            and (column_stride == 1 or access.pointers.shape[1] == 1 or takes_any_stride)
-            and (access.pointers.shape[0] == 1 or not (row_stride == 0 or self._may_descend(row_stride)))
+            and (column_stride == 1 or columns == 1 or takes_any_stride)
+            and (rows == 1 or not (row_stride == 0 or self._may_descend(row_stride)))
             and all(bound and bound.rising_relation in ("lt", "le") for bound in bounds)
         )
 
@@ -134,7 +139,7 @@ class _Batches(DotRewriter):
 class _Operands(DotRewriter):
     def __init__(self, function: ir.Function, context: AscendContext) -> None:
         super().__init__(function)
-        for_cube, self.faults = _CubeAccesses(function, context), context.faults
+        for_cube, self.faults = CubeAccesses(function, context), context.faults
         sources = (
             untransposed(operand) for op in function.walk() if op.name == "tt.dot" for operand in op.operands[:2]
         )
@@ -155,7 +160,7 @@ class _Operands(DotRewriter):
     def _operand(self, operand: ir.Value) -> ir.Value:
         source = untransposed(operand)
         computed = source.op is not None and source.op.name in ir.ops.ELEMENTWISE - {"tt.bitcast"}
-        stays = computed or Fault.UB_OPERAND not in self.faults
+        stays = computed or source.defined_by(READ_OPERAND) or Fault.UB_OPERAND not in self.faults
         routed = self.in_l1.get(source) or (self[source] if stays else self.in_ub(self[source]))
         return routed if source is operand else self.trans(routed, (1, 0))
 
@@ -174,7 +179,7 @@ class _Results(DotRewriter):
 
     def __init__(self, function: ir.Function, context: AscendContext) -> None:
         super().__init__(function)
-        self.for_cube, self.faults = _CubeAccesses(function, context), context.faults
+        self.for_cube, self.faults = CubeAccesses(function, context), context.faults
 
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
         rectified = relu_operand(op)

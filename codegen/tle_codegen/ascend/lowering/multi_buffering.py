@@ -18,6 +18,8 @@ from tle_codegen.machine import Feature
 MULTI_BUFFER = "hivm.multi_buffer"
 #: The same for the tile of L0C that a dot sums into.
 SUM_COPIES = "ascend.sum_copies"
+#: The hint of a load that was a copy into a buffer.
+FILLS_BUFFER = "ascend.fills_buffer"
 
 
 def mark_stages(function: ir.Function) -> ir.Function:
@@ -50,6 +52,7 @@ class _Staging(ir.Rewriter):
             new.hints = (
                 stages | {name: hint for alloc in allocs if alloc for name, hint in alloc.hints.items()} | op.hints
             )
+            new.hints |= {FILLS_BUFFER: True} if allocs else {}
         return new.results
 
 

@@ -10,9 +10,10 @@ from tle_codegen.ascend.lowering.atomics import FIRST_CORE_ONLY
 from tle_codegen.ascend.lowering.events import route_from
 from tle_codegen.linalg import Emitter, Lowering, Ref, type_text
 from tle_codegen.linalg.ops import memory
-from tle_codegen.linalg.text import dictionary, join, quoted, typed
+from tle_codegen.linalg.text import Mixed, dictionary, join, quoted, typed
 
 LOWERINGS: dict[str, Lowering] = {}
+VENDOR_LOAD = "vendor_load"
 #: MLIR looks up no symbol through an op that it does not know, such as a scope. So our passes must not see calls.
 _HIDDEN_CALL = "ascend.hidden_call"
 _ATOMIC_KINDS = {"add": "add", "fadd": "add", "max": "max", "min": "min"}
@@ -184,11 +185,14 @@ def load_uncached(emitter: Emitter, op: ir.Operation) -> Ref:
 
 
 @lowers("tt.int_to_ptr")
-def from_address(emitter: Emitter, op: ir.Operation) -> list[Ref]:
-    operands = [emitter[op.operands[0]], emitter.index(1)]
-    base = _generic(emitter, "hivm.hir.pointer_cast", operands, [type_text(op.result.type)], [_segments(1, 1)])
+def from_address(emitter: Emitter, op: ir.Operation) -> Ref:
+    return _global_memory(emitter, emitter[op.operands[0]], op.result.type)
+
+
+def _global_memory(emitter: Emitter, address: Ref, type: ir.Type) -> Ref:
+    base = _generic(emitter, "hivm.hir.pointer_cast", [address, emitter.index(1)], [type_text(type)], [_segments(1, 1)])
     _generic(emitter, "annotation.mark", base, attributes=["address_space = #hivm.address_space<gm>"])
-    return base
+    return base[0]
 
 
 @lowers("ascend.in_ub")
@@ -209,16 +213,38 @@ def relu(emitter: Emitter, op: ir.Operation) -> Ref:
     return result
 
 
-@lowers("ascend.freeze_whole")
+@lowers("ascend.freeze_whole", "ascend.read_operand")
 def freeze_whole(emitter: Emitter, op: ir.Operation) -> Ref:
     """The vendor compiler does not look through a select, and drops this one once both sides are the same buffer."""
     scratch, type = emitter[op.operands[0]], op.result.type
     sides = [
-        emitter.value(f"bufferization.to_tensor {scratch} {mode} : {scratch.type}", type)
-        for mode in ("restrict writable", "restrict")
+        emitter.value(f"tle.to_tensor {scratch} : {scratch.type}", type),
+        emitter.value(f"bufferization.to_tensor {scratch} restrict writable : {scratch.type}", type),
     ]
     unknown = emitter.shared(f"arith.cmpi eq, {join(emitter.grid_sizes[:2])} : i32", ir.I1)
     return emitter.value(f"arith.select {unknown}, {join(sides)} : {type}", type)
+
+
+@lowers("memory.read_box")
+def read_box(emitter: Emitter, op: ir.Operation) -> None:
+    if VENDOR_LOAD not in op.attrs:
+        memory.move_box(emitter, op)
+    elif 0 not in (box := memory.Box.of(emitter, op)).sizes:
+        operands = [box.global_part(emitter), box.local_part(emitter)]
+        _generic(emitter, "hivm.hir.load", operands, attributes=[_segments(1, 1, 0, 0, 0, 0)])
+
+
+@lowers("ascend.clear")
+def clear(emitter: Emitter, op: ir.Operation) -> None:
+    """The vendor compiler must not see that the load has no rows."""
+    address, buffer = op.operands
+    none = emitter.value(f"arith.minsi {emitter.grid_sizes[0]}, {emitter.constant(0, ir.I32)} : i32", ir.I32)
+    sizes: list[Mixed] = [emitter.value(f"arith.index_cast {none} : i32 to index", "index"), buffer.shape[-1]]
+    base = _global_memory(emitter, emitter[address], ir.PointerType(buffer.element))
+    source = memory.global_view(emitter, base, emitter.index(0), sizes, [buffer.shape[-1], 1])
+    operands = [source, memory.buffer_window(emitter, buffer, [0, 0], sizes), emitter.constant(0, buffer.element)]
+    attributes = ["init_out_buffer = true", "pad_mode = #hivm.padmode<PadValue>", _segments(1, 1, 1, 0, 0, 0)]
+    _generic(emitter, "hivm.hir.load", operands, attributes=attributes)
 
 
 @lowers("ascend.round")

@@ -1,4 +1,4 @@
-"""Takes needless tests of `index >= 0` out of masks, as block pointers make them.
+"""Takes needless tests of `index >= 0` and `index < size` out of masks, as block pointers make them.
 
 The cube core can load a tile whose ends are cut off, but not one whose first elements are.
 """
@@ -56,11 +56,18 @@ def _moves_by(start: ir.Value, size: int) -> bool:
 class _LowerBounds(ir.Rewriter):
     def __init__(self) -> None:
         super().__init__()
-        self.integers = IntegerAnalysis(may_overflow=False)
+        self.integers, self.wrapping = IntegerAnalysis(may_overflow=False), IntegerAnalysis()
+
+    def _is_below_limit(self, op: ir.Operation) -> bool:
+        is_test = op.name == "arith.cmpi" and op.attrs["predicate"] == "slt" and op.result.shape
+        limit = ir.constant_of(op.operands[1]) if is_test else None
+        return limit is not None and self.wrapping.of(op.operands[0]).range.high < limit
 
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
         if op.name == "tt.assume" and (promised := _promised(op)):
             self[promised].facts[NOT_NEGATIVE] = ()
+        if self._is_below_limit(op):
+            return [self.constant(True, op.result.type)]
         is_test = op.name == "arith.cmpi" and op.attrs["predicate"] == "sge" and ir.constant_of(op.operands[1]) == 0
         start, size = _ramp(op.operands[0]) if is_test else (None, 0)
         if is_test and op.operands[0].defined_by("arith.extsi") and _is_range(op.operands[0]):

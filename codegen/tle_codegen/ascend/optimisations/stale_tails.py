@@ -1,7 +1,8 @@
-"""Drops the select with which a bounded copy keeps a buffer's old tail, where nothing reads that tail."""
+"""Drops the select with which a bounded copy keeps a buffer's old tail, where that is zero or nothing reads it."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 
 from tle_codegen import ir
@@ -16,15 +17,27 @@ def _terms(mask: ir.Value) -> Iterator[ir.Value]:
     yield from (term for operand in both.operands for term in _terms(operand)) if both else [mask]
 
 
+def _pads_with_zeros(merge: ir.Operation, load: ir.Operation) -> bool:
+    """Whether an op selects zeros just where the mask of a load is off."""
+    is_merge = merge.name == "arith.select" and merge.operands[:2] == [*load.operands[1:], load.result]
+    return is_merge and (zero := ir.constant_of(merge.operands[2])) == 0 and math.copysign(1, zero) > 0
+
+
 class _StaleTails(ir.Rewriter):
     def __init__(self, function: ir.Function) -> None:
         super().__init__()
         self.users = function.users()
+        #: The selects whose loads now have the zeros as `other`.
+        self.padded: set[ir.Operation] = set()
 
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
+        users = self.users.get(op.result, []) if op.name == "tt.load" else []
+        if len(users) == 1 and _pads_with_zeros(users[0], op):
+            self.padded.add(users[0])
+            return self.clone(op, [*self.mapped(op.operands), self.constant(0, op.result.type)]).results
         if op.name == "arith.select":
             _, new, old = op.operands
-            if new is old or (new.defined_by("tt.load") and self._is_unseen_outside_mask(op)):
+            if new is old or op in self.padded or (new.defined_by("tt.load") and self._is_unseen_outside_mask(op)):
                 return [self[new]]
         return super().rewrite(op)
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tle_codegen import ir
-from tle_codegen.analysis.units import CUBE, FOR_CUBE, placed_on
+from tle_codegen.analysis.units import CUBE, FOR_CUBE, Home, home_of, placed_on
 from tle_codegen.ascend.context import AscendContext
 from tle_codegen.ascend.faults import Fault
-from tle_codegen.ascend.lowering.dots import PAD_ONLY_K, DotRewriter, is_zero, untransposed
+from tle_codegen.ascend.lowering.dots import PAD_ONLY_K, CubeAccesses, DotRewriter, is_zero, untransposed
 from tle_codegen.ascend.workarounds.empty_sums import store_sum, way_out
 
 
@@ -29,6 +29,11 @@ class _Accumulators(DotRewriter):
         self.live: ir.Value | None = None
         #: The store of each sum whose loop stands in a thread on the cube, and may have no trips.
         self.stored_sums: dict[ir.Operation, ir.Value] = {}
+        for_cube = CubeAccesses(function, context)
+        stores = (op for op in function.walk() if ir.ops.pointers_written(op))
+        self.needs_only_cube = all(
+            op.name == "tt.store" and home_of(op.named.value) > Home.VECTOR and op in for_cube for op in stores
+        )
         for op in function.walk():
             if op.name == "scf.for":
                 for position, init in enumerate(ir.Loop.of(op).inits):
@@ -84,7 +89,7 @@ class _Accumulators(DotRewriter):
         runs = self.compare("slt", lower, upper)
         if not _can_run_empty(op):
             guarded, results = list(self.carried[op]), self.clone(op).results
-            for position in self.carried[op] if placed_on(op) == CUBE else ():
+            for position in self.carried[op] if placed_on(op) == CUBE or self.needs_only_cube else ():
                 total = op.results[position]
                 if way := way_out(total, self.users):
                     self.stored_sums[way[-1]] = total

@@ -11,6 +11,8 @@ from collections import defaultdict
 
 from tle_codegen import ir
 from tle_codegen.analysis.pointers import PointerAnalysis
+from tle_codegen.analysis.reaching_writes import Writes
+from tle_codegen.analysis.units import FOR_CUBE
 from tle_codegen.ascend.chips import BLOCK_BYTES
 from tle_codegen.ascend.context import AscendContext
 from tle_codegen.ascend.faults import Fault
@@ -20,7 +22,9 @@ from tle_codegen.passes.buffer_values import buffers_to_values
 
 def buffers_to_tensors(function: ir.Function, context: AscendContext) -> ir.Function:
     kept = _moved_by_rows(function, context)
-    return buffers_to_values(function, keep=lambda alloc: alloc in kept or Fault.BUFFER_DATAFLOW not in context.faults)
+    kept |= {op for op in function.walk() if FOR_CUBE in op.attrs}
+    is_safe = Fault.BUFFER_DATAFLOW not in context.faults
+    return buffers_to_values(function, lambda alloc: is_safe or alloc in kept, Writes(function).fresh)
 
 
 def _moved_by_rows(function: ir.Function, context: AscendContext) -> set[ir.Operation]:

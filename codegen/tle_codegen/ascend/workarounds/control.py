@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from tle_codegen import ir
 from tle_codegen.analysis.alias import AliasAnalysis, accesses_in, writes_in
-from tle_codegen.analysis.units import FOR_CUBE, placed_on
+from tle_codegen.analysis.units import FOR_CUBE, is_in_l1, placed_on
 from tle_codegen.ascend.context import AscendContext
 from tle_codegen.ascend.faults import Fault
 from tle_codegen.ascend.lowering.dots import untransposed
@@ -79,6 +79,7 @@ def _can_be_skewed(loop: ir.Operation, aliases: AliasAnalysis) -> bool:
     accesses, writes = accesses_in(body), writes_in(body)
     for op in body.walk():
         is_followed = op.name in _TENSOR_MAKING or (op in accesses and (op not in writes or op.parent is body))
+        is_followed &= not any(map(is_in_l1, ir.ops.buffers_written(op)))
         if not (op.regions or is_followed) and ir.ops.has_effects(op):
             return False
     return not any(
