@@ -175,6 +175,16 @@ def slice_of_a_result(a, b, c, out, n, one):
 
 
 @form
+def inserted_product_is_stored_and_multiplied(a, b, c, out, n, one):
+    corner = tl.load(a + tile(16, 16))
+    square = tl.dot(corner, corner).to(corner.dtype)
+    whole = dsa.insert_slice(tl.zeros((32, 32), corner.dtype), square, (16, 16), (16, 16), (1, 1))
+    whole = dsa.insert_slice(whole, corner, (0, 0), (16, 16), (1, 1))
+    tl.store(out + tile(32, 32), tl.dot(whole, tl.load(b + tile(32, 32))))
+    tl.store(b + 1024 + tile(32, 32), whole)
+
+
+@form
 def result_added_atomically(a, b, c, out, n, one):
     tl.atomic_add(out + tile(M, N), product(a, b), rows(M) < n)
 

@@ -57,7 +57,8 @@ class _Ordering(ElementRewriter):
         if op in self.trip_ends:
             self._wait_for_the_other_core()
         if not self.can_be_halved and is_write(op) and unit_needed(op) == VECTOR:
-            self.op("ascend.mark", [self[op.operands[2]]], annotations={_PREVENTS_HALVING: True})
+            # A marked tile would stay in the cube's half of the kernel too, along with its insertions.
+            self.op("ascend.mark", [self.constant(0)], annotations={_PREVENTS_HALVING: True})
         if op.name == "memory.load" and _runs_on_every_core(op) and self.aliases.may_share_with_any(op, self.writes):
             return [self._load_in_step(op)]
         return super().rewrite(op)
