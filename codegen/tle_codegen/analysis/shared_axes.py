@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -46,8 +46,9 @@ class AxisAnalysis:
     so it joins no axes: one range may number both the rows and the columns. Buffers must have been resolved.
     """
 
-    def __init__(self, ops: Iterable[ir.Operation]) -> None:
-        self.ops = list(ops)
+    def __init__(self, ops: Iterable[ir.Operation], whole: Container[ir.Value] = ()) -> None:
+        """The ``whole`` values are made once, and each part takes the slices that it needs."""
+        self.ops, self.whole = list(ops), whole
         self.all_ops = [inner for op in self.ops for inner in _walk(op)]
         self.defined = {value for op in self.all_ops for value in op.results}
         self.defined.update(arg for op in self.all_ops for region in op.regions for arg in region.args)
@@ -104,7 +105,7 @@ class AxisAnalysis:
         if ir.is_buffer(value):
             root = ir.root_of(value)
             return root not in self.own_buffers and root not in self.defined
-        return value in self.indices or value not in self.defined
+        return value in self.indices or value in self.whole or value not in self.defined
 
 
 def _walk(op: ir.Operation) -> Iterator[ir.Operation]:
@@ -138,7 +139,7 @@ class _Tracer:
         self.needed_whole: set[ir.Value] = set()
 
     def cut_value(self, value: ir.Value, dim: int) -> None:
-        if value not in self.axis.dims and value not in self.group.indices:
+        if value not in self.axis.dims and value not in self.group.indices and value not in self.group.whole:
             self.axis.dims[value] = dim
             self.pending_definitions.append((value, dim))
             self.pending_uses.append((value, dim))

@@ -34,6 +34,11 @@ def _assembler_version(target: GPUTarget) -> str:
     return str(make_backend(target).hash())
 
 
+def multiprocessors() -> int:
+    """Those of the current device."""
+    return int(driver.active.utils.get_device_properties(driver.active.get_current_device())["multiprocessor_count"])
+
+
 class _Signature:
     """What Triton's launcher asks of a kernel's source."""
 

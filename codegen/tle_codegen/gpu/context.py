@@ -24,7 +24,12 @@ class GpuContext(Context):
     #: The shared memory that stages must leave for Triton's own use.
     scratch_bytes: int = 1024
 
+    #: Why this attempt may not derive roles.
+    without_roles: str | None = None
+
     has_roles: bool = False
+    derives_roles: bool = False
+    is_persistent: bool = False
     uses_shared_memory: bool = False
     #: The function before any of its buffers was claimed for shared memory.
     unclaimed: ir.Function | None = None

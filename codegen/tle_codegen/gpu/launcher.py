@@ -9,6 +9,7 @@ from triton.runtime.errors import OutOfResources
 
 from tle_codegen.compat import gpu as stock
 from tle_codegen.errors import CapacityError, LaunchError
+from tle_codegen.schedule.persistence import GRID_ARGUMENTS, persistent_launch
 from tle_codegen.target import Artifact, Grid, KernelSource
 
 _MAX_ROWS = 65535
@@ -19,6 +20,8 @@ class GpuLauncher:
 
     def __init__(self, artifact: Artifact, source: KernelSource) -> None:
         self._source = source
+        #: How many programs of a persistent kernel are launched.
+        self._resident = stock.multiprocessors() if artifact.metadata["is_persistent"] else 0
         self.kernel = self._load(artifact)
         self._launch = stock.launcher_of(self.kernel)
 
@@ -26,10 +29,13 @@ class GpuLauncher:
         if grid[1] > _MAX_ROWS or grid[2] > _MAX_ROWS:
             message = f"on a GPU, the second and third sizes of a grid are at most {_MAX_ROWS}, and this is {grid}"
             raise LaunchError(message, self._source.location)
+        if self._resident:
+            grid, args = persistent_launch(grid, args, self._resident)
         self._launch(grid, args)
 
     def _load(self, artifact: Artifact) -> Any:
         types = [parameter.type for parameter in self._source.parameters]
+        types += ["i32"] * len(GRID_ARGUMENTS) * bool(self._resident)
         try:
             return stock.load_kernel(self._source.name, artifact.metadata["output"], types)
         except OutOfResources as error:

@@ -13,6 +13,7 @@ from tle_codegen.gpu.fills import fill_after_loads
 from tle_codegen.gpu.formats import fit_types
 from tle_codegen.gpu.hopper.arena import assign_addresses, spare_bytes
 from tle_codegen.gpu.hopper.copies import row_layout, select_copies
+from tle_codegen.gpu.hopper.derived_roles import derive_roles
 from tle_codegen.gpu.hopper.dots import mark_rescales, select_dots
 from tle_codegen.gpu.hopper.emitter import emit_ptx
 from tle_codegen.gpu.hopper.orientation import orient_buffers
@@ -64,7 +65,9 @@ def report_lost_tma(function: ir.Function, context: GpuContext) -> None:
         context.fall_back(cause, access.location)
 
 
-def multi_buffer(function: ir.Function, context: GpuContext) -> ir.Function:
+def multi_buffer(function: ir.Function, context: GpuContext) -> ir.Function | None:
+    if context.derives_roles:
+        return None
     return schedule.multi_buffer(function, context, lambda pipelined: spare_bytes(pipelined, context) >= 0)
 
 
@@ -88,6 +91,7 @@ PASSES = [
     Pass.of(read_in_part, when=_shares),
     Pass.of(orient_buffers, when=_shares),
     Pass.using_context(decline_buffers, when=_shares),
+    Pass.using_context(derive_roles, makes=Level.SCHEDULED, when=_shares),
     # Buffers with pointers into them join that path. Without it, they need only loads, stores and barriers.
     Pass.using_context(share_addressed, when=_addresses),
     Pass.of(index_shared_accesses, makes=Level.SCHEDULED, when=_only_addresses),

@@ -58,6 +58,8 @@ def _next_limits(error: CapacityError, context: GpuContext, lowered: ir.Function
     if context.uses_shared_memory:
         if error.space == "shared" and (scratch := error.required - context.arena_bytes) > context.scratch_bytes:
             return {"scratch_bytes": scratch}
+        if context.derives_roles:
+            return {"without_roles": f"with them, {error.message.partition(';')[0]}"}
         lines = sorted({note.location.line for note in error.notes if note.location and "scratch" in note.message})
         cause = f", with Triton's scratch for line {' and '.join(map(str, lines))}" if lines else ""
         return {"obstacle": f"in shared memory, {error.message.replace(';', f'{cause};', 1)}", "shortage": error}
@@ -122,7 +124,7 @@ class GpuTarget(Target):
             buffers=context.buffers,
             remarks=context.remarks,
             binary=output.files["cubin" if self.backend == "cuda" else "hsaco"],
-            metadata={"output": output},
+            metadata={"output": output, "is_persistent": context.is_persistent},
             aliasing=context.aliasing,
         )
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from tle_codegen import ir
 
+Node = ir.Value | ir.Operation
 #: How many leading operands control an op, where the rest are handed on as data.
 _CONTROL_OPERANDS = {"scf.for": 3, "scf.while": 0, "scf.yield": 0, "scf.condition": 1}
 
@@ -27,7 +28,9 @@ def remove_dead_code(function: ir.Function) -> ir.Function:
           tt.return
         }
     """
-    return _Sweeper(_live_parts(function)).run(function)
+    skipped = ir.ops.CONTROL_FLOW - {"scf.while"}
+    roots = [op for op in function.walk() if op.name not in skipped and ir.ops.has_effects(op)]
+    return Sweeper(ir.ops.reachable([function.body.terminator, *roots], needs_of(function))).run(function)
 
 
 def _slots(op: ir.Operation) -> Iterable[tuple[ir.Value, ir.Value]]:
@@ -37,9 +40,9 @@ def _slots(op: ir.Operation) -> Iterable[tuple[ir.Value, ir.Value]]:
     return zip(op.results, op.regions[1].args) if op.name == "scf.while" else ()
 
 
-def _live_parts(function: ir.Function) -> set[ir.Value | ir.Operation]:
-    needs: dict[ir.Value | ir.Operation, list[ir.Value | ir.Operation]] = {}
-    roots: list[ir.Value | ir.Operation] = [function.body.terminator]
+def needs_of(function: ir.Function) -> dict[Node, list[Node]]:
+    """For each op and value, the ops and values that it cannot do without."""
+    needs: dict[Node, list[Node]] = {}
     for op in function.walk():
         parent = op.parent.parent if op.parent else None
         hands_on = op.name in _CONTROL_OPERANDS and (op.regions or (parent and parent.name in ir.ops.CONTROL_FLOW))
@@ -52,13 +55,13 @@ def _live_parts(function: ir.Function) -> set[ir.Value | ir.Operation]:
         for result, argument in _slots(op):
             needs[result].append(argument)
             needs[argument].append(result)
-        if op.name == "scf.while" or (op.name not in ir.ops.CONTROL_FLOW and ir.ops.has_effects(op)):
-            roots.append(op)
-    return ir.ops.reachable(roots, needs)
+    return needs
 
 
-class _Sweeper(ir.Rewriter):
-    def __init__(self, live: set[ir.Value | ir.Operation]) -> None:
+class Sweeper(ir.Rewriter):
+    """Copies only what is ``live``."""
+
+    def __init__(self, live: set[Node]) -> None:
         super().__init__()
         self.live = live
 
@@ -69,6 +72,9 @@ class _Sweeper(ir.Rewriter):
                 self._rewrite_control_flow(op)
             elif op in self.live:
                 self.bind(op.results, self.clone(op).results)
+
+    def rewrite_body(self, old: ir.Block) -> None:
+        self.rewrite_ops(old.ops[:-1])
 
     def _kept(self, values: Sequence[ir.Value], destinations: Iterable[ir.Value]) -> list[ir.Value]:
         return [value for value, destination in zip(values, destinations) if destination in self.live]
@@ -84,7 +90,7 @@ class _Sweeper(ir.Rewriter):
             with self.inside(ir.Block(arg.type for arg in args)) as new:
                 self.bind(args, new.args)
                 ir.inherit(args, new.args)
-                self.rewrite_ops(old.ops[:-1])
+                self.rewrite_body(old)
                 self.location = old.terminator.location
                 self.op(old.terminator.name, self._operands(old.terminator, destinations))
             regions.append(new)

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
 from tle_codegen import ir
-from tle_codegen.analysis.backward_slices import are_loop_invariant
 from tle_codegen.analysis.dependence import DependenceAnalysis, may_synchronise
 from tle_codegen.analysis.footprints import Counts, is_async_copy, window_of_view
+from tle_codegen.analysis.refills import is_refill
 from tle_codegen.pipeline import Context
 from tle_codegen.schedule.lookahead import Lookahead, Slice, can_run_early
 
@@ -91,31 +90,13 @@ def _obstacle(
         return "the loop may wait for another role or program"
     if not all(map(can_run_early, Slice.of(loop, _inputs(copies)).ops)):
         return "the copy's addresses or mask depend on the loop's results"
-    only_writers = all(op in copies for op in accesses if root in map(ir.root_of, ir.ops.buffers_written(op)))
-    if not (_fill_whole(root, copies) or (only_writers and all(_writes_fixed_elements(copy, root) for copy in copies))):
+    if not is_refill(root, copies, [op for op in accesses if root in map(ir.root_of, ir.ops.buffers_written(op))]):
         return "an iteration may see what an earlier one left in it"
     return None
 
 
 def _inputs(copies: Iterable[ir.Operation]) -> list[ir.Value]:
     return [value for copy in copies for value in copy.operands if value is not _root(copy)]
-
-
-def _fill_whole(root: ir.Value, copies: Sequence[ir.Operation]) -> bool:
-    views = [copy.operands[1] for copy in copies if ir.Copy.of(copy).writes_every_element]
-    are_fixed = all(isinstance(span.offset, int) for view in views for span in window_of_view(view))
-    are_apart = not any(one.overlaps(other) for one, other in itertools.combinations(map(Counts().footprint, views), 2))
-    return are_fixed and are_apart and sum(math.prod(view.shape) for view in views) == math.prod(root.shape)
-
-
-def _writes_fixed_elements(op: ir.Operation, root: ir.Value) -> bool:
-    """Whether a copy writes the same elements in every iteration. The rest of the buffer then stays undefined."""
-    copy = ir.Copy.of(op)
-    assert root.op
-    loops = {outer for outer in op.ancestors() if outer.name in ("scf.for", "scf.while")} - set(root.op.ancestors())
-    offsets = [span.offset for span in window_of_view(copy.dst) if isinstance(span.offset, ir.Value)]
-    place = [*offsets, *copy.extents, *([copy.mask] if copy.mask and not copy.other else [])]
-    return all(are_loop_invariant(place, loop) for loop in loops)
 
 
 def _ring_sizes(fills: dict[ir.Operation, list[ir.Operation]], stages: dict[ir.Operation, int]) -> dict[ir.Value, int]:

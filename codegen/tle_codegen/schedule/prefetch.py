@@ -1,7 +1,8 @@
-"""Keeps a role that gathers from stalling: it loads indices early, and computes addresses before it waits."""
+"""Keeps roles from stalling on loads: indices and scales are loaded early, and addresses are ready before a wait."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from tle_codegen import ir
@@ -14,6 +15,8 @@ from tle_codegen.schedule.lookahead import Lookahead, Slice, can_run_early
 
 #: An index, and a page table that it leads into.
 _LEVELS = 2
+#: About how many products the tensor cores make while a load is under way, and the longest load to hold for later.
+_PRODUCTS_PER_LOAD, _MAX_VECTOR = 1 << 22, 256
 #: Given a loop's body and the shape of some indices, the target's layout for the rows of the copies that use them.
 LayoutFor = Callable[[ir.Block, tuple[int, ...]], object]
 
@@ -66,6 +69,13 @@ def _hoist(values: Iterable[ir.Value], above: ir.Operation, dependences: Depende
     ops[place:place] = reversed(moved)
 
 
+def _is_quick_consumer(body: ir.Block) -> bool:
+    """Whether a loop multiplies what a pipe brings, and for less time than a load takes."""
+    dots = (op for op in body.ops if op.name == "tle.async_dot")
+    products = sum(math.prod(dot.result.shape) * dot.operands[1].shape[dot.attrs["transposed"][1]] for dot in dots)
+    return 0 < products < _PRODUCTS_PER_LOAD and any(op.name == "tle.pipe_wait" for op in body.ops)
+
+
 class _Prefetcher(Lookahead):
     """At level 0 it takes the loads that copies use, and then those that the loads of the level before use."""
 
@@ -108,6 +118,8 @@ class _Prefetcher(Lookahead):
         return new.results[: len(op.results)]
 
     def _loads(self, body: ir.Block) -> list[ir.Value]:
+        if not self.level and _is_quick_consumer(body):
+            return [op.result for op in body.ops if op.name == "tt.load" and math.prod(op.result.shape) <= _MAX_VECTOR]
         if not any(op.name == "tle.pipe_acquire" for op in body.ops) or any(op.name == "scf.for" for op in body.ops):
             return []
         users = (op for op in body.ops if (op.attrs.get("level") == self.level if self.level else is_async_copy(op)))

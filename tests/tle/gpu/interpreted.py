@@ -19,6 +19,7 @@ from tle_codegen.gpu.context import GpuContext
 from tle_codegen.gpu.lowering import PASSES
 from tle_codegen.machine import Feature
 from tle_codegen.pipeline import run_passes
+from tle_codegen.schedule.persistence import persistent_launch
 from tle_codegen.target import AliasAssumptions, Artifact, get_target
 
 
@@ -51,12 +52,15 @@ def interpret_on_cpu(patch, name="cuda:80", change=lambda function: function):
         context = context_for(name, **options)
         with attempt():
             lower(source.function, context)
-        return Artifact(aliasing=context.aliasing, buffers=context.buffers, metadata=dict(options))
+        return Artifact(
+            aliasing=context.aliasing, buffers=context.buffers, remarks=context.remarks, metadata=dict(options)
+        )
 
     def load(artifact, source):
         with collect_warnings():
-            function = change(lower(source.function, context_for(name, **artifact.metadata)))
-        return partial(run_function, function, diagnose=is_scheduled, is_scheduled=is_scheduled)
+            function = change(lower(source.function, context := context_for(name, **artifact.metadata)))
+        run = partial(run_function, function, diagnose=is_scheduled, is_scheduled=is_scheduled)
+        return (lambda grid, args: run(*persistent_launch(grid, args, resident=2))) if context.is_persistent else run
 
     cpu, gpu = get_target("cpu"), get_target(name)
     patch.setattr(cpu, "fingerprint", lambda: f"{__name__} {name}")

@@ -75,7 +75,9 @@ class _CopySelector(ir.Rewriter):
                 self.op("tle.async_copy", self.mapped(op.operands), **op.attrs, vector=vector).hints = dict(op.hints)
                 return []
             message = f"this copy is synchronous, because {vector}"
-            if role_of(op) or any((outer.attrs.get("pipeline") or 0) > 1 for outer in op.ancestors()):
+            if (role_of(op) and not self.context.derives_roles) or any(
+                (outer.attrs.get("pipeline") or 0) > 1 for outer in op.ancestors()
+            ):
                 self.context.fall_back(message, op.location)
             else:
                 self.context.remarks.append(Note(message, op.location))

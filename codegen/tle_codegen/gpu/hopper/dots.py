@@ -102,7 +102,11 @@ class DotSelector:
 
 
 def select_dots(function: ir.Function, context: GpuContext) -> ir.Function:
-    return _DotRewriter(function, context.threads).run(function)
+    return select_dots_for(function, context.threads)
+
+
+def select_dots_for(function: ir.Function, threads: int) -> ir.Function:
+    return _DotRewriter(function, threads).run(function)
 
 
 class _DotRewriter(ir.Rewriter):
@@ -140,10 +144,10 @@ class _DotRewriter(ir.Rewriter):
         operands = [self[left.buffer] if left else self._left_operand(dot), self[right.buffer]]
         totals = [self[total]] if ir.constant_of(total) != 0 else []
         transposed = bool(left and left.transposed), right.transposed
-        if totals and limits_imprecise_sums(dot):
-            from_zero = self.value("tle.async_dot", operands, dot.result.type, transposed=transposed)
-            return self.binary("addf", self[total], from_zero)
-        return self.value("tle.async_dot", operands + totals, dot.result.type, transposed=transposed)
+        adds_after = bool(totals) and limits_imprecise_sums(dot)
+        new = self.op("tle.async_dot", operands + totals * (not adds_after), [dot.result.type], transposed=transposed)
+        new.hints = dict(dot.hints)
+        return self.binary("addf", self[total], new.result) if adds_after else new.result
 
     def _left_operand(self, dot: ir.Operation) -> ir.Value:
         """Registers serve where they have the accumulator's layout. Otherwise the tensor gets a buffer."""

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Iterable, Sequence
 
 from tle_codegen import ir
 from tle_codegen.errors import CapacityError
 from tle_codegen.gpu.context import GpuContext
 from tle_codegen.gpu.hopper.layouts import WARP, WARPGROUP, threads_at
+from tle_codegen.gpu.movement import padded
 
 #: Registers are handed out in eights, to whole warpgroups. A role that only starts copies makes do with a few.
 GRAIN, MIN_REGISTERS, LIGHT_REGISTERS, MAX_REGISTERS = 8, 24, 72, 240
@@ -24,6 +25,38 @@ def is_light(role: ir.Block) -> bool:
 def registers_at_launch(context: GpuContext, warpgroups: int) -> int:
     """The most that each thread can start with. Roles then hand registers to each other."""
     return context.architecture.memories["registers"] // 4 // (warpgroups * WARPGROUP) // GRAIN * GRAIN
+
+
+def consumer_registers(context: GpuContext, warps: int) -> int:
+    """What each thread of so many warps can have, beside a producer that only starts copies."""
+    groups = warps * WARP // WARPGROUP
+    spare = registers_at_launch(context, groups + 1) * (groups + 1) - LIGHT_REGISTERS
+    return min(spare // groups // GRAIN * GRAIN, MAX_REGISTERS)
+
+
+def live_registers(ops: Iterable[ir.Operation], threads: int) -> int:
+    """The most registers that the matrices of dots take at once in any loop among the ops, for each thread."""
+    ops = dict.fromkeys(ops)
+    loops = (ir.Loop.of(op) for op in ops if op.name == "scf.for")
+    return max((_peak_bytes(loop, ops) for loop in loops), default=0) // (4 * threads)
+
+
+def _peak_bytes(loop: ir.Loop, counted: Container[ir.Operation]) -> int:
+    ops = [op for op in loop.body.ops[:-1] if op in counted]
+    matrices: set[ir.Value] = set()
+    for _ in range(2):  # The second round starts from what the loop carries.
+        matrices.update(old for old, new in zip(loop.carried, loop.yielded) if new in matrices)
+        for op in ops:
+            is_dot = op.name in ("tt.dot", "tle.async_dot")
+            if is_dot or not matrices.isdisjoint(ir.ops.captured_values(op)):
+                matrices.update(value for value in op.results if len(value.shape) > 1 and min(value.shape[-2:]) > 1)
+    live, peak = matrices.intersection(loop.yielded), 0
+    for op in reversed(ops):
+        # A dot's left operand stays in its registers for as long as the dot runs.
+        held = matrices.intersection(op.operands[:1]) if op.name == "tle.async_dot" else set()
+        peak = max(peak, sum(math.prod(map(padded, value.shape)) * value.element.bytes for value in live | held))
+        live = live.difference(op.results) | matrices.intersection(ir.ops.captured_values(op))
+    return peak
 
 
 class RegisterBudget:
