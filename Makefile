@@ -11,7 +11,7 @@ CXX_SOURCES := $(filter %.cpp %.h,$(NATIVE_SOURCES))
 INSTALLED := $(VENV)/installed-native$(TLE_NATIVE)
 GPUS := cuda:80 cuda:90 cuda:100 hip:gfx950
 
-.PHONY: install demo test test-ascend test-gpu-offline test-gpu fuzz npu-report lint format docs bench clean
+.PHONY: install demo test test-ascend test-gpu-offline test-gpu fuzz npu-install npu-report lint format docs bench clean
 
 install: $(INSTALLED)
 
@@ -52,11 +52,17 @@ fuzz: install
 	$(BIN)/python -m tests.tle.generated --target cpu --count 5000
 	$(BIN)/python -m tests.tle.generated --target sim --count 1000
 
-npu-report: install
-	$(BIN)/pip install --quiet torch-npu
+# torch_npu refuses PyPI's torch, which is built for GPUs, and needs its own version to be torch's. So those go in first.
+npu-install:
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet $(TORCH)+cpu --index-url https://download.pytorch.org/whl/cpu
+	$(BIN)/pip install --quiet $(TORCH)+cpu $(subst torch,torch-npu,$(TORCH))
+	$(MAKE) install
+
+npu-report: npu-install
 	mkdir -p build
-	(tle info; bishengir-compile --version; python -m pytest tests/tle/suite --target npu -q -rfE --tb=short) 2>&1 \
-		| tee build/npu-report.txt
+	(tle info; python -m pytest tests/tle/suite --target npu -q -rfE --tb=short; python benchmarks/npu_calibration.py) \
+		2>&1 | tee build/npu-report.txt
 
 lint: install
 	$(BIN)/ruff check .

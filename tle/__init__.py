@@ -1,5 +1,6 @@
 """TLE, the Triton Language Extension: explicit on-chip buffers, pipelines and concurrent scopes."""
 
+from tle import _requirements as _requirements
 from tle import amd, analysis, dsa, ops, testing
 from tle import spellings as _spellings
 from tle import torch_compile as _torch_compile

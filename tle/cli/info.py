@@ -5,12 +5,14 @@ from __future__ import annotations
 import importlib.util
 import platform
 import textwrap
+from contextlib import suppress
 
 import torch
 import triton
 import triton.language as tl
 
 import tle
+from tle.cli import npu_info
 from tle.runtime.targets import device_target
 
 
@@ -37,8 +39,9 @@ def _compiles(target: str) -> str:
 
 
 def _device(kind: str, fix: str) -> str:
-    if kind == "npu" and importlib.util.find_spec("torch_npu"):
-        importlib.import_module("torch_npu")
+    if kind == "npu":
+        with suppress(tle.SetupError):  # It has a line of its own.
+            npu_info.import_torch_npu()
     if not (hasattr(torch, kind) and torch.get_device_module(kind).is_available()):
         raise tle.SetupError(fix)
     return f"{_runs('cpu', kind)} on {device_target(torch.device(kind, 0))}"
@@ -58,11 +61,14 @@ def info() -> int:
         "check": lambda: _runs("check"),
         "sim": lambda: _runs("sim"),
         "GPU tensors": lambda: _device("cuda", "torch sees no GPU; it takes one, its driver and a GPU build of torch"),
-        "NPU tensors": lambda: _device("npu", "torch sees no NPU; it takes one, CANN and the `npu` extra"),
+        "NPU tensors": lambda: _device(
+            "npu", "torch sees no NPU; it takes one, its driver, and all of the last four lines"
+        ),
         "cuda:90": lambda: _compiles("cuda:90"),
         "hip:gfx950": lambda: _compiles("hip:gfx950"),
         "Ascend910B4": lambda: _compiles("Ascend910B4"),
         "bounds proofs": _solver,
+        **npu_info.PROBES,
     }
     for name, probe in probes.items():
         try:

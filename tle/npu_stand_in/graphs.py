@@ -81,8 +81,6 @@ def run_launch(launch: Callable[[], object], arguments: Sequence[Any]) -> None:
 def run_operator(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     if not NPUGraph.capturing:
         return op(*args, **kwargs)
-    if op is torch.ops.aten._local_scalar_dense.default:
-        raise RuntimeError("the host cannot read a tensor on the NPU while a graph is being captured")
 
     def replay() -> None:
         for kept, new in zip(_tensors_in(result), _tensors_in(op(*args, **kwargs))):

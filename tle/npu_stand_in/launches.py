@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import torch
 import triton
 
 from tle.npu_stand_in import graphs
@@ -18,7 +17,7 @@ def on_host_memory(launcher: Launcher, source: KernelSource) -> Launcher:
     def launch(grid: Grid, arguments: Sequence[Any]) -> None:
         views = [_view(argument) for argument in arguments]
         if any(view is not argument for view, argument in zip(views, arguments)):
-            require_on_device(source, arguments, torch.device("npu", 0))
+            require_on_device(source, arguments, "npu:0")
         graphs.run_launch(lambda: launcher(grid, views), [getattr(view, "base", view) for view in views])
 
     return launch

@@ -26,19 +26,19 @@ _libraries: list[torch.library.Library] = []
 
 
 def _each(change: Callable[[Any], Any], value: Any) -> Any:
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return (list if isinstance(value, list) else tuple)(_each(change, item) for item in value)
     return change(value)
 
 
 def is_on_npu(value: Any) -> bool:
-    return isinstance(value, torch.Tensor) and value.device.type == "npu"
+    return isinstance(value, torch.Tensor) and not value.is_cpu and value.device.type == "npu"
 
 
 def host_view(tensor: torch.Tensor, with_slack: bool = True) -> torch.Tensor:
     storage = tensor.untyped_storage().host_bytes.untyped_storage()  # type: ignore[attr-defined]
     storage = storage if with_slack else storage[: tensor.untyped_storage().nbytes()]
-    view = torch.empty(0, dtype=tensor.dtype, device="cpu")
+    view = torch._C._VariableFunctions.empty(0, dtype=tensor.dtype, device="cpu")
     view.set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
     view = view.conj() if tensor.is_conj() else view
     return view._neg_view() if tensor.is_neg() else view
@@ -64,10 +64,23 @@ def _layout(tensor: torch.Tensor) -> tuple[Any, ...]:
     return tensor.shape, tensor.stride(), tensor.data_ptr()
 
 
+@functools.cache
+def _works_anywhere(op: Any) -> bool:
+    """Whether the CPU's kernel takes a tensor of any device."""
+    return op.is_view or op.overloadpacket in (aten.set_, aten._local_scalar_dense)
+
+
+@functools.cache
+def _may_resize(op: Any) -> bool:
+    return op._schema.is_mutable and (not op._opname.endswith("_") or "resize" in op._opname)
+
+
 def _run(op: Any, /, *args: Any, **kwargs: Any) -> Any:
     """The kernel of every operator."""
-    if op.is_view or op.overloadpacket is aten.set_:
-        return op.redispatch(_CPU_KERNEL, *args, **kwargs)  # These touch no element.
+    if op is aten._local_scalar_dense.default and graphs.is_current_stream_capturing():
+        raise RuntimeError("the host cannot read a tensor on the NPU while a graph is being captured")
+    if _works_anywhere(op):
+        return op.redispatch(_CPU_KERNEL, *args, **kwargs)
     viewed: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
 
     def to_host(value: Any) -> Any:
@@ -88,7 +101,7 @@ def _run(op: Any, /, *args: Any, **kwargs: Any) -> Any:
         return value
 
     result = graphs.run_operator(op, _each(to_host, args), {name: _each(to_host, kwargs[name]) for name in kwargs})
-    for tensor, view in viewed.values() if op._schema.is_mutable else ():
+    for tensor, view in viewed.values() if _may_resize(op) else ():
         if _layout(tensor) != _layout(view):
             _point_at(tensor, view, is_new=view.data_ptr() != tensor.data_ptr())
     return _each(to_npu, result)

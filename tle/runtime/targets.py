@@ -81,7 +81,9 @@ def device_without_tensors() -> torch.device | None:
 @cache
 def device_target(device: torch.device) -> str:
     if device.type == "npu":
-        return str(torch.get_device_module("npu").get_device_name(device))
+        from tle_codegen.ascend.chips import chip_of_device  # Other devices need not load the Ascend target.
+
+        return chip_of_device(torch.get_device_module("npu").get_device_name(device)).name
     if device.type != "cuda":
         raise LaunchError(f"kernels run on CPU, CUDA and NPU tensors, not on {device.type!r} ones")
     with torch.cuda.device(device):

@@ -22,7 +22,7 @@ class TaskType(enum.IntEnum):
 
 @dataclass(frozen=True)
 class KernelAbi:
-    """The entry takes the FFTS address, the lock, the workspace, the kernel's parameters and the three grid sizes."""
+    """The entry takes the FFTS address if the chip has one, the lock, the workspace, the parameters and the grid."""
 
     #: Without the ``_mix_aic`` and ``_mix_aiv`` that the halves of a mixed kernel have.
     entry: str
@@ -38,6 +38,7 @@ class KernelAbi:
     resident_blocks: int
     #: Whether each block loops over programs, in steps of ``resident_blocks``.
     folded: bool
+    takes_flag_address: bool = True
 
     @classmethod
     def read(cls, final: FinalIR, entry: str, chip: Chip, folded: bool, shared_bytes: int = 0) -> KernelAbi:
@@ -52,6 +53,9 @@ class KernelAbi:
             lock_init=_reported(final, "infer_sync_block_lock_init_function"),
             resident_blocks=chip.vector_cores if task_type is TaskType.VECTOR else chip.cube_cores,
             folded=folded,
+            takes_flag_address=any(
+                "ffts_base_address" in str(entry.attributes["arg_attrs"]) for _, entry in final.entries
+            ),
         )
 
     def block_count(self, grid: Grid) -> int:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 from dataclasses import dataclass
 
+from tle_codegen.errors import SetupError
 from tle_codegen.ir.ops import VECTOR_UNITS
 from tle_codegen.machine import Feature, Machine
 
@@ -91,10 +92,22 @@ _FAMILIES = {
     "Ascend910_95": "Ascend910_9579",
     "Ascend950": "Ascend950PR_9579",
 }
+#: Chips that CANN knows and Huawei's compiler does not, each with one that has the same cores and memories.
+_TWINS = {
+    "Ascend910_9363": "Ascend910_9362",
+    **{f"{name}x": name for name in ("Ascend950DT_9581", "Ascend950DT_9582", "Ascend950PR_957b")},
+}
+
+
+def chip_of_device(name: str) -> Chip:
+    """A family's name does not count: a device that is called ``Ascend910B`` is a 910 of the first generation."""
+    if chip := CHIPS.get(_TWINS.get(name, name)):
+        return chip
+    raise SetupError(f"this NPU is an {name}, and TLE compiles for the 910B1 to 910B4, 910_93, 910_95 and 950 chips")
 
 
 def find_chip(name: str) -> Chip:
-    if chip := CHIPS.get(_FAMILIES.get(name, name)):
+    if chip := CHIPS.get((_FAMILIES | _TWINS).get(name, name)):
         return chip
     nearest = ", ".join(difflib.get_close_matches(name, [*_FAMILIES, *CHIPS], n=3, cutoff=0))
     raise ValueError(f"unknown Ascend chip {name!r}; the nearest names are {nearest}")

@@ -47,7 +47,10 @@ def settings_of(options: Options, chip: Chip, location: Location | None) -> dict
     settings: dict[str, Any] = {"multibuffer": not chip.has(Feature.A5_COMPILER)}
     for name, (_, allowed) in _FLAGS.items():
         value = options.get(name)
-        if value is None or (name in _A5_ONLY and not chip.has(Feature.A5_COMPILER)):
+        if value is None:
+            continue
+        if name in _A5_ONLY and not chip.has(Feature.A5_COMPILER):
+            warn(f"the launch option {name} has no effect: it is for 950 chips", location)
             continue
         if isinstance(allowed, tuple):
             valid, expected = value in allowed, " or ".join(map(repr, allowed))

@@ -164,4 +164,4 @@ class AscendTarget(Target):
         """Loads one compiled form of a kernel, for grids that it can take."""
         from tle_codegen.ascend import device  # It needs torch_npu, which compiling does not.
 
-        return device.load(artifact, source)
+        return device.load(artifact, source, self.toolchain)

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import hashlib
-import importlib.metadata
-import importlib.util
 import os
 import shlex
 import shutil
 import subprocess
 import tempfile
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -18,6 +17,7 @@ from pathlib import Path
 import triton
 
 from tle_codegen.ascend.chips import Chip
+from tle_codegen.ascend.installation import find_compiler, find_last_stage
 from tle_codegen.errors import SetupError
 from tle_codegen.interrupts import Adopt, kill_session, run_with_child
 from tle_codegen.machine import Feature
@@ -55,36 +55,34 @@ class Toolchain:
 
     chip: Chip
     directory: Path
-    #: That of ``ascendnpu-ir``. A CANN install's compiler is another build, and counts as an unknown version.
-    version: str = ""
+    version: str
 
     @classmethod
     def find(cls, chip: Chip) -> Toolchain:
-        """A CANN install's compiler, which its ``set_env.sh`` puts on ``PATH``; else that of ``ascendnpu-ir``."""
-        if installed := shutil.which("bishengir-compile"):
-            return cls(chip, Path(installed).resolve().parent)
-        package = importlib.util.find_spec("ascendnpuir")
-        if package is None or package.origin is None:
-            raise SetupError(
-                "compiling for Ascend needs Huawei's compiler: run `pip install 'triton-tle[ascend]'`, "
-                "or source the set_env.sh of a CANN install"
-            )
-        return cls(chip, Path(package.origin).parent / "bin", importlib.metadata.version("ascendnpu-ir"))
+        return cls(chip, *find_compiler())
 
     def _program(self, name: str) -> Path:
         return self.directory / (f"{name}-a5" if self.chip.has(Feature.A5_COMPILER) else name)
 
-    @property
-    def makes_binaries(self) -> bool:
-        return shutil.which(self._program("hivmc").name, path=self._search_path()) is not None
+    def last_stage(self) -> Path:
+        """Raises :class:`SetupError` without a CANN that suits."""
+        return find_last_stage(self._program("hivmc").name)
 
-    def _search_path(self, *last: Path) -> str:
-        return os.pathsep.join([str(self.directory), os.environ.get("PATH", os.defpath), *map(str, last)])
+    def _last_stage_or_nothing(self) -> Path:
+        """Compiling needs no CANN. With no such program, the compiler for 950 would start over four times."""
+        with suppress(SetupError):
+            return self.last_stage()
+        return Path(shutil.which("true") or "/bin/true")
+
+    def _environment(self, cwd: Path | None) -> dict[str, str]:
+        """The compiler finds the last stage in ``cwd`` first. A crash would spend seconds on naming its frames."""
+        path = os.pathsep.join([*map(str, filter(None, [cwd, self.directory])), os.environ.get("PATH", os.defpath)])
+        kept = {name: value for name, value in os.environ.items() if name != "BISHENG_INSTALL_PATH"}
+        return kept | {"PATH": path, "LLVM_DISABLE_SYMBOLIZATION": "1"}
 
     def fingerprint(self) -> str:
-        compiler = self._program("bishengir-compile")
-        stat = compiler.stat()
-        return f"{compiler}:{stat.st_size}:{stat.st_mtime_ns}:{self.makes_binaries}"
+        programs = self._program("bishengir-compile"), self._last_stage_or_nothing()
+        return ":".join(f"{program}:{program.stat().st_size}:{program.stat().st_mtime_ns}" for program in programs)
 
     def _command(self, flags: Sequence[str]) -> list[str]:
         return [str(self._program("bishengir-compile")), _INPUT, f"--target={self.chip.name}", *_ALWAYS, *flags]
@@ -93,8 +91,8 @@ class Toolchain:
         with tempfile.TemporaryDirectory(prefix="tle-ascend-") as name:
             directory = Path(name)
             (directory / _INPUT).write_text(linalg, encoding="utf-8")
-            if not self.makes_binaries:
-                self._skip_last_stage(directory)
+            if (last_stage := self._last_stage_or_nothing()).name == "true":
+                (directory / self._program("hivmc").name).symlink_to(last_stage)
             try:
                 process = self._run(self._command(flags), cwd=directory)
             except subprocess.TimeoutExpired:
@@ -106,10 +104,6 @@ class Toolchain:
                 final_ir.read_text(encoding="utf-8") if final_ir.exists() else "",
                 binary.read_bytes() if binary.exists() else b"",
             )
-
-    def _skip_last_stage(self, directory: Path) -> None:
-        """Without a last stage, the compiler for 950 would start over four times, with ever fewer optimisations."""
-        (directory / self._program("hivmc").name).symlink_to(shutil.which("true") or "/bin/true")
 
     def readable(self, generic_ir: str) -> str:
         """The IR in its dialects' own syntax, without locations."""
@@ -124,8 +118,7 @@ class Toolchain:
         with subprocess.Popen(
             command,
             cwd=cwd,
-            # A crash would otherwise spend seconds on naming the frames of its stack.
-            env={**os.environ, "PATH": self._search_path(*filter(None, [cwd])), "LLVM_DISABLE_SYMBOLIZATION": "1"},
+            env=self._environment(cwd),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,

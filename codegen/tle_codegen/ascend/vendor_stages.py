@@ -88,6 +88,8 @@ def _flags(context: AscendContext) -> list[str]:
     )
     if context.form.scalarized and not context.chip.has(Feature.VECTOR_REGISTERS):
         flags.append("--disable-size-align-for-cast=true")  # Else a cast to `i8` pads two axes to 32 elements.
+    if context.chip.has(Feature.VECTOR_REGISTERS):
+        flags.append("--disable-ffts")  # These chips have no address for the flags between cores.
     if libraries := {op.attrs["bitcode"] for op in context.kernel.walk() if op.name == "tle.custom"} - {None}:
         flags.append(f"--link-aicore-bitcode={','.join(sorted(libraries))}")
     return flags

@@ -53,12 +53,13 @@ def test_an_unknown_chip_gets_suggestions():
 
 @pytest.fixture
 def installed(tmp_path, monkeypatch):
-    """Puts a shell script where a CANN install has its compiler, and compiles with it."""
+    """Compiles with shell scripts in place of the compiler and its last stage."""
     wheel = AscendTarget("Ascend910B4").toolchain.directory
     source = compile_for("check")._source
     (tmp_path / "bishengir-opt").symlink_to(wheel / "bishengir-opt")
     monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr(toolchain, "find_compiler", lambda: (tmp_path, "1.2.0"))
 
     def compile_with(script, last_stage=None, **options):
         for name, text in [("bishengir-compile", script), ("hivmc", last_stage)]:
@@ -70,9 +71,11 @@ def installed(tmp_path, monkeypatch):
     return compile_with
 
 
-def test_an_installed_compiler_is_preferred_and_gets_the_options(installed, tmp_path):
+def test_the_compiler_gets_the_options(installed, tmp_path):
     options = {"multibuffer": False, "unit_flag": True, "limit_auto_multi_buffer_of_local_buffer": "no-limit"}
-    artifact = installed(f'echo "$@" > {tmp_path}/flags; exec $REAL "$@"', "printf object > kernel.o", **options)
+    artifact = installed(
+        f'echo "$@" > {tmp_path}/flags; exec $REAL "$@"', '[ "$1" = --version ] || printf object > kernel.o', **options
+    )
     assert artifact.binary == b"object"
     assert {
         "--enable-auto-multi-buffer=false",
@@ -142,6 +145,19 @@ def test_a_barrier_needs_a_core_for_each_program():
         with pytest.raises(LaunchError, match="41 programs, but Ascend910B4 runs only 40") as raised:
             rotate[(41,)](x, out.tensor)
     assert raised.value.line == line_of(rotate, "sync_block_all")
+
+
+def test_a_block_of_one_vector_core_waits_for_no_other():
+    @triton.jit
+    def kernel(x):
+        tl.store(x + tl.arange(0, 8), 1.0)
+        dsa.sync_block_all("all_sub_vector", 1)
+        tl.store(x + 8 + tl.arange(0, 8), tl.load(x + tl.arange(0, 8)) + 1)
+
+    x = torch.zeros(16)
+    with tle.target("sim"):
+        assert "sync_block_" not in kernel[(1,)](x).asm["hivm"].replace("sync_block_lock", "")
+    assert x.tolist() == [1] * 8 + [2] * 8
 
 
 @triton.jit

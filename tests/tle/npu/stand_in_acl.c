@@ -55,8 +55,11 @@ int aclrtGetHardwareSyncAddr(void **address) {
 }
 
 int aclrtLaunchKernelWithHostArgs(void *function, uint32_t blocks, void *stream,
-                                  void *config, void *arguments, size_t size,
-                                  void *placeholders, size_t count) {
-  return record(__func__, arguments, size, "%p %u %p %d", function, blocks,
-                stream, config || placeholders || count);
+                                  const struct Options *config, void *arguments,
+                                  size_t size, void *placeholders,
+                                  size_t count) {
+  const struct Option *first = config ? config->items : &(struct Option){0};
+  return record(__func__, arguments, size, "%p %u %p %d=%x %d", function,
+                blocks, stream, first->kind, first->value[0],
+                placeholders || count);
 }

@@ -14,13 +14,22 @@ import triton.language as tl
 from torch.overrides import TorchFunctionMode
 
 import tle
+from tle_codegen.ascend.chips import chip_of_device
 from tle_codegen.ascend.device import acl
 from tle_codegen.ascend.device.arguments import ArgumentBlock
+from tle_codegen.ascend.installation import find_compiler
 from tle_codegen.errors import LaunchError, SetupError
 
 FLAGS, FUNCTION, STREAM = 0xA00000000, "0xf00000000", 0x500000000
 LAUNCH = "aclrtLaunchKernelWithHostArgs"
+#: The versions of the compiler and of its last stage in each release of CANN. TLE supports all but the first.
+RELEASES = {"8.5": ("1.0.0", "0.1.0"), "9.0": ("1.1.0", "0.2.0"), "9.1": ("1.2.0", "0.3.0")}
+#: It knows none of our flags, as the older compilers do not know some.
+COMPILER = """#!/bin/sh
+[ "$1" = --version ] && echo "bishengir-compile {} (0123abc 2026-01-01)"
+"""
 HIVMC = """#!/bin/sh
+[ "$1" = --version ] && echo "hivmc {} (0123abc 2026-01-01)"
 while [ $# -gt 1 ]; do [ "$1" = -o ] && printf object > "$2.o"; shift; done
 exit 0
 """
@@ -63,15 +72,24 @@ def cann(tmp_path_factory):
     directory = tmp_path_factory.mktemp("cann")
     source = Path(__file__).with_name("stand_in_acl.c")
     subprocess.run(["cc", "-shared", "-fPIC", source, "-o", directory / "libascendcl.so"], check=True)
-    for name in ("hivmc", "hivmc-a5"):
-        (directory / name).write_text(HIVMC)
-        (directory / name).chmod(0o755)
+    for release, (compiler, last_stage) in RELEASES.items():
+        (directory / release).mkdir()
+        scripts = {"bishengir-compile": COMPILER.format(compiler), "hivmc": HIVMC.format(last_stage)}
+        for name, script in {**scripts, "hivmc-a5": scripts["hivmc"]}.items():
+            (directory / release / name).write_text(script)
+            (directory / release / name).chmod(0o755)
     return directory
 
 
 @pytest.fixture
-def npu(cann, tmp_path, monkeypatch):
-    monkeypatch.setenv("PATH", f"{cann}{os.pathsep}{os.environ['PATH']}")
+def release():
+    return "9.1"
+
+
+@pytest.fixture
+def npu(cann, release, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", f"{cann / release}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setenv("BISHENG_INSTALL_PATH", str(cann / "8.5"))
     monkeypatch.setenv("ACL_LOG", str(tmp_path / "calls"))
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(acl, "LIBRARY", str(cann / "libascendcl.so"))
@@ -113,7 +131,7 @@ def test_a_vector_kernel_is_loaded_and_launched(npu):
         ["aclrtBinaryLoadFromData", "2", "1=0", "2=41415246", b"object".hex()],
         ["aclrtBinaryGetFunction", "0xb00000000", "scale"],
         ["aclrtGetHardwareSyncAddr"],
-        [LAUNCH, FUNCTION, "24", hex(STREAM), "0", arguments.hex()],
+        [LAUNCH, FUNCTION, "24", hex(STREAM), "0=0", "0", arguments.hex()],
     ]
 
 
@@ -148,10 +166,53 @@ def test_a_huge_grid_is_folded_onto_the_cores(npu):
     assert struct.unpack("<iii", npu.last_arguments()[-12:]) == (70000, 1, 1)
 
 
-def test_a_950_takes_the_same_arguments(npu):
-    x = torch.zeros(8)
-    launcher(scale, x, 7, 2**40, 1.5, target="Ascend950")(1)
-    assert struct.unpack_from("<QQQQ", npu.last_arguments()) == (FLAGS, 0, 0, x.data_ptr())
+@pytest.mark.parametrize("release", ["9.0", "9.1"])
+@pytest.mark.parametrize("chip", ["Ascend910B3", "Ascend910_9363", "Ascend910_9579", "Ascend950PR_957bx"])
+def test_each_family_launches_with_each_release(npu, monkeypatch, chip):
+    x, has_flag_address = torch.zeros(8), "95" not in chip
+    if not has_flag_address:
+        monkeypatch.setenv("ACL_FAIL", "aclrtGetHardwareSyncAddr")  # as CANN does there
+    launcher(scale, x, 7, 2**40, 1.5, target=chip_of_device(chip).name)(1)
+    expected = (*[FLAGS] * has_flag_address, 0, 0, x.data_ptr())
+    assert struct.unpack_from(f"<{len(expected)}Q", npu.last_arguments()) == expected
+
+
+def test_a_first_generation_910_is_not_taken_for_a_910b4():
+    with pytest.raises(SetupError, match="this NPU is an Ascend910B, and"):
+        chip_of_device("Ascend910B")
+
+
+@pytest.mark.parametrize("release", ["8.5"])
+def test_an_old_cann_stops_a_launch_but_no_compile(npu):
+    launch = launcher(scale, torch.zeros(8), 7, 2**40, 1.5)
+    with pytest.raises(SetupError, match=r"hivmc is version 0\.1\.0.*install CANN 9\.1"):
+        launch(1)
+
+
+@pytest.mark.parametrize("release", ["9.0", "9.1"])
+def test_without_the_pinned_compiler_only_canns_of_the_same_series_will_do(npu, release, cann, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ascendnpuir", None)
+    if release == "9.1":
+        assert find_compiler() == (cann / release, "1.2.0")
+    else:
+        with pytest.raises(SetupError, match=r"is 1\.1\.0: run `pip install"):
+            find_compiler()
+
+
+def test_blocks_that_meet_at_a_barrier_start_together(npu):
+    def meet(x):
+        tle.dsa.ascend.sync_block_all("all_vector", 1)
+        tl.store(x, 1)
+
+    launcher(meet, torch.zeros(1))(4)
+    assert npu.calls()[-1][4] == "1=1"
+
+
+def test_a_host_tensor_is_refused_by_name(npu, monkeypatch):
+    monkeypatch.setattr(torch, "npu", npu.npu, raising=False)
+    with pytest.raises(LaunchError, match="`x` is on cpu, and scale is launched on npu:0"):
+        launcher(scale, torch.zeros(8), 7, 2**40, 1.5)(1)
+    assert not npu.log.exists()
 
 
 @pytest.mark.parametrize(
@@ -179,7 +240,7 @@ def test_printing_is_refused(npu):
 
 def test_a_missing_torch_npu_is_explained(monkeypatch):
     monkeypatch.setitem(sys.modules, "torch_npu", None)
-    with pytest.raises(SetupError, match=r"triton-tle\[npu\]"):
+    with pytest.raises(SetupError, match="the torch-npu of your torch"):
         launcher(scale, torch.zeros(8), 7, 2**40, 1.5)(1)
 
 

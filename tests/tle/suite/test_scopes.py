@@ -279,3 +279,17 @@ def test_cube_and_vector_cores(device, kernel):
     scratch, out = torch.empty(2, 32, 32, device=device), Output((5, 32, 32), device=device)
     kernel[(1,)](a, b, scratch, out.tensor, 5)
     out.check((a.float().cpu() @ b.float().cpu()).relu(), atol=1e-4)
+
+
+@pytest.mark.refused("cpu", "cuda", "hip", match="needs all programs to run at once")
+def test_a_barrier_over_all_programs_of_a_vector_kernel(device):
+    @triton.jit
+    def rotate(x, out):
+        offsets, program = tl.arange(0, 8), tl.program_id(0)
+        tl.store(x + program * 8 + offsets, program + offsets * 0)
+        dsa.sync_block_all("all_vector", 1)
+        tl.store(out + program * 8 + offsets, tl.load(x + (program + 1) % tl.num_programs(0) * 8 + offsets))
+
+    out = Output((5, 8), torch.int32, device)
+    rotate[(5,)](torch.zeros(5, 8, dtype=torch.int32, device=device), out.tensor)
+    out.check(torch.arange(5).roll(-1)[:, None].expand(5, 8))

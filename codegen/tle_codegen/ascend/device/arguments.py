@@ -15,12 +15,17 @@ _NARROW_FLOATS = {"fp16": torch.float16, "bf16": torch.bfloat16}
 _WIDE_FLOATS = {"fp32": "f", "fp64": "d"}
 
 
-def require_on_device(source: KernelSource, arguments: Sequence[Any], device: torch.device) -> None:
+def require_on_device(source: KernelSource, arguments: Sequence[Any], device: str) -> None:
     """The NPU would fault on another device's address, later and without the argument's name."""
-    for parameter, argument in zip(source.parameters, arguments):
-        tensor = getattr(argument, "base", argument)
-        if isinstance(tensor, torch.Tensor) and tensor.device != device and tensor.numel():
-            message = f"`{parameter.name}` is on {tensor.device}, and {source.name} is launched on {device}"
+    tensors = {each.name: getattr(value, "base", value) for each, value in zip(source.parameters, arguments)}
+    places = {
+        name: str(each.device) for name, each in tensors.items() if isinstance(each, torch.Tensor) and each.numel()
+    }
+    if not hasattr(torch, "npu") and device not in places.values():
+        return  # Torch has no such device, so host memory is standing in for the NPU's.
+    for name, place in places.items():
+        if place != device:
+            message = f"`{name}` is on {place}, and {source.name} is launched on {device}"
             raise LaunchError(f"{message}; move it there with .to('{device}')", source.location)
 
 

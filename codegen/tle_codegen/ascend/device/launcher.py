@@ -9,23 +9,23 @@ import torch
 
 from tle_codegen.ascend.abi import KernelAbi, TaskType
 from tle_codegen.ascend.device.acl import Runtime
-from tle_codegen.ascend.device.arguments import ArgumentBlock
+from tle_codegen.ascend.device.arguments import ArgumentBlock, require_on_device
 from tle_codegen.ascend.final_ir import FinalIR
+from tle_codegen.ascend.toolchain import Toolchain
 from tle_codegen.errors import LaunchError, SetupError
 from tle_codegen.target import Artifact, Grid, KernelSource, Launcher
 
 
-def load(artifact: Artifact, source: KernelSource) -> Launcher:
+def load(artifact: Artifact, source: KernelSource, toolchain: Toolchain) -> Launcher:
     try:
         import torch_npu
     except ImportError as error:
         raise SetupError(
-            "running on an NPU needs CANN and `pip install 'triton-tle[npu]'`; without one, use the target 'sim'"
+            "running on an NPU needs CANN and the torch-npu of your torch's version, as `tle info` shows; "
+            "without an NPU, use the target 'sim'"
         ) from error
     if not artifact.binary:
-        raise SetupError(
-            "the compiler's last stage, `hivmc`, comes with CANN and was not found: source CANN's set_env.sh"
-        )
+        raise SetupError(f"{toolchain.last_stage()} has made no object file of {source.name}; `tle info` checks CANN")
     return _LoadedKernel(torch_npu, artifact, source)
 
 
@@ -44,11 +44,15 @@ class _LoadedKernel:
         self._binary = artifact.binary
         self._runtime = Runtime(source.location)
         types = [parameter.type for parameter in source.parameters]
-        self._block = ArgumentBlock(["u64", "*i64", "u64", *types, "i32", "i32", "i32"])
-        self._loaded: dict[int, tuple[int, int]] = {}
+        self._block = ArgumentBlock([*["u64"] * self._abi.takes_flag_address, "*i64", "u64", *types, *["i32"] * 3])
+        # Two kernels that each wait for all their blocks could otherwise hold half of the cores each.
+        self._starts_together = artifact.metadata["barrier"] is not None
+        #: For each device: the function, and the arguments that come before the lock.
+        self._loaded: dict[int, tuple[int, list[int]]] = {}
 
     def __call__(self, grid: Grid, arguments: Sequence[Any]) -> None:
         abi, device = self._abi, self._torch_npu.npu.current_device()
+        require_on_device(self._source, arguments, f"npu:{device}")
         block_count = abi.block_count(grid)
         # The caching allocator reuses freed memory only for later work on this stream, so these may go after the call.
         lock = workspace = None
@@ -59,10 +63,10 @@ class _LoadedKernel:
         stream = self._stream_after_queued_work(device)
         if device not in self._loaded:
             self._loaded[device] = self._load()
-        function, flag_address = self._loaded[device]
+        function, leading = self._loaded[device]
         workspace_address = 0 if workspace is None else workspace.data_ptr() + abi.shared_bytes * block_count
-        packed = self._block.pack([flag_address, lock, workspace_address, *arguments, *grid])
-        self._runtime.launch(function, block_count, stream, packed)
+        packed = self._block.pack([*leading, lock, workspace_address, *arguments, *grid])
+        self._runtime.launch(function, block_count, stream, packed, self._starts_together)
 
     def _stream_after_queued_work(self, device: int) -> int:
         """``torch_npu`` hands operations to the device from a queue on another thread, which a direct launch would
@@ -74,6 +78,6 @@ class _LoadedKernel:
             )
         return stream
 
-    def _load(self) -> tuple[int, int]:
+    def _load(self) -> tuple[int, list[int]]:
         function = self._runtime.load_function(self._binary, self._abi.entry, self._abi.task_type is TaskType.VECTOR)
-        return function, self._runtime.flag_address()
+        return function, [self._runtime.flag_address()] if self._abi.takes_flag_address else []

@@ -110,6 +110,9 @@ def join_cores(emitter: Emitter, op: ir.Operation) -> None:
 @lowers("tle.sync_block_all")
 def barrier(emitter: Emitter, op: ir.Operation) -> None:
     mode = op.attrs["mode"]
+    body = [op, *op.ancestors()][-1].parent
+    if mode == "all_sub_vector" and body and not any(each.name.startswith("tt.dot") for each in body.walk()):
+        return _drain(emitter, "vector")  # A block is then one vector core, which has no other to wait for.
     attributes = [
         f"sync_block_mode = #hivm.sync_block_mode<{mode.upper()}>",
         f"flag_id = {op.attrs['event_id']} : i64",
