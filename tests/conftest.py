@@ -18,6 +18,7 @@ from operators import plans_for
 from tle.ops._registration import IMPLEMENTATIONS
 from tle.runtime.launch import observe_launches
 from tle_codegen import errors, pipeline
+from tle_codegen.ascend import AscendTarget, budget
 
 pytest.register_assert_rewrite("helpers", "ir_text")
 PASSED = pytest.StashKey()
@@ -43,6 +44,14 @@ def pytest_generate_tests(metafunc):
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture
+def uncut(monkeypatch):
+    """An overflow on Ascend is not answered with smaller tiles."""
+    fingerprint = AscendTarget.fingerprint
+    monkeypatch.setattr(budget, "MIN_TILE_BYTES", 1 << 30)
+    monkeypatch.setattr(AscendTarget, "fingerprint", lambda self: f"{fingerprint(self)}:uncut")
 
 
 def targets_of(request):

@@ -105,10 +105,22 @@ class AliasAnalysis:
         is_above = step >= 0 and after.low + step >= before.high
         return is_above or (step <= 0 and after.high + step <= before.low)
 
-    def _footprint(self, access: Access, fixed_loops: list[int]) -> _Footprint | None:
-        """Over all elements, and all iterations of the loops that are not fixed."""
-        shape = access.pattern.pointers.shape
-        ranges: dict[terms.Term, int | None] = {terms.Lane(axis): size for axis, size in enumerate(shape)}
+    def are_apart_along(self, axis: int, one: ir.Operation, other: ir.Operation, block: ir.Block) -> bool:
+        """Whether, in one run of a block, elements of two accesses overlap only if they have one index on an axis."""
+        first, second = self._described.get(one), self._described.get(other)
+        if not first or not second or first.base != second.base:
+            return False
+        loops = list(first.loops[: sum(outer.name in LOOPS for outer in block.terminator.ancestors())])
+        before, after = self._footprint(first, loops, axis), self._footprint(second, loops, axis)
+        if not before or not after or before.start != after.start:
+            return False
+        step = _least_step(before.start, terms.Lane(axis))
+        return step is not None and max(before.high, after.high) - min(before.low, after.low) <= abs(step)
+
+    def _footprint(self, access: Access, fixed_loops: list[int], fixed_axis: int | None = None) -> _Footprint | None:
+        """Over the elements and the iterations of all axes and loops that are not fixed."""
+        sizes = enumerate(access.pattern.pointers.shape)
+        ranges: dict[terms.Term, int | None] = {terms.Lane(axis): size for axis, size in sizes if axis != fixed_axis}
         for loop in access.loops[len(fixed_loops) :]:
             trips = self._graph.loops[loop].count
             ranges[terms.Trip(loop)] = trips.value if isinstance(trips, terms.Const) else None
@@ -124,8 +136,8 @@ class AliasAnalysis:
         return _Footprint(start, low, high)
 
 
-def _least_step(start: _Polynomial, trip: terms.Trip) -> int | None:
-    """How far the start moves, at least, from one iteration to the next."""
+def _least_step(start: _Polynomial, trip: terms.Trip | terms.Lane) -> int | None:
+    """How far the start moves, at least, from one iteration or element to the next."""
     moving = [product for product in start if trip in terms.parts(*product)]
     if not moving:
         return 0

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from tle_codegen import ir
+from tle_codegen.ascend.budget import TileBudget
 from tle_codegen.ascend.chips import Chip
 from tle_codegen.ascend.fallbacks import Form
 from tle_codegen.ascend.faults import Fault
@@ -21,6 +22,7 @@ class AscendContext(LinalgContext):
     #: The faults whose workarounds run.
     faults: frozenset[Fault]
     form: Form
+    budget: TileBudget
     #: The Linalg that the author gave in place of the kernel's.
     replacement: str | None
     #: The vendor compiler's answer to each text and flags, in all attempts so far.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import textwrap
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
@@ -16,10 +17,19 @@ from tle_codegen.target import BufferReport
 
 _SPACES = {"ub": "UB", "cbuf": "L1", "ca": "L0A", "cb": "L0B", "cc": "L0C"}
 _TEMPORARY = "temporary"
+#: An error lists this many entries, each with this many characters of its line, and so fits on a screen.
+_MAX_ENTRIES, _MAX_SOURCE = 5, 80
 
 
 class PaddingError(CapacityError):
     """The kernel would fit, but for tiles that are mostly padding."""
+
+
+class LostCopies(Exception):
+    """The kernel fits a memory only without the multi-buffering that the vendor compiler adds by itself."""
+
+    def __init__(self, space: str) -> None:
+        self.space = space
 
 
 @dataclass(frozen=True)
@@ -166,12 +176,27 @@ def _declared(alloc: ir.Operation) -> BufferReport:
     return BufferReport(buffer.name or "buffer", alloc.location, _space(alloc), _bytes(buffer), "buffer", shape)
 
 
-def report_lost_copies(unplanned: mlir_text.Op, planned: list[BufferReport], source_map: SourceMap) -> None:
-    """Out of memory, the vendor compiler tries again without the multi-buffering that it had added by itself."""
+def tile_overflow(tile: ir.Value, space: str, size: int, limit: int) -> CapacityError:
+    """For one tile that is larger than its memory."""
+    assert tile.op
+    shape, placement = "x".join(map(str, (*tile.shape, tile.element))), "tensor" if tile.name else _TEMPORARY
+    report = BufferReport(tile.name or _TEMPORARY, tile.op.location, space, size, placement, shape)
+    return _capacity_error(space, size, limit, [report], tile.op.location)
+
+
+def report_lost_copies(
+    unplanned: mlir_text.Op, planned: list[BufferReport], source_map: SourceMap, is_allowed: bool
+) -> None:
+    """Out of memory, the vendor compiler tries again without the multi-buffering that it had added by itself.
+
+    That is a fallback if it ``is_allowed``, which it is once smaller tiles have been tried.
+    """
     kept = {report.location for report in planned if report.copies > 1}
     wanted = [_report(storage, source_map) for storage in _requested(unplanned) if storage.copies > 1]
     if lost := [report for report in wanted if report.location not in kept]:
         largest = max(lost, key=lambda report: report.bytes)
+        if not is_allowed:
+            raise LostCopies(largest.space)
         fall_back(
             f"{largest.copies} copies of these {largest.bytes} bytes do not fit in {largest.space} beside the rest, so "
             "Huawei's compiler dropped multi-buffering; shrink the tiles, or launch with `multibuffer=False`",
@@ -204,12 +229,12 @@ def _capacity_error(
 
 
 def _table(reports: list[BufferReport]) -> list[str]:
-    rows = []
-    for report in dict.fromkeys(reports):
+    rows, entries = [], list(dict.fromkeys(reports))
+    for report in entries[:_MAX_ENTRIES]:
         name = report.name if report.placement == _TEMPORARY else f"{report.placement} `{report.name}`"
         if (count := reports.count(report)) > 1:
             name += f" ({count} of them)"
         copies = f", multi-buffered as {report.copies} x {report.bytes}" if report.copies > 1 else ""
-        where = f"{report.location}: {report.location.source.strip()}" if report.location else ""
+        where = f"{report.location}: {textwrap.shorten(report.location.source, _MAX_SOURCE)}" if report.location else ""
         rows += [f"{report.bytes * report.copies:>10} bytes  {name}, {report.reason}{copies}", f"{'':18}{where}"]
-    return rows
+    return rows + [f"{'':18}and {len(entries) - _MAX_ENTRIES} smaller entries"] * (len(entries) > _MAX_ENTRIES)

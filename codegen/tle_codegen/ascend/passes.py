@@ -23,6 +23,7 @@ from tle_codegen.ascend.lowering.single_core_fallback import run_on_single_core
 from tle_codegen.ascend.memory import check_declared
 from tle_codegen.ascend.optimisations import accesses
 from tle_codegen.ascend.optimisations.dot_fusion import fuse_dots
+from tle_codegen.ascend.optimisations.fitting import fit_tiles
 from tle_codegen.ascend.optimisations.loops import bind_sub_blocks, divides_itself
 from tle_codegen.ascend.optimisations.lower_bound_masks import fold_lower_bound_masks
 from tle_codegen.ascend.optimisations.short_axes import flatten_short_axes
@@ -138,7 +139,7 @@ PASSES = [
     _using(buffers_to_tensors, needs=Level.RESOLVED), SIMPLIFY,
     Pass("push_slices", lambda function, context: push_slices(function, repeatable=lambda load: False)), SIMPLIFY,
     _of(drop_stale_tails), SIMPLIFY,
-    linalg.CARRY_OFFSETS,
+    linalg.CARRY_OFFSETS, _using(fit_tiles, when=lambda function, context: not context.replacement),
     _of(accesses.load_repeats_once), _of(push_slices), SIMPLIFY,
     _of(accesses.unflatten_stores), _of(accesses.transpose_column_major),
     _of(accesses.pad_strided_accesses, makes=Level.LOWERED, when=_pads_strides),

@@ -11,6 +11,7 @@ from typing import Any
 
 from tle_codegen import ir, native
 from tle_codegen.ascend import toolchain
+from tle_codegen.ascend.budget import TileBudget
 from tle_codegen.ascend.chips import MAX_BLOCKS, find_chip
 from tle_codegen.ascend.context import AscendContext
 from tle_codegen.ascend.failures import VendorError
@@ -67,7 +68,7 @@ class AscendTarget(Target):
             if function.contains("tt.dot", "tt.dot_scaled"):
                 raise CompileError("the Linalg that replaces this kernel's has no syncs for that", source.location)
             settings["inject_barrier_all"] = True
-        compile_as = partial(self._attempt, function, settings, edited, {})
+        compile_as = partial(self._fitted, function, settings, edited, {})
         try:
             return self._fastest_form(function, compile_as, edited)
         except (VendorError, CapacityError) as failure:
@@ -95,8 +96,12 @@ class AscendTarget(Target):
                     )
             raise  # The first failure says most.
 
+    def _fitted(self, *arguments: Any, **keywords: Any) -> Artifact:
+        return TileBudget(self.chip.memories).fit(lambda budget: self._attempt(budget, *arguments, **keywords))
+
     def _attempt(
         self,
+        budget: TileBudget,
         function: ir.Function,
         settings: dict[str, Any],
         replacement: str | None,
@@ -113,6 +118,7 @@ class AscendTarget(Target):
             toolchain=self.toolchain,
             faults=faults_of(self.toolchain.version),
             form=form,
+            budget=budget,
             replacement=replacement,
             outcomes=outcomes,
             serialized=serialized or form.single_core,
@@ -129,7 +135,7 @@ class AscendTarget(Target):
             causes = [*causes, Note(f"{_SERIALIZED}: {reason}", location)]
         elif function.contains("tle.sub_vec_id") and function.contains("tt.dot", "tt.dot_scaled"):
             causes = [*causes, Note(f"the work of the two vector cores is serialised: {reason}", location)]
-        return self._attempt(function, settings, replacement, outcomes, form, causes, serialized=True)
+        return self._attempt(budget, function, settings, replacement, outcomes, form, causes, serialized=True)
 
     def load(self, artifact: Artifact, source: KernelSource) -> Launcher:
         abi, barrier = artifact.metadata["abi"], artifact.metadata["barrier"]

@@ -50,7 +50,7 @@ def audit(generic: str, context: AscendContext) -> Artifact:
         raise failures.vendor_error(what, place, source_map, _reproducer(context), [], fault)
     buffers = memory.planned_buffers(final, source_map)
     if unplanned := failures.failed_ir(context.outcome):
-        memory.report_lost_copies(unplanned, buffers, source_map)
+        memory.report_lost_copies(unplanned, buffers, source_map, context.budget.may_drop_copies)
     abi = KernelAbi.read(final, kernel.name, context.chip, settings.get("fold_grid", False), context.shared_bytes)
     if abi.workspace_bytes > abi.shared_bytes and context.has_own_syncs and not context.serialized:
         raise Unsuited(Note("Huawei's compiler passes data between the cores that no event orders", kernel.location))

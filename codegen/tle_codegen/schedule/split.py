@@ -19,18 +19,22 @@ _MAX_DEPTH = 150
 class PartRewriter(ir.Rewriter):
     """Emits part ``index`` of ``count`` equal parts of an axis, where ``outer`` stands. Run ``simplify`` afterwards.
 
-    ``index`` is a number, or an ``i32`` of the new function. Values from outside the group are ``outer``'s, and are
-    sliced where the part needs less than all. A buffer that the group allocates shrinks, and any other is viewed.
-    Each part repeats what is not on the axis, syncs and writes to buffers included, but only the first repeats a write
-    to global memory or a print. The caller must know that no part touches global memory that another writes.
+    ``index`` is a number, or an ``i32`` of the new function. With ``step``, the parts have that length instead, and the
+    last is shorter if its index is a number. Values from outside the group are ``outer``'s, and are sliced where the
+    part needs less than all. A buffer that the group allocates shrinks, and any other is viewed. Each part repeats what
+    is not on the axis, syncs and writes to buffers included, but only the first repeats a write to global memory or a
+    print. The caller must know that no part touches global memory that another writes.
     """
 
-    def __init__(self, outer: ir.Rewriter, axis: SharedAxis, count: int, index: int | ir.Value) -> None:
+    def __init__(self, outer: ir.Rewriter, axis: SharedAxis, count: int, index: int | ir.Value, step: int = 0) -> None:
         super().__init__()
-        if axis.blockers or axis.size % count:
+        self._size = axis.size
+        if axis.blockers or (self._size % count and not step):
             place = (axis.blockers or axis.group.ops)[0].location
             raise InternalError(f"an axis of {axis.size} elements cannot be split into {count} parts", place)
         self.outer, self.axis, self.count, self.index = outer, axis, count, index
+        self._step = step or self._size // count
+        self._length = min(self._step, self._size - index * self._step) if isinstance(index, int) else self._step
         #: The parts of values, by the axis along which they are cut. A caller may put those of inputs here.
         self.parts: dict[tuple[ir.Value, int], ir.Value] = {}
         self._slices: dict[tuple[ir.Value, int], ir.Value] = {}
@@ -78,7 +82,11 @@ class PartRewriter(ir.Rewriter):
             position = len(old.op.operands) + old.op.results.index(old)
             if axis := next((axis for axis in parallel_axes(old.op) if axis[position] == dim), None):
                 values = old.op.operands + old.op.results
-                if all(value.shape[cut] % self.count == 0 for value, cut in zip(values, axis) if cut is not None):
+                if all(
+                    value.shape[cut] * self._step % self._size == 0
+                    for value, cut in zip(values, axis)
+                    if cut is not None
+                ):
                     return self._cut(old.op, axis, depth + 1)[old.op.results.index(old)]
         whole, sizes, offsets = self[old], self._type(old, dim).shape, self.offsets(old, dim)
         if not ir.is_buffer(old):
@@ -91,13 +99,16 @@ class PartRewriter(ir.Rewriter):
         return self.subview(view.operands[0], starts, sizes, strides)
 
     def _start(self, size: int) -> ir.Value:
-        step = size // self.count
+        step = size * self._step // self._size
         return (
             self.constant(self.index * step) if isinstance(self.index, int) else self.binary("muli", self.index, step)
         )
 
+    def _extent(self, size: int) -> int:
+        return size * self._length // self._size
+
     def _type(self, old: ir.Value, dim: int) -> ir.TensorType | ir.BufferType:
-        shape = (*old.shape[:dim], old.shape[dim] // self.count, *old.shape[dim + 1 :])
+        shape = (*old.shape[:dim], self._extent(old.shape[dim]), *old.shape[dim + 1 :])
         if isinstance(old.type, ir.BufferType):
             return ir.BufferType(shape, old.type.element, old.type.space)
         return ir.TensorType(shape, old.element)
@@ -107,7 +118,8 @@ class PartRewriter(ir.Rewriter):
 
     def _described(self, old: ir.Value, dim: int, new: ir.Value) -> ir.Value:
         """Gives a part the name of the whole, and the facts that still hold."""
-        window = tuple(Span(size if other == dim else 0, size) for other, size in enumerate(new.shape))
+        step = old.shape[dim] * self._step // self._size
+        window = tuple(Span(step if other == dim else 0, size) for other, size in enumerate(new.shape))
         new.name, new.facts = old.name, facts_of_part(old, window)
         return new
 
@@ -153,16 +165,17 @@ class PartRewriter(ir.Rewriter):
         if op.attrs.get("bounded") and (dim := axis[0]) is not None:
             size = op.operands[0].shape[dim]
             left = self.binary("subi", operands[2 + dim], self._start(size))
-            operands[2 + dim] = self.clamp(left, 0, size // self.count)
+            operands[2 + dim] = self.clamp(left, 0, self._extent(size))
         new = self.op(op.name, operands, types, [self.rewrite_region(region) for region in op.regions], **op.attrs)
         new.hints = dict(op.hints)
         return [self._described(old, dim, value) for (old, dim), value in zip(results, new.results)]
 
     def _range(self, start: int, size: int) -> ir.Value:
-        step = size // self.count
+        length = self._extent(size)
         if isinstance(self.index, int):
-            return self.arange(start + self.index * step, start + (self.index + 1) * step)
-        return self.binary("addi", self.splat(self._start(size), [step]), self.arange(start, start + step))
+            start += self.index * size * self._step // self._size
+            return self.arange(start, start + length)
+        return self.binary("addi", self.splat(self._start(size), [length]), self.arange(start, start + length))
 
     def _rewrite_control_flow(self, op: ir.Operation) -> None:
         operands = self._handed_on(op)

@@ -18,7 +18,7 @@ def case(fault):
 
 
 @pytest.mark.parametrize("fault", [case(fault) for fault in REPRODUCERS])
-def test_a_fault_shows_only_with_its_workaround_off(fault, monkeypatch):
+def test_a_fault_shows_only_with_its_workaround_off(fault, monkeypatch, uncut):
     symptom, run, _, hidden_by = REPRODUCERS[fault]
     # The reproducers share their kernels with other tests, so no kernel may keep what it compiled to.
     monkeypatch.setattr(

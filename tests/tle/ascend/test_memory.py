@@ -61,37 +61,38 @@ def test_the_advised_size_fits():
 
 @triton.jit
 def narrow_rows(x, out):
-    places = tl.arange(0, 8192)[:, None] * 5 + tl.arange(0, 2)[None, :]
+    places = tl.arange(0, 4096)[:, None] * 5 + tl.arange(0, 2)[None, :]
     pairs = tl.load(x + places)
     tl.store(out + places, tl.exp(pairs) * pairs)
 
 
-def test_an_overflow_counts_padding_and_temporaries():
+def test_an_overflow_counts_padding_and_temporaries(uncut):
     with pytest.raises(tle.CapacityError) as raised:
         tle.compile(narrow_rows, torch.float32, torch.float32, target="Ascend910B4")
     pairs = next(report for report in raised.value.buffers if report.name == "pairs")
-    assert f"{8192 * 24} bytes are padding" in pairs.reason
+    assert f"{4096 * 24} bytes are padding" in pairs.reason
     assert any(
         report.placement == "temporary" and "tl.exp" in report.location.source for report in raised.value.buffers
     )
 
 
 @triton.jit
-def plain_loop(x, n, BLOCK: tl.constexpr):
+def plain_loop(x, n, BLOCK: tl.constexpr, SHIFT: tl.constexpr = 0):
     for start in range(0, n, BLOCK):
         values = tl.load(x + start + tl.arange(0, BLOCK))
-        tl.store(x + start + tl.arange(0, BLOCK), values * 2)
+        tl.store(x + start + SHIFT + tl.arange(0, BLOCK), values * 2)
 
 
 @pytest.mark.falls_back(match="dropped multi-buffering")
-def test_dropped_multi_buffering_is_a_warning():
+def test_multi_buffering_is_dropped_with_a_warning_if_no_strips_make_room():
     with pytest.warns(KernelWarning, match="dropped multi-buffering") as warned:
-        compiled = tle.compile(plain_loop, torch.float32, 7, 48000, target="Ascend910B4")
+        compiled = tle.compile(plain_loop, torch.float32, 7, 48000, 1, target="Ascend910B4")
     assert warned.pop(KernelWarning).lineno == line_of(plain_loop, "tl.load")
     assert compiled.memory == {"UB": 192000}
     with warnings.catch_warnings():
         warnings.simplefilter("error", KernelWarning)
-        assert tle.compile(plain_loop, torch.float32, 7, 24000, target="Ascend910B4").memory == {"UB": 192000}
+        for block in (24000, 48000):
+            assert tle.compile(plain_loop, torch.float32, 7, block, target="Ascend910B4").memory == {"UB": 192000}
 
 
 @triton.jit

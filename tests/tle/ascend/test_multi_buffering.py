@@ -69,7 +69,7 @@ def test_a_sum_that_is_stored_in_a_loop_has_two_tiles_if_they_fit(width, multibu
 
 
 @pytest.mark.falls_back(match="fewer copies")
-def test_operands_get_as_many_copies_as_fit():
+def test_operands_that_are_not_cut_get_as_many_copies_as_fit(uncut):
     with pytest.warns(KernelWarning, match="fewer copies .* namely 2; without that, .* bytes of L1") as warned:
         compiled = multiply_tiles(128, 256, 256, 4)
     assert warned.pop(KernelWarning).lineno == line_of(tiles, "tl.dot")

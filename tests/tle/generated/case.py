@@ -8,6 +8,7 @@ from functools import cache
 import numpy as np
 
 INPUT_SIZE = 16384
+LARGE_INPUT_SIZE = 1 << 21
 INDEX_SIZE = 256
 #: Entries of ``index`` are below this, or -1.
 INDEX_LIMIT = 15
@@ -57,8 +58,9 @@ class Case:
                 return "int32", random.integers(-1, INDEX_LIMIT, INDEX_SIZE)
             case "flags":
                 return "bool", random.integers(0, 2, INPUT_SIZE)
-            case "in":
-                return dtype, random.integers(0 if dtype.startswith("u") else -3, 4, INPUT_SIZE)
+            case "in" | "large":
+                size = INPUT_SIZE if role == "in" else LARGE_INPUT_SIZE
+                return dtype, random.integers(0 if dtype.startswith("u") else -3, 4, size)
             case "out":
                 return dtype, np.full(self.output_size, SENTINEL)
         raise ValueError(f"no argument is called {name}")

@@ -7,7 +7,7 @@ from .addresses import listed
 from .expressions import tensor
 from .statements import emit, indented
 
-_ARGUMENTS = ("in_", "out_", "alias_", "index", "flags")
+_ARGUMENTS = ("in_", "large_", "out_", "alias_", "index", "flags")
 
 
 def function(name, parameters, lines):

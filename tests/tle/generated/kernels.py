@@ -3,7 +3,7 @@
 import math
 from random import Random
 
-from . import chains, control, overlaps, products, scopes, statements
+from . import chains, control, overlaps, oversized, products, scopes, statements
 from .case import Case
 from .context import Context, Draft
 from .model import expected_outputs
@@ -49,12 +49,16 @@ def _dots(context):
 
 #: A seed's last digit chooses its theme, so that any ten seeds in a row have them all.
 _THEMES = [_mixture, _mixture, _overlap, _mixture, _overlap, _dots, _dots, _dots, _dots, _mixture]
+#: For Ascend, these of every fifty seeds have tiles that must be cut.
+_OVERSIZED_SEEDS = (40, 41, 43, 49)
 
 
 def draw_case(seed, random, target):
     grid, theme = random.choice([(1,), (2,), (2,), (3,), (2, 2)]), _THEMES[seed % len(_THEMES)]
+    if seed % 50 in _OVERSIZED_SEEDS and target.startswith(("sim", "Ascend")):
+        grid, theme = grid[:1], oversized.tiles
     refused = {dtype for prefixes, dtypes in _REFUSED.items() if target.startswith(prefixes) for dtype in dtypes}
-    max_rows = 64 if target.startswith(("sim", "Ascend")) else 128  # A taller chain can overflow UB.
+    max_rows = 64 if target.startswith(("sim", "Ascend")) and seed % 50 < 40 else 128
     context = Context(Draft(random, refused, max_rows), instances=[("pid", math.prod(grid))])
     lines = ["pid = tl.program_id(0)" + " * tl.num_programs(1) + tl.program_id(1)" * (len(grid) - 1)]
     lines += theme(context)

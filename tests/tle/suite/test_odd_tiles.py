@@ -203,7 +203,6 @@ def strided_cube_reduced(x, out):
     tl.store(out + grid(32, 4, 4), tl.argmax(cube, 1))
 
 
-@pytest.mark.falls_back(*ON_910B, match="scalar unit")
 def test_a_small_tile_with_no_contiguous_axis_fits(device):
     x, out = whole_numbers((32, 4, 16), torch.bfloat16, device), Output((32, 4), torch.int32, device)
     strided_cube_reduced[(1,)](x, out.tensor)

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from tle_codegen import ir
 from tle_codegen.ascend.lowering.reductions import gather
 from tle_codegen.linalg.text import row_major
+from tle_codegen.passes.combiners import combine
 
 _MAX_AXES = 3
 _SHORT = 8
@@ -61,15 +62,8 @@ class _Flattener(ir.Rewriter):
         for position in range(shape[axis]):
             indices = self.binary("addi", first, position * strides[axis])
             layer = [gather(self, self._flat(operand), indices) for operand in op.operands]
-            totals = self._on_tensors(combiner, totals + layer) if totals else layer
+            totals = combine(self, combiner, totals + layer) if totals else layer
         return totals
-
-    def _on_tensors(self, combiner: ir.Block, args: list[ir.Value]) -> list[ir.Value]:
-        shape, values = args[0].shape, dict(zip(combiner.args, args))
-        for op in combiner.ops[:-1]:
-            operands = [values.get(operand) or self.splat(self[operand], shape) for operand in op.operands]
-            values[op.result] = self.value(op.name, operands, ir.TensorType(shape, op.result.element), **op.attrs)
-        return [values[result] for result in combiner.terminator.operands]
 
     def _flat(self, old: ir.Value) -> ir.Value:
         value = self[old]
