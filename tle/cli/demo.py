@@ -1,4 +1,4 @@
-"""``tle demo``: sparse attention on the best device present."""
+"""``tle demo``: selection, sparse attention and a decode step on the best device present."""
 
 from __future__ import annotations
 
@@ -12,40 +12,70 @@ from tle.ops import _reference
 from tle.runtime.launch import Launch, observe_launches
 from tle.runtime.targets import default_device_type
 
-_HEADS, _WIDTH, _KEYS, _TOPK = 128, 576, 8192, 2048
+_HEADS, _WIDTH, _KEYS, _TOPK, _PAGE_SIZE = 128, 576, 8192, 2048, 64
+_INDEX_HEADS, _INDEX_WIDTH = 64, 128
 _CHECKED_QUERIES = 4
 _TOLERANCE = 5e-3
 
 
 def demo() -> int:
     device = default_device_type()
-    queries = 4096 if device == "cuda" else 16
+    queries, scale, checked = 4096 if device == "cuda" else 16, _WIDTH**-0.5, slice(-_CHECKED_QUERIES, None)
     torch.manual_seed(0)
-    q = torch.randn(queries, _HEADS, _WIDTH, dtype=torch.bfloat16, device=device)
-    kv = torch.randn(_KEYS, 1, _WIDTH, dtype=torch.bfloat16, device=device)
-    indices = torch.randint(_KEYS, (queries, 1, _TOPK), dtype=torch.int32, device=device)
+
+    def normal(*shape: int) -> torch.Tensor:
+        return torch.randn(shape, dtype=torch.bfloat16, device=device)
+
+    index_q, index_k = normal(queries, _INDEX_HEADS, _INDEX_WIDTH), normal(_KEYS, _INDEX_WIDTH)
+    weights, ends = normal(queries, _INDEX_HEADS), torch.arange(_KEYS - queries, _KEYS, device=device).int() + 1
+    starts, q, kv = torch.zeros_like(ends), normal(queries, _HEADS, _WIDTH), normal(_KEYS, 1, _WIDTH)
+
+    def select() -> torch.Tensor:
+        return tle.ops.select_keys(index_q, index_k, None, weights, starts, ends, _TOPK)
+
+    print(f"Selection on {_first_kernel(select).target}: {queries} queries, {_TOPK} of {_KEYS} keys each")
+    indices = select()[:, None]
+    mine, causal = indices[checked].cpu(), (starts[checked].cpu(), ends[checked].cpu())
+    scores = _reference.mqa_logits(index_q[checked].cpu(), index_k.cpu(), None, weights[checked].cpu(), *causal)
+    found = scores.gather(1, mine[:, 0].long()).sort(descending=True).values
+    verdicts = [_report(select, 2 * index_q.numel() * _KEYS, found, scores.topk(_TOPK).values)]
 
     def attend() -> torch.Tensor:
-        return tle.ops.sparse_mla(q, kv, indices, _WIDTH**-0.5)[0]
+        return tle.ops.sparse_mla(q, kv, indices, scale)[0]
 
-    kernel = _first_kernel(attend)
-    print(f"Sparse attention on {kernel.target}: q {list(q.shape)}, kv {list(kv.shape)}, topk {_TOPK}, bfloat16")
-    checked = slice(_CHECKED_QUERIES)
-    expected = _reference.sparse_mla(q[checked].cpu(), kv.cpu(), indices[checked].cpu(), _WIDTH**-0.5)[0]
-    error = float((attend()[checked].cpu() - expected).norm() / expected.norm())
-    milliseconds = tle.testing.do_bench(attend, return_mode="median")
-    operations = 2 * queries * _HEADS * _TOPK * (_WIDTH + 512)
-    print(f"  time   {milliseconds:.2f} ms ({operations / milliseconds / 1e6:,.0f} GFLOP/s)")
-    print(f"  error  {error:.1e}, relative to PyTorch in float64 ({'ok' if error < _TOLERANCE else 'WRONG'})")
-    _print_buffers(kernel)
+    print(f"Sparse attention: q {list(q.shape)}, kv {list(kv.shape)}, bfloat16")
+    expected, operations = (
+        _reference.sparse_mla(q[checked].cpu(), kv.cpu(), mine, scale)[0],
+        2 * _HEADS * _TOPK * (_WIDTH + 512),
+    )
+    verdicts.append(_report(attend, queries * operations, attend()[checked], expected))
+    _print_buffers(_first_kernel(attend))
 
-    print("\nThe same operator through Huawei's compiler (compiled, not run)")
+    cache = tle.ops.quantize_kv(kv.view(-1, _PAGE_SIZE, 1, _WIDTH), "v3.2")
+
+    def decode() -> torch.Tensor:
+        return tle.ops.sparse_mla_decode(q[checked, None], cache, indices[checked], scale)[0]
+
+    print(f"A decode step: {_CHECKED_QUERIES} queries, from an fp8 cache {list(cache.shape)}")
+    rows = tle.ops.dequantize_kv(cache, "v3.2").view_as(kv).cpu()
+    expected = _reference.sparse_mla(q[checked].cpu(), rows, mine, scale)[0]
+    verdicts.append(_report(decode, _CHECKED_QUERIES * operations, decode()[:, 0], expected))
+
+    print("\nSparse attention through Huawei's compiler (compiled, not run)")
     try:
         with tle.target("sim"):
             _print_buffers(_first_kernel(lambda: tle.ops.sparse_mla(q.cpu(), kv.cpu(), indices.cpu(), 1.0)))
     except tle.SetupError as missing:
         print(f"  skipped: {missing}")
-    return 0 if error < _TOLERANCE else 1
+    return 0 if all(verdicts) else 1
+
+
+def _report(step: Callable[[], object], operations: int, result: torch.Tensor, expected: torch.Tensor) -> bool:
+    error = float((result.cpu() - expected).norm() / expected.norm())
+    milliseconds = tle.testing.do_bench(step, return_mode="median")
+    print(f"  time   {milliseconds:.2f} ms ({operations / milliseconds / 1e6:,.0f} GFLOP/s)")
+    print(f"  error  {error:.1e}, relative to PyTorch in float64 ({'ok' if error < _TOLERANCE else 'WRONG'})")
+    return error < _TOLERANCE
 
 
 def _first_kernel(operator: Callable[[], object]) -> tle.CompiledKernel:

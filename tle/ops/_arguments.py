@@ -29,6 +29,8 @@ def require(
         raise ValueError(f"`{name}` must have shape [{', '.join(map(str, shape))}], not {list(tensor.shape)}")
     if device is not None and tensor.device != device:
         raise ValueError(f"`{name}` must be on {device}, as the other tensors are, not on {tensor.device}")
+    if hasattr(tensor, "placements"):  # Importing DTensor takes seconds, so its rules wait for the first one.
+        import tle.ops._sharding  # noqa: F401
     if forward_ad.unpack_dual(tensor).tangent is not None:
         raise NotImplementedError(f"`{name}` has a tangent, but this operator has no forward-mode derivative")
     return tensor

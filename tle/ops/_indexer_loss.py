@@ -14,7 +14,7 @@ from tle.ops._devices import describe
 from tle.ops._kernels.addressing import View, Work
 from tle.ops._kernels.loss import indexer_gradients, selected_scores
 from tle.ops._kernels.row_sums import RowSums
-from tle.ops._registration import define, register
+from tle.ops._registration import define, or_zeros, register, with_gradients
 from tle.ops._row_sums import sum_rows
 from tle.ops._sparse_mla import flat_source, split_rope
 from tle_codegen.machine import Feature
@@ -145,14 +145,15 @@ def _gradient_shapes(*arguments: torch.Tensor) -> tuple[torch.Tensor, ...]:
 
 
 def _keep(ctx: Any, inputs: tuple[Any, ...], output: tuple[torch.Tensor, torch.Tensor]) -> None:
-    ctx.save_for_backward(*inputs[:3], inputs[5], output[1])
+    ctx.save_for_backward(*inputs[:3], inputs[5], output[1], output[0])
     ctx.mark_non_differentiable(output[1])
 
 
 def _backward(ctx: Any, d_losses: torch.Tensor, _: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-    return *torch.ops.tle.indexer_loss_backward(*ctx.saved_tensors, d_losses), *[None] * 5
+    *inputs, losses = ctx.saved_tensors
+    return *torch.ops.tle.indexer_loss_backward(*inputs, or_zeros(d_losses, losses)), *[None] * 5
 
 
 define("indexer_loss", _run, _shapes)
 register("indexer_loss_backward", _gradients, _gradient_shapes)
-torch.library.register_autograd("tle::indexer_loss", _backward, setup_context=_keep)
+with_gradients("indexer_loss", _keep, _backward)

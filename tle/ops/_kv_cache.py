@@ -48,7 +48,7 @@ def quantize_kv(kv: torch.Tensor, format: str) -> torch.Tensor:
         576 bytes, so the tensor may not be contiguous.
     """
     require("kv", kv, ("pages", "page_size", 1, _format(format).width), [torch.bfloat16], None)
-    cache: torch.Tensor = torch.ops.tle.quantize_kv(kv, format)
+    cache: torch.Tensor = torch.ops.tle.quantize_kv(kv.detach(), format)
     return cache
 
 
@@ -74,7 +74,7 @@ def store_kv(cache: torch.Tensor, slots: torch.Tensor, kv: torch.Tensor, format:
     require("slots", slots, ("tokens",), [torch.int32, torch.int64], cache.device)
     head = () if isinstance(kv, torch.Tensor) and kv.dim() == 2 else (1,)
     require("kv", kv, (slots.shape[0], *head, layout.width), [torch.bfloat16], cache.device)
-    torch.ops.tle.store_kv(cache, slots, kv.detach().flatten(1), format)
+    torch.ops.tle.store_kv(cache, slots, kv.detach(), format)
 
 
 def _format(name: str) -> Format:
@@ -123,7 +123,7 @@ def _quantize_shapes(kv: torch.Tensor, format: str) -> torch.Tensor:
 
 def _store(cache: torch.Tensor, slots: torch.Tensor, kv: torch.Tensor, format: str) -> None:
     for some_slots, rows in zip(slots.contiguous().split(_MAX_TOKENS_PER_LAUNCH), kv.split(_MAX_TOKENS_PER_LAUNCH)):
-        _write(cache, some_slots, rows)
+        _write(cache, some_slots, rows.flatten(1))
 
 
 def _dequantize(cache: torch.Tensor, format: str) -> torch.Tensor:

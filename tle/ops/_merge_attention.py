@@ -10,7 +10,7 @@ from triton import cdiv
 
 from tle.ops._arguments import FLOATS, MAX_WIDTH, require
 from tle.ops._kernels.merge import merge_parts
-from tle.ops._registration import define
+from tle.ops._registration import define, or_zeros, with_gradients
 
 _ROWS = 8
 
@@ -59,15 +59,16 @@ def _shapes(outs: torch.Tensor, lses: torch.Tensor) -> tuple[torch.Tensor, torch
 
 
 def _keep(ctx: Any, inputs: tuple[torch.Tensor, ...], output: tuple[torch.Tensor, torch.Tensor]) -> None:
-    ctx.save_for_backward(*inputs, output[1])
+    ctx.save_for_backward(*inputs, *output)
 
 
 def _backward(ctx: Any, d_out: torch.Tensor, d_lse: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    outs, lses, lse = ctx.saved_tensors
+    outs, lses, out, lse = ctx.saved_tensors
+    d_out, d_lse = or_zeros(d_out, out), or_zeros(d_lse, lse)
     shares = (lses - lse).exp().masked_fill(lses.isinf(), 0)
     products = (outs * d_out.float()).sum(-1).masked_fill(shares == 0, 0)
     return (shares[..., None] * d_out).to(outs.dtype), shares * (products - (shares * products).sum(0) + d_lse)
 
 
 define("merge_attention", _run, _shapes)
-torch.library.register_autograd("tle::merge_attention", _backward, setup_context=_keep)
+with_gradients("merge_attention", _keep, _backward)

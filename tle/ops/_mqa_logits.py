@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 
 from tle.ops._arguments import BYTES, FLOATS, require, require_count, require_indexer_size
@@ -87,9 +89,9 @@ def paged_mqa_logits(
     require("context_lens", context_lens, (batches, tokens), [torch.int32], q.device)
     require("block_table", block_table, (batches, "pages"), [torch.int32], q.device)
     require_count("max_context_len", max_context_len)
-    arguments = q, kv_cache, weights.unflatten(0, (batches, tokens)), context_lens, block_table, max_context_len
+    arguments = q, kv_cache, weights, context_lens, block_table, max_context_len
     logits: torch.Tensor = torch.ops.tle.paged_mqa_logits(*arguments)
-    return logits.flatten(0, 1)
+    return logits
 
 
 def _require_flat(
@@ -106,6 +108,10 @@ def _require_flat(
     require("ends", ends, (queries,), [torch.int32], q.device)
 
 
+def _one_batch(*tensors: Any) -> Indexer:
+    return Indexer._make([*(None if tensor is None else tensor[None] for tensor in tensors), None])
+
+
 def _logits(
     q: torch.Tensor,
     k: torch.Tensor,
@@ -114,8 +120,7 @@ def _logits(
     starts: torch.Tensor,
     ends: torch.Tensor,
 ) -> torch.Tensor:
-    scales = None if k_scale is None else k_scale[None]
-    return score_into(_logits_shapes(q, k), Indexer(q[None], weights[None], k[None], scales, starts[None], ends[None]))
+    return score_into(_logits_shapes(q, k), _one_batch(q, weights, k, k_scale, starts, ends))
 
 
 def _logits_shapes(q: torch.Tensor, k: torch.Tensor, *_: object) -> torch.Tensor:
@@ -131,15 +136,16 @@ def _select(
     ends: torch.Tensor,
     topk: int,
 ) -> torch.Tensor:
-    indices, scales = _select_shapes(q, topk), None if k_scale is None else k_scale[None]
-    indexer = Indexer(q[None], weights[None], k[None], scales, starts[None], ends[None])
+    """Also takes a batch of such problems."""
+    indices, tensors = _select_shapes(q, topk), (q, weights, k, k_scale, starts, ends)
+    indexer = Indexer(*tensors) if q.dim() == 4 else _one_batch(*tensors)
     for rows, scores, lows, highs in scores_in_chunks(indexer):
-        select_into(indices[rows], scores, lows, highs)
+        select_into(indices.flatten(0, -2)[rows], scores, lows, highs)
     return indices
 
 
 def _select_shapes(q: torch.Tensor, topk: int) -> torch.Tensor:
-    return q.new_empty((q.shape[0], topk), dtype=torch.int32)
+    return q.new_empty((*q.shape[:-2], topk), dtype=torch.int32)
 
 
 def _paged(
@@ -153,12 +159,12 @@ def _paged(
     pages, page_size, width = page_bytes("kv_cache", kv_cache), kv_cache.shape[1], q.shape[-1]
     keys = pages[:, : page_size * width].unflatten(1, (page_size, width)).view(torch.float8_e4m3fn)
     scales = pages[:, page_size * width :].view(torch.float32)
-    indexer = Indexer(q, weights, keys, scales, None, context_lens, block_table)
+    indexer = Indexer(q, weights.unflatten(0, q.shape[:2]), keys, scales, None, context_lens, block_table)
     return score_into(_paged_shapes(q, max_context_len), indexer)
 
 
 def _paged_shapes(q: torch.Tensor, max_context_len: int) -> torch.Tensor:
-    return q.new_empty((*q.shape[:2], max_context_len), dtype=torch.float32)
+    return q.new_empty((q.shape[0] * q.shape[1], max_context_len), dtype=torch.float32)
 
 
 register("mqa_logits", _logits, _logits_shapes)

@@ -19,6 +19,20 @@ def define(name: str, run: Callable[..., Any], shapes: Callable[..., Any], mutat
     torch.library.register_fake(qualified, shapes)
 
 
+def with_gradients(name: str, keep: Callable[..., None], backward: Callable[..., Any]) -> None:
+    """``backward`` gets the gradients of unused results as ``None``: autograd's own zeros would be no DTensors."""
+
+    def set_up(ctx: Any, inputs: tuple[Any, ...], output: object) -> None:
+        ctx.set_materialize_grads(False)
+        keep(ctx, inputs, output)
+
+    torch.library.register_autograd(f"tle::{name}", backward, setup_context=set_up)
+
+
+def or_zeros(gradient: torch.Tensor | None, result: torch.Tensor) -> torch.Tensor:
+    return torch.zeros_like(result) if gradient is None else gradient
+
+
 def _refuse_backward(gradients: list[torch.Tensor], name: str) -> torch.Tensor:
     raise NotImplementedError(
         f"tle.ops.{name} has no backward pass; detach its inputs, or call it under torch.no_grad()"

@@ -22,7 +22,7 @@ from tle.ops._attend import Source, attend, empty_results, view, view_by_kv_head
 from tle.ops._differentiate import Upstream, differentiate
 from tle.ops._kernels.addressing import Selector
 from tle.ops._kernels.softmax import Results
-from tle.ops._registration import define, register
+from tle.ops._registration import define, or_zeros, register, with_gradients
 
 Outputs = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
 
@@ -108,10 +108,10 @@ def sparse_flash_attention(
     if sinks is not None:
         require("sinks", sinks, (query.shape[-2],), [torch.float32], device)
 
-    differentiable = query, key, None if value is key else value, query_rope, key_rope, sinks
-    selection = sparse_indices, block_table, actual_seq_lengths_query, actual_seq_lengths_kv
+    tensors = block_table, actual_seq_lengths_query, actual_seq_lengths_kv, query_rope, key_rope, sinks
     settings = float(scale_value), sparse_block_size, sparse_mode == 3
-    out, peaks, totals = torch.ops.tle.sparse_flash_attention(*differentiable, *selection, *settings)
+    values = None if value is key else value
+    out, peaks, totals = torch.ops.tle.sparse_flash_attention(query, key, values, sparse_indices, *tensors, *settings)
     if not return_softmax_lse:
         return out, peaks.new_empty(0), totals.new_empty(0)
     peaks, totals = (part.unflatten(-1, (kv_heads, -1)).transpose(-2, -3).contiguous() for part in (peaks, totals))
@@ -159,13 +159,13 @@ def _run(
     query: torch.Tensor,
     key: torch.Tensor,
     value: torch.Tensor | None,
-    query_rope: torch.Tensor | None,
-    key_rope: torch.Tensor | None,
-    sinks: torch.Tensor | None,
     indices: torch.Tensor,
     block_table: torch.Tensor | None,
     query_lengths: torch.Tensor | None,
     key_lengths: torch.Tensor | None,
+    query_rope: torch.Tensor | None,
+    key_rope: torch.Tensor | None,
+    sinks: torch.Tensor | None,
     scale: float,
     block_size: int,
     causal: bool,
@@ -183,13 +183,13 @@ def _gradients(
     query: torch.Tensor,
     key: torch.Tensor,
     value: torch.Tensor | None,
-    query_rope: torch.Tensor | None,
-    key_rope: torch.Tensor | None,
-    sinks: torch.Tensor | None,
     indices: torch.Tensor,
     block_table: torch.Tensor | None,
     query_lengths: torch.Tensor | None,
     key_lengths: torch.Tensor | None,
+    query_rope: torch.Tensor | None,
+    key_rope: torch.Tensor | None,
+    sinks: torch.Tensor | None,
     out: torch.Tensor,
     lse: torch.Tensor,
     d_out: torch.Tensor,
@@ -209,9 +209,11 @@ def _gradients(
     return d_query, d_key, d_value, d_query_rope, d_key_rope, d_sinks
 
 
-def _gradient_shapes(query: torch.Tensor, key: torch.Tensor, *others: Any) -> tuple[torch.Tensor, ...]:
+def _gradient_shapes(
+    query: torch.Tensor, key: torch.Tensor, value: Any, query_rope: Any, key_rope: Any
+) -> tuple[torch.Tensor, ...]:
     """The gradient of an absent tensor has no columns."""
-    pairs = zip((query, key, *others[:3]), (query, key, key, query, key))
+    pairs = zip((query, key, value, query_rope, key_rope), (query, key, key, query, key))
     shapes = [(*like.shape[:-1], 0) if tensor is None else tensor.shape for tensor, like in pairs]
     return *map(query.new_empty, shapes), query.new_empty(query.shape[-2], dtype=torch.float32)
 
@@ -226,11 +228,12 @@ def _backward(
     ctx: Any, d_out: torch.Tensor, _: torch.Tensor, d_totals: torch.Tensor
 ) -> tuple[torch.Tensor | None, ...]:
     *inputs, out, peaks, totals = ctx.saved_tensors
-    upstream = out, peaks + totals.log(), d_out, d_totals * totals
+    upstream = out, peaks + totals.log(), or_zeros(d_out, out), or_zeros(d_totals, totals) * totals
     gradients = torch.ops.tle.sparse_flash_attention_backward(*inputs, *upstream, *ctx.settings)
+    gradients = *gradients[:3], None, None, None, None, *gradients[3:]
     return tuple(gradients[number] if needed else None for number, needed in enumerate(ctx.needs_input_grad))
 
 
 define("sparse_flash_attention", _run, lambda query, *_: empty_results(query, query.shape[-1]))
-register("sparse_flash_attention_backward", _gradients, _gradient_shapes)
-torch.library.register_autograd("tle::sparse_flash_attention", _backward, setup_context=_keep)
+register("sparse_flash_attention_backward", _gradients, lambda *inputs: _gradient_shapes(*inputs[:3], *inputs[7:9]))
+with_gradients("sparse_flash_attention", _keep, _backward)

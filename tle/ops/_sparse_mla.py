@@ -12,7 +12,7 @@ from tle.ops._attend import Source, attend, empty_results, view_by_kv_head
 from tle.ops._differentiate import Upstream, differentiate
 from tle.ops._kernels.addressing import Selector
 from tle.ops._kernels.softmax import Results
-from tle.ops._registration import define, register
+from tle.ops._registration import define, or_zeros, register, with_gradients
 
 Outputs = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
 
@@ -124,10 +124,12 @@ def _keep(ctx: Any, inputs: tuple[Any, ...], output: Outputs) -> None:
 
 
 def _backward(ctx: Any, d_out: torch.Tensor, _: torch.Tensor, d_lse: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-    d_q, d_kv, d_sink = torch.ops.tle.sparse_mla_backward(*ctx.saved_tensors, d_out, d_lse, ctx.scale)
+    *inputs, out, lse = ctx.saved_tensors
+    upstream = out, lse, or_zeros(d_out, out), or_zeros(d_lse, lse)
+    d_q, d_kv, d_sink = torch.ops.tle.sparse_mla_backward(*inputs, *upstream, ctx.scale)
     return d_q, d_kv, None, None, None, d_sink if ctx.needs_input_grad[5] else None, None
 
 
 define("sparse_mla", _run, _shapes)
 register("sparse_mla_backward", _gradients, _gradient_shapes)
-torch.library.register_autograd("tle::sparse_mla", _backward, setup_context=_keep)
+with_gradients("sparse_mla", _keep, _backward)

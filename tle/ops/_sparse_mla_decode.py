@@ -54,8 +54,9 @@ def sparse_mla_decode(
         _require_cache("extra_", q, *extra)
     if attn_sink is not None:
         require("attn_sink", attn_sink, q.shape[2:3], [torch.float32], q.device)
-    out, lse = torch.ops.tle.sparse_mla_decode(q, k_cache, indices, topk_length, *extra, attn_sink, float(sm_scale))
-    return out, lse.mT
+    arguments = q, k_cache, indices, float(sm_scale), attn_sink, topk_length, *extra
+    outputs: tuple[torch.Tensor, torch.Tensor] = torch.ops.tle.sparse_mla_decode(*arguments)
+    return outputs
 
 
 def _require_cache(prefix: str, q: torch.Tensor, cache: object, indices: object, lengths: object) -> None:
@@ -89,12 +90,12 @@ def _run(
     q: torch.Tensor,
     k_cache: torch.Tensor,
     indices: torch.Tensor,
+    sm_scale: float,
+    attn_sink: torch.Tensor | None,
     topk_length: torch.Tensor | None,
     extra_k_cache: torch.Tensor | None,
     extra_indices: torch.Tensor | None,
     extra_topk_length: torch.Tensor | None,
-    attn_sink: torch.Tensor | None,
-    sm_scale: float,
 ) -> tuple[torch.Tensor, torch.Tensor]:
     (out, peaks, lse), has_rope = empty_results(q, _VALUE_WIDTH), q.shape[-1] > _VALUE_WIDTH
     sources = [_source("k_cache", k_cache, indices, topk_length, has_rope)]
@@ -102,7 +103,12 @@ def _run(
         sources.append(_source("extra_k_cache", extra_k_cache, extra_indices, extra_topk_length, has_rope))
     results = Results(out, peaks, lse, contiguous(attn_sink), tl.constexpr(True))
     attend(q[..., :_VALUE_WIDTH], q[..., _VALUE_WIDTH:] if has_rope else None, sources, results, sm_scale)
-    return out, lse
+    return out, lse.mT
 
 
-register("sparse_mla_decode", _run, lambda q, *_: empty_results(q, _VALUE_WIDTH)[::2])
+def _shapes(q: torch.Tensor, *others: object) -> tuple[torch.Tensor, torch.Tensor]:
+    out, _, lse = empty_results(q, _VALUE_WIDTH)
+    return out, lse.mT
+
+
+register("sparse_mla_decode", _run, _shapes)

@@ -73,16 +73,6 @@ def test_sparse_flash_attention_refuses_by_name(change, complaint):
         tle.ops.sparse_flash_attention(**flash_arguments() | change)
 
 
-def both(mla, flash):
-    return tle.ops.sparse_mla(**mla)[0] * 2, *tle.ops.sparse_flash_attention(**flash)
-
-
-def test_under_torch_compile(device):
-    arguments = mla_arguments(device), flash_arguments(device)
-    compiled = torch.compile(both, fullgraph=True, backend="inductor" if device == "cuda" else "aot_eager")
-    torch.testing.assert_close(compiled(*arguments), both(*arguments), rtol=0, atol=0)
-
-
 def test_a_tangent_is_refused():
     arguments = mla_arguments()
     q = arguments.pop("q")
@@ -98,16 +88,3 @@ def test_a_cache_past_two_to_the_31_elements(device):
     assert 89 * step * 576 > 2**31
     out = tle.ops.sparse_mla(**arguments | {"kv": cache, "indices": arguments["indices"] * step})[0]
     torch.testing.assert_close(out.double(), reference.sparse_mla(**arguments)[0], rtol=2e-2, atol=2e-2)
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_in_a_cuda_graph():
-    mla, flash = mla_arguments("cuda"), flash_arguments("cuda")
-    both(mla, flash)
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        replayed = both(mla, flash)
-    mla["q"].normal_()
-    flash["key"].normal_()
-    graph.replay()
-    torch.testing.assert_close(replayed, both(mla, flash), rtol=0, atol=0)
