@@ -78,6 +78,14 @@ class StockGenerator(_Stock):  # type: ignore[valid-type, misc]
             raise TypeError("`return` cannot stand inside a loop")
         super().visit_Return(node)
 
+    def visit_Compare(self, node: ast.Compare) -> Any:
+        """For ``is``, Triton 3.6 rebuilds a tuple, and fails if it holds a ``None``."""
+        if len(node.ops) > 1 or not isinstance(node.ops[0], ast.Is | ast.IsNot):
+            return super().visit_Compare(node)
+        sides = self.visit(node.left), self.visit(node.comparators[0])
+        left, right = (side.value if isinstance(side, tl.constexpr) else side for side in sides)
+        return tl.constexpr((left is right) == isinstance(node.ops[0], ast.Is))
+
     def visit_Assign(self, node: ast.Assign | ast.AnnAssign) -> None:
         if isinstance(node, ast.Assign) and len(node.targets) > 1:
             raise TypeError("Triton has no chained assignment; give each name a statement of its own")

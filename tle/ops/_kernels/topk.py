@@ -32,11 +32,16 @@ class Row(NamedTuple):
     columns: Any
     start: Any
     end: Any
-    groups: Any  # the numbers of the groups that hold the candidates, or None for the whole row
+
+
+class Candidates(NamedTuple):
+    row: Any
+    groups: Any  # the numbers of the groups that hold them, or None for the whole row
+    size: Any
 
 
 @triton.jit
-def _row(level, number, groups):
+def _row(level, number):
     start, end = 0, level.score_count
     if level.starts is not None:
         start = tl.minimum(tl.maximum(tl.load(level.starts + number), 0), end)
@@ -44,7 +49,7 @@ def _row(level, number, groups):
         end = tl.minimum(tl.load(level.ends + number), end)
     end = tl.where(start < end, tl.cdiv(end, level.SPAN), 0)
     data = level.rows.data + number * level.rows.strides[0]
-    return Row(data, level.rows.strides[1], level.columns, start // level.SPAN, end, groups)
+    return Row(data, level.rows.strides[1], level.columns, start // level.SPAN, end)
 
 
 @triton.jit
@@ -60,26 +65,26 @@ def _load(row, columns, outside):
 def group_maxima(level, maxima, group_count, GROUP: tl.constexpr, BLOCK: tl.constexpr):
     blocks = tl.cdiv(group_count, BLOCK)
     number, first = (tl.program_id(0) // blocks).to(tl.int64), tl.program_id(0) % blocks * BLOCK
-    values = _load(_row(level, number, None), first * GROUP + tl.arange(0, BLOCK * GROUP), float("-inf"))
+    values = _load(_row(level, number), first * GROUP + tl.arange(0, BLOCK * GROUP), float("-inf"))
     groups = first + tl.arange(0, BLOCK)
     tl.store(maxima + number * group_count + groups, tl.max(values.reshape(BLOCK, GROUP), 1), groups < group_count)
 
 
 @triton.jit
-def _columns(row, first, size, GROUP: tl.constexpr, BLOCK: tl.constexpr):
-    if row.groups is None:
+def _columns(candidates, first, GROUP: tl.constexpr, BLOCK: tl.constexpr):
+    if candidates.groups is None:
         return first + tl.arange(0, BLOCK)
     else:
         slots = first // GROUP + tl.arange(0, BLOCK // GROUP)
-        groups = tl.load(row.groups + slots, slots < size // GROUP, other=-1)
+        groups = tl.load(candidates.groups + slots, slots < candidates.size // GROUP, other=-1)
         return groups[:, None] * GROUP + tl.arange(0, GROUP)[None, :]
 
 
 @triton.jit
-def _candidates(row, held, first, size, GROUP: tl.constexpr, BLOCK: tl.constexpr):
+def _scores(candidates, held, first, GROUP: tl.constexpr, BLOCK: tl.constexpr):
     """Those outside the bounds are NaN, which fails every comparison."""
     if held is None:
-        return _load(row, _columns(row, first, size, GROUP, BLOCK), float("nan")).reshape(BLOCK)
+        return _load(candidates.row, _columns(candidates, first, GROUP, BLOCK), float("nan")).reshape(BLOCK)
     else:
         return held
 
@@ -102,19 +107,19 @@ def _count(mask):
 
 
 @triton.jit
-def _search(row, held, size, k, GROUP: tl.constexpr, BLOCK: tl.constexpr):
+def _search(candidates, held, k, GROUP: tl.constexpr, BLOCK: tl.constexpr):
     """A threshold, how many candidates reach it, and, if those are more than ``k``, how many exceed it."""
-    extent = size if held is None else BLOCK
+    extent = candidates.size if held is None else BLOCK
     low, high = tl.full([], -0x7F800000, tl.int32), tl.full([], 0x7F800000, tl.int32)  # ranks; both are included
     reaching, exceeding, step, side = 0, 0, 0, 0
     for first in range(0, extent, BLOCK):
-        reaching += _count(_candidates(row, held, first, size, GROUP, BLOCK) >= float("-inf"))
+        reaching += _count(_scores(candidates, held, first, GROUP, BLOCK) >= float("-inf"))
     surplus, deficit = (reaching - k).to(tl.float32), tl.cast(k, tl.float32)
     while (reaching > k) & (low < high):
         if step % STEPS_PER_ROUND == 0:
             least, most = float("inf"), float("-inf")
             for first in range(0, extent, BLOCK):
-                values = _candidates(row, held, first, size, GROUP, BLOCK)
+                values = _scores(candidates, held, first, GROUP, BLOCK)
                 least = tl.minimum(least, tl.min(tl.where(values >= _float(low), values, float("inf")), 0))
                 most = tl.maximum(most, tl.max(tl.where(values <= _float(high), values, float("-inf")), 0))
             low, high = _rank(least), _rank(most)
@@ -125,7 +130,7 @@ def _search(row, held, size, k, GROUP: tl.constexpr, BLOCK: tl.constexpr):
         middle = tl.where(bisects, (low >> 1) + (high >> 1) + 1, _rank(guess))
         middle, count = tl.minimum(tl.maximum(middle, low + 1), high), 0
         for first in range(0, extent, BLOCK):
-            count += _count(_candidates(row, held, first, size, GROUP, BLOCK) >= _float(middle))
+            count += _count(_scores(candidates, held, first, GROUP, BLOCK) >= _float(middle))
         if count >= k:
             deficit *= tl.where(side > 0, 0.5, 1.0)
             low, reaching, surplus, side = middle, count, (count - k).to(tl.float32), 1
@@ -140,18 +145,19 @@ def _search(row, held, size, k, GROUP: tl.constexpr, BLOCK: tl.constexpr):
 def select_largest(level, groups, out, size, k, IS_HELD: tl.constexpr, GROUP: tl.constexpr, BLOCK: tl.constexpr):
     """One program takes a row's ``size`` candidates. If they fit in a block, it ``IS_HELD`` on the chip."""
     number = tl.program_id(0).to(tl.int64)
-    row, out = _row(level, number, None if groups is None else groups + number * k), out + number * k
-    held = _candidates(row, None, 0, size, GROUP, BLOCK) if IS_HELD else None
-    threshold, reaching, exceeding = _search(row, held, size, k, GROUP, BLOCK)
+    candidates = Candidates(_row(level, number), None if groups is None else groups + number * k, size)
+    out += number * k
+    held = _scores(candidates, None, 0, GROUP, BLOCK) if IS_HELD else None
+    threshold, reaching, exceeding = _search(candidates, held, k, GROUP, BLOCK)
     stored, free_ties = 0, k - exceeding
     for first in range(0, BLOCK if IS_HELD else size, BLOCK):
-        values = _candidates(row, held, first, size, GROUP, BLOCK)
+        values = _scores(candidates, held, first, GROUP, BLOCK)
         kept = tl.where(values >= threshold, 1, 0)
         if reaching > k:
             ties = tl.where(values == threshold, 1, 0)
             kept -= tl.where(tl.cumsum(ties, 0) > free_ties, ties, 0)
             free_ties -= tl.sum(ties, 0)
-        columns = _columns(row, first, size, GROUP, BLOCK).reshape(BLOCK)
+        columns = _columns(candidates, first, GROUP, BLOCK).reshape(BLOCK)
         tl.store(out + (stored - 1 + tl.cumsum(kept, 0)), columns, kept != 0)
         if not IS_HELD:
             stored += tl.sum(kept, 0)
