@@ -1,11 +1,14 @@
 """TLE, the Triton Language Extension: explicit on-chip buffers, pipelines and concurrent scopes."""
 
 from tle import _requirements as _requirements
-from tle import amd, analysis, dsa, ops, testing
+from tle import amd, analysis, dsa, gpu, ops, testing
 from tle import spellings as _spellings
 from tle import torch_compile as _torch_compile
+from tle.dsa import _missing
+from tle.dsa._meshes import device_mesh, distributed_barrier, remote, shard_id
 from tle.dsa._pipes import pipe
 from tle.dsa._scopes import scope
+from tle.dsa._tiles import cumsum, extract_tile, insert_tile, load
 from tle.estimation.api import estimate
 from tle.runtime import driver as _driver
 from tle.runtime import interpreter as _interpreter
@@ -19,11 +22,13 @@ from tle_codegen.errors import CapacityError, CheckError, CompileError, KernelWa
 from tle_codegen.hints import BaseHintHandler, HintManager
 
 __version__ = "0.1.0"
+__getattr__ = _missing.of_tle
 
 __all__ = [
     "BaseHintHandler", "CapacityError", "CheckError", "CompileError", "CompiledKernel", "HintManager", "KernelWarning",
-    "LaunchError", "SetupError", "amd", "analysis", "autotune", "compile", "dsa", "estimate", "jit", "max_autotune",
-    "ops", "pipe", "scope", "target", "testing",
+    "LaunchError", "SetupError", "amd", "analysis", "autotune", "compile", "cumsum", "device_mesh",
+    "distributed_barrier", "dsa", "estimate", "extract_tile", "gpu", "insert_tile", "jit", "load", "max_autotune",
+    "ops", "pipe", "remote", "scope", "shard_id", "target", "testing",
 ]  # fmt: skip
 
 _patches.apply(
@@ -35,6 +40,7 @@ _patches.apply(
         modules=_spellings.modules({name: globals()[name] for name in __all__}),
         lazy_modules=_spellings.LAZY_MODULES,
         builtins=_spellings.BUILTINS,
+        methods={"extract_tile": extract_tile, "insert_tile": insert_tile},
         tanh=_spellings.adapters.tanh,
     )
 )

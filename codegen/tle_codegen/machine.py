@@ -12,6 +12,7 @@ class Feature(enum.Enum):
     ASYNC_DOT = "dots that read shared memory in place, and run on while the thread continues"
     TMA = "copies of a whole block, which hardware addresses and bounds by a tensor descriptor"
     FLOAT8 = "conversions and dots of e4m3 numbers"
+    CLUSTERS = "groups of programs that reach each other's shared memory"
     WARP_ROLES = "warps of one program that run different code, with registers of their own"
     NAMED_BARRIERS = "barriers for a stated number of threads"
     VECTOR_REGISTERS = "vector instructions that work on registers, and not on whole blocks of UB"

@@ -16,6 +16,7 @@ MODULES = [
     "tle.dsa",
     "tle.dsa.ascend",
     "tle.dsa.ascend.libdevice",
+    "tle.gpu",
     "tle.ops",
     "tle.amd",
     "tle.analysis",

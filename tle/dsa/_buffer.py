@@ -72,6 +72,7 @@ class Buffer(Composite):
     def type(self) -> Any:
         type = super().type
         type.shape, type.element_ty, type.space = self.shape, self.dtype, self.space
+        type.storage, type.layout, type.alloc_shape = self.space, self._strides, self.shape  # as FlagTree names them
         return type
 
     @property
@@ -88,6 +89,12 @@ class Buffer(Composite):
     def subview(self, offsets: Any, sizes: Any, strides: Any = None, _semantic: Any = None) -> Buffer:
         """The same as :func:`tle.dsa.subview`."""
         return subview(self, offsets, sizes, strides, _semantic=_semantic)
+
+    @builtin
+    def slot(self, stage: Any, _semantic: Any = None) -> Buffer:
+        """The view at one index of the first dimension, which is dropped."""
+        sizes = self.handle.shape[1:]
+        return subview(self, (stage, *(0 for _ in sizes)), sizes, _semantic=_semantic)
 
 
 def stored_dtype(dtype: tl.dtype) -> tl.dtype:

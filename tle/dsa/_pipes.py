@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import triton.language as tl
 
 from tle.dsa import _arguments as check
 from tle.dsa._arguments import builtin, describe
-from tle.dsa._buffer import Buffer, subview
+from tle.dsa._buffer import Buffer, alloc, to_buffer
 from tle_codegen import ir
 from tle_codegen.compat.language import Composite
 from tle_codegen.frontend.semantic import Semantic
@@ -63,11 +63,10 @@ class Slot(Composite):
 
 @dataclass(frozen=True, eq=False)
 class Arrival(Composite):
-    """What a reader's ``wait`` returns: it has the attribute ``slot``."""
+    """What a reader's ``wait`` returns: it has the attributes ``slot`` and ``is_closed``."""
 
     slot: Slot
-    #: A pipe is never closed. Kernels written for FlagTree ask.
-    is_closed = tl.constexpr(False)
+    is_closed: tl.tensor | tl.constexpr
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +78,9 @@ class Pipe(Composite):
     _readers: tuple[str, ...]
     _names: tuple[str, ...]
     _fields: tuple[Buffer | Workspace, ...]
+    _is_one_shot: bool
+    #: In a kernel that closes pipes, whether each slot holds the end.
+    _flags: Buffer | None
 
     @builtin
     def writer(self, _semantic: Any = None) -> Writer:
@@ -86,30 +88,41 @@ class Pipe(Composite):
         return Writer(self)
 
     @builtin
-    def reader(self, name: str | None = None, _semantic: Any = None) -> Reader:
-        """An end that reads slots. With several ``readers``, say which."""
+    def reader(self, name: str | None = None, fields: Any = None, _semantic: Any = None) -> Reader:
+        """An end that reads slots. With several ``readers``, say which. ``fields`` names the only ones that it sees."""
         if name is None and len(self._readers) == 1:
             name = self._readers[0]
         if name not in self._readers:
             raise ValueError(f"the pipe's readers are {list(self._readers)}, and {describe(name)} is not one of them")
-        return Reader(self, name)
+        names = self._names if fields is None else check.entries("fields", fields, None)
+        if not set(names) <= set(self._names):
+            raise ValueError(f"the pipe's fields are {list(self._names)}, and {describe(fields)} are not among them")
+        seen = tuple(self._fields[self._names.index(field)] for field in names)
+        return Reader(replace(self, _names=names, _fields=seen), name)
 
-    def _emit(self, semantic: Semantic, name: str, step: Any, **attrs: str) -> Slot:
+    def _emit(self, semantic: Semantic, name: str | None, step: Any, **attrs: str) -> Slot:
         if isinstance(step, int) and step < 0:
             raise ValueError(f"a pipe's steps count from 0, so {step} is not one")
-        count = check.index(semantic, "step", step)
-        semantic.builder.op(name, [self.handle, count], **attrs)
-        number = tl.tensor(semantic.builder.binary("remsi", count, self.capacity), tl.int32)
-        if self.capacity == 1:
-            number = semantic.to_tensor(0)
+        if name:
+            semantic.builder.op(name, [self.handle, check.index(semantic, "step", step)], **attrs)
+        number = self._slot_number(semantic, step)
         return Slot(self._names, tuple(_slot_of(semantic, field, number) for field in self._fields))
+
+    def _slot_number(self, semantic: Semantic, step: Any) -> tl.tensor:
+        number = semantic.builder.binary("remsi", check.index(semantic, "step", step), self.capacity)
+        return semantic.to_tensor(0) if self.capacity == 1 else tl.tensor(number, tl.int32)
+
+    def _commit(self, semantic: Semantic, step: Any, is_closed: bool) -> None:
+        if self._is_one_shot:
+            self._emit(semantic, "tle.pipe_acquire", step)
+        if self._flags:
+            flag = self._flags.slot(self._slot_number(semantic, step), _semantic=semantic)
+            to_buffer(semantic.full([1], int(is_closed), tl.int32), bind_buffer=flag, _semantic=semantic)
+        self._emit(semantic, "tle.pipe_commit", step)
 
 
 def _slot_of(semantic: Semantic, field: Buffer | Workspace, number: tl.tensor) -> Buffer | tl.tensor:
-    if isinstance(field, Workspace):
-        return field.slot(semantic, number)
-    sizes = field.handle.shape[1:]
-    return subview(field, (number, *(0 for _ in sizes)), sizes, _semantic=semantic)
+    return field.slot(semantic, number) if isinstance(field, Workspace) else field.slot(number, _semantic=semantic)
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,12 +134,21 @@ class Writer(Composite):
     @builtin
     def acquire(self, step: Any, _semantic: Any = None) -> Slot:
         """Waits until every reader has released the slot's earlier contents, and returns the slot."""
-        return self._pipe._emit(_semantic, "tle.pipe_acquire", step)
+        return self._pipe._emit(_semantic, None if self._pipe._is_one_shot else "tle.pipe_acquire", step)
 
     @builtin
     def commit(self, step: Any, _semantic: Any = None) -> None:
         """Hands the slot to the readers, with all else that this thread has written."""
-        self._pipe._emit(_semantic, "tle.pipe_commit", step)
+        self._pipe._commit(_semantic, step, is_closed=False)
+
+    @builtin
+    def close(self, step: Any, _semantic: Any = None, _generator: Any = None) -> None:
+        """Takes a step that holds no data, for which a reader's ``wait(step).is_closed`` is true."""
+        if self._pipe._is_one_shot:
+            raise ValueError("a `one_shot` pipe cannot be closed")
+        _generator.context.closes_pipes = True
+        self.acquire(step, _semantic=_semantic)
+        self._pipe._commit(_semantic, step, is_closed=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,12 +161,18 @@ class Reader(Composite):
     @builtin
     def wait(self, step: Any, _semantic: Any = None) -> Arrival:
         """Waits until the writer has committed this step. The result's ``slot`` holds the fields."""
-        return Arrival(self._pipe._emit(_semantic, "tle.pipe_wait", step, reader=self._name))
+        slot, flags = self._pipe._emit(_semantic, "tle.pipe_wait", step, reader=self._name), self._pipe._flags
+        if flags is None:
+            return Arrival(slot, tl.constexpr(False))
+        builder, flag = _semantic.builder, flags.slot(self._pipe._slot_number(_semantic, step), _semantic=_semantic)
+        return Arrival(
+            slot, tl.tensor(builder.compare("ne", builder.create_unsplat(builder.to_tensor(flag.handle)), 0), tl.int1)
+        )
 
     @builtin
     def release(self, step: Any, _semantic: Any = None) -> None:
         """Gives the slot back."""
-        self._pipe._emit(_semantic, "tle.pipe_release", step, reader=self._name)
+        self._pipe._emit(_semantic, None if self._pipe._is_one_shot else "tle.pipe_release", step, reader=self._name)
 
 
 @builtin
@@ -154,7 +182,9 @@ def pipe(
     scope: str = "cta",
     name: str | None = None,
     readers: Any = None,
+    one_shot: Any = False,
     _semantic: Any = None,
+    _generator: Any = None,
     **fields: Any,
 ) -> Pipe:
     """A ring of ``capacity`` slots, all free at first.
@@ -164,12 +194,15 @@ def pipe(
         scope: Always ``"cta"``: a pipe connects the scopes of one program.
         name: For error messages.
         readers: The names of the readers, if there are several. Each must release every slot.
+        one_shot: Each slot is filled once and never given back, so it needs no ``acquire`` and no ``release``.
         fields: The storage: buffers whose first dimension is ``capacity``, or workspaces. A pipe may have none.
     """
     if not isinstance(capacity, int) or not 1 <= capacity <= _MAX_CAPACITY:
         raise ValueError(
             f"`capacity` must be a compile-time integer from 1 to {_MAX_CAPACITY}, not {describe(capacity)}"
         )
+    if not isinstance(one_shot, int):  # A field may have this name.
+        one_shot, fields = False, {"one_shot": one_shot, **fields}
     if scope != "cta":
         raise ValueError(f"`scope` must be 'cta', not {describe(scope)}")
     names = ("reader",) if readers is None else check.entries("readers", readers, None)
@@ -185,8 +218,11 @@ def pipe(
             raise TypeError(f"the field `{label}` must be a buffer of shape [{capacity}, ...], not {describe(field)}")
         if isinstance(field, Buffer):
             field.handle.name = field.handle.name or (f"{name}.{label}" if name else label)
-    buffers = [field.handle for field in fields.values() if isinstance(field, Buffer)]
+    _generator.context.has_pipes = True
+    is_closable = _generator.context.closes_pipes and not one_shot
+    flags = alloc((capacity, 1), tl.int32, _semantic=_semantic) if is_closable else None
+    buffers = [field.handle for field in (*fields.values(), flags) if isinstance(field, Buffer)]
     handle = _semantic.builder.value(
         "tle.pipe", buffers, ir.PipeType(), capacity=capacity, name=name or "", readers=names
     )
-    return Pipe(handle, capacity, names, tuple(fields), tuple(fields.values()))
+    return Pipe(handle, capacity, names, tuple(fields), tuple(fields.values()), bool(one_shot), flags)

@@ -15,6 +15,7 @@ from tle_codegen.frontend.comments import comment_hints
 
 #: Keywords that only our ``tl.load`` and ``tl.cast`` take.
 _OUR_KEYWORDS = {"care_padding", "flagtree_hints", "overflow_mode"}
+_OUR_METHODS = {"extract_tile", "insert_tile"}
 
 
 def _resolve(node: ast.AST, scope: dict[str, Any]) -> Any:
@@ -54,13 +55,17 @@ def _parts(value: Any) -> list[Any]:
 
 
 def _is_ours(value: Any) -> bool:
+    if isinstance(value, ModuleType) and value.__name__.startswith("triton.experimental.tle"):
+        return not getattr(value, "__file__", None)
     module = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", None)
     if isinstance(module, str) and module.partition(".")[0] == "tle":
         return True
     if not isinstance(value, JITCallable):
         return False
     keywords = {node.arg for node in ast.walk(value.parse()) if isinstance(node, ast.keyword)}
-    return bool(getattr(value, "opts_into_tle", False) or comment_hints(value.src) or keywords & _OUR_KEYWORDS)
+    attributes = {node.attr for node in ast.walk(value.parse()) if isinstance(node, ast.Attribute)}
+    has_our_names = keywords & _OUR_KEYWORDS or attributes & _OUR_METHODS
+    return bool(getattr(value, "opts_into_tle", False) or comment_hints(value.src) or has_our_names)
 
 
 def uses_tle(function: JITCallable) -> bool:

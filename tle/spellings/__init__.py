@@ -7,8 +7,8 @@ from typing import Any
 
 import triton.language as tl
 
-from tle import dsa, testing
-from tle.dsa import ascend
+from tle import dsa, gpu, testing
+from tle.dsa import _missing, ascend
 from tle.dsa._buffer import AddressSpace
 from tle.dsa.ascend import libdevice
 from tle.spellings import _adapters as adapters
@@ -47,7 +47,9 @@ def modules(exported: dict[str, Any]) -> dict[str, ModuleType | dict[str, Any]]:
         "gather": tl.gather,
     }
     flagtree: dict[str, ModuleType | dict[str, Any]] = {
-        "": exported,
+        "": exported | {"__getattr__": _missing.of_tle},
+        ".gpu": gpu,
+        ".gpu.types": gpu.types,
         ".dsa": dsa,
         ".dsa.ascend": ascend,
         ".dsa.ascend.libdevice": libdevice,

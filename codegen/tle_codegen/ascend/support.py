@@ -16,6 +16,9 @@ _NAMES = {ir.F64: "float64"} | {type: f"fp8 (float{type.triton_name[2:]})" for t
 
 def check_supported(function: ir.Function, chip: Chip) -> None:
     for op in function.walk():
+        if op.name in ir.ops.MESH_BARRIERS:
+            advice = "; sync_block_all waits for all programs" * (op.name == "tle.grid_barrier")
+            raise CompileError(f"{chip.name} has no clusters and no cooperative grids{advice}", op.location)
         for value in op.operands + op.results:
             if not isinstance(value.type, ir.PipeType) and value.element in _NAMES:
                 assert isinstance(value.element, ir.ScalarType)

@@ -49,13 +49,14 @@ class Launch:
         self.plan = plan
         self.modes = modes
         self.findings = Findings(goes_on="all" in modes)
-        self.grid = grid
+        self.grid = grid = plan.mesh.programs(grid, _MAX_RESIDENT_PROGRAMS) if plan.mesh else grid
         self.arguments = arguments
         self.flaws = FlawTable(plan.diagnose)
         self.history = History()
         self._unstarted = math.prod(grid)
         self.memory = GlobalMemory(plan, plan.diagnose and (plan.may_race_with_itself or self._unstarted > 1))
         self.barriers: dict[Any, Any] = {}
+        self.clusters: dict[tuple[int, ...], dict[int, dict[ir.Value, Any]]] = {}
         #: Counts everything that might let a waiting thread go on.
         self.progress = 0
 

@@ -11,6 +11,7 @@ from tle_codegen import ir
 from tle_codegen.check.promises import check_promise, promise_about
 from tle_codegen.ir.ops import is_atomic
 from tle_codegen.passes import form_threads
+from tle_codegen.passes.meshes import Mesh
 from tle_codegen.target import AliasAssumptions
 
 #: Gets the thread, the op and the operands' values. Returns the result, or a sequence if the op has ``regions`` or
@@ -40,8 +41,12 @@ class Plan:
         ops = list(function.walk())
         blocks = [function.body, *(region for op in ops for region in op.regions)]
         self.steps = {block: list(self._steps_of(block)) for block in blocks}
-        #: Whether one program can race with itself on a buffer.
-        self.is_concurrent = any(op.name == "tle.concurrent" or op.attrs.get("parallel") for op in ops)
+        self.mesh = Mesh.of(function)
+        self.cluster_size = self.mesh.cluster_size if self.mesh else 0
+        #: Whether a buffer can be raced on.
+        self.is_concurrent = any(
+            op.name in ("tle.concurrent", "tle.cluster_barrier") or op.attrs.get("parallel") for op in ops
+        )
         #: The loops that may be waiting for another thread or program.
         self.polling_loops = {op for op in ops if op.name == "scf.while" and any(map(is_atomic, op.walk()))}
         #: The loops of which some accesses are promised not to meet those of another iteration.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
@@ -44,6 +45,12 @@ class _Signature:
 
     def __init__(self, types: Sequence[str]) -> None:
         self.signature = dict(enumerate(types))
+
+
+def launched_together(output: Output, cluster_size: int) -> Output:
+    """The same kernel, which Triton's launcher starts in clusters, or with no size as a cooperative grid."""
+    changes = {"num_ctas": cluster_size} if cluster_size else {"launch_cooperative_grid": True}
+    return Output(output.hash, output.files | {"json": json.dumps(json.loads(output.files["json"]) | changes).encode()})
 
 
 def load_kernel(name: str, output: Output, types: Sequence[str]) -> CompiledKernel:

@@ -45,6 +45,7 @@ class Extensions(NamedTuple):
     #: Aliases whose contents are made when they are first imported.
     lazy_modules: Mapping[str, Callable[[], Mapping[str, Any]]]
     builtins: Mapping[str, Any]
+    methods: Mapping[str, Any]
     tanh: Callable[..., Any]
 
 
@@ -170,6 +171,13 @@ PATCHES = [
         "new builtins in tl",
         "Older releases of triton-ascend have them there.",
         lambda ours: [vars(tl).setdefault(name, builtin) for name, builtin in ours.builtins.items()],
+    ),
+    Patch(
+        "new methods of tl.tensor",
+        "FlagTree has them.",
+        lambda ours: [
+            setattr(tl.tensor, *method) for method in ours.methods.items() if method[0] not in vars(tl.tensor)
+        ],
     ),
     Patch("tl.math.tanh", "triton-ascend has it.", lambda ours: vars(tl.math).setdefault("tanh", ours.tanh)),
     Patch(

@@ -11,8 +11,10 @@ import torch
 
 from tle_codegen import native
 from tle_codegen.errors import CheckError, KernelError, LaunchError
+from tle_codegen.passes.meshes import Mesh
 from tle_codegen.target import Artifact, Grid, KernelSource
 
+_MAX_RESIDENT_PROGRAMS = 1024
 _HALF_TYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
 
 
@@ -31,7 +33,10 @@ def _encoding(type: str) -> tuple[str, Callable[[Any], int | float]]:
 
 class CpuLauncher:
     def __init__(self, artifact: Artifact, source: KernelSource) -> None:
-        encodings = [_encoding(parameter.type) for parameter in source.parameters]
+        self._mesh: Mesh | None = artifact.metadata["mesh"]
+        encodings = [_encoding(parameter.type) for parameter in source.parameters] + [_encoding("*i8")] * bool(
+            self._mesh
+        )
         self._pack = struct.Struct("4i" + "".join(format for format, _ in encodings)).pack
         self._converters = [converter for _, converter in encodings]
         self._scratch_bytes = artifact.memory["scratch"]
@@ -40,6 +45,9 @@ class CpuLauncher:
         self._location = source.location
 
     def __call__(self, grid: Grid, arguments: Sequence[Any]) -> None:
+        if self._mesh:
+            workspace = torch.zeros(self._mesh.workspace_bytes(grid), dtype=torch.uint8, device="cpu")
+            grid, arguments = self._mesh.programs(grid, _MAX_RESIDENT_PROGRAMS), [*arguments, workspace]
         numbers = [convert(argument) for convert, argument in zip(self._converters, arguments)]
         if failure := self._kernel.run(self._pack(*grid, torch.get_num_threads(), *numbers)):
             raise self._error(failure)

@@ -10,6 +10,7 @@ from tle_codegen import ir, linalg, native, passes
 from tle_codegen.cpu.launcher import CpuLauncher
 from tle_codegen.errors import CompileError
 from tle_codegen.location import Location
+from tle_codegen.passes.meshes import Mesh, meshes_to_workspace
 from tle_codegen.pipeline import Pass, run_passes
 from tle_codegen.target import (
     AliasAssumptions,
@@ -41,6 +42,7 @@ PASSES = [
     passes.INTERLEAVE_THREADS,
     passes.RESOLVE_BUFFERS,
     Pass("survey", _survey, needs=ir.Level.RESOLVED),
+    Pass.of(meshes_to_workspace, removes=ir.ops.MESH_BARRIERS, when=lambda function, context: Mesh.of(function)),
     linalg.CARRY_OFFSETS,
     linalg.EXPAND,
     linalg.LOWER_ACCESSES,
@@ -70,7 +72,7 @@ class CpuTarget(Target):
             memory={**spaces, "scratch": code.scratch_bytes},
             buffers=buffers,
             binary=code.binary,
-            metadata={"sites": sites},
+            metadata={"sites": sites, "mesh": Mesh.of(source.function)},
             aliasing=context.aliasing,
         )
 

@@ -18,6 +18,7 @@ from tle_codegen.frontend.builder import FP8_TYPES
 from tle_codegen.frontend.generator import Compilation, Generator
 from tle_codegen.frontend.inliner import inline_calls
 from tle_codegen.frontend.local_pointers import resolve_local_pointers
+from tle_codegen.frontend.meshes import open_cluster
 from tle_codegen.frontend.ragged import pad_ragged_slices
 from tle_codegen.frontend.reads import Reads
 from tle_codegen.hints import HintManager
@@ -64,10 +65,20 @@ def _build(
 ) -> ir.Function:
     if not kernel.__name__.isascii():
         raise CompileError("a kernel's name becomes a symbol on the device, so it must be ASCII", definition_of(kernel))
-    compilation = Compilation(reads)
     modules = {"triton.language.extra.libdevice": importlib.import_module(target.libdevice)}
+    generate = partial(
+        Generator.generate, kernel, specialization, options=options, modules=modules, parse_type=parse_type
+    )
+    compilation, is_read = Compilation(reads), False
     with any_tensor_sizes():
-        module = Generator.generate(kernel, specialization, compilation, options, modules, parse_type)
+        # A pipe's `is_closed` is a constant unless the kernel closes some pipe, which is known only afterwards.
+        try:
+            module, is_read = generate(compilation), not compilation.closes_pipes
+        except CompileError:
+            if not compilation.has_pipes:
+                raise
+        if not is_read:
+            module = generate(compilation := Compilation(reads, closes_pipes=True))
     if target.checks_promises:
         module.keep_promises_about_indices()
     hints = HintManager(target.backend)
@@ -79,7 +90,7 @@ def _build(
         argument.name = parameter.name
     function = settle_scope_boundaries(simplify(ir.verify(function)))
     _refuse_stale_indices(function)
-    return pad_ragged_slices(resolve_local_pointers(function))
+    return pad_ragged_slices(open_cluster(resolve_local_pointers(function), compilation.cluster_size))
 
 
 def _refuse_stale_indices(function: ir.Function) -> None:

@@ -198,6 +198,10 @@ class TritonBuilder(StructureBuilder):
     def create_masked_store(self, pointers: Value, value: Value, mask: Value, *policy: Any) -> None:
         self.op("tt.store", [pointers, value, mask], **_policy(policy))
 
+    def create_memdesc_subslice(self, sizes: Sequence[int], buffer: Value, offsets: Sequence[int]) -> Value:
+        """FlagTree has no builtin for a view, so kernels written for it call this."""
+        return self.subview(buffer, [self.constant(offset) for offset in offsets], sizes)
+
     def create_atomic_rmw(self, kind: Any, pointers: Value, value: Value, mask: Value, sem: Any, scope: Any) -> Value:
         attrs = {"kind": _word(kind), "sem": _word(sem), "scope": _word(scope)}
         return self.value("tt.atomic_rmw", [pointers, value, mask], value.type, **attrs)

@@ -34,7 +34,7 @@ from tle_codegen.hints import Hint
 from tle_codegen.location import Location
 
 #: Code from these packages is reported at the line that calls it.
-_LIBRARIES = ("triton.", "tle.dsa.", "tle_codegen.frontend.")
+_LIBRARIES = ("triton.", "tle.dsa.", "tle.gpu.", "tle_codegen.frontend.")
 _MAX_CALL_DEPTH = 32
 _TOO_DEEP = "if the recursion has an end, write it as a loop over `tl.static_range`"
 #: How Python says that a call does not fit the function's parameters.
@@ -53,6 +53,12 @@ class Compilation:
     hints: list[Hint] = field(default_factory=list)
     #: The helpers and their arguments. Their addresses are part of mangled names, so they must stay alive.
     arguments: list[object] = field(default_factory=list)
+    #: How many run-time branches lie around the code being visited.
+    branches: int = 0
+    has_pipes: bool = False
+    closes_pipes: bool = False
+    #: The size of the clusters that the kernel runs in, if any.
+    cluster_size: int = 0
 
     def new_builder(self) -> TritonBuilder:
         return TritonBuilder()
@@ -95,6 +101,7 @@ class Generator(StockGenerator):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.semantic = Semantic(self.builder)
+        self.semantic.ignores_promise = self._ignores_promise
         is_library = (self.jit_fn.__module__ or "").startswith(_LIBRARIES) and not self.is_kernel
         self.definition = None if is_library else definition_of(self.jit_fn)
         self.comments = comment_hints(self.jit_fn.src)
@@ -323,6 +330,16 @@ class Generator(StockGenerator):
         if isinstance(loop, PendingOp) and loop.name == "scf.for" and loop.location == self.builder.location:
             loop.attrs |= iterator.attrs if iterator else {}
             loop.advice += advice
+
+    def _ignores_promise(self, value: object) -> bool:
+        """A promise about a parameter holds on every path, so one in a branch is ignored. Triton ignores them all."""
+        return bool(self.context.branches) and value in self.fn.entry.args
+
+    def visit_then_else_blocks(self, *arguments: Any) -> Any:  # type: ignore[override]
+        self.context.branches += 1
+        blocks = super().visit_then_else_blocks(*arguments)
+        self.context.branches -= 1
+        return blocks
 
     def visit_With(self, node: ast.With) -> None:
         first, *others = node.items

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from tle_codegen import ir
 from tle_codegen.analysis.backward_slices import is_defined_inside
+from tle_codegen.analysis.integers import IntegerAnalysis
 from tle_codegen.analysis.origins import buffer_origins
 from tle_codegen.analysis.pointers import ElementBuilder
 from tle_codegen.analysis.pointers.sources import DERIVING, pointer_sources
@@ -19,6 +20,7 @@ from tle_codegen.passes.one_to_n_rewriter import OneToNRewriter
 
 # Pointers to a buffer's elements, given an index for each axis. None is left after the front end.
 ir.declare("tle.local_ptr", "buffer indices*", pure=True)
+ir.declare("tle.remote_ptr", "pointers rank", pure=True)
 
 _ACCESSES = {"tt.load", "tt.store", *ir.ops.ATOMICS}
 _MISALIGNED = -(1 << 22)
@@ -48,7 +50,7 @@ def resolve_local_pointers(function: ir.Function) -> ir.Function:
           tt.return
         }
     """
-    if not function.contains("tle.local_ptr"):
+    if not function.contains("tle.local_ptr", "tle.remote_ptr"):
         return function
     local = _buffers_behind(function)
     function = expand_buffer_ops(function, lambda op: any(operand in local for operand in op.operands))
@@ -73,16 +75,19 @@ class _Box(NamedTuple):
 
     view: ir.Value
     order: list[int]
+    #: Whether it is sure to lie inside its buffer.
+    fits: bool
 
 
 class _Resolver(OneToNRewriter):
-    """The parts of a pointer are its offset from its buffer's first element, and the number of that buffer."""
+    """The parts of a pointer are its offset in its buffer, that buffer's number, and a peer's code."""
 
     def __init__(self, function: ir.Function) -> None:
         super().__init__()
         self.buffers = _buffers_behind(function)
         self.origins = buffer_origins(function)
         self.strides = StrideAnalysis(function)
+        self.users = function.users()
         #: What each buffer's pointers count from. That is its allocation if they outlive the view.
         self.bases = {buffer: buffer for buffers in self.buffers.values() for buffer in buffers}
         for op in function.walk():
@@ -92,15 +97,18 @@ class _Resolver(OneToNRewriter):
                     if is_defined_inside(self.bases[buffer], op):
                         message = "a pointer cannot leave the block in which its buffer is allocated or chosen"
                         raise CompileError(f"{message}; hand on the buffer itself", op.location)
+        remote = (op.result for op in function.walk() if op.name == "tle.remote_ptr")
+        edges = ir.ops.dependents(function)
+        self.remote = ir.ops.reachable(remote, {pointer: edges[pointer] for pointer in self.buffers})
         self.numbers = {base: number for number, base in enumerate(dict.fromkeys(self.bases.values()))}
         self.addressed = {origin.alloc for base in self.numbers for origin in self.origins[base]}
 
     def part_types(self, old: ir.Value) -> Sequence[ir.Type] | None:
-        return [ir.shaped(old.shape, ir.I32)] * 2 if old in self.buffers else None
+        return [ir.shaped(old.shape, ir.I32)] * 3 if old in self.buffers else None
 
     def parts_of(self, old: ir.Value) -> Sequence[ir.Value]:
         """What is no pointer into a buffer, and joins one, is undefined."""
-        return self.parts.get(old) or [self.poison(ir.shaped(old.shape, ir.I32))] * 2
+        return self.parts.get(old) or [self.poison(ir.shaped(old.shape, ir.I32))] * 3
 
     def rewrite_ops(self, ops: Iterable[ir.Operation]) -> None:
         for op in ops:
@@ -109,6 +117,8 @@ class _Resolver(OneToNRewriter):
                 self.parts[op.result] = self._point(op)
             elif op.name in ir.ops.CONTROL_FLOW or op.name in ir.ops.TERMINATORS:
                 self.rewrite_control_flow(op)
+            elif op.name == "tle.remote_ptr":
+                self._point_to_peer(op)
             elif not any(operand in self.buffers for operand in op.operands):
                 self.bind(op.results, self.rewrite(op))
                 if op in self.addressed:
@@ -116,11 +126,11 @@ class _Resolver(OneToNRewriter):
             elif op.name in _ACCESSES and isinstance(ir.pointee_of(op.operands[0].type), ir.ScalarType):
                 self.bind(op.results, self._access(op))
             elif op.name == "tt.addptr":
-                offsets, number = self.parts[op.operands[0]]
-                self.parts[op.result] = self.binary("addi", offsets, self._narrowed(op.operands[1])), number
+                offsets, *others = self.parts[op.operands[0]]
+                self.parts[op.result] = self.binary("addi", offsets, self._narrowed(op.operands[1])), *others
             elif op.name == "tt.bitcast":
-                offsets, number = self.parts[op.operands[0]]
-                self.parts[op.result] = self._rescaled(offsets, op.operands[0], op.result), number
+                offsets, *others = self.parts[op.operands[0]]
+                self.parts[op.result] = self._rescaled(offsets, op.operands[0], op.result), *others
             elif op.name in DERIVING:
                 self._move(op)
             else:
@@ -143,7 +153,15 @@ class _Resolver(OneToNRewriter):
         while buffer is not base and buffer.op:
             buffer, *starts = buffer.op.operands
             offsets = self.binary("addi", offsets, self.splat(self._offset(buffer, self.mapped(starts)), offsets.shape))
-        return [offsets, self.constant(self.numbers[base], offsets.type)]
+        return [offsets, self.constant(self.numbers[base], offsets.type), self.constant(0, offsets.type)]
+
+    def _point_to_peer(self, op: ir.Operation) -> None:
+        pointers, rank = op.operands
+        if pointers not in self.buffers:
+            raise CompileError("`remote` takes a buffer, or pointers that `local_ptr` has made", op.location)
+        # A rank that is out of range stays so, and does not wrap around.
+        code = self.binary("muli", self.binary("addi", self.binary("minui", self[rank], 64), 1), ir.ops.PEER_UNIT)
+        self.parts[op.result] = *self.parts[pointers][:2], self.splat(code, pointers.shape)
 
     def _narrowed(self, offsets: ir.Value) -> ir.Value:
         cast = offsets.defined_by("arith.extsi", "arith.extui")
@@ -163,7 +181,7 @@ class _Resolver(OneToNRewriter):
         """An op that moves pointers moves each of their parts."""
         types = [ir.shaped(result.shape, ir.I32) for result in op.results]
         moved = []
-        for part in range(2):
+        for part in range(3):
             operands = [
                 self.parts_of(value)[part] if isinstance(value.element, ir.PointerType) else self[value]
                 for value in op.operands
@@ -175,10 +193,23 @@ class _Resolver(OneToNRewriter):
         named, pointers = op.named, op.operands[0]
         mask = self[named.mask] if getattr(named, "mask", None) else self.constant(1, ir.shaped(pointers.shape, ir.I1))
         bases = list(dict.fromkeys(self.bases[buffer] for buffer in self.buffers[pointers]))
-        is_plain = len(bases) == 1 and not (ir.ops.is_atomic(op) or named.mask)
-        if is_plain and (box := self._box(pointers, bases[0])):
-            return self._access_box(op, box)
-        offsets, number = self.parts[pointers]
+        if len(bases) == 1 and not (ir.ops.is_atomic(op) or pointers in self.remote):
+            load = self._load_behind(op)
+            box = self._box(pointers, bases[0]) if load or not named.mask else None
+            if (
+                box
+                and load
+                and box.view.shape == pointers.shape
+                and box.order == sorted(box.order)
+                and (box.fits or not named.mask)
+            ):
+                fill = load.operands[1:2] if named.mask else load.operands[1:]
+                attrs = {**load.attrs, "bounded": False}
+                return self.op("tle.copy", [self[load.operands[0]], box.view, *self.mapped(fill)], **attrs).results
+            if box and not named.mask:
+                return self._access_box(op, box)
+        offsets, number, peer = self.parts[pointers]
+        offsets = self.binary("addi", offsets, peer) if pointers in self.remote else offsets
         results: list[ir.Value] = []
         for base in bases:
             is_there = self.compare("eq", number, self.numbers[base])
@@ -188,20 +219,33 @@ class _Resolver(OneToNRewriter):
         ir.inherit(op.results, results)
         return results
 
+    def _load_behind(self, store: ir.Operation) -> ir.Operation | None:
+        """The load from global memory with which a store makes a plain copy, which can be asynchronous."""
+        load = store.named.value.defined_by("tt.load") if store.name == "tt.store" else None
+        if not (load and store.parent and load.parent is store.parent and self.users[load.result] == [store]):
+            return None
+        between = store.parent.ops[store.parent.ops.index(load) : store.parent.ops.index(store)]
+        is_alike = load.named.mask is store.named.mask or (load.named.other and not store.named.mask)
+        is_global = load.operands[0] not in self.buffers
+        return load if is_alike and is_global and not any(map(ir.ops.has_effects, between)) else None
+
     def _emit(self, op: ir.Operation, place: list[ir.Value]) -> list[ir.Value]:
         named, sem = op.named, op.attrs.get("sem", "acquire")
+        attrs = {"remote": True} if op.operands[0] in self.remote else {}
         if not ir.ops.is_atomic(op):
             values = [] if op.results else [self[named.value]]
             name = op.name.replace("tt.", "tle.buffer_")
-            return self.op(name, place + values, [result.type for result in op.results]).results
+            return self.op(name, place + values, [result.type for result in op.results], **attrs).results
         if not hasattr(named, "value"):
             bits = ir.shaped(op.result.shape, ir.types.SCALARS[f"i{op.result.element.bits}"])
-            old = self.value("tle.buffer_atomic", [*place, self.constant(0, bits)], bits, kind="or", sem=sem)
+            old = self.value("tle.buffer_atomic", [*place, self.constant(0, bits)], bits, kind="or", sem=sem, **attrs)
             return [old if bits == op.result.type else self.value("tt.bitcast", [old], op.result.type)]
         is_swap = op.name == "tt.atomic_cas"
         values = self.mapped([named.value, named.expected] if is_swap else [named.value])
         kind = "cas" if is_swap else op.attrs.get("kind", "xchg")
-        return [self.value("tle.buffer_atomic", place + values, values[0].type, kind=kind, sem=sem)][: len(op.results)]
+        return [self.value("tle.buffer_atomic", place + values, values[0].type, kind=kind, sem=sem, **attrs)][
+            : len(op.results)
+        ]
 
     def _box(self, pointers: ir.Value, buffer: ir.Value) -> _Box | None:
         """The view that the pointers cover, if each of their axes steps evenly along one axis of the buffer."""
@@ -226,8 +270,10 @@ class _Resolver(OneToNRewriter):
             return None
         elements = ElementBuilder(self)
         starts = [elements.element_at(index, [elements.zero] * len(shape)) for index in indices]
+        ranges = (IntegerAnalysis().of(index).range for index in (maker.operands[1:] if maker else ()))
+        fits = maker is not None and all(low >= 0 and high < room for (low, high), room in zip(ranges, buffer.shape))
         dropped = min(next((axis for axis, size in enumerate(sizes) if size > 1), len(sizes)), len(sizes) - 1)
-        return _Box(self.subview(self[buffer], starts, sizes[dropped:], steps[dropped:]), order)
+        return _Box(self.subview(self[buffer], starts, sizes[dropped:], steps[dropped:]), order, fits)
 
     def _access_box(self, op: ir.Operation, box: _Box) -> list[ir.Value]:
         shape = op.operands[0].shape

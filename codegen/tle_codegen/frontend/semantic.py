@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import triton.language as tl
@@ -18,6 +18,7 @@ _NARROW_FLOATS = (tl.float16, tl.bfloat16)
 
 class Semantic(TritonSemantic):
     builder: TritonBuilder
+    ignores_promise: Callable[[object], bool] = staticmethod(lambda value: False)
 
     def to_tensor(self, value: Any, *args: Any, **kwargs: Any) -> tl.tensor:
         if isinstance(value, Composite):
@@ -106,13 +107,22 @@ class Semantic(TritonSemantic):
         return tl.tensor(old, _with_element(val, element))
 
     def multiple_of(self, tensor: tl.tensor, values: Sequence[int]) -> tl.tensor:
-        return _promise(tensor, "tt.divisibility", values)
+        return self._promise(tensor, "tt.divisibility", values)
 
     def max_contiguous(self, tensor: tl.tensor, values: Sequence[int]) -> tl.tensor:
-        return _promise(tensor, "tt.contiguity", values)
+        return self._promise(tensor, "tt.contiguity", values)
 
     def max_constancy(self, tensor: tl.tensor, values: Sequence[int]) -> tl.tensor:
-        return _promise(tensor, "tt.constancy", values)
+        return self._promise(tensor, "tt.constancy", values)
+
+    def _promise(self, tensor: tl.tensor, fact: str, values: Sequence[int]) -> tl.tensor:
+        if not isinstance(tensor, tl.tensor):
+            return tensor  # an argument that was specialised into a constant
+        if len(values) != max(1, len(tensor.shape)):
+            raise ValueError(f"expected one value for each of the tensor's {len(tensor.shape)} dimensions")
+        if not self.ignores_promise(tensor.handle):
+            tensor.handle.facts[fact] = unwrap(values)
+        return tensor
 
 
 def checked_dtype(dtype: Any) -> tl.dtype:
@@ -127,12 +137,3 @@ def _pointee(pointers: tl.tensor) -> tl.dtype:
 
 def _with_element(tensor: tl.tensor, element: tl.dtype) -> tl.dtype:
     return tensor.type.with_element_ty(element) if tensor.type.is_block() else element
-
-
-def _promise(tensor: tl.tensor, fact: str, values: Sequence[int]) -> tl.tensor:
-    if not isinstance(tensor, tl.tensor):
-        return tensor  # an argument that was specialised into a constant
-    if len(values) != max(1, len(tensor.shape)):
-        raise ValueError(f"expected one value for each of the tensor's {len(tensor.shape)} dimensions")
-    tensor.handle.facts[fact] = unwrap(values)
-    return tensor

@@ -2,11 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import partial, reduce
-
 from tle_codegen import ir
-from tle_codegen.analysis.origins import Origin
 from tle_codegen.errors import CapacityError
 from tle_codegen.gpu.context import GpuContext
 from tle_codegen.gpu.hopper.arena import Arena
@@ -14,9 +10,7 @@ from tle_codegen.gpu.hopper.emitter import ARENA_MARK, Emitter
 from tle_codegen.gpu.hopper.placement import report_buffers
 from tle_codegen.gpu.hopper.ptx_builder import Integer
 from tle_codegen.gpu.ttir import UNIT
-from tle_codegen.ir.ops import is_addressed, is_shared
-from tle_codegen.passes import simplify
-from tle_codegen.passes.buffer_values import expand_buffer_ops
+from tle_codegen.ir.ops import is_addressed
 
 
 def addressed_buffers(function: ir.Function) -> list[ir.Value]:
@@ -39,46 +33,6 @@ def share_addressed(function: ir.Function, context: GpuContext) -> ir.Function:
                 limit=limit,
             )
     return function
-
-
-def index_shared_accesses(function: ir.Function) -> ir.Function:
-    """Every use of a shared buffer becomes a load or a store at offsets, which is all that some GPUs have.
-
-    Before::
-
-        tt.func @f(%v: tensor<4xf32>) {
-          %b = tle.alloc {shared = True} : !tle.buffer<4xf32, UB>
-          tle.write %v, %b
-          tt.return
-        }
-
-    After::
-
-        tt.func @f(%v: tensor<4xf32>) {
-          %b = tle.alloc {shared = True} : !tle.buffer<4xf32, UB>
-          %offsets = tt.make_range {start = 0, end = 4} : tensor<4xi32>
-          %true = arith.constant {value = 1} : i1
-          %on = tt.splat %true : tensor<4xi1>
-          tle.buffer_store %b, %offsets, %on, %v
-          tt.return
-        }
-    """
-    return simplify(_Indexer().run(expand_buffer_ops(function, lambda op: any(map(is_shared, op.operands)))))
-
-
-class _Indexer(ir.Rewriter):
-    def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
-        if op.name not in ("tle.to_tensor", "tle.write") or not is_shared(buffer := op.named.buffer):
-            return super().rewrite(op)
-        terms = [
-            self.along(self.binary("muli", self.arange(0, size), distance), axis, buffer.shape)
-            for axis, (size, distance) in enumerate(zip(buffer.shape, Origin.of(buffer).distances))
-        ]
-        offsets = reduce(partial(self.binary, "addi"), terms)
-        place = [self[buffer], offsets, self.constant(1, ir.shaped(buffer.shape, ir.I1))]
-        if op.results:
-            return [self.value("tle.buffer_load", place, op.result.type)]
-        return self.op("tle.buffer_store", [*place, self[op.named.tensor]]).results
 
 
 def emit_accesses(function: ir.Function, context: GpuContext) -> ir.Function:

@@ -21,6 +21,7 @@ _NVIDIA_FEATURES = {
     Feature.NAMED_BARRIERS: range(70, 1000),
     Feature.ASYNC_COPY: range(80, 1000),
     Feature.ASYNC_DOT: (90,),
+    Feature.CLUSTERS: range(90, 1000),
     Feature.TMA: range(90, 1000),
     Feature.FLOAT8: range(89, 1000),
     Feature.WARP_ROLES: (90,),

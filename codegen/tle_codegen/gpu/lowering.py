@@ -5,7 +5,8 @@ from __future__ import annotations
 from functools import partial
 
 from tle_codegen import ir, schedule
-from tle_codegen.gpu.addressed import addressed_buffers, emit_accesses, index_shared_accesses, share_addressed
+from tle_codegen.errors import CompileError
+from tle_codegen.gpu.addressed import addressed_buffers, emit_accesses, share_addressed
 from tle_codegen.gpu.combiners import flatten_combiners
 from tle_codegen.gpu.context import GpuContext
 from tle_codegen.gpu.dots import split_dots
@@ -31,6 +32,8 @@ from tle_codegen.machine import Feature
 from tle_codegen.passes import EXPAND_DESCRIPTORS, FORM_THREADS, INTERLEAVE_THREADS, RESOLVE_BUFFERS, SIMPLIFY
 from tle_codegen.passes.buffer_values import buffers_to_values
 from tle_codegen.passes.carried_offsets import carry_offsets
+from tle_codegen.passes.indexing import index_accesses
+from tle_codegen.passes.meshes import Mesh, meshes_to_workspace
 from tle_codegen.pipeline import Pass
 from tle_codegen.schedule.partial_reads import read_in_part
 
@@ -65,6 +68,16 @@ def report_lost_tma(function: ir.Function, context: GpuContext) -> None:
         context.fall_back(cause, access.location)
 
 
+def check_mesh(function: ir.Function, context: GpuContext) -> None:
+    if mesh := Mesh.of(function):
+        if mesh.cluster_size and not context.architecture.has(Feature.CLUSTERS):
+            raise CompileError(
+                f"this kernel runs in clusters, which {context.architecture} does not have", mesh.location
+            )
+        if (context.options.get("num_ctas") or 1) > 1:
+            raise CompileError("a kernel that runs on a mesh needs `num_ctas=1`", mesh.location)
+
+
 def multi_buffer(function: ir.Function, context: GpuContext) -> ir.Function | None:
     if context.derives_roles:
         return None
@@ -77,6 +90,7 @@ def prefetch_indices(function: ir.Function, context: GpuContext) -> ir.Function:
 
 _ON_BUFFERS = {"tle.alloc", "tle.subview", "tle.copy", "tle.to_tensor", "tle.write", *ir.ops.BUFFER_ARITHMETIC}
 PASSES = [
+    Pass.using_context(check_mesh),
     Pass.using_context(report_lost_tma, when=lambda function, context: context.architecture.has(Feature.TMA)),
     EXPAND_DESCRIPTORS,
     Pass.using_context(fit_types),
@@ -94,7 +108,7 @@ PASSES = [
     Pass.using_context(derive_roles, makes=Level.SCHEDULED, when=_shares),
     # Buffers with pointers into them join that path. Without it, they need only loads, stores and barriers.
     Pass.using_context(share_addressed, when=_addresses),
-    Pass.of(index_shared_accesses, makes=Level.SCHEDULED, when=_only_addresses),
+    Pass.of(index_accesses, makes=Level.SCHEDULED, when=_only_addresses),
     Pass.using_context(choose_warps, when=_only_addresses),
     Pass.using_context(order_accesses, when=_has_arena),
     Pass.using_context(select_copies, makes=Level.SCHEDULED, when=_shares),
@@ -124,6 +138,11 @@ PASSES = [
     Pass.using_context(restrain_pipeliner),
     Pass.using_context(order_accesses),
     Pass.of(transposing_loops_to_whiles),
+    Pass.of(
+        meshes_to_workspace,
+        removes={"tle.grid_barrier"},
+        when=lambda function, _: function.contains("tle.grid_barrier"),
+    ),
     Pass.of(pad, makes=Level.LOWERED, removes=ir.ops.SLICES),
     Pass.of(flatten_combiners),
     Pass.of(fill_after_loads),

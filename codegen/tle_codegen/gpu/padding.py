@@ -139,7 +139,7 @@ def _check_size(value: ir.Value, op: ir.Operation) -> None:
 
 @_rule(*ops.ELEMENTWISE, *ops.SHAPING, *ops.TERMINATORS, *TRITON_OPS, *BRIDGE_OPS, "arith.constant", "ub.poison")
 @_rule("scf.for", "scf.while", "scf.if", "tle.concurrent", "tt.get_program_id", "tt.get_num_programs", "tt.assume")
-@_rule("tt.barrier", "tt.grid_dependency_wait", "tt.grid_dependency_launch_dependents")
+@_rule("tt.barrier", "tle.cluster_barrier", "tt.grid_dependency_wait", "tt.grid_dependency_launch_dependents")
 def _blind_to_padding(self: _Padder, op: ir.Operation) -> Sequence[ir.Value]:
     """The rules below replace this one for the members of these families that could show the padding."""
     return self.clone(op).results

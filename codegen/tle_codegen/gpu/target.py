@@ -28,6 +28,7 @@ from tle_codegen.gpu.hopper.roles import partition_roles
 from tle_codegen.gpu.launcher import GpuLauncher
 from tle_codegen.gpu.lowering import PASSES
 from tle_codegen.gpu.ttir import print_ttir
+from tle_codegen.passes.meshes import Mesh
 from tle_codegen.pipeline import Pass, dumping_passes, run_passes
 from tle_codegen.target import AliasAssumptions, Artifact, KernelSource, Launcher, Options, Target
 
@@ -124,7 +125,7 @@ class GpuTarget(Target):
             buffers=context.buffers,
             remarks=context.remarks,
             binary=output.files["cubin" if self.backend == "cuda" else "hsaco"],
-            metadata={"output": output, "is_persistent": context.is_persistent},
+            metadata={"output": output, "is_persistent": context.is_persistent, "mesh": Mesh.of(function)},
             aliasing=context.aliasing,
         )
 

@@ -188,6 +188,17 @@ def _compare(op: ir.Operation) -> _Spelt:
     return op.name, {"predicate": Raw(f"{_PREDICATES[op.name][op.attrs['predicate']]} : i64")}
 
 
+@prints("tt.int_to_ptr")
+def _from_address(op: ir.Operation) -> _Spelt:
+    return op.name, {}
+
+
+@prints("tle.cluster_barrier")
+def _cluster_barrier(op: ir.Operation) -> _Spelt:
+    code = "barrier.cluster.arrive; barrier.cluster.wait;"
+    return "llvm.inline_asm", {"asm_string": code, "constraints": "~{memory}", "has_side_effects": UNIT}
+
+
 @prints("tt.fp_to_fp")
 def _convert(op: ir.Operation) -> _Spelt:
     return op.name, {"rounding": _ROUNDINGS.get(op.attrs.get("rounding", ""))}

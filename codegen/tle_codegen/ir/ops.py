@@ -20,6 +20,7 @@ from tle_codegen.ir.vocabulary import (  # noqa: F401 (the families of ops)
     DESCRIPTOR_ACCESSES,
     ELEMENTWISE,
     LIBDEVICE_MATH,
+    MESH_BARRIERS,
     PIPE_OPS,
     PURE,
     SHAPING,
@@ -38,6 +39,9 @@ EVENT_IDS = 16
 THREAD_ATTRIBUTES = ("threads", "units", "sizes", "registers")
 #: How far an event's counter goes on Ascend. One more set is a device exception.
 MAX_EVENT_COUNT = 15
+#: The offsets of a remote access have the peer's rank plus one in their top bits, or zero for the program itself.
+PEER_SHIFT = 24
+PEER_UNIT = 1 << PEER_SHIFT
 #: What each kind of atomic computes from the old value and its operand. The others are ``xchg`` and ``cas``.
 ATOMIC_ARITHMETIC = {
     **{kind: f"arith.{kind}i" for kind in ("and", "or", "xor", "add")},
@@ -97,6 +101,12 @@ def is_addressed(buffer: Value) -> bool:
     """Whether the kernel takes pointers into a buffer's allocation."""
     alloc = root_of(buffer).defined_by("tle.alloc")
     return alloc is not None and "addressed" in alloc.attrs
+
+
+def is_remote(buffer: Value) -> bool:
+    """Whether other programs of the cluster reach a buffer's allocation."""
+    alloc = root_of(buffer).defined_by("tle.alloc")
+    return alloc is not None and alloc.attrs.get("addressed") == "cluster"
 
 
 def role_of(op: Operation) -> Block | None:

@@ -30,7 +30,8 @@ CASTS = (
     _elementwise("arith.extsi extui trunci extf sitofp uitofp fptosi fptoui", "value")
     | _elementwise("arith.truncf", "value", "rounding?")
     | _elementwise("tt.fp_to_fp", "value", "rounding?")
-    | _elementwise("tt.bitcast ptr_to_int int_to_ptr", "value")
+    | _elementwise("tt.bitcast ptr_to_int", "value")
+    | _elementwise("tt.int_to_ptr", "value", "tensors?")
 )
 #: Each element of the result depends on that element of the operands alone.
 ELEMENTWISE = (
@@ -118,19 +119,19 @@ BUFFER_ARITHMETIC = _statement(
     "tle.add sub mul div max min", "left right result", "unsigned",
     reads="left right", writes="result", rules=[rules.one_type],
 )  # fmt: skip
-_indexed = partial(declare, operands="buffer offsets mask value", rules=[rules.buffer_access])
+_indexed = partial(declare, operands="buffer offsets mask value", attrs="remote?", rules=[rules.buffer_access])
 #: What accesses through pointers into a buffer become.
 BUFFER_ACCESSES = (
     _indexed("tle.buffer_load", operands="buffer offsets mask", reads="buffer", discardable=True)
     | _indexed("tle.buffer_store", results=0, writes="buffer")
     | _indexed(
-        "tle.buffer_atomic", operands="buffer offsets mask value expected?", attrs="kind sem",
+        "tle.buffer_atomic", operands="buffer offsets mask value expected?", attrs="kind sem remote?",
         reads="buffer", writes="buffer",
     )
 )  # fmt: skip
 
 _sync = partial(_statement, synchronises=True)
-declare("tle.pipe", "buffers*", "capacity name readers", discardable=True)
+declare("tle.pipe", "buffers*", "capacity name readers arrivals?", discardable=True)
 _pipe_op = partial(_sync, operands="pipe step", rules=[rules.pipe_step])
 PIPE_OPS = _pipe_op("tle.pipe_acquire pipe_commit") | _pipe_op("tle.pipe_wait pipe_release", attrs="reader")
 SYNC_OPS = (
@@ -140,6 +141,10 @@ SYNC_OPS = (
     )
     | _sync("tle.sync_block_all", "", "mode event_id")
     | _sync("tle.event_set event_wait", "event", "channel", level=Level.THREADS, rules=[rules.event])
+)
+#: These wait for other programs.
+MESH_BARRIERS = _sync("tle.cluster_barrier", "buffers*", "size", reads="buffers", writes="buffers") | _sync(
+    "tle.grid_barrier"
 )
 _sync("tt.barrier grid_dependency_wait grid_dependency_launch_dependents")
 _statement("tt.print", "values*", "prefix hex signed")

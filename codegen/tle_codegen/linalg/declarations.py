@@ -53,5 +53,3 @@ _value("libm.call", "values*", "symbol")
 
 # Why the compiler made this loop over elements: "read", "write", "atomic" or "compute".
 ir.declare_signals(["scf.for"], "element_loop")
-# The tensors that this address may lie in.
-ir.declare_signals(["tt.int_to_ptr"], "tensors")

@@ -239,7 +239,7 @@ class _Synchroniser(ir.Rewriter):
         """The accesses that must be complete before ``op``, and whether those of other threads must be too."""
         accesses = self._accesses(op) if op.name not in ("scf.for", "scf.while") else _steady_reads(op)
         owner = next(op.ancestors(), None)
-        is_boundary = op.name in ("tle.concurrent", "tt.return") or (
+        is_boundary = op.name in ("tle.concurrent", "tt.return", *ir.ops.MESH_BARRIERS) or (
             op.name == "scf.yield" and owner is not None and owner.name == "tle.concurrent"
         )
         for earlier in state.pending:

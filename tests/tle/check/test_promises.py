@@ -85,6 +85,24 @@ def test_promises_about_a_scalar(caught, on, note):
 
 
 @triton.jit
+def sum_either_way(x, n):
+    if n % 8 == 0:
+        n = tl.multiple_of(n, 8)
+    return tl.sum(tl.load(x + tl.arange(0, 16), tl.arange(0, 16) < n, 0))
+
+
+@triton.jit
+def calls_either_way(x, out, n):
+    tl.store(out, sum_either_way(x, n))
+
+
+def test_a_promise_about_a_parameter_does_not_leave_its_branch():
+    out = torch.zeros(1)
+    calls_either_way[(1,)](torch.ones(16), out, 5)
+    assert out.item() == 5
+
+
+@triton.jit
 def in_steps(x, out, first, end, STEP: tl.constexpr):
     lanes = tl.arange(0, 4)
     for start in range(first, end, STEP):

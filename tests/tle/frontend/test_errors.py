@@ -18,6 +18,7 @@ PRELUDE = """
 import numpy as np
 
 WIDE, TABLE = tl.constexpr(np.int64(16)), tl.constexpr({"columns": 4})
+GPUS = tle.device_mesh({"device": 2})
 
 def undecorated(value):
     return value
@@ -39,6 +40,22 @@ MISTAKES = {
     "dsa.alloc([4], tl.float32, None)": "address space must be one of",
     "dsa.alloc([4], tl.float32, space=dsa.UB)": "unexpected keyword argument 'space'",
     "dsa.alloc([4096, 4096], tl.float32, dsa.L1)": "needs 67,108,864 bytes of L1",
+    "dsa.local_ptr(buffer, (lanes, lanes))": "`indices` needs one entry for each of 1",
+    "dsa.local_ptr(buffer, (values,))": "`indices` must hold integers",
+    "dsa.local_ptr(values)": "`buffer` must be a buffer",
+    "tl.store(x, tl.load(tl.where(n > 0, x, dsa.local_ptr(buffer, (0,)))))": "a buffer or into global memory",
+    "tl.store(x + lanes, dsa.local_ptr(buffer).to(tl.int64))": "has no address",
+    "tl.store(tle.remote(x, 0), 1.0)": "`remote` takes a buffer",
+    "tl.store(tle.remote(dsa.local_ptr(buffer), 0), 1.0)": "needs a cluster",
+    "tle.shard_id(GPUS, 'device')": "does not provide meshes over several devices",
+    "tle.raw.call(x)": "does not provide FlagTree's `tle.raw`",
+    "tle.gpu.alloc([4], tl.float32, scope=tle.gpu.tmem)": "does not provide FlagTree's `tle.gpu.tmem`",
+    "tle.gpu.alloc([13], tl.int64, alias=buffer)": "reach outside",
+    "tle.gpu.barrier_wait(tle.gpu.alloc_barrier())": "does not provide FlagTree's named barriers",
+    "tle.gpu.copy(x + lanes, buffer, [24], barrier=tle.gpu.alloc_barrier(expect_bytes=48))": "copies 96 bytes",
+    "tle.extract_tile(values, 3, [8])": "tile 3 of 3",
+    "tle.extract_tile(values, 0, [5])": "do not divide",
+    "ring.reader(fields=('columns',))": "the pipe's fields are",
     "dsa.allocate([4], tl.float32, dsa.UB)": "no attribute 'allocate'",
     "dsa.copy(x + lanes, buffer, [25])": r"`shape\[0\]` is 25",
     "dsa.copy(x + lanes, buffer, [-1])": r"`shape\[0\]` is -1",

@@ -18,6 +18,7 @@ from tle_codegen.gpu.addressed import addressed_buffers
 from tle_codegen.gpu.context import GpuContext
 from tle_codegen.gpu.lowering import PASSES
 from tle_codegen.machine import Feature
+from tle_codegen.passes.meshes import Mesh
 from tle_codegen.pipeline import run_passes
 from tle_codegen.schedule.persistence import persistent_launch
 from tle_codegen.target import AliasAssumptions, Artifact, get_target
@@ -46,7 +47,9 @@ def interpret_on_cpu(patch, name="cuda:80", change=lambda function: function):
     is_scheduled = Architecture.parse(name).has(Feature.ASYNC_DOT)
 
     def lower(function, context):
-        return (scheduled if is_scheduled or addressed_buffers(function) else lowered)(function, context)
+        return (scheduled if is_scheduled or addressed_buffers(function) or Mesh.of(function) else lowered)(
+            function, context
+        )
 
     def compile(source, options):
         context = context_for(name, **options)

@@ -37,7 +37,9 @@ SEQUENTIAL = EXPANDED - {*passes.FORM_THREADS.removes, *passes.INTERLEAVE_THREAD
 IN_LINALG = {*linalg.LOWERINGS, *EXPANSIONS, *ops.TERMINATORS, *(name for step in PASSES for name in step.removes)}
 #: `buffers_to_values` leaves none of these.
 BUFFER_OPS = {"tle.alloc", "tle.subview", "tle.copy", "tle.to_tensor", "tle.write", *ops.BUFFER_ARITHMETIC}
-FOR_TRITON = SEQUENTIAL - BUFFER_OPS - ops.BUFFER_ACCESSES | declared("ttg", "llvm", "rocdl", "builtin", "bridge")
+FOR_TRITON = SEQUENTIAL - BUFFER_OPS - ops.BUFFER_ACCESSES - {"tle.grid_barrier"} | declared(
+    "ttg", "llvm", "rocdl", "builtin", "bridge"
+)
 COVERAGE = {
     "checker": (
         (EXPANDED | ops.ASYNCHRONOUS_OPS) - {*passes.FORM_THREADS.removes, CUSTOM, ASSEMBLY},

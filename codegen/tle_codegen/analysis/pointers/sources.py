@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from tle_codegen import ir
 
-DERIVING = ir.ops.SHAPING | ir.ops.SLICES | {"tt.addptr", "arith.select", "tt.gather"}
+DERIVING = ir.ops.SHAPING | ir.ops.SLICES | {"tt.addptr", "arith.select", "tt.gather", "tle.remote_ptr"}
 #: The attribute of a ``tt.int_to_ptr`` that the compiler made, with the tensors that it may point into.
 TENSORS = "tensors"
 #: The number of the global memory that the compiler keeps for itself, which no argument overlaps.

@@ -13,6 +13,7 @@ from tle_codegen.check.ops import (  # noqa: F401 (importing a family registers 
     dots,
     global_memory,
     libdevice,
+    meshes,
     reductions,
     shapes,
     synchronization,

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -9,11 +12,12 @@ import numpy as np
 from tle_codegen import ir
 from tle_codegen.check import numbers
 from tle_codegen.check.interpreter import Thread
-from tle_codegen.check.meanings import meaning
+from tle_codegen.check.meanings import meaning, move
 from tle_codegen.check.numbers import Array, unsigned
 from tle_codegen.check.ops.arithmetic import compute
 from tle_codegen.check.ops.buffers import Buffer, name_of
 from tle_codegen.check.ops.global_memory import active_elements, record_update, rounds, spread, vector_of
+from tle_codegen.check.ops.meshes import cluster_of
 from tle_codegen.check.poison import Elements, data_of, marked, marks_of, undefined_marks_of
 
 
@@ -72,7 +76,7 @@ def _locate(
         element, shape = first + int(starts[~inside][0, 0]) // own, buffer.data.shape
         extent = f"its shape {shape}" if shape == buffer.allocation.shape else f"its view of {shape} at element {first}"
         message = f"this {verb} element {element} of {name_of(buffer.allocation)}, outside {extent}"
-        raise thread.error("out-of-bounds", op, message)
+        thread.report("out-of-bounds", op, message)
     active = np.ones(op.operands[1].shape, bool) if active is None else np.array(active)
     active[active.copy()] = inside
     return places.rows(inside), active
@@ -84,7 +88,41 @@ def _result(thread: Thread, op: ir.Operation, values: Array, marks: Array, activ
     return marked(spread(thread, op, values, active), all_marks)
 
 
+def _counterpart(thread: Thread, op: ir.Operation, view: Buffer, rank: int) -> Buffer:
+    """The same view in another program of the cluster."""
+    if rank not in cluster_of(thread):
+        raise thread.error(
+            "out-of-bounds", op, f"this reaches outside its cluster of {thread.plan.cluster_size} programs"
+        )
+    whole, first = cluster_of(thread)[rank][view.allocation], int(view.positions.flat[0])
+    data, marks = (
+        np.lib.stride_tricks.as_strided(theirs.ravel()[first:], ours.shape, ours.strides)
+        for theirs, ours in ((whole.data, view.data), (whole.marks, view.marks))
+    )
+    return replace(view, shadow=whole.shadow, data=data, marks=marks)
+
+
+def _on_each_peer(access: Callable[..., Elements]) -> Callable[..., Elements]:
+    """Makes a remote access once for each program that it reaches."""
+
+    def run(
+        thread: Thread, op: ir.Operation, buffer: Buffer, offsets: Elements, mask: Elements, *rest: Elements
+    ) -> Elements:
+        if not op.attrs.get("remote"):
+            return access(thread, op, buffer, offsets, mask, *rest)
+        is_on, result = thread.defined(mask, op, "the mask"), None
+        codes = (thread.defined(offsets, op, "the address", is_on) + ir.ops.PEER_UNIT // 2) >> ir.ops.PEER_SHIFT
+        for code in np.unique(codes[is_on]).tolist() or [0]:
+            view = _counterpart(thread, op, buffer, code - 1) if code else buffer
+            part = access(thread, op, view, data_of(offsets) - code * ir.ops.PEER_UNIT, is_on & (codes == code), *rest)
+            result = part if result is None else move(partial(np.where, codes == code), part, result)
+        return result
+
+    return run
+
+
 @meaning("tle.buffer_load")
+@_on_each_peer
 def load(thread: Thread, op: ir.Operation, buffer: Buffer, offsets: Elements, mask: Elements) -> Elements:
     places, active = _locate(thread, op, "reads", buffer, offsets, active_elements(thread, op, mask))
     buffer.show_to_warps(thread, op, places.index, writes=False)
@@ -94,6 +132,7 @@ def load(thread: Thread, op: ir.Operation, buffer: Buffer, offsets: Elements, ma
 
 
 @meaning("tle.buffer_store")
+@_on_each_peer
 def store(thread: Thread, op: ir.Operation, buffer: Buffer, offsets: Elements, mask: Elements, value: Elements) -> None:
     """Of several elements with one address, the last wins."""
     places, active = _locate(thread, op, "writes", buffer, offsets, active_elements(thread, op, mask))
@@ -107,6 +146,7 @@ def store(thread: Thread, op: ir.Operation, buffer: Buffer, offsets: Elements, m
 
 
 @meaning("tle.buffer_atomic")
+@_on_each_peer
 def atomic(
     thread: Thread, op: ir.Operation, buffer: Buffer, offsets: Elements, mask: Elements, *operands: Elements
 ) -> Elements:

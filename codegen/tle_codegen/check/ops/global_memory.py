@@ -188,7 +188,7 @@ def spread(thread: Thread, op: ir.Operation, values: Array, active: Array | None
     result[active] = values
     if other is not None:
         return move(lambda loaded, fill: np.where(active, loaded, fill), result, other)
-    if op.name == "tt.load" and "zeros" in thread.launch.modes:
+    if op.name in ("tt.load", "tle.buffer_load") and "zeros" in thread.launch.modes:
         return result
     cause = "the mask turns that element off" + (
         ", and there is no `other`" if op.name in ("tt.load", "tle.buffer_load") else ""

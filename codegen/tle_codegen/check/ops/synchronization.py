@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -75,6 +76,8 @@ class Pipe:
     name: str
     capacity: int
     readers: tuple[str, ...]
+    #: If the slots are barriers with phases, the commits that end one. A wait's lap is then the parity of its phase.
+    arrivals: int = 0
     #: The epochs of each slot's commits, and of its releases by each reader.
     commits: dict[int, list[int]] = field(default_factory=lambda: defaultdict(list))
     releases: dict[tuple[str, int], list[int]] = field(default_factory=lambda: defaultdict(list))
@@ -86,7 +89,10 @@ class Pipe:
         number = thread.integer(step, op, "the step")
         if number < 0:
             raise thread.error("out-of-bounds", op, f"step {number} of {self.name} is negative")
-        self._follow_protocol(thread, op, number)
+        if not self.arrivals:
+            self._follow_protocol(thread, op, number)
+        elif op.name == "tle.pipe_commit" and number >= self.capacity:
+            raise thread.error("out-of-bounds", op, f"there is no barrier {number} among {self.capacity}")
         return divmod(number, self.capacity)
 
     def _follow_protocol(self, thread: Thread, op: ir.Operation, step: int) -> None:
@@ -108,7 +114,9 @@ class Pipe:
 @meaning("tle.pipe")
 def create_pipe(thread: Thread, op: ir.Operation, *buffers: Any) -> Pipe:
     name = op.attrs.get("name") or op.result.name
-    return Pipe(f"pipe `{name}`" if name else "the pipe", op.attrs["capacity"], op.attrs["readers"])
+    return Pipe(
+        f"pipe `{name}`" if name else "the pipe", op.attrs["capacity"], op.attrs["readers"], op.attrs.get("arrivals", 0)
+    )
 
 
 def _wait_for(thread: Thread, op: ir.Operation, epochs: list[int], count: int, reason: str) -> Task:
@@ -135,6 +143,13 @@ def pipe_commit(thread: Thread, op: ir.Operation, pipe: Pipe, step: Elements) ->
 @meaning("tle.pipe_wait")
 def pipe_wait(thread: Thread, op: ir.Operation, pipe: Pipe, step: Elements) -> Task:
     lap, slot = pipe.position(thread, op, step)
+    if pipe.arrivals:
+        epochs, reason = pipe.commits[slot], f"for an {('even', 'odd')[lap]} phase of barrier {slot} to end"
+        yield from thread.wait_until(lambda: len(epochs) // pipe.arrivals % 2 != lap, op, reason)
+        ended = len(epochs) - len(epochs) % pipe.arrivals
+        for count in range(max(ended - pipe.arrivals, 0), ended):
+            yield from _wait_for(thread, op, epochs, count + 1, reason)
+        return
     reason = f"for step {lap * pipe.capacity + slot} of {pipe.name} to be committed"
     yield from _wait_for(thread, op, pipe.commits[slot], lap + 1, reason)
 
@@ -162,11 +177,18 @@ def sync_block_all(thread: Thread, op: ir.Operation) -> Task:
         message = f"this waits for all {programs} programs, but an Ascend 910B runs only {cores} of them at once"
         raise thread.error("deadlock", op, message)
 
-    barrier = launch.barriers.setdefault((mode, id), _Barrier())
+    reason = f"at barrier {id} ({mode}), which not all reach"
+    yield from meet(thread, op, (mode, id), programs * _threads_at_barrier(op), reason)
+
+
+def meet(thread: Thread, op: ir.Operation, key: Hashable, count: int, reason: str) -> Task:
+    """Waits until ``count`` threads have come to the barrier that ``key`` names."""
+    launch = thread.launch
+    barrier = launch.barriers.setdefault(key, _Barrier())
     barrier.arrivals.append(_signal(thread))
-    if len(barrier.arrivals) == programs * _threads_at_barrier(op):
-        barrier.passed = launch.history.add(launch.barriers.pop((mode, id)).arrivals)
-    yield from thread.wait_until(lambda: barrier.passed, op, f"at barrier {id} ({mode}), which not all reach")
+    if len(barrier.arrivals) == count:
+        barrier.passed = launch.history.add(launch.barriers.pop(key).arrivals)
+    yield from thread.wait_until(lambda: barrier.passed, op, reason)
     thread.clock.acquire(barrier.passed)
 
 

@@ -18,10 +18,14 @@ from tle_codegen.gpu.hopper.storage import CHUNK, Storage
 from tle_codegen.gpu.hopper.tile_builder import TileBuilder
 from tle_codegen.gpu.movement import padded
 from tle_codegen.gpu.ttir import Raw
+from tle_codegen.passes.meshes import split_peer
 
 #: LLVM's numbers for its atomic operations, and for the ordering `monotonic`.
 _OPERATIONS = {"xchg": 0, "add": 1, "and": 3, "or": 5, "xor": 6, "max": 7, "min": 8, "umax": 9, "umin": 10, "fadd": 11}
 _RELAXED = Raw("2 : i64")
+_CLUSTER = ("cluster_ctarank", "cluster_nctarank")
+#: The generic address of a place in another program's shared memory.
+_MAP = "{ .reg .u64 own; cvt.u64.u32 own, $1; cvta.shared.u64 own, own; mapa.u64 $0, own, $2; }"
 
 
 def _bits_of(element: ir.ElementType) -> ir.ScalarType:
@@ -97,13 +101,27 @@ class _Access:
             start = start * size + index
         self.start = start * self.storage.element_bytes // self.element.bytes
 
-    def _pointer(self, place: Integer) -> ir.Value:
+    def _split(self, offset: ir.Value) -> tuple[Integer, ir.Value | None]:
+        """The place in the allocation, and the rank of the program that has it if that may be another."""
+        builder, rank = self.builder, None
+        if self.op.attrs.get("remote"):
+            own, size = (builder.ptx(f"mov.u32 $0, %{name};", outputs=[ir.I32], pure=True)[0] for name in _CLUSTER)
+            rank, offset = split_peer(builder, offset, own)
+            rank = builder.binary("minui", rank, builder.binary("subi", size, 1))
+        return self.start + builder.integer(offset), rank
+
+    def _pointer(self, place: Integer, rank: ir.Value | None) -> ir.Value:
         builder, shape, byte = self.builder, self.storage.shape, place * self.element.bytes
         if self.storage.swizzle:
             flat = byte // self.storage.element_bytes
             index = [flat // math.prod(shape[axis + 1 :]) % size for axis, size in enumerate(shape)]
             byte = self.storage.offset(index) + byte % self.storage.element_bytes
-        return builder.value("llvm.inttoptr", [(self.base + byte).value], foreign("!llvm.ptr<3>"))
+        address = (self.base + byte).value
+        if rank is None:
+            return builder.value("llvm.inttoptr", [address], foreign("!llvm.ptr<3>"))
+        return builder.value(
+            "llvm.inttoptr", builder.ptx(_MAP, [address, rank], [ir.I64], pure=True), foreign("!llvm.ptr")
+        )
 
     def _attributes(self, width: int) -> dict[str, Raw]:
         return {"alignment": Raw(f"{width * self.element.bytes} : i64")}
@@ -111,19 +129,20 @@ class _Access:
     def load(self, offset: ir.Value, masks: Sequence[ir.Value]) -> list[ir.Value]:
         """An element that is off reads inside the buffer too, which is cheaper than a branch."""
         builder, width = self.builder, len(masks)
-        place = builder.binary("minui", (self.start + builder.integer(offset)).value, self.count - width)
+        place, rank = self._split(offset)
+        pointer = self._pointer(builder.integer(builder.binary("minui", place.value, self.count - width)), rank)
         element = _bits_of(self.element) if self.element.bits == 8 else self.element
         type = foreign(f"vector<{width}x{element}>")
-        vector = builder.value("llvm.load", [self._pointer(builder.integer(place))], type, **self._attributes(width))
+        vector = builder.value("llvm.load", [pointer], type, **self._attributes(width))
         loaded = (
             builder.value("llvm.extractelement", [vector, builder.constant(each)], element) for each in range(width)
         )
         return [builder.select(is_on, value, builder.constant(0, element)) for is_on, value in zip(masks, loaded)]
 
     def update(self, offset: ir.Value, is_on: ir.Value, values: Sequence[ir.Value]) -> list[ir.Value]:
-        builder, place = self.builder, self.start + self.builder.integer(offset)
+        builder, (place, rank) = self.builder, self._split(offset)
         is_on = builder.binary("andi", is_on, builder.compare("ult", place.value, self.count))
-        change = partial(self._atomic if self.op.results else self._store, self._pointer(place), values)
+        change = partial(self._atomic if self.op.results else self._store, self._pointer(place, rank), values)
         return builder.if_(is_on, change, lambda: [builder.constant(0, values[0].type) for _ in self.op.results])
 
     def _store(self, pointer: ir.Value, values: Sequence[ir.Value]) -> None:
@@ -135,7 +154,10 @@ class _Access:
 
     def _atomic(self, pointer: ir.Value, values: Sequence[ir.Value]) -> list[ir.Value]:
         builder, kind, type = self.builder, self.op.attrs["kind"], values[0].type
-        attrs = {"syncscope": builder.program_scope, **self._attributes(1)}
+        attrs = {
+            "syncscope": "device" if ir.ops.is_remote(self.buffer) else builder.program_scope,
+            **self._attributes(1),
+        }
         if kind != "cas":
             operation = Raw(f"{_OPERATIONS[kind]} : i64")
             return [

@@ -42,6 +42,8 @@ def derive_roles(function: ir.Function, context: GpuContext) -> ir.Function | No
     try:
         if context.options.get("schedule") is False or context.without_roles:
             raise Unschedulable(context.without_roles or "the launch has `schedule=False`", loops[0])
+        if barrier := next((op for op in function.walk() if op.name in ir.ops.MESH_BARRIERS), None):
+            raise Unschedulable("the kernel waits for other programs", barrier)
         return _derive(function, loops, context)
     except Unschedulable as obstacle:
         context.remarks.append(Note(f"no roles are derived, because {obstacle.reason}", obstacle.op.location))

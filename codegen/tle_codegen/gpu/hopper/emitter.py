@@ -124,6 +124,7 @@ _RULES: dict[str, Callable[[Emitter, ir.Operation], Sequence[ir.Value]]] = {
     **_BUFFER_OPS,
     **dict.fromkeys(ir.ops.PIPE_OPS, pipes.use),
     **dict.fromkeys(ir.ops.BUFFER_ACCESSES, buffer_accesses.access),
+    "tle.cluster_barrier": lambda self, op: self.clone(op, []).results,
     "tle.pipe": pipes.create,
     "tt.load": transfers.load,
     "tt.store": transfers.store,

@@ -43,6 +43,7 @@ def create(self: TileBuilder, op: ir.Operation) -> Sequence[ir.Value]:
     """The barriers that say "filled" come first, and then those that say "free"."""
     ends = {user.attrs.get("reader"): threads_at(user, self.threads) for user in self.users.get(op.result, ())}
     sides = [sum(ends.get(end, self.threads) for end in side) for side in ([None], op.attrs["readers"])]
+    sides[0] *= op.attrs.get("arrivals", 1)
     counts = [count for count in sides for _ in range(op.attrs["capacity"])]
     is_first = self.compare("eq", self.thread().value, 0)
     for index, count in enumerate(counts):

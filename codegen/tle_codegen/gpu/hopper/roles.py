@@ -14,7 +14,7 @@ from tle_codegen.gpu.hopper.placement import buffers_between_roles
 from tle_codegen.gpu.hopper.register_budget import RegisterBudget, is_light
 from tle_codegen.gpu.hopper.storage import Storage
 from tle_codegen.passes import resolve_buffers
-from tle_codegen.passes.threads.pipes import misused_pipes
+from tle_codegen.passes.threads.pipes import misused_pipes, pipe_ends
 
 _MAX_THREADS = 1024
 
@@ -46,6 +46,8 @@ def _obstacles(function: ir.Function, context: GpuContext) -> Iterator[Note]:
     for op in function.walk():
         if op.name in ir.ops.SYNC_OPS - ir.ops.PIPE_OPS:
             yield Note("only pipes are mapped to barriers, and not events", op.location)
+        elif op.name == "tle.cluster_barrier":
+            yield Note("the kernel runs in clusters", op.location)
         elif op.name == "tle.concurrent":
             sizes = op.attrs["sizes"]
             if sum(sizes) * WARP > _MAX_THREADS:
@@ -56,7 +58,10 @@ def _obstacles(function: ir.Function, context: GpuContext) -> Iterator[Note]:
                 yield Note("they are started in a loop", op.location)
             if sum(map(_shares_registers, op.regions)) > 1:
                 yield Note("several exchange tensors with the code around them, and not through buffers", op.location)
-    yield from misused_pipes(function)
+    yield from misused_pipes(function, has_phases=True)
+    for (_, reader), ops in pipe_ends(function).items():
+        if reader is None and len({threads_at(op, context.threads) for op in ops}) > 1:
+            yield Note("roles of different sizes arrive at this barrier", ops[0].location)
     used, between = function.users(), buffers_between_roles(function)
     for op in function.walk():
         is_signal = op.name == "tle.buffer_atomic" and op.attrs["sem"] in ("acquire", "acq_rel") and op.result in used

@@ -16,7 +16,7 @@ _CHEAP = (
     ir.ops.ELEMENTWISE
     | ir.ops.SHAPING
     | {"arith.constant", "tt.make_range", "tt.get_program_id", "tt.get_num_programs", "tle.subview"}
-    | {"tle.make_descriptor", "tle.local_ptr"}
+    | {"tle.make_descriptor", "tle.local_ptr", "tle.remote_ptr"}
 )
 
 

@@ -35,6 +35,9 @@ class Counters:
         pipe = op.operands[0]
         assert pipe.op is not None
         slot, lap = (builder.binary(name, number, pipe.op.attrs["capacity"]) for name in ("remsi", "divsi"))
+        if arrivals := pipe.op.attrs.get("arrivals"):
+            phases = builder.binary("divsi", self._count(self.banks[pipe, None], slot), arrivals)
+            return builder.compare("ne", builder.binary("andi", phases, 1), lap)
         if op.name == "tle.pipe_wait":
             return builder.compare("sgt", self._count(self.banks[pipe, None], slot), lap)
         releases = [self._count(self.banks[pipe, reader], slot) for reader in pipe.op.attrs["readers"]]
@@ -69,5 +72,7 @@ def describe_wait(op: ir.Operation) -> str:
     if op.name == "tle.event_wait":
         return f"this waits for an event from {op.attrs['channel']} that is never set"
     pipe = op.operands[0].op
+    if pipe and "arrivals" in pipe.attrs:
+        return "this waits for a phase of a barrier that never ends"
     name = f"the pipe {pipe.attrs['name']!r}" if pipe and pipe.attrs["name"] else "a pipe"
     return f"this waits for a slot of {name} that is never {'committed' if op.name == 'tle.pipe_wait' else 'released'}"

@@ -20,10 +20,11 @@ def pipe_ends(function: ir.Function) -> dict[tuple[ir.Value, str | None], list[i
     return dict(ends)
 
 
-def misused_pipes(function: ir.Function, must_drain: bool = False) -> Iterator[Note]:
+def misused_pipes(function: ir.Function, must_drain: bool = False, has_phases: bool = False) -> Iterator[Note]:
     """Hardware counts arrivals and not steps, which is enough if one thread takes each end's steps in order.
 
     With ``must_drain``, the counters outlive the program, so each step must also be closed, and be read.
+    With ``has_phases``, the hardware has barriers at which any threads can arrive and wait.
     """
     for (pipe, _), ops in pipe_ends(function).items():
         first = ops[0]
@@ -31,6 +32,10 @@ def misused_pipes(function: ir.Function, must_drain: bool = False) -> Iterator[N
         if not (all(map(ir.ops.role_of, ops)) and pipe.defined_by("tle.pipe")):
             outside = next((op for op in ops if not ir.ops.role_of(op)), first)
             yield Note("this pipe is used outside the roles, or chosen at run time", outside.location)
+        if pipe.op and "arrivals" in pipe.op.attrs:
+            if not has_phases:
+                yield Note("this chip has no barriers with phases", first.location)
+            continue
         if any(ir.ops.role_of(op) is not ir.ops.role_of(first) and _same_start(op, first) for op in ops):
             yield Note("several roles use one end of this pipe", first.location)
         if not openings and (ops[1:] or any(outer.name in ("scf.for", "scf.while") for outer in first.ancestors())):
