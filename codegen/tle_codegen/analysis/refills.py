@@ -33,7 +33,7 @@ def _fill_whole(root: ir.Value, writes: Sequence[ir.Operation]) -> bool:
 
 
 def _covers_its_view(write: ir.Operation) -> bool:
-    return write.name in ("tle.copy", "tle.async_copy", "tle.write", *ir.ops.BUFFER_ARITHMETIC)
+    return write.name in ("tle.copy", "tle.async_copy", "tle.bulk_load", "tle.write", *ir.ops.BUFFER_ARITHMETIC)
 
 
 def _writes_fixed_elements(write: ir.Operation, root: ir.Value) -> bool:

@@ -74,6 +74,8 @@ class Warps:
         self._groups: Counter[str] = Counter()
         #: What has been started, in order: the op, its group, and what makes it take effect.
         self._running: list[tuple[ir.Operation, int, Callable[[], None]]] = []
+        #: The same for the bulk copies into each slot of a pipe.
+        self.fills: dict[object, list[tuple[ir.Operation, Callable[[], None]]]] = {}
         #: For each result that a dot has given out, by its identity: the placeholder, and later the product.
         self.products: dict[int, list[Any]] = {}
 
@@ -90,10 +92,11 @@ class Warps:
                 message = f"this {'writes' if writes else 'reads'} elements of {place} too early"
                 raise self._thread.error("race", op, message, Note(f"this access to them {cause}", old.op.location))
         self._pending.append(new)
-        if memory is not None and writes:
-            self._last_writes.setdefault(memory, np.full(memory.shape, None).ravel())[cells] = new
-        elif memory is not None and queue == "dots":
+        if memory is not None and queue not in ("", "copies"):
             self._require_fence(op, memory, cells)
+        if memory is not None and writes:
+            last_writes = self._last_writes.setdefault(memory, np.full(memory.shape, None).ravel())
+            last_writes[cells] = None if op.name in ir.ops.BULK_COPIES else new
 
     def _require_fence(self, dot: ir.Operation, memory: ir.Value, cells: Array) -> None:
         last_writes, history = self._last_writes, self._thread.clock.history
@@ -101,7 +104,7 @@ class Warps:
             is_own = self._thread.clock.owns(write.epoch)
             if self not in write.fenced_by and (is_own or not history.precedes(write.epoch, self._fence_epoch)):
                 note = Note("this wrote it, and no fence lies between", write.op.location)
-                raise self._thread.error("race", dot, f"this dot may not see what buffer `{memory.name}` holds", note)
+                raise self._thread.error("race", dot, f"this may not see what buffer `{memory.name}` holds", note)
             write.fenced_by.add(self)
 
     def start(self, op: ir.Operation, take_effect: Callable[[], None]) -> None:
@@ -116,6 +119,8 @@ class Warps:
         for access in self._pending:
             if access.queue == queue and access.group < limit:
                 access.queue = ""
+        if queue == "loads":  # Every warp has waited for all of each.
+            self._publish(lambda access: not access.queue and access.op.name == "tle.bulk_load")
 
     def _land(self, queue: str, limit: int) -> None:
         for entry in [entry for entry in self._running if entry[0].declaration.queue == queue and entry[1] < limit]:
@@ -137,8 +142,16 @@ class Warps:
         """A signal to a pipe is sent when the copies have landed. It does not wait for dots."""
         self._land("copies", self._groups["copies"])
         for access in self._pending:
-            if access.queue != "dots":
+            if access.queue in ("", "copies"):
                 access.signalled = access.signalled or self._thread.clock.epoch
+
+    def commit(self, slot: object) -> None:
+        """The bulk copies that fill a slot land as it is committed. Only the slot's readers can wait for them."""
+        for op, take_effect in self.fills.pop(slot, ()):
+            take_effect()
+            for access in self._pending:
+                if access.op is op and not access.signalled:
+                    access.epoch = access.signalled = self._thread.clock.epoch
 
     def receive(self, epoch: int) -> None:
         """A signal that answers one of ours shows that all our warps had got that far."""
@@ -148,6 +161,7 @@ class Warps:
 
     def join(self, op: ir.Operation) -> None:
         """All warps meet where roles start and end, and at the end of the program. Nothing may be running there."""
+        self._publish(lambda access: access.queue == "fills" and bool(access.signalled))
         if running := next((access for access in self._pending if access.queue), None):
             note = Note("this has been started, and no wait has ended it", running.op.location)
             raise self._thread.error("race", op, "a copy or a dot is still running here", note)

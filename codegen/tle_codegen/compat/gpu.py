@@ -5,16 +5,21 @@ from __future__ import annotations
 import json
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import copy_context
 from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
-from triton import knobs
+import torch
+from triton import knobs, set_allocator
 from triton._C.libtriton import get_cache_invalidating_env_vars
 from triton.backends.compiler import GPUTarget
 from triton.compiler import CompiledKernel, make_backend
+from triton.runtime import _allocation
 from triton.runtime.driver import driver
 
+from tle_codegen.compat import TRITON_VERSION
 from tle_codegen.compat.drivers import with_any_cache
 from tle_codegen.compat.gpu_worker import Output
 
@@ -64,6 +69,32 @@ def load_kernel(name: str, output: Output, types: Sequence[str]) -> CompiledKern
     return kernel
 
 
+def descriptor(base: Any, sizes: Sequence[int], strides: Sequence[int], pads_with_nan: bool) -> Any:
+    """What Triton's launcher reads of a ``TensorDescriptor``."""
+    padding = "nan" if pads_with_nan else "zero"
+    return SimpleNamespace(base=base, shape=sizes, strides=strides, padding=padding, round_f32_to_tf32=False)
+
+
+def mapped_address() -> int:
+    """An address on the current device that stays valid."""
+    return int(_kept_memory(driver.active.get_current_device()).data_ptr())
+
+
+@cache
+def _kept_memory(device: int) -> Any:
+    return torch.empty(512, dtype=torch.int8, device=f"cuda:{device}")
+
+
+def encode_tensor_map(
+    address: int, swizzle: int, element_bytes: int, box: list[int], sizes: list[int], strides: list[int]
+) -> Any:
+    """A ``CUtensorMap`` of plain bits that fills with zeros, for an argument of the type ``nvTmaDesc``."""
+    utilities = driver.active.utils
+    encode = utilities.fill_tma_descriptor_tiled if TRITON_VERSION >= (3, 7) else utilities.fill_tma_descriptor
+    mode, unsigned = (0, 32, 64, 128).index(swizzle), {1: 0, 2: 1, 4: 2, 8: 4}[element_bytes]
+    return encode(address, mode, element_bytes, unsigned, box, sizes, strides, 0)
+
+
 def launcher_of(kernel: CompiledKernel) -> Callable[[tuple[int, int, int], Sequence[Any]], None]:
     """Launches a kernel that was just loaded, on its device's current stream."""
     device, current_stream = driver.active.get_current_device(), driver.active.get_current_stream
@@ -72,4 +103,16 @@ def launcher_of(kernel: CompiledKernel) -> Callable[[tuple[int, int, int], Seque
     def launch(grid: tuple[int, int, int], args: Sequence[Any]) -> None:
         run(*grid, current_stream(device), function, packed, None, None, None, *args)  # The runtime calls the hooks.
 
+    def launch_with_scratch(grid: tuple[int, int, int], args: Sequence[Any]) -> None:
+        """Descriptors that a kernel makes lie in global memory, from PyTorch unless an allocator has been set."""
+        if isinstance(_allocation._allocator.get(), _allocation.NullAllocator):
+            set_allocator(_allocate)
+        launch(grid, args)
+
+    if getattr(kernel.metadata, "global_scratch_size", 0):
+        return lambda grid, args: copy_context().run(launch_with_scratch, grid, args)
     return launch
+
+
+def _allocate(size: int, alignment: int, stream: int | None) -> Any:
+    return torch.empty(size, dtype=torch.int8, device="cuda")

@@ -15,6 +15,11 @@ BARRIER: tuple[str, dict[str, int]] = (
 PARTITIONS_CAPTURE = TRITON_VERSION >= (3, 7)
 
 
+def descriptor_type(block: tuple[int, ...], element: str) -> str:
+    tile = "x".join([*map(str, block), element])
+    return f"!tt.tensordesc<{tile}>" if TRITON_VERSION >= (3, 8) else f"!tt.tensordesc<tensor<{tile}>>"
+
+
 def cache_attributes(cache: str | None, evict: str | None) -> dict[str, str]:
     """The attributes, as text, that give a load or store its cache modifier and eviction policy."""
     modifier, policy = cache or "none", evict or "evict_normal"

@@ -8,9 +8,14 @@ from typing import Any
 from tle_codegen import ir
 from tle_codegen.errors import CapacityError
 from tle_codegen.gpu.architecture import Architecture
+from tle_codegen.gpu.tensor_maps import HostDescriptor, Requirement, TensorMap
 from tle_codegen.location import Location
+from tle_codegen.machine import Feature
 from tle_codegen.pipeline import Context
 from tle_codegen.target import BufferReport
+
+#: The option by which the launcher, and no user, asks for a kernel for arguments that TMA cannot take.
+WITHOUT_TMA = "without_tma"
 
 
 @dataclass(kw_only=True)
@@ -21,6 +26,8 @@ class GpuContext(Context):
     #: Why this attempt may use neither shared memory nor roles, and whether Triton may pipeline its loops.
     obstacle: str | None = None
     may_pipeline: bool = True
+    #: Whether Triton may give roles to the loops that ask for them.
+    may_specialise: bool = True
     #: The shared memory that stages must leave for Triton's own use.
     scratch_bytes: int = 1024
 
@@ -46,6 +53,17 @@ class GpuContext(Context):
     main_warps: int | None = None
     max_registers: int | None = None
     has_barriers: bool = False
+    #: The arguments that a launch adds to the kernel's own, and what it must test for them.
+    descriptors: list[HostDescriptor] = field(default_factory=list)
+    tensor_maps: list[TensorMap] = field(default_factory=list)
+    requirements: list[Requirement] = field(default_factory=list)
+
+    def require(self, requirement: Requirement) -> None:
+        self.requirements += [] if requirement in self.requirements else [requirement]
+
+    @property
+    def may_use_tma(self) -> bool:
+        return self.architecture.has(Feature.TMA) and not self.options.get(WITHOUT_TMA)
 
     @property
     def warps(self) -> int:

@@ -26,6 +26,9 @@ TRITON_OPS = (
     | _value("ttg.warp_specialize", "captures*", "partitionNumWarps requestedRegisters", results=None, regions=2)
     | _statement("ttg.warp_specialize.partitions", "captures*", regions=None, terminator=True)
     | _statement("ttg.warp_yield warp_return", "values*", terminator=True)
+    | _value("tt.make_tensor_descriptor", "base layout*", "padding")
+    | _value("tt.descriptor_load", "descriptor offsets*")
+    | _statement("tt.descriptor_store descriptor_reduce", "descriptor value offsets*", "kind?")
     | _statement("llvm.inline_asm", "values*", "asm_string constraints has_side_effects", opaque=True)
     | _value("llvm.mlir.undef")
     | _value("llvm.bitcast ptrtoint inttoptr", "value")
@@ -47,6 +50,15 @@ BRIDGE_OPS = (
     | _value("bridge.expand_dims", "tensor", "axis")
     | _value("bridge.make_range", "", "start end")
     | _value("bridge.gather", "tensor indices", f"axis efficient_layout {IDENTITY}")
+)
+
+# A descriptor of Triton's, and the accesses to it. Until they become Triton's ops, `base` tells our passes the tensor.
+ir.declare("tma.describe", "base layout*", "padding", pure=True)
+_written = partial(ir.declare, operands="base descriptor value offsets*", results=0, writes="base")
+TMA_ACCESSES = (
+    ir.declare("tma.load", "base descriptor offsets*", reads="base", discardable=True)
+    | _written("tma.store")
+    | _written("tma.reduce", attrs="kind", reads="base")
 )
 
 # A barrier for this many threads, which Triton is not to see.

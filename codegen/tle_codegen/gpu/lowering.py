@@ -9,10 +9,20 @@ from tle_codegen.errors import CompileError
 from tle_codegen.gpu.addressed import addressed_buffers, emit_accesses, share_addressed
 from tle_codegen.gpu.combiners import flatten_combiners
 from tle_codegen.gpu.context import GpuContext
+from tle_codegen.gpu.declarations import TMA_ACCESSES
+from tle_codegen.gpu.descriptors import (
+    finish_descriptors,
+    lower_descriptors,
+    report_plain_copies,
+    restrain_specialisation,
+)
 from tle_codegen.gpu.dots import split_dots
 from tle_codegen.gpu.fills import fill_after_loads
 from tle_codegen.gpu.formats import fit_types
 from tle_codegen.gpu.hopper.arena import assign_addresses, spare_bytes
+from tle_codegen.gpu.hopper.bulk_loads import select_bulk_loads, zero_tails
+from tle_codegen.gpu.hopper.bulk_queues import count_bulk_loads
+from tle_codegen.gpu.hopper.bulk_stores import select_bulk_stores
 from tle_codegen.gpu.hopper.copies import row_layout, select_copies
 from tle_codegen.gpu.hopper.derived_roles import derive_roles
 from tle_codegen.gpu.hopper.dots import mark_rescales, select_dots
@@ -32,6 +42,7 @@ from tle_codegen.machine import Feature
 from tle_codegen.passes import EXPAND_DESCRIPTORS, FORM_THREADS, INTERLEAVE_THREADS, RESOLVE_BUFFERS, SIMPLIFY
 from tle_codegen.passes.buffer_values import buffers_to_values
 from tle_codegen.passes.carried_offsets import carry_offsets
+from tle_codegen.passes.descriptors import has_descriptors
 from tle_codegen.passes.indexing import index_accesses
 from tle_codegen.passes.meshes import Mesh, meshes_to_workspace
 from tle_codegen.pipeline import Pass
@@ -62,10 +73,8 @@ def _has_arena(function: ir.Function, context: GpuContext) -> bool:
     return context.uses_shared_memory or _addresses(function, context)
 
 
-def report_lost_tma(function: ir.Function, context: GpuContext) -> None:
-    if access := next((op for op in function.walk() if op.name in ir.ops.DESCRIPTOR_ACCESSES), None):
-        cause = "tensor descriptors become plain loads and stores, as TLE does not use TMA where stock Triton would"
-        context.fall_back(cause, access.location)
+def _has_descriptors(function: ir.Function, context: GpuContext) -> bool:
+    return context.may_use_tma and has_descriptors(function)
 
 
 def check_mesh(function: ir.Function, context: GpuContext) -> None:
@@ -91,8 +100,9 @@ def prefetch_indices(function: ir.Function, context: GpuContext) -> ir.Function:
 _ON_BUFFERS = {"tle.alloc", "tle.subview", "tle.copy", "tle.to_tensor", "tle.write", *ir.ops.BUFFER_ARITHMETIC}
 PASSES = [
     Pass.using_context(check_mesh),
-    Pass.using_context(report_lost_tma, when=lambda function, context: context.architecture.has(Feature.TMA)),
+    Pass.using_context(lower_descriptors, when=_has_descriptors),
     EXPAND_DESCRIPTORS,
+    Pass.using_context(restrain_specialisation, when=lambda function, context: context.architecture.has(Feature.TMA)),
     Pass.using_context(fit_types),
     FORM_THREADS,
     Pass.using_context(choose_roles, when=_may_have_roles),
@@ -105,23 +115,28 @@ PASSES = [
     Pass.of(read_in_part, when=_shares),
     Pass.of(orient_buffers, when=_shares),
     Pass.using_context(decline_buffers, when=_shares),
+    Pass.using_context(zero_tails, when=_shares),
     Pass.using_context(derive_roles, makes=Level.SCHEDULED, when=_shares),
     # Buffers with pointers into them join that path. Without it, they need only loads, stores and barriers.
     Pass.using_context(share_addressed, when=_addresses),
     Pass.of(index_accesses, makes=Level.SCHEDULED, when=_only_addresses),
     Pass.using_context(choose_warps, when=_only_addresses),
     Pass.using_context(order_accesses, when=_has_arena),
+    Pass.using_context(select_bulk_loads, makes=Level.SCHEDULED, when=_shares),
+    Pass.using_context(report_plain_copies, when=_may_share),
     Pass.using_context(select_copies, makes=Level.SCHEDULED, when=_shares),
     Pass.using_context(select_dots, when=_shares),
     SIMPLIFY.only_if(_shares),
     Pass.using_context(multi_buffer, needs=Level.SCHEDULED, when=_shares),
     SIMPLIFY.only_if(_shares),
+    Pass.using_context(select_bulk_stores, needs=Level.SCHEDULED, when=_shares),
     Pass.using_context(prefetch_indices, needs=Level.SCHEDULED, when=_shares),
     Pass.of(schedule.take_dot_results, needs=Level.SCHEDULED, when=_shares),
     Pass.using_context(assign_addresses, needs=Level.SCHEDULED, when=_has_arena),
     Pass.using_context(schedule.place_waits, needs=Level.SCHEDULED, when=_has_arena),
     Pass.of(watch_roles, when=_shares),
     Pass.of(mark_rescales, makes=Level.LOWERED, when=_shares),
+    Pass.using_context(count_bulk_loads, when=lambda function, context: function.contains(*ir.ops.BULK_COPIES)),
     Pass.using_context(emit_ptx, removes={"tle.pipe", *ir.ops.PIPE_OPS, *ir.ops.ASYNCHRONOUS_OPS}, when=_shares),
     Pass.using_context(emit_accesses, makes=Level.LOWERED, removes=ir.ops.BUFFER_ACCESSES, when=_only_addresses),
     # The general path, which is right for every kernel: the other buffers become values, and odd sizes are padded.
@@ -143,6 +158,7 @@ PASSES = [
         removes={"tle.grid_barrier"},
         when=lambda function, _: function.contains("tle.grid_barrier"),
     ),
+    Pass.of(finish_descriptors, makes=Level.LOWERED, when=lambda function, _: function.contains(*TMA_ACCESSES)),
     Pass.of(pad, makes=Level.LOWERED, removes=ir.ops.SLICES),
     Pass.of(flatten_combiners),
     Pass.of(fill_after_loads),

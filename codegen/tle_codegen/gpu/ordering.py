@@ -12,6 +12,7 @@ from tle_codegen.analysis.alias import LOOPS, AliasAnalysis, accesses_in
 from tle_codegen.analysis.backward_slices import backward_slice
 from tle_codegen.analysis.dependence import DependenceAnalysis
 from tle_codegen.gpu.context import GpuContext
+from tle_codegen.gpu.declarations import TMA_ACCESSES
 from tle_codegen.gpu.stores import are_pieces_of_one_store
 from tle_codegen.ir import ops
 from tle_codegen.machine import Feature
@@ -61,6 +62,8 @@ class _Orderer(ir.Rewriter):
         new = self.clone(op)
         if op.attrs.get("warp_specialize") and self.barriers.intersection(op.regions[0].walk()):
             new.attrs["warp_specialize"] = False
+            if _has_triton_roles(op):
+                self.context.fall_back("the loop is not warp-specialised, because it needs a barrier", op.location)
         return new.results
 
     def _barrier(self, before: ir.Operation) -> None:
@@ -118,6 +121,10 @@ class _Orderer(ir.Rewriter):
         earlier, across = pending
         if _by_one_thread(earlier) and _by_one_thread(later):
             return False
+        if later.name in TMA_ACCESSES - {"tma.load"} and earlier.name in TMA_ACCESSES:
+            return False  # One thread starts them all, and a load has ended by then.
+        if across and earlier is later and any(map(_has_triton_roles, (across, *later.ancestors()))):
+            return False
         if later.name in ops.ATOMICS and _by_one_thread(later) and later.attrs["sem"] in ("release", "acq_rel"):
             return True  # One thread publishes for them all.
         if not (ops.pointers_written(earlier) or ops.pointers_written(later)) or self._commute(earlier, later):
@@ -136,6 +143,11 @@ class _Orderer(ir.Rewriter):
         if math.prod(load.result.shape) < self.context.threads:
             return False
         return load.result in backward_slice([store.named.value], lambda value: value.defined_by(*ops.ELEMENTWISE))
+
+
+def _has_triton_roles(loop: ir.Operation) -> bool:
+    """Such a loop can have no barrier, so as in Triton a store is not ordered with itself in other iterations."""
+    return bool(loop.attrs.get("warp_specialize")) and any(op.name == "tma.load" for op in loop.walk())
 
 
 def _is_thread(op: ir.Operation) -> bool:

@@ -68,6 +68,8 @@ def _place_in_registers(alloc: ir.Operation, context: GpuContext) -> BufferRepor
 
 def choose_warps(function: ir.Function, context: GpuContext) -> None:
     """Tiles sized for an NPU are often too large for Triton's default of four warps."""
+    if any(op.attrs.get("warp_specialize") for op in function.walk()):
+        return  # Triton adds warps for its roles.
     holders = ("tt.load", "tt.store", "tt.dot", "tle.insert_slice", *LOOPS)
     tiles = (value for op in function.walk() if op.name in holders for value in op.operands)
     elements = max((math.prod(map(padded, tile.shape)) for tile in tiles), default=1)

@@ -14,7 +14,7 @@ import triton
 from tle_codegen import ir
 from tle_codegen.compat import gpu as stock
 from tle_codegen.compat.gpu_worker import Job, Output, TritonFailure, compile_module
-from tle_codegen.errors import CapacityError, CompileError, InternalError, Note, attempt
+from tle_codegen.errors import CapacityError, CompileError, InternalError, Note, ToolchainError, attempt
 from tle_codegen.gpu.addressed import addressed_buffers
 from tle_codegen.gpu.architecture import Architecture
 from tle_codegen.gpu.context import GpuContext
@@ -89,7 +89,7 @@ class GpuTarget(Target):
         return f"{self.name}-{stock.settings_key(self.architecture.stock)}-{watchdog.is_on()}"
 
     def load(self, artifact: Artifact, source: KernelSource) -> Launcher:
-        return GpuLauncher(artifact, source)
+        return GpuLauncher(artifact, source, self)
 
     def compile(self, source: KernelSource, options: Options) -> Artifact:
         try:
@@ -104,7 +104,7 @@ class GpuTarget(Target):
         return self._attempt(source.function, options, obstacle=obstacle)
 
     def _attempt(self, function: ir.Function, options: Options, **limits: Any) -> Artifact:
-        """Only a lack of capacity leads to another attempt, under the ``limits`` of :func:`_next_limits`."""
+        """A lack of capacity leads to another attempt with more ``limits``, as do roles that Triton fails on."""
         aliasing = AliasAssumptions.of(options)
         context = GpuContext(architecture=self.architecture, options=dict(options), aliasing=aliasing, **limits)
         lowered = None
@@ -119,13 +119,25 @@ class GpuTarget(Target):
             if further := _next_limits(error, context, lowered):
                 return self._attempt(function, options, **limits | further)
             raise context.shortage or error from None
+        except ToolchainError:
+            if not (lowered and any(op.attrs.get("warp_specialize") for op in lowered.walk())):
+                raise
+            return self._attempt(function, options, **limits | {"may_specialise": False})
         return Artifact(
             asm={stage: output.files[stage].decode() for stage in _TEXT_STAGES if stage in output.files},
             memory={"shared": _shared_bytes(output)},
             buffers=context.buffers,
             remarks=context.remarks,
             binary=output.files["cubin" if self.backend == "cuda" else "hsaco"],
-            metadata={"output": output, "is_persistent": context.is_persistent, "mesh": Mesh.of(function)},
+            metadata={
+                "output": output,
+                "is_persistent": context.is_persistent,
+                "mesh": Mesh.of(function),
+                "options": dict(options),
+                "descriptors": context.descriptors,
+                "tensor_maps": context.tensor_maps,
+                "requirements": context.requirements,
+            },
             aliasing=context.aliasing,
         )
 

@@ -15,6 +15,7 @@ from tle_codegen.ir.vocabulary import (  # noqa: F401 (the families of ops)
     ATOMICS,
     BUFFER_ACCESSES,
     BUFFER_ARITHMETIC,
+    BULK_COPIES,
     CASTS,
     CONTROL_FLOW,
     DESCRIPTOR_ACCESSES,
@@ -188,6 +189,19 @@ class Copy(NamedTuple):
     @property
     def writes_every_element(self) -> bool:
         return not self.extents and (self.mask is None or self.other is not None)
+
+
+class BoxAxis(NamedTuple):
+    """Element ``i`` of a bulk copy lies ``i * stride`` from its start, and exists if ``0 <= index + i < size``."""
+
+    index: Value  # type: ignore[assignment]
+    size: Value
+    stride: Value
+
+    @classmethod
+    def all_of(cls, op: Operation) -> list[BoxAxis]:
+        box = op.named.box
+        return list(map(cls, box[::3], box[1::3], box[2::3]))
 
 
 class Loop(NamedTuple):

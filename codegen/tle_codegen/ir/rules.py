@@ -96,6 +96,13 @@ def copy(op: Operation) -> bool:
     return any(isinstance(side, BufferType) for side in sides) and len(elements) == len(shapes) == 1 and extents_are_i32
 
 
+@rule("needs a pointer, a buffer of what it points to, and an i64 index, size and stride for each axis")
+def bulk(op: Operation) -> bool:
+    start, buffer = op.operands[:2]
+    is_pointer = isinstance(start.type, PointerType) and start.type == PointerType(buffer.element)
+    return is_pointer and isinstance(buffer.type, BufferType) and all(part.type == I64 for part in op.named.box)
+
+
 @rule("needs a tensor and a buffer of one element type")
 def tensor_and_buffer(op: Operation) -> bool:
     tensor, buffer = (op.results + op.operands)[:2]

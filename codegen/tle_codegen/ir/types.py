@@ -147,6 +147,7 @@ class ForeignType:
     text: str
     #: As with floats, analyses have nothing to say about such values.
     is_float = True
+    bits = 64
 
     def __str__(self) -> str:
         return self.text

@@ -171,12 +171,20 @@ SHARED_OPS = frozenset(DECLARATIONS)
 PURE = frozenset(name for name in SHARED_OPS if DECLARATIONS[name].pure)
 
 _scheduled = partial(declare, level=Level.SCHEDULED)
+_bulk = partial(_scheduled, results=0, counts=lambda op: {"box": 3 * len(op.operands[1].shape)}, rules=[rules.bulk])
+#: Copies of a dense box, which hardware addresses and bounds. ``box`` has an index, a size and a stride for each axis.
+BULK_COPIES = (
+    _bulk("tle.bulk_load", "start dst box* mask?", "joins_next? evict?", reads="start", writes="dst", queue="loads")
+    | _bulk("tle.bulk_fill", "start dst pipe step box* mask?", "evict?", reads="start", writes="dst", queue="fills")
+    | _bulk("tle.bulk_store", "start src box* mask?", "repeats evict?", reads="src", writes="start", queue="stores")
+)
 #: A copy or a dot joins a queue, and takes effect at a ``tle.wait`` on that queue.
 ASYNCHRONOUS_OPS = (
     _scheduled(
         "tle.async_copy", "src dst extents* mask? other?", "bounded vector joins_next? cache? evict?",
         results=0, reads="src", writes="dst", pointwise=True, queue="copies", counts=_extents, rules=[rules.copy],
     )
+    | BULK_COPIES
     | _scheduled("tle.async_dot", "left right accumulator?", "transposed", reads="left right", queue="dots")
     | _scheduled("tle.dot_result", "accumulator", rules=[rules.one_type])
     | _scheduled("tle.wait", "", "queue pending", results=0)

@@ -13,8 +13,11 @@ from tle_codegen.passes.simplify import simplify
 
 def expand_descriptors(function: ir.Function) -> ir.Function:
     """Loops and branches then carry a descriptor's base, padding, sizes and strides."""
-    has_any = any(isinstance(value.type, ir.DescriptorType) for op in function.walk() for value in op.results)
-    return simplify(_Expander().run(function)) if has_any else function
+    return simplify(DescriptorExpander().run(function)) if has_descriptors(function) else function
+
+
+def has_descriptors(function: ir.Function) -> bool:
+    return any(isinstance(value.type, ir.DescriptorType) for op in function.walk() for value in op.results)
 
 
 def index_ranges(builder: ir.Builder, starts: Iterable[ir.Value], sizes: Iterable[int]) -> list[ir.Value]:
@@ -45,7 +48,7 @@ def locate(
     return pointers, reduce(partial(builder.binary, "andi"), masks) if masks else None
 
 
-class _Expander(OneToNRewriter):
+class DescriptorExpander(OneToNRewriter):
     def part_types(self, old: ir.Value) -> Sequence[ir.Type] | None:
         return old.type.parts if isinstance(old.type, ir.DescriptorType) else None
 
@@ -55,15 +58,18 @@ class _Expander(OneToNRewriter):
             if op.name in ir.ops.CONTROL_FLOW or op.name in ir.ops.TERMINATORS:
                 self.rewrite_control_flow(op)
             elif op.name in ir.ops.DESCRIPTOR_ACCESSES:
-                self._access(op)
+                self.access(op)
             elif op.name == "tle.make_descriptor":
-                self.parts[op.result] = self.mapped(op.operands)
+                self.parts[op.result] = self.describe(op)
             elif op.name == "ub.poison" and (types := self.part_types(op.result)):
                 self.parts[op.result] = list(map(self.poison, types))
             else:
                 self.bind(op.results, self.rewrite(op))
 
-    def _access(self, op: ir.Operation) -> None:
+    def describe(self, op: ir.Operation) -> list[ir.Value]:
+        return self.mapped(op.operands)
+
+    def access(self, op: ir.Operation) -> None:
         named, block = op.named, op.named.descriptor.shape
         base, pads_with_nan, *layout = self.parts[named.descriptor]
         if hasattr(named, "rows"):
@@ -74,7 +80,7 @@ class _Expander(OneToNRewriter):
         assert mask is not None
         data = ir.shaped(pointers.shape, ir.pointee_of(base.type))
         if op.results:
-            new = self.op("tt.load", [pointers, mask, self._padding(pads_with_nan, data)], [data], **op.attrs)
+            new = self.op("tt.load", [pointers, mask, self.padding(pads_with_nan, data)], [data], **op.attrs)
         elif op.name == "tle.descriptor_reduce":
             new = self.op("tt.atomic_rmw", [pointers, self[named.value], mask], [data], **op.attrs)
         else:
@@ -83,7 +89,7 @@ class _Expander(OneToNRewriter):
         ir.inherit(op.results, new.results)
         self.mapping.update(zip(op.results, new.results))
 
-    def _padding(self, pads_with_nan: ir.Value, type: ir.Type) -> ir.Value:
+    def padding(self, pads_with_nan: ir.Value, type: ir.Type) -> ir.Value:
         element = ir.element_of(type)
         if not element.is_float:
             return self.constant(0, type)

@@ -1,8 +1,8 @@
 """Finds where proxy fences go.
 
-``wgmma`` reads shared memory through another proxy than the one that stores and ``cp.async`` write through, and the PTX
-ISA orders the two only by a fence on the way from the write to the read. A copy lands after its thread has gone on, so
-the reader fences: after the barrier or the wait that publishes the data, and before the dot.
+``wgmma`` and TMA reach shared memory through another proxy than loads, stores and ``cp.async`` do, and the PTX ISA
+orders the two only by a fence on the way from one to the other. A copy lands after its thread has gone on, so the
+later side fences: after the barrier or the wait that publishes the data, and before the dot or the bulk copy.
 """
 
 from __future__ import annotations
@@ -12,16 +12,16 @@ from functools import partial
 
 from tle_codegen import ir
 
-#: Given a buffer, a dot that reads it and an op: whether the op, or a barrier just before it, may publish that buffer.
+#: Given a buffer, a dot or bulk copy on it, and an op: whether the op, or a barrier before it, may publish that buffer.
 Publishes = Callable[[ir.Value, ir.Operation, ir.Operation], bool]
 
 
 def ops_to_fence(function: ir.Function, publishes: Publishes) -> set[ir.Operation]:
-    """The dots, and the loops and branches around them, that need a fence just before them."""
+    """The dots and bulk copies, and the loops and branches around them, that need a fence just before them."""
     fenced: set[ir.Operation] = set()
-    for dot in (op for op in function.walk() if op.name == "tle.async_dot"):
-        for buffer in filter(ir.is_buffer, dot.operands):
-            if place := _place(dot, partial(publishes, ir.root_of(buffer), dot), fenced):
+    for user in (op for op in function.walk() if op.name in ("tle.async_dot", *ir.ops.BULK_COPIES)):
+        for buffer in filter(ir.is_buffer, user.operands):
+            if place := _place(user, partial(publishes, ir.root_of(buffer), user), fenced):
                 fenced.add(place)
     return fenced
 

@@ -60,7 +60,7 @@ def _choose_fills(function: ir.Function, context: Context) -> dict[ir.Operation,
             context.fall_back(NOT_PIPELINED, read.location)
         else:
             body = loop.regions[0]
-            copies = list(filter(is_async_copy, body.ops))
+            copies = [op for op in body.ops if is_async_copy(op) or op.name == "tle.bulk_load"]
             for root in dict.fromkeys(map(_root, copies)):
                 users = (op for op in body.walk() if _touches(op, root))
                 candidates[root][loop] = list(itertools.takewhile(copies.__contains__, users))
@@ -182,25 +182,27 @@ class _Pipeliner(Lookahead):
 
     def _prepare(
         self, op: ir.Operation, early: Slice, state: Sequence[ir.Value], slot: ir.Value
-    ) -> tuple[list[tuple[ir.Operation, ir.Copy]], list[ir.Value]]:
-        """The copies of one iteration, and the next state."""
+    ) -> tuple[list[tuple[ir.Operation, list[ir.Value]]], list[ir.Value]]:
+        """The copies of one iteration with their operands, and the next state."""
         following, fetches = self.run_ahead(early, state), []
-        for inner in self.fills[op]:
-            copy = ir.Copy.of(inner)
-            self.slots[_root(inner)] = slot
-            sides = self[copy.src], self._operand(copy.dst), tuple(self.mapped(copy.extents))
-            # Past the loop's end the slot is free, and zeroing it takes less code than skipping each element.
-            zeros = self.constant(0, ir.TensorType(copy.dst.shape, copy.dst.element))
-            mask = self.masked(copy.mask, state[0], copy.src.shape)
-            fetches.append((inner, ir.Copy(*sides, mask, zeros if copy.other or not copy.mask else None)))
+        for copy in self.fills[op]:
+            named = copy.named
+            self.slots[_root(copy)] = slot
+            if is_async_copy(copy):
+                # Past the loop's end the slot is free, and zeroing it takes less code than skipping each element.
+                zeros = [self.constant(0, ir.TensorType(named.dst.shape, named.dst.element))]
+                mask = self.masked(named.mask, state[0], named.src.shape)
+                rest = [*self.mapped(named.extents), mask, *(zeros if named.other or not named.mask else [])]
+            else:
+                rest = [*self.mapped(named.box), self.masked(named.mask, state[0], ())]
+            fetches.append((copy, [self[copy.operands[0]], self._operand(named.dst), *rest]))
         return fetches, following
 
-    def _issue(self, fetches: Sequence[tuple[ir.Operation, ir.Copy]]) -> None:
+    def _issue(self, fetches: Sequence[tuple[ir.Operation, list[ir.Value]]]) -> None:
         """One group for all takes one wait and one barrier, but a copy cannot wait for another of its group."""
-        footprints = [Counts().footprint(original.operands[1]) for original, _ in fetches]
+        footprints = [Counts().footprint(copy.named.dst) for copy, _ in fetches]
         are_apart = not any(one.overlaps(other) for one, other in itertools.combinations(footprints, 2))
-        for original, copy in fetches:
-            self.location = original.location
-            self.copy(copy, original.name).attrs.update(
-                original.attrs, joins_next=are_apart and copy is not fetches[-1][1]
-            )
+        last = {copy.name: copy for copy, _ in fetches}
+        for copy, operands in fetches:
+            self.location = copy.location
+            self.op(copy.name, operands, **copy.attrs | {"joins_next": are_apart and copy is not last[copy.name]})

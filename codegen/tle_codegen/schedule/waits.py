@@ -36,7 +36,9 @@ from tle_codegen.schedule.dot_results import dot_behind
 from tle_codegen.schedule.fences import ops_to_fence
 
 #: The most entries that a wait may leave in each queue. PTX takes no larger count for dots.
-_MAX_PENDING = {"copies": 63, "dots": 7}
+_MAX_PENDING = {"copies": 63, "dots": 7, "loads": 30, "stores": 7}
+#: The queues that read shared memory, for which a signal does not wait by itself.
+_READING = ("dots", "stores")
 #: Each iteration of a period is followed, so past this a loop's counters are taken as unknown.
 _MAX_PERIOD = 48
 #: The iterations of nested loops multiply, so only the counters of this many inner levels are followed.
@@ -45,6 +47,13 @@ _MAX_COUNTED_DEPTH = 3
 
 def place_waits(function: ir.Function, context: Context) -> ir.Function:
     return _Synchroniser(function, context).run(function)
+
+
+def guarded_buffers(function: ir.Function, context: Context) -> dict[ir.Value, ir.Value]:
+    """For each buffer that is touched only in slots that the role holds of one pipe, that pipe."""
+    followed = _Synchroniser(function, context)
+    unheld = {root for root, _ in followed.unheld}
+    return {root: pipe for root, pipe in followed.guards.items() if root not in unheld}
 
 
 class _Access(NamedTuple):
@@ -83,9 +92,11 @@ class _State:
         )
 
     def after_wait(self, queue: str, left: int) -> _State:
+        """Each thread waits for the whole of a bulk load, so that needs no barrier afterwards."""
         accesses = (
             (access._replace(queue="") if access.queue == queue and age >= left else access, age)
             for access, age in self.pending.items()
+            if not (access.queue == queue == "loads" and age >= left)
         )
         return self.of(accesses, self.held)
 
@@ -117,6 +128,8 @@ class _Synchroniser(ir.Rewriter):
         self.barriers: set[ir.Operation] = set()
         #: For each op with a barrier, the buffers whose writes it may publish.
         self.landed: dict[ir.Operation, set[ir.Value]] = defaultdict(set)
+        #: The same for accesses of any kind.
+        self.seen: dict[ir.Operation, set[ir.Value]] = defaultdict(set)
         #: The buffers, with the op, that may be touched outside a slot that the op's role holds.
         self.unheld: set[tuple[ir.Value, ir.Operation]] = set()
         self.guards: dict[ir.Value, ir.Value] = {}
@@ -126,14 +139,27 @@ class _Synchroniser(ir.Rewriter):
         if guards := self._find_guards(function):
             self.guards, self.waits, self.barriers, self.exits = guards, defaultdict(dict), set(), {}
             self._follow(function.body, _State())
+        #: The accesses that need a fence before a dot or a bulk copy: their buffers, and whether they write.
+        self.plain = {
+            (ir.root_of(view), view in shared_writes(op))
+            for op in function.walk()
+            if op.name not in (*ir.ops.BULK_COPIES, "tle.async_dot")
+            for view in shared_reads(op) + shared_writes(op)
+        }
         self.fences = ops_to_fence(function, self._publishes)
 
-    def _publishes(self, root: ir.Value, dot: ir.Operation, op: ir.Operation) -> bool:
-        """Whether writes to a buffer may become visible to the threads of a dot just before ``op``, or in it."""
-        if root in self.landed[op] or op.name == "tle.concurrent":
+    def _publishes(self, root: ir.Value, user: ir.Operation, op: ir.Operation) -> bool:
+        """Whether accesses that ``user`` needs a fence after may become visible to it just before ``op``, or in it."""
+        is_write = bool(shared_writes(user))
+        earlier = {
+            touched
+            for touched, writes in self.plain
+            if (touched is root and (writes or is_write)) or (is_write and share_storage(touched, root))
+        }
+        if earlier & (self.seen if is_write else self.landed)[op] or (earlier and op.name == "tle.concurrent"):
             return True
-        is_guarded = root in self.guards and (root, dot) not in self.unheld
-        is_wait = op.name in ("tle.pipe_wait", "tle.pipe_acquire")
+        is_guarded = root in self.guards and (root, user) not in self.unheld
+        is_wait = root in earlier and op.name in ("tle.pipe_wait", "tle.pipe_acquire")
         return is_wait and (not is_guarded or op.operands[0] is self.guards[root])
 
     def _find_guards(self, function: ir.Function) -> dict[ir.Value, ir.Value]:
@@ -208,6 +234,8 @@ class _Synchroniser(ir.Rewriter):
         queue = op.declaration.queue
         if op.name == "tle.pipe":
             return [_Access(op, Footprint(op.result), True)]
+        if op.name == "tle.bulk_fill":  # Its pipe alone orders it.
+            return []
         if op.name in ir.ops.PIPE_OPS:
             return [_Access(op, Footprint(op.operands[0]), False)]
         sides = ((shared_reads(op), False), (shared_writes(op), True))
@@ -233,6 +261,7 @@ class _Synchroniser(ir.Rewriter):
             return state
         complete = (access for access in state.pending if access.writes and not access.queue)
         self.landed[op].update(access.footprint.root for access in complete)
+        self.seen[op].update(access.footprint.root for access in state.pending if not access.queue)
         return state.after_barrier()
 
     def _obstacles(self, op: ir.Operation, state: _State) -> Iterator[tuple[_Access, bool]]:
@@ -248,8 +277,8 @@ class _Synchroniser(ir.Rewriter):
                 or any(self._conflict(earlier, later, state) for later in accesses)
                 or (earlier.queue and self._conflict_globally(earlier.op, op))
             ):
-                yield earlier, True
-            elif is_boundary or (earlier.queue == "dots" and self._needs_dot(op, earlier)):
+                yield earlier, earlier.queue != "loads"
+            elif is_boundary or (earlier.queue in _READING and self._needs_end(op, earlier)):
                 yield earlier, False
 
     def _conflict_globally(self, running: ir.Operation, op: ir.Operation) -> bool:
@@ -257,15 +286,18 @@ class _Synchroniser(ir.Rewriter):
             return False
         if not (is_write(running) or is_write(op)):
             return False
+        if running.name == "tle.bulk_store":  # It has its tensor to itself.
+            return running is op and op.attrs["repeats"]
         return may_synchronise(op) or self.aliasing.may_share_tensor(running, op)
 
-    def _needs_dot(self, op: ir.Operation, dot: _Access) -> bool:
+    def _needs_end(self, op: ir.Operation, read: _Access) -> bool:
+        """Whether ``op`` takes a dot's result, or gives away what a dot or a store still reads."""
         if op.name == "tle.dot_result":
-            return dot.op is dot_behind(op.operands[0])
-        root, extents = dot.footprint
+            return read.op is dot_behind(op.operands[0])
+        root, extents = read.footprint
         if op.name not in SIGNALS or not self.snapshots.others_write(root, op):
             return False
-        if root not in self.guards or (root, dot.op) in self.unheld:
+        if root not in self.guards or (root, read.op) in self.unheld:
             return True
         return op.operands[0] is self.guards[root] and self._slot(op).overlaps(extents[0])
 
@@ -305,7 +337,7 @@ class _Synchroniser(ir.Rewriter):
 
         def handed(access: _Access) -> _Access:
             root, extents = access.footprint
-            is_in_slot = pipe.op and root in pipe.op.operands and extents[0] == slot and access.queue != "dots"
+            is_in_slot = pipe.op and root in pipe.op.operands and extents[0] == slot and access.queue not in _READING
             return access._replace(handed_to=pipe) if is_in_slot else access
 
         held = {(other, kept) for other, kept in state.held if other is not pipe or not kept.overlaps(slot)}

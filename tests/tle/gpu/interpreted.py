@@ -16,8 +16,12 @@ from tle_codegen.errors import attempt, collect_warnings
 from tle_codegen.gpu import Architecture
 from tle_codegen.gpu.addressed import addressed_buffers
 from tle_codegen.gpu.context import GpuContext
+from tle_codegen.gpu.descriptors import leaves_descriptors_to_triton
+from tle_codegen.gpu.hopper.arena import Arena
+from tle_codegen.gpu.hopper.placement import report_buffers
 from tle_codegen.gpu.lowering import PASSES
 from tle_codegen.machine import Feature
+from tle_codegen.passes import expand_descriptors
 from tle_codegen.passes.meshes import Mesh
 from tle_codegen.pipeline import run_passes
 from tle_codegen.schedule.persistence import persistent_launch
@@ -36,6 +40,8 @@ def scheduled(function, context):
     """The function once it has all its waits and barriers, on whichever path it takes."""
     names = [step.name for step in PASSES]
     shared, general = names.index("place_waits") + 1, names.index("transposing_loops_to_whiles")
+    if leaves_descriptors_to_triton(function, context):
+        function = expand_descriptors(function)
     function = run_passes(PASSES[:shared], function, context)
     if context.uses_shared_memory or addressed_buffers(function):
         return function
@@ -54,7 +60,9 @@ def interpret_on_cpu(patch, name="cuda:80", change=lambda function: function):
     def compile(source, options):
         context = context_for(name, **options)
         with attempt():
-            lower(source.function, context)
+            function = lower(source.function, context)
+        if is_scheduled and context.uses_shared_memory:
+            context.buffers += report_buffers(function, Arena.of(function))
         return Artifact(
             aliasing=context.aliasing, buffers=context.buffers, remarks=context.remarks, metadata=dict(options)
         )

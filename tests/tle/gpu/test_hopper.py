@@ -10,23 +10,30 @@ import pytest
 import torch
 import triton
 import triton.language as tl
+from triton.tools.tensor_descriptor import TensorDescriptor
 
 import tensor_cores as kernels
 import tle
 import tle.dsa.ascend as dsa
 from generated.sass import sass_of
+from gpu import box_kernels
 from gpu.interpreted import context_for, lowered
 from helpers import kernel_from, line_of
 from suite.test_regressions import rings_of_many_sizes
 from tle.ops import _attend, _plans, _reference
 from tle.runtime.dispatcher import Dispatcher
 from tle.runtime.launch import observe_launches
+from tle_codegen.gpu.context import WITHOUT_TMA
 from tle_codegen.gpu.hopper.layouts import Layout, Tiling
 from tle_codegen.gpu.hopper.storage import Storage
 from tle_codegen.schedule import waits
+from tle_codegen.target import OVERLAPPING
 
 F16, F32, I32 = (torch.empty(16, dtype=dtype) for dtype in (torch.float16, torch.float32, torch.int32))
 EVENTS = {
+    r"bulk\.tensor\S*complete_tx": "load",
+    r"bulk\.tensor\S*bulk_group": "store",
+    r"cp\.async\.bulk\.wait_group(\S*) (\d+)": r"stores\1<=\2",
     r"cp\.async\.c[ag]": "copy",
     r"cp\.async\.wait_group (\d+)": r"copies<=\1",
     r"wgmma\.mma_async": "dot",
@@ -41,8 +48,8 @@ EVENTS = {
 
 
 class Lowered:
-    def __init__(self, kernel, *args, num_warps=None, **kwargs):
-        self.context = context_for("cuda:90", num_warps=num_warps)
+    def __init__(self, kernel, *args, num_warps=None, tma=False, **kwargs):
+        self.context = context_for("cuda:90", num_warps=num_warps, **{WITHOUT_TMA: not tma})
         self.function = lowered(Dispatcher.of(kernel, "cuda:90").source(args, kwargs).function, self.context)
         self.buffers = {buffer.name: buffer for buffer in self.context.buffers}
         self.remarks = " ".join(remark.message for remark in self.context.remarks)
@@ -90,6 +97,17 @@ def test_a_pipelined_matmul_keeps_copies_and_one_dot_running(stages):
     lowered = Lowered(kernels.matmul, F16, F16, F32, 5, 64, 64, 32, stages)
     assert lowered.loops == [f"copies<={stages - 2} barrier fence dot dots<=1 barrier copy"]
     assert [(buffer.placement, buffer.copies) for buffer in lowered.buffers.values()] == [("shared", stages)] * 2
+
+
+def test_tma_needs_neither_a_barrier_nor_a_fence_before_a_dot():
+    lowered = Lowered(kernels.matmul, F16, F16, F16, 5, 64, 64, 32, 3, tma=True)
+    assert lowered.loops == ["wait dot dots<=1 barrier wait load signal"]
+    assert events(lowered.function).endswith("write barrier fence store stores.read<=0")
+    assert lowered.context.arena_bytes // 1024 == 3 * 2 * 4, "the stored tile reuses a ring"
+    assert set(Lowered(kernels.roles, F16, F16, F32, 5, 3, tma=True).loops) == {
+        "wait load signal",
+        "wait dot dots<=0 signal",
+    }
 
 
 def test_a_dot_that_reads_registers_ends_within_its_iteration():
@@ -192,6 +210,21 @@ def test_a_copy_that_fills_with_zeros_of_any_type_is_asynchronous(dtype, other):
     lowered = Lowered(kernels.packed_rows, torch.empty(16, dtype=dtype), I32, F32, other, None)
     assert ("`other` is not zero" in lowered.remarks) == bool(other)
     assert ("copy" in events(lowered.function)) != bool(other)
+
+
+def test_a_launch_tests_the_strides_that_its_tensor_maps_are_made_from():
+    context = Lowered(box_kernels.masked_matmul, F16, F16, F16, 99, 99, 176, 80, 64, 64, 32, tma=True).context
+    assert [(each.box, each.swizzle) for each in context.tensor_maps] == [((64, 32), 64), ((64, 64), 128)]
+    for k, is_allowed in [(176, True), (0, True), (-16, False)]:
+        tests = (formula.evaluate({5: k, 6: 80}) in allowed for _, formula, allowed in context.requirements)
+        assert all(tests) == is_allowed
+
+
+def test_tma_is_kept_from_a_tensor_that_the_kernel_writes():
+    context = context_for("cuda:90", **{OVERLAPPING: ((0, 2),)})
+    lowered(Dispatcher.of(kernels.overwritten, "cuda:90").source((F16, F16, F32), {}).function, context)
+    assert context.buffers[0].reason.startswith("filled by cp.async")
+    assert context.buffers[1].reason.startswith("filled by TMA")
 
 
 @pytest.mark.parametrize("type", [tl.bfloat16, tl.float32])
@@ -310,6 +343,23 @@ def test_two_loops_and_an_epilogue_share_their_memory():
     lowered = Lowered(kernels.two_sweeps, F16, F16, F32, 5, 2)
     assert [buffer.copies for buffer in lowered.context.buffers] == [3, 3, 3, 3, 1]
     assert lowered.context.arena_bytes // 1024 == 3 * 2 * 8
+
+
+@pytest.mark.parametrize("buffers", [False, True])
+@pytest.mark.parametrize("from_host", [False, True])
+def test_descriptors_keep_tma(from_host, buffers):
+    tensors = [torch.empty(shape, dtype=torch.float16) for shape in ((150, 200), (1, 72, 200), (150, 72))]
+    if from_host:
+        tensors = map(TensorDescriptor.from_tensor, tensors, ([128, 64], [1, 64, 64], [128, 64]))
+    compiled = tle.compile(box_kernels.described_matmul, *tensors, 150, 72, 200, 0, buffers, target="cuda:90")
+    assert {"shared", "global"} == set(re.findall(r"cp\.async\.bulk\.tensor\.\dd\.(\w+)", compiled.asm["ptx"]))
+    assert "ld.global" not in compiled.asm["ptx"]
+    assert ("tt.descriptor_load" in compiled.asm["ttir"]) != buffers
+
+
+def test_triton_gives_roles_to_a_loop_over_descriptors():
+    compiled = tle.compile(box_kernels.specialised_matmul, F16, F16, F16, 256, target="cuda:90")
+    assert "setmaxnreg" in compiled.asm["ptx"]
 
 
 @pytest.fixture

@@ -4,8 +4,10 @@ import pytest
 import torch
 import triton
 import triton.language as tl
+from triton.tools.tensor_descriptor import TensorDescriptor
 
 import tensor_cores as kernels
+from gpu import box_kernels
 from gpu.interpreted import interpret_on_cpu
 from helpers import Output
 from tensor_cores import small
@@ -45,3 +47,91 @@ def test_buffers_that_share_memory_keep_their_contents(hopper):
     c = Output((4, 64, 64), device=hopper)
     fresh(kernels.two_sweeps)[(1,)](a, b, c.tensor, 5, 4)
     c.check((a.float() @ b.float()).sum(0).expand(4, 64, 64))
+
+
+WINDOWS = {
+    "whole": lambda rows, columns, low, high, width: True,
+    "upper": lambda rows, columns, low, high, width: (rows < high) & (columns < width),
+    "lower": lambda rows, columns, low, high, width: rows > low,
+    "falling": lambda rows, columns, low, high, width: rows < high,
+    "uniform": lambda rows, columns, low, high, width: low < 0,
+    "band": lambda rows, columns, low, high, width: (rows > low) & (rows < high),
+    "block": lambda rows, columns, low, high, width: (rows >= 0) & (rows < high) & (columns >= 0) & (columns < width),
+    "extents": lambda rows, columns, low, high, width: rows < high,
+}
+
+
+@pytest.mark.parametrize(
+    ("form", "dtype", "shape"),
+    [
+        ("whole", torch.float16, (320, 16)),
+        ("whole", torch.int64, (5, 6)),
+        ("upper", torch.float16, (16, 192)),
+        ("upper", torch.int8, (24, 64)),
+        ("upper", torch.float32, (1, 640)),
+        *((form, torch.float32, (16, 32)) for form in list(WINDOWS)[2:]),
+    ],
+    ids=str,
+)
+def test_a_box_has_zeros_where_its_mask_is_off(hopper, form, dtype, shape):
+    whole, kernel = torch.randint(1, 100, (400, 800)).to(dtype), fresh(box_kernels.window)
+    x = whole.to(hopper)
+    cases = [(0, 0, -1, 999, 704), (3, 16, 7, 13, 48), (-5, -16, -3, 6, 0), (9, 32, 99, -4, 64), (-2, 0, 0, 9, 21)]
+    for top, left, low, high, width in cases:
+        out = Output(shape, dtype, hopper)
+        compiled = kernel[(1,)](x, out.tensor, 20 * 800 + 32, 800, top, left, low, high, width, *shape, form)
+        rows, columns = top + torch.arange(shape[0])[:, None], left + torch.arange(shape[1])
+        out.check(whole[rows + 20, columns + 32] * WINDOWS[form](rows, columns, low, high, width))
+        is_dense = form != "band" and (form != "upper" or width % 16 == 0)
+        assert ("filled by TMA" in compiled.buffers[0].reason) == is_dense
+
+
+@pytest.mark.parametrize(("m", "n", "k"), [(64, 64, 32), (150, 80, 176)])
+def test_a_matmul_with_tails_on_all_sides(hopper, m, n, k):
+    a, b = small((m, k), torch.float16, hopper), small((n, k), torch.float16, hopper)
+    c = Output((m, n), torch.float16, hopper)
+    compiled = fresh(box_kernels.masked_matmul)[(2,)](a, b, c.tensor, m, n, k, n, 64, 64, 32)
+    c.check(a.float() @ b.float().T)
+    assert all("TMA" in buffer.reason for buffer in compiled.buffers)
+
+
+@pytest.mark.parametrize(("count", "taken"), [(16, 1), (2000, 8), (2000, 5)])
+def test_tma_fills_a_pipe_and_stores_from_it_and_slots_may_be_left_over(hopper, count, taken):
+    x, out = torch.randn(count), Output((taken * 256,), device=hopper)
+    compiled = fresh(box_kernels.relay)[(1,)](x.to(hopper), out.tensor, count, taken, 256)
+    out.check(torch.cat([x, torch.zeros(256)])[: taken * 256])
+    assert compiled.buffers[0].reason == "a pipe's field, filled by TMA, stored by TMA"
+
+
+def test_rows_may_lie_in_reverse_or_all_in_one_place(hopper, monkeypatch):
+    """TMA takes no negative stride, so such a launch gets another kernel."""
+    monkeypatch.delenv("TLE_STRICT")
+    whole, kernel = torch.randn(16, 32), fresh(box_kernels.window)
+    for stride, expected in [(0, whole[-1].expand(16, 32)), (-32, whole.flip(0))]:
+        out = Output((16, 32), device=hopper)
+        kernel[(1,)](whole.to(hopper), out.tensor, 15 * 32, stride, 0, 0, 0, 0, 0, 16, 32, "whole")
+        out.check(expected)
+
+
+@pytest.mark.parametrize("from_host", [False, True])
+@pytest.mark.parametrize(("buffers", "shift"), [(False, 0), (True, 0), (True, -3)])
+def test_descriptors_of_any_size(hopper, from_host, buffers, shift):
+    m, n, k = 150, 72, 200
+    a, b, c = (
+        small((m, k), torch.float16, hopper),
+        small((1, n, k), torch.float16, hopper),
+        Output((m, n), torch.float16, hopper),
+    )
+    tensors = a, b, c.tensor
+    if from_host:
+        tensors = map(TensorDescriptor.from_tensor, tensors, ([128, 64], [1, 64, 64], [128, 64]))
+    compiled = fresh(box_kernels.described_matmul)[(2, 2)](*tensors, m, n, k, shift, buffers)
+    c.check(torch.nn.functional.pad(a.float() @ b[0].float().T, (0, 0, shift, -shift)))
+    assert ["TMA" in buffer.reason for buffer in compiled.buffers] == [True] * 3 * buffers
+
+
+def test_a_loop_that_triton_specialises(hopper):
+    a, b = small((256, 256), torch.float16, hopper), small((256, 256), torch.float16, hopper)
+    c = Output((256, 256), torch.float16, hopper)
+    fresh(box_kernels.specialised_matmul)[(3,)](a, b, c.tensor, 256)
+    c.check(a.float() @ b.float().T)

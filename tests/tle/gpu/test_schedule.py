@@ -13,6 +13,7 @@ from helpers import Output, line_of
 from tle.runtime.dispatcher import Dispatcher
 from tle_codegen import ir, pipeline
 from tle_codegen.check import run_function
+from tle_codegen.gpu.context import WITHOUT_TMA
 from tle_codegen.gpu.lowering import PASSES
 
 
@@ -29,7 +30,7 @@ def shifted_rows(x, steps):
         tl.store(cells + (step + 1) * 1024, dsa.to_tensor(row) + 1)
 
 
-def schedule(kernel, *args):
+def schedule(kernel, *args, tma=False):
     """The scheduled function, and what runs a function on fresh copies of the arguments."""
     source = Dispatcher.of(kernel, "cuda:90").source(args, {})
     values = dict(zip(kernel.arg_names, args))
@@ -40,7 +41,7 @@ def schedule(kernel, *args):
         run_function(function, (1,), arguments, is_scheduled=True)
         return arguments
 
-    return scheduled(source.function, context_for("cuda:90")), run
+    return scheduled(source.function, context_for("cuda:90", **{WITHOUT_TMA: not tma})), run
 
 
 CASES = {
@@ -81,6 +82,23 @@ def test_the_checker_misses_no_kind_of_wait_or_barrier(case, kind):
     with pytest.raises(tle.CheckError) as raised:
         run(Without(KINDS[kind]).run(function))
     assert raised.value.line
+
+
+@pytest.mark.parametrize(
+    ("case", "queue"), [("pipeline", "loads"), ("pipeline", "stores"), ("ring", "loads"), ("roles", "stores")]
+)
+def test_the_checker_misses_no_wait_for_tma(case, queue):
+    function, run = schedule(*CASES[case](), tma=True)
+    run(function)
+    with pytest.raises(tle.CheckError, match="race"):
+        run(Without(lambda op: op.name == "tle.wait" and op.attrs["queue"] == queue).run(function))
+
+
+def test_the_checker_misses_no_fence_before_a_store_and_no_wait_for_a_filled_slot():
+    for case, name in [("pipeline", "tle.fence"), ("roles", "tle.pipe_wait")]:
+        function, run = schedule(*CASES[case](), tma=True)
+        with pytest.raises(tle.CheckError):
+            run(Without(KINDS[name]).run(function))
 
 
 def test_each_wait_and_barrier_of_a_pipelined_loop_is_needed_and_lets_no_more_run():

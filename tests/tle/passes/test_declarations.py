@@ -49,7 +49,7 @@ COVERAGE = {
     "ascend": (ops.SHARED_OPS | declared("memory", "ascend"), {*IN_LINALG, *vendor_ops.LOWERINGS}),
     "gpu padding": (FOR_TRITON, {*padding._RULES}),
     "gpu text": (FOR_TRITON - ops.SLICES, {*ttir._PRINTERS}),
-    "hopper": (declared("hopper") | ops.ASYNCHRONOUS_OPS | ops.BUFFER_ACCESSES, {*emitter._RULES}),
+    "hopper": (declared("hopper") | ops.ASYNCHRONOUS_OPS | ops.BUFFER_ACCESSES, {*emitter._RULES, "tle.bulk_load"}),
 }
 
 

@@ -249,9 +249,6 @@ def test_promises_and_cache_modifiers_change_no_result(device):
     out.check(x[32:] + x[2:4].repeat_interleave(16) + x[0])
 
 
-loses_tma = pytest.mark.falls_back("cuda:9", "cuda:1", match="does not use TMA")
-
-
 @triton.jit
 def described(x, out, rows, columns, PADDING: tl.constexpr):
     source = tl.make_tensor_descriptor(x, [rows, columns], [16, 1], [8, 8], padding_option=PADDING)
@@ -261,7 +258,6 @@ def described(x, out, rows, columns, PADDING: tl.constexpr):
     tl.store_tensor_descriptor(destination, corner, tl.load_tensor_descriptor(source, corner))
 
 
-@loses_tma
 @pytest.mark.parametrize(("padding", "value"), [("zero", 0), ("nan", float("nan"))])
 def test_descriptors_pad_loads_and_crop_stores(device, padding, value):
     x, out = random((11, 16), device=device), Output((12, 16), device=device)
@@ -274,7 +270,6 @@ def accumulate_described(source, destination):
     destination.atomic_add([0, 0], source.load([tl.program_id(0) * 8, 0]))
 
 
-@loses_tma
 def test_descriptors_from_the_host(device):
     x, out = random((20, 16), torch.int32, device), Output((8, 16), torch.int32, device)
     accumulate_described[(3,)](*(TensorDescriptor.from_tensor(tensor, [8, 16]) for tensor in (x, out.tensor)))
@@ -298,7 +293,6 @@ def sum_described_rows(x, out, peak, rows):
     peak.atomic_max([0, 0], total)
 
 
-@loses_tma
 def test_descriptors_pass_through_helpers_loops_and_branches(device):
     x, out, peak = (
         random((5, 16), device=device).round(),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from tle_codegen.check import numbers
 from tle_codegen.check.interpreter import Thread
 from tle_codegen.check.meanings import meaning, move
 from tle_codegen.check.ops import buffers, dots, global_memory
-from tle_codegen.check.poison import Elements, Flawed, data_of
+from tle_codegen.check.poison import Elements, Flawed, data_of, marked, marks_of
 
 
 @meaning("tle.async_copy")
@@ -22,6 +23,40 @@ def async_copy(thread: Thread, op: ir.Operation, *operands: Any) -> None:
     written = ... if active is None or other is not None else active
     thread.warps.access(op, destination.allocation, destination.positions[written].ravel(), writes=True)
     thread.warps.start(op, lambda: buffers.copy(thread, op, *operands))
+
+
+@meaning(*ir.ops.BULK_COPIES)
+def bulk_copy(thread: Thread, op: ir.Operation, *operands: Any) -> None:
+    """A load gives zeros for the elements that do not exist, and a store leaves them out."""
+    value_of, named = dict(zip(op.operands, operands)), op.named
+    buffer, size, take_effect = operands[1], op.operands[1].element.bytes, lambda: None
+    if not named.mask or thread.integer(value_of[named.mask], op, "the mask"):
+        offsets, exists = _box([thread.integer(value_of[part], op, "the box") for part in named.box], buffer.data.shape)
+        start = move(partial(np.broadcast_to, shape=offsets.shape), operands[0])
+        pointers, is_store = marked(data_of(start) + offsets * size, marks_of(start)), op.name == "tle.bulk_store"
+        global_memory.show_to_warps(thread, op, data_of(pointers)[exists], size)
+        thread.warps.access(op, buffer.allocation, buffer.positions.ravel(), writes=not is_store)
+        sides = (buffer, pointers, exists, None) if is_store else (pointers, buffer, exists, np.zeros_like(buffer.data))
+        take_effect = partial(_land, thread, thread.iterations, op, sides)
+    if op.name == "tle.bulk_fill":
+        slot = id(value_of[named.pipe]), thread.integer(value_of[named.step], op, "the step")
+        thread.warps.fills.setdefault(slot, []).append((op, take_effect))
+    else:
+        thread.warps.start(op, take_effect)
+
+
+def _land(thread: Thread, iterations: Any, op: ir.Operation, sides: tuple[Any, ...]) -> None:
+    """A copy belongs to the iteration that started it."""
+    thread.iterations, current = iterations, thread.iterations
+    buffers.transfer(thread, op, *sides)
+    thread.iterations = current
+
+
+def _box(parts: list[int], shape: tuple[int, ...]) -> tuple[numbers.Array, numbers.Array]:
+    """How many elements from the start each element of a box lies, and whether it exists."""
+    indices, sizes, strides = np.reshape(parts, (-1, 3)).T
+    positions = np.moveaxis(np.indices(shape), 0, -1)
+    return positions @ strides, ((positions + indices >= 0) & (positions + indices < sizes)).all(-1)
 
 
 @meaning("tle.async_dot")

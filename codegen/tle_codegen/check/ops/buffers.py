@@ -135,8 +135,11 @@ def crop_copy(thread: Thread, op: ir.Operation, source: Any, destination: Any, *
 
 @meaning("tle.copy")
 def copy(thread: Thread, op: ir.Operation, *operands: Any) -> None:
+    transfer(thread, op, *crop_copy(thread, op, *operands))
+
+
+def transfer(thread: Thread, op: ir.Operation, source: Any, destination: Any, mask: Any, other: Any) -> None:
     element = next(filter(ir.is_buffer, op.operands)).element
-    source, destination, mask, other = crop_copy(thread, op, *operands)
     broken = None
     if not isinstance(source, Buffer):
         source, mask, broken = global_memory.despite_promises(source, mask)

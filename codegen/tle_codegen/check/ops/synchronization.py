@@ -136,7 +136,8 @@ def pipe_acquire(thread: Thread, op: ir.Operation, pipe: Pipe, step: Elements) -
 
 @meaning("tle.pipe_commit")
 def pipe_commit(thread: Thread, op: ir.Operation, pipe: Pipe, step: Elements) -> None:
-    _, slot = pipe.position(thread, op, step)
+    lap, slot = pipe.position(thread, op, step)
+    thread.warps.commit((id(pipe), lap * pipe.capacity + slot))
     pipe.commits[slot].append(_signal(thread))
 
 

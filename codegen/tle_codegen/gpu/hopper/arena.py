@@ -40,8 +40,10 @@ class Arena(NamedTuple):
         addresses = dict(buffers)
         end = max((address + Storage.of(root).bytes for root, address in buffers.items()), default=0)
         end = barriers = _aligned(end, BARRIER_BYTES)
-        for pipe in (op for op in function.walk() if op.name == "tle.pipe"):
-            addresses[pipe.result], end = end, end + pipe_bytes(pipe)
+        for op in function.walk():
+            if op.name in ("tle.pipe", "hopper.queue"):
+                addresses[op.result] = end
+                end += pipe_bytes(op) if op.name == "tle.pipe" else op.attrs["capacity"] * BARRIER_BYTES
         return cls(addresses, barriers, end)
 
 

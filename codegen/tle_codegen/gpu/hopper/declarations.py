@@ -1,4 +1,6 @@
-"""The op that only Hopper has, and the attributes by which its passes signal. ``emitter.py`` lowers them."""
+"""The ops that only Hopper has, and the attributes by which its passes signal. ``emitter.py`` lowers them."""
+
+from functools import partial
 
 from tle_codegen import ir
 
@@ -6,3 +8,12 @@ from tle_codegen import ir
 ir.declare("hopper.rescale", "accumulator factors", level=ir.Level.LOWERED)
 # The watchdog ends this wait if it lasts too long.
 ir.declare_signals(["tle.pipe_acquire", "tle.pipe_wait"], "watched")
+
+_lowered = partial(ir.declare, level=ir.Level.LOWERED)
+# The barriers on which a role's bulk loads complete, and each warp's arrival at the barrier of a group.
+_lowered("hopper.queue", "", "capacity warps")
+_lowered("hopper.arrive", "queue group", results=0)
+# Waits for the groups from `first` up to `end`, and gives the first that it has not waited for.
+_lowered("hopper.await", "queue first end")
+# Waits until every slot that was committed has been filled.
+_lowered("hopper.drain", "pipe phases", results=0)

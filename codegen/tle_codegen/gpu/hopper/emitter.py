@@ -8,7 +8,7 @@ from functools import partial
 from tle_codegen import ir
 from tle_codegen.gpu.bridge import foreign
 from tle_codegen.gpu.context import GpuContext
-from tle_codegen.gpu.hopper import buffer_accesses, pipes, transfers, wgmma
+from tle_codegen.gpu.hopper import buffer_accesses, pipes, tma, transfers, wgmma
 from tle_codegen.gpu.hopper.arena import Arena
 from tle_codegen.gpu.hopper.layouts import Layout, threads_at
 from tle_codegen.gpu.hopper.placement import report_buffers
@@ -23,14 +23,22 @@ _ROW_BYTES, ARENA_ALIGNMENT = 128, 1024
 ARENA_MARK, FREED_MARK = "// tle.arena", "// tle.freed"
 _PLAIN = "#ttg.swizzled_shared<{vec = 1, perPhase = 1, maxPhase = 1, order = [0]}>"
 #: Left to itself, ptxas moves the wait for a dot above the arithmetic that was meant to overlap it.
-_WAITS = {"copies": "cp.async.wait_group", "dots": f"{NO_REORDERING} wgmma.wait_group.sync.aligned"}
+_WAITS = {
+    "copies": "cp.async.wait_group",
+    "dots": f"{NO_REORDERING} wgmma.wait_group.sync.aligned",
+}
 
 
 def emit_ptx(function: ir.Function, context: GpuContext) -> ir.Function:
     arena = Arena.of(function)
     context.buffers += report_buffers(function, arena)
     context.arena_bytes = arena.bytes
-    return Emitter(function, arena, context.threads).run(function)
+    emitter = Emitter(function, arena, context.threads)
+    function = emitter.run(function)
+    context.tensor_maps = list(emitter.tensor_maps)
+    for requirement in (each for described in context.tensor_maps for each in described.requirements()):
+        context.require(requirement)
+    return function
 
 
 class Emitter(TileBuilder):
@@ -41,10 +49,14 @@ class Emitter(TileBuilder):
 
     def run(self, function: ir.Function) -> ir.Function:
         """Triton allocates the arena as one buffer, and sees no access to it."""
-        with self.inside(ir.Block(arg.type for arg in function.args)) as body:
+        maps = list(dict.fromkeys(tma.tensor_map(op) for op in function.walk() if op.name in ir.ops.BULK_COPIES))
+        added = [*[foreign("!llvm.ptr")] * len(maps), *[ir.I64] * bool(maps)]
+        with self.inside(ir.Block([*(arg.type for arg in function.args), *added])) as body:
             self.location = function.location
-            self.bind(function.args, body.args)
+            self.bind(function.args, body.args[: len(function.args)])
             ir.inherit(function.args, body.args)
+            if maps:
+                tma.receive_maps(self, maps, body.args[len(function.args) :])
             rows = max(-(-self.arena.bytes // _ROW_BYTES), 1)
             type = foreign(f"!ttg.memdesc<{rows}x{_ROW_BYTES}xi8, {_PLAIN}, #ttg.shared_memory, mutable>")
             memory = self.value("ttg.local_alloc", [], type, alignment=ARENA_ALIGNMENT)
@@ -119,6 +131,11 @@ class Emitter(TileBuilder):
         ]
 
 
+def _wait(self: Emitter, op: ir.Operation) -> Sequence[ir.Value]:
+    queue = op.attrs["queue"]
+    return self.ptx(f"{tma.store_wait(op) if queue == 'stores' else _WAITS[queue]} {op.attrs['pending']};")
+
+
 _BUFFER_OPS = {"tle.to_tensor": transfers.read, "tle.write": transfers.write, "tle.async_copy": transfers.fetch}
 _RULES: dict[str, Callable[[Emitter, ir.Operation], Sequence[ir.Value]]] = {
     **_BUFFER_OPS,
@@ -128,9 +145,14 @@ _RULES: dict[str, Callable[[Emitter, ir.Operation], Sequence[ir.Value]]] = {
     "tle.pipe": pipes.create,
     "tt.load": transfers.load,
     "tt.store": transfers.store,
-    "tle.wait": lambda self, op: self.ptx(f"{_WAITS[op.attrs['queue']]} {op.attrs['pending']};"),
+    "tle.wait": _wait,
     "tle.fence": lambda self, op: self.ptx("fence.proxy.async.shared::cta;"),
     "tle.free_buffers": lambda self, op: [],
+    **dict.fromkeys(["tle.bulk_fill", "tle.bulk_store"], tma.copy),
+    "hopper.queue": tma.create_queue,
+    "hopper.arrive": tma.arrive,
+    "hopper.await": tma.await_groups,
+    "hopper.drain": tma.drain,
     "tle.async_dot": wgmma.dot,
     "hopper.rescale": wgmma.rescale,
     "tle.dot_result": wgmma.dot_result,

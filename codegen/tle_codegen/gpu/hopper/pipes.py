@@ -71,7 +71,7 @@ def _arrival(signal: ir.Operation) -> str:
     role = role_of(signal)
     if role is None or not any(map(is_async_copy, role.walk())):
         return _ARRIVE
-    earlier = (op for op in _since_last_signal(signal, role) if op.name not in ("tle.async_copy", "tle.async_dot"))
+    earlier = (op for op in _since_last_signal(signal, role) if not op.declaration.queue)
     if any(shared_reads(op) or shared_writes(op) or ir.ops.pointers_written(op) for op in earlier):
         return f"cp.async.mbarrier.arrive.shared::cta.b64 [$0]; {_ARRIVE} {NO_REORDERING}"
     return f"cp.async.mbarrier.arrive.noinc.shared::cta.b64 [$0]; {NO_REORDERING}"

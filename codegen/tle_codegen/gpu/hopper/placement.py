@@ -16,7 +16,7 @@ from tle_codegen.gpu.movement import padded
 from tle_codegen.ir.ops import is_addressed, is_shared, role_of
 from tle_codegen.target import BufferReport
 
-_OPERAND_SPACES = (ir.Space.L1, ir.Space.L0A, ir.Space.L0B)
+OPERAND_SPACES = (ir.Space.L1, ir.Space.L0A, ir.Space.L0B)
 _ACCUMULATOR_REGISTERS = 128
 
 
@@ -38,7 +38,7 @@ def claim_buffers(function: ir.Function, context: GpuContext) -> ir.Function:
     for op in function.walk():
         if op.name == "tle.alloc":
             assert isinstance(op.result.type, ir.BufferType)
-            if op.result.type.space in _OPERAND_SPACES or op.result in wanted:
+            if op.result.type.space in OPERAND_SPACES or op.result in wanted:
                 op.attrs["shared"] = True
     if context.obstacle:
         _decline(dict.fromkeys(shared_buffers(function), context.obstacle), context)
@@ -109,6 +109,8 @@ def report_buffers(function: ir.Function, arena: Arena) -> list[BufferReport]:
     uses: dict[ir.Value, dict[str, None]] = defaultdict(dict)
     words = {
         "tle.async_copy": "filled by cp.async",
+        **dict.fromkeys(["tle.bulk_load", "tle.bulk_fill"], "filled by TMA"),
+        "tle.bulk_store": "stored by TMA",
         "tle.async_dot": "read in place by wgmma",
         "tle.pipe": "a pipe's field",
         **dict.fromkeys(ir.ops.BUFFER_ACCESSES, "accessed through pointers"),

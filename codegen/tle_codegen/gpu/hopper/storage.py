@@ -16,6 +16,8 @@ CHUNK = 16
 #: The rows after which a swizzle repeats.
 PERIOD = 8
 _BANK_BYTES = 128
+#: What TMA needs an address in shared memory to be a multiple of.
+BULK_ALIGNMENT = 128
 
 
 class Storage(NamedTuple):
@@ -53,7 +55,7 @@ class Storage(NamedTuple):
 
     @property
     def alignment(self) -> int:
-        return max(self.swizzle * PERIOD, CHUNK)
+        return max(self.swizzle * PERIOD, BULK_ALIGNMENT if self.bytes >= BULK_ALIGNMENT else CHUNK)
 
     def offset(self, index: Sequence[Any]) -> Any:
         """The byte at which an element starts. The index holds ``int`` or ``Integer``."""

@@ -13,6 +13,7 @@ from tle_codegen.gpu.hopper.layout_propagation import find_preferences
 from tle_codegen.gpu.hopper.layouts import Layout, Tiling
 from tle_codegen.gpu.hopper.ptx_builder import Integer, PtxBuilder
 from tle_codegen.gpu.hopper.storage import Storage
+from tle_codegen.gpu.tensor_maps import TensorMap
 
 
 class TileBuilder(PtxBuilder):
@@ -20,6 +21,8 @@ class TileBuilder(PtxBuilder):
 
     #: The address of the arena.
     _base: Integer
+    #: The global address from which tensor maps count.
+    map_origin: ir.Value
     #: The adjacent elements that a thread holds of each shape of offsets into a buffer.
     vector_widths: Mapping[tuple[int, ...], int]
 
@@ -32,6 +35,8 @@ class TileBuilder(PtxBuilder):
         self.preferences = find_preferences(function, threads)
         #: Those of the copies whose addresses were computed before their slot was acquired.
         self.sources: dict[ir.Operation, list[Any]] = {}
+        #: The address of each tensor map, which is an argument of the kernel.
+        self.tensor_maps: dict[TensorMap, ir.Value] = {}
         self._registers: dict[ir.Value, list[ir.Value]] = {}
 
     def base_of(self, value: ir.Value) -> Integer:

@@ -130,7 +130,7 @@ class _CachePolicy(NamedTuple):
     values: Sequence[ir.Value] = ()
 
 
-def _cache_policy(self: TileBuilder, op: ir.Operation) -> _CachePolicy:
+def cache_policy(self: TileBuilder, op: ir.Operation) -> _CachePolicy:
     if not op.attrs.get("evict"):
         return _CachePolicy()
     code = f"createpolicy.fractional.L2::{op.attrs['evict']}.b64 $0, 1.0;"
@@ -160,7 +160,7 @@ def find_sources(self: TileBuilder, op: ir.Operation) -> list[Source]:
 
 
 def fetch(self: TileBuilder, op: ir.Operation) -> Sequence[ir.Value]:
-    buffer, width, policy = op.operands[1], op.attrs["vector"], _cache_policy(self, op)
+    buffer, width, policy = op.operands[1], op.attrs["vector"], cache_policy(self, op)
     size, sources = width * buffer.element.bytes, self.sources.get(op) or find_sources(self, op)
     name = f"cp.async.{'cg' if size == CHUNK else 'ca'}.shared.global{policy.modifier}"
     for place, source in zip(_places(self, buffer, copy_layout(op, self.threads), width), sources):
@@ -209,7 +209,7 @@ def store(self: TileBuilder, op: ir.Operation) -> Sequence[ir.Value]:
         # One shuffle gives a thread four adjacent elements, so that four threads fill a sector.
         (pair, down, further, *registers), (neighbour, *threads) = layout.registers, layout.threads
         layout = replace(layout, registers=(pair, neighbour, down, *registers), threads=(further, *threads))
-    sampler, policy = Sampler(self, layout), _cache_policy(self, op)
+    sampler, policy = Sampler(self, layout), cache_policy(self, op)
     values = self.unpack(self[tensor], layout)
     for first in layout.real_registers(tensor.shape, width):
         offset = layout.offsets[first]

@@ -1,0 +1,100 @@
+"""Kernels whose copies are dense boxes, with every kind of tail."""
+
+import triton
+import triton.language as tl
+
+import tle
+from tensor_cores import tile
+from tle import dsa
+
+
+@triton.jit(do_not_specialize=["top", "low", "high"])
+def window(x, out, origin, stride, top, left, low, high, width, R: tl.constexpr, C: tl.constexpr, FORM: tl.constexpr):
+    """Copies R x C elements from row ``top`` and column ``left`` of ``x``, and stores the whole buffer."""
+    x, rows, columns = x + origin, top + tl.arange(0, R), left + tl.arange(0, C)
+    buffer, pointers = dsa.alloc([R, C], x.dtype.element_ty, dsa.SHARED), tile(x, rows, columns, stride)
+    if FORM == "whole":
+        dsa.copy(pointers, buffer)
+    elif FORM == "upper":
+        dsa.copy(pointers, buffer, mask=(rows[:, None] < high) & (columns[None, :] < width), other=0)
+    elif FORM == "lower":
+        dsa.copy(pointers, buffer, mask=rows[:, None] > low, other=0)
+    elif FORM == "falling":
+        dsa.copy(pointers, buffer, mask=high - rows[:, None] >= 1, other=0)
+    elif FORM == "uniform":
+        dsa.copy(pointers, buffer, mask=low < 0, other=0)
+    elif FORM == "band":
+        dsa.copy(pointers, buffer, mask=(rows[:, None] > low) & (rows[:, None] < high), other=0)
+    elif FORM == "block":
+        dsa.copy(tl.make_block_ptr(x, (high, width), (stride, 1), (top, left), (R, C), (1, 0)), buffer, other=0)
+    elif FORM == "extents":
+        dsa.copy(pointers, buffer, [high - top, C])
+    value = dsa.to_tensor(buffer)
+    if FORM == "extents":
+        value = tl.where(rows[:, None] < high, value, 0)
+    tl.store(tile(out, tl.arange(0, R), tl.arange(0, C), C), value)
+
+
+@triton.jit(do_not_specialize=["m", "n"])
+def masked_matmul(a, b, c, m, n, k, stride, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr):
+    """``b`` is stored by columns. A few programs share the tiles."""
+    across, depth = tl.cdiv(n, BN), tl.arange(0, BK)
+    for index in range(tl.program_id(0), tl.cdiv(m, BM) * across, tl.num_programs(0)):
+        rows, columns = index // across * BM + tl.arange(0, BM), index % across * BN + tl.arange(0, BN)
+        total = tl.zeros([BM, BN], tl.float32)
+        for start in dsa.pipeline(0, k, BK, num_stages=3):
+            left, right = dsa.alloc([BM, BK], tl.float16, dsa.SHARED), dsa.alloc([BK, BN], tl.float16, dsa.SHARED)
+            inner = start + depth
+            dsa.copy(tile(a, rows, inner, k), left, mask=(rows[:, None] < m) & (inner[None, :] < k), other=0)
+            on = (inner[:, None] < k) & (columns[None, :] < n)
+            dsa.copy(b + inner[:, None] + columns[None, :] * k, right, mask=on, other=0)
+            total = tl.dot(dsa.to_tensor(left), dsa.to_tensor(right), total)
+        on = (rows[:, None] < m) & (columns[None, :] < stride)
+        tl.store(tile(c, rows, columns, stride), total.to(tl.float16), on)
+
+
+@triton.jit(do_not_specialize=["taken"])
+def relay(x, out, count, taken, WIDTH: tl.constexpr):
+    """One role loads ``count`` elements in vectors, and the other stores the first ``taken`` vectors."""
+    ring, columns = tle.pipe(capacity=3, part=dsa.alloc([3, WIDTH], tl.float32, dsa.SHARED)), tl.arange(0, WIDTH)
+    with tle.scope(role="load"):
+        for step in range(tl.cdiv(count, WIDTH)):
+            offsets = step * WIDTH + columns
+            dsa.copy(x + offsets, ring.writer().acquire(step).part, mask=offsets < count, other=0.0)
+            ring.writer().commit(step)
+    with tle.scope(role="store"):
+        for step in range(taken):
+            dsa.copy(ring.reader().wait(step).slot.part, out + step * WIDTH + columns)
+            ring.reader().release(step)
+
+
+@triton.jit(do_not_specialize=["shift"])
+def described_matmul(a, b, c, m, n, k, shift, BUFFERS: tl.constexpr):
+    """Takes descriptors or makes them. The result goes ``shift`` rows further down."""
+    if not isinstance(a, tl.tensor_descriptor):
+        a = tl.make_tensor_descriptor(a, [m, k], [k, 1], [128, 64])
+        b = tl.make_tensor_descriptor(b, [1, n, k], [n * k, k, 1], [1, 64, 64])
+        c = tl.make_tensor_descriptor(c, [m, n], [n, 1], [128, 64])
+    row, column, total = tl.program_id(0) * 128, tl.program_id(1) * 64, tl.zeros([128, 64], tl.float32)
+    if BUFFERS:
+        for start in dsa.pipeline(0, k, 64, num_stages=3):
+            left = dsa.alloc([128, 64], tl.float16, dsa.SHARED)
+            dsa.to_buffer(a.load([row, start]), bind_buffer=left)
+            total = tl.dot(dsa.to_tensor(left), b.load([0, column, start]).reshape(64, 64).T, total)
+    else:
+        for start in tl.range(0, k, 64):
+            total = tl.dot(a.load([row, start]), b.load([0, column, start]).reshape(64, 64).T, total)
+        total = dsa.extract_slice(total, (0, 0), (128, 64))
+    c.store([row + shift, column], total.to(tl.float16))
+
+
+@triton.jit
+def specialised_matmul(a, b, c, n):
+    a = tl.make_tensor_descriptor(a, [n, n], [n, 1], [128, 64])
+    b = tl.make_tensor_descriptor(b, [n, n], [n, 1], [128, 64])
+    c = tl.make_tensor_descriptor(c, [n, n], [n, 1], [128, 128])
+    for index in tl.range(tl.program_id(0), n * n // 16384, tl.num_programs(0), warp_specialize=True):
+        row, column, total = index // (n // 128) * 128, index % (n // 128) * 128, tl.zeros([128, 128], tl.float32)
+        for start in dsa.pipeline(0, n, 64, num_stages=3):
+            total = tl.dot(a.load([row, start]), b.load([column, start]).T, total)
+        c.store([row, column], total.to(tl.float16))
