@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import torch
 import triton.language as tl
-from triton import cdiv
+from triton import cdiv, next_power_of_2
 
 from tle.ops._kernels.addressing import Selector, View, Work
 from tle.ops._kernels.combine import combine_splits
@@ -84,7 +84,7 @@ def attend(
         group = heads // source.kv_heads
         is_aligned = are_aligned(inputs) and query.itemsize == 2
         kinds = source.values is not None, is_aligned, source.keys.quantisation is not None
-        plan = plan_on(query.device, Problem(group, width, rope_width, *kinds))
+        plan = plan_on(query.device, Problem(group, width, rope_width, *kinds, next_power_of_2(source.slots)))
         programs = queries * source.kv_heads * cdiv(group, plan.block_h)
         wanted = max(1, min(plan.busy_programs // programs, source.slots // _MIN_SLOTS_PER_SPLIT))
         slots_per_split = cdiv(cdiv(source.slots, wanted), plan.block_n) * plan.block_n

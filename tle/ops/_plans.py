@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 import triton
 
+from tle.ops._devices import describe
 from tle.ops._kernels.portable import sparse_attention
 from tle.ops._kernels.specialised import specialised_attention
 from tle.runtime.targets import target_for
@@ -33,11 +34,13 @@ class Problem(NamedTuple):
     #: Whether the compiler will know that every row is contiguous, and starts at a multiple of 16 bytes.
     is_aligned: bool
     is_quantised: bool = False
+    #: The most keys of one query, rounded up to a power of two.
+    slots: int = 2048
 
 
 @cache
 def plan_for(target: str, cores: int, problem: Problem) -> Plan:
-    heads, width, rope_width, separate_values, is_aligned, is_quantised = problem
+    heads, width, rope_width, separate_values, is_aligned, is_quantised, slots = problem
 
     def portable(block_h: int, block_n: int, stages: int, **options: int) -> Plan:
         sizes = {"BLOCK_H": block_h, "BLOCK_N": block_n, "STAGES": stages}
@@ -53,14 +56,12 @@ def plan_for(target: str, cores: int, problem: Problem) -> Plan:
     if target.startswith(("cuda", "hip")):
         return portable(16, 16 if separate_values else 32, 1, num_warps=4)
     if target.startswith(("Ascend", "sim")):
+        # The scheduler cuts these tiles to fit. It needs multiples of 16, and does not run for the 950 chips.
+        if is_aligned and not (is_quantised or width % 16 or rope_width % 16 or "95" in target):
+            return portable(min(fitted, 128), min(max(slots, 32), 512), 1)
         return portable(16, 16 if separate_values else 32, 1)
     return portable(min(fitted, 128), 128, 1)
 
 
 def plan_on(device: torch.device, problem: Problem) -> Plan:
-    cores = (
-        torch.cuda.get_device_properties(device).multi_processor_count
-        if device.type == "cuda"
-        else torch.get_num_threads()
-    )
-    return plan_for(target_for(device), cores, problem)
+    return plan_for(target_for(device), describe(device).cores, problem)

@@ -38,10 +38,14 @@ class KernelAbi:
     resident_blocks: int
     #: Whether each block loops over programs, in steps of ``resident_blocks``.
     folded: bool
+    #: Whether those steps are the number of blocks, whatever that is.
+    persistent: bool = False
     takes_flag_address: bool = True
 
     @classmethod
-    def read(cls, final: FinalIR, entry: str, chip: Chip, folded: bool, shared_bytes: int = 0) -> KernelAbi:
+    def read(
+        cls, final: FinalIR, entry: str, chip: Chip, folded: bool, shared_bytes: int = 0, persistent: bool = False
+    ) -> KernelAbi:
         cores = {core for core, _ in final.entries}
         task_type = TaskType.MIXED if len(cores) > 1 else TaskType.CUBE if "AIC" in cores else TaskType.VECTOR
         return cls(
@@ -52,7 +56,8 @@ class KernelAbi:
             lock_count=_reported(final, "infer_sync_block_lock_num_function"),
             lock_init=_reported(final, "infer_sync_block_lock_init_function"),
             resident_blocks=chip.vector_cores if task_type is TaskType.VECTOR else chip.cube_cores,
-            folded=folded,
+            folded=folded or persistent,
+            persistent=persistent,
             takes_flag_address=any(
                 "ffts_base_address" in str(entry.attributes["arg_attrs"]) for _, entry in final.entries
             ),

@@ -31,6 +31,10 @@ class AscendContext(LinalgContext):
     serialized: bool
     #: Whether one vector core runs the whole kernel, and has the cube multiply.
     on_single_core: bool
+    #: Whether the scheduler may run, the memories that its earlier plans overflowed, and whether it took the kernel.
+    may_schedule: bool = False
+    overflowed: tuple[str, ...] = ()
+    is_scheduled: bool = False
     #: Whether the L1 buffers move to the workspace.
     spills_operands: bool = False
     #: Whether the kernel synchronises the cube with the vector cores, and whether it divides work between the latter.

@@ -18,6 +18,8 @@ ir.declare("ascend.drain", "", "core", results=0, level=ir.Level.THREADS, synchr
 _value("ascend.join_cores", results=0, synchronises=True)
 # The address of the block's own area of global memory. `lay_out_workspace` adds where that lies.
 ir.declare("ascend.workspace", "", "area bytes depth? stride?", level=ir.Level.THREADS)
+# Which of the launch's blocks this is, and how many there are.
+ir.declare("ascend.block_index block_count", pure=True)
 # A `memory.load` of what another core may have written.
 _value("ascend.load_uncached", "base offset", reads="base")
 # The same tensor, as the result of a vector instruction.
@@ -39,5 +41,7 @@ _value("ascend.call", "values*", "callee")
 ir.declare_signals(["tt.load", "tle.copy", "tle.alloc", "memory.load", *BOX_OPS], "for_cube")
 # This copy is spelled as the vendor's load.
 ir.declare_signals(["memory.read_box"], "vendor_load")
+# This address in the workspace is reached as a view of the workspace's argument.
+ir.declare_signals(["tt.int_to_ptr"], "through_argument")
 # The vector cores share this loop's iterations.
 ir.declare_signals(["scf.for"], "bind_sub_block")

@@ -35,6 +35,8 @@ _FLAGS: dict[str, tuple[str, type | tuple[str, ...]]] = {
     "fold_grid": ("enable-auto-blockify-loop", bool),
 }
 _A5_ONLY = {"enable_mixed_cv", "enable_auto_vectorize_v2"}
+#: The option that turns the scheduler off, and the vendor's names for it.
+_SCHEDULE = ("schedule", "add_auto_scheduling", "enable_dynamic_cv_pipeline")
 #: Options that choose a way of compiling that TLE does not have, with the value that means its own way.
 _FIXED = {"compile_mode": "simd", "force_simt_only": False, "auto_blockify_size": 1}
 
@@ -61,7 +63,8 @@ def settings_of(options: Options, chip: Chip, location: Location | None) -> dict
         if not valid:
             raise CompileError(f"the launch option {name} must be {expected}, not {value!r}", location)
         settings[name] = value if isinstance(allowed, tuple) else allowed(value)
-    return settings | {OVERLAPPING: options.get(OVERLAPPING, ())}
+    schedule = next((options[name] for name in _SCHEDULE if options.get(name) is not None), True)
+    return settings | {OVERLAPPING: options.get(OVERLAPPING, ()), "schedule": bool(schedule)}
 
 
 def flags_of(settings: dict[str, Any]) -> list[str]:

@@ -24,10 +24,13 @@ from tle_codegen.ascend.memory import check_declared
 from tle_codegen.ascend.optimisations import accesses
 from tle_codegen.ascend.optimisations.dot_fusion import fuse_dots
 from tle_codegen.ascend.optimisations.fitting import fit_tiles
+from tle_codegen.ascend.optimisations.full_masks import skip_full_masks
+from tle_codegen.ascend.optimisations.gathers import lower_batched_accesses
 from tle_codegen.ascend.optimisations.loops import bind_sub_blocks, divides_itself
 from tle_codegen.ascend.optimisations.lower_bound_masks import fold_lower_bound_masks
 from tle_codegen.ascend.optimisations.short_axes import flatten_short_axes
 from tle_codegen.ascend.optimisations.stale_tails import drop_stale_tails
+from tle_codegen.ascend.scheduler import schedule_cores, wants_schedule
 from tle_codegen.ascend.support import check_supported
 from tle_codegen.ascend.workarounds import arithmetic, control, slices
 from tle_codegen.ascend.workarounds import scalarize_layout_changes as scalar
@@ -48,6 +51,7 @@ from tle_codegen.passes import (
     SIMPLIFY,
     resolve_buffers,
 )
+from tle_codegen.passes.dead_code import remove_dead_code
 from tle_codegen.passes.slices import push_slices
 from tle_codegen.passes.threads import check_scopes
 from tle_codegen.passes.threads.grouping import group_scopes
@@ -81,6 +85,10 @@ def _has_scopes(function: ir.Function, context: AscendContext) -> bool:
 
 def _has_threads(function: ir.Function, context: AscendContext) -> bool:
     return not context.serialized and function.contains("tle.concurrent")
+
+
+def _is_scheduled(function: ir.Function, context: AscendContext) -> bool:
+    return context.is_scheduled
 
 
 def _multiplies(function: ir.Function, context: AscendContext) -> bool:
@@ -135,11 +143,14 @@ PASSES = [
     _using(bind_sub_blocks, when=lambda function, context: not context.on_single_core),
     # Buffers and accesses.
     _of(fold_lower_bound_masks), SIMPLIFY,
+    _using(schedule_cores, when=wants_schedule),
+    *_only(_is_scheduled, _of(workspace.place_off_chip), SIMPLIFY),
     _of(mark_stages), _using(l1_buffers.keep_in_l1, needs=Level.RESOLVED, when=_keeps_operands),
     _using(buffers_to_tensors, needs=Level.RESOLVED), SIMPLIFY,
     Pass("push_slices", lambda function, context: push_slices(function, repeatable=lambda load: False)), SIMPLIFY,
     _of(drop_stale_tails), SIMPLIFY,
-    linalg.CARRY_OFFSETS, _using(fit_tiles, when=lambda function, context: not context.replacement),
+    linalg.CARRY_OFFSETS,
+    _using(fit_tiles, when=lambda function, context: not (context.replacement or context.is_scheduled)),
     _of(accesses.load_repeats_once), _of(push_slices), SIMPLIFY,
     _of(accesses.unflatten_stores), _of(accesses.transpose_column_major),
     _of(accesses.pad_strided_accesses, makes=Level.LOWERED, when=_pads_strides),
@@ -152,7 +163,10 @@ PASSES = [
     *_only(_multiplies, _of(fuse_dots), SIMPLIFY, _using(dots.route_operands), SIMPLIFY),
     *_only(_multiplies, _using(route_accumulators), SIMPLIFY, _using(dots.route_results), SIMPLIFY),
     # Boxes in place of pointers, and only the ops that the vendor compiler gets right.
-    linalg.LOWER_ACCESSES, _of(l1_buffers.use_vendor_loads, when=_keeps_operands), linalg.POINTERS_TO_OFFSETS, SIMPLIFY,
+    _using(lower_batched_accesses, when=_is_scheduled),
+    linalg.LOWER_ACCESSES.only_if(lambda function, context: not context.is_scheduled),
+    _of(l1_buffers.use_vendor_loads, when=_keeps_operands), linalg.POINTERS_TO_OFFSETS, SIMPLIFY,
+    *_only(_is_scheduled, _of(skip_full_masks), _of(remove_dead_code)),
     _using(lower_atomics), _using(order_cores, when=lambda function, context: not divides_itself(function)),
     _using(fit_boxes), _of(flatten_short_axes), SIMPLIFY,
     _of(reductions.lower_reductions),
@@ -166,6 +180,7 @@ PASSES = [
     _using(order_accesses, when=_against(Fault.UNORDERED_POINTERS)),
     _using(bufferize_loop_carried), _using(control.guard_loops), _using(survey),
     _using(workspace.lay_out_workspace, when=lambda function, context: function.contains("ascend.workspace")),
+    _of(workspace.separate_ring_loads, when=_is_scheduled),
     _of(control.confine_buffers, when=_against(Fault.CUBE_COPIES)),
     _using(double_buffer_sums, when=_multiplies), _using(annotate),
     # Text.

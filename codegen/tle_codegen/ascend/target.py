@@ -38,6 +38,9 @@ from tle_codegen.target import (
 
 _MAX_PROGRAMS = 2**31 - 1
 _SERIALIZED = "on Ascend the scopes of this kernel are serialised"
+_UNSCHEDULED = "the vendor compiler divides this kernel between the cores, with less overlap; in stages of TLE's own"
+#: How often the scheduler plans again after an overflow.
+_MAX_REPLANS = 3
 
 
 class AscendTarget(Target):
@@ -109,8 +112,11 @@ class AscendTarget(Target):
         form: Form,
         causes: Sequence[Note] = (),
         serialized: bool = False,
+        may_schedule: bool = True,
+        overflowed: tuple[str, ...] = (),
     ) -> Artifact:
-        """Compiles one form: with its threads on cores of their own, or else serialised."""
+        """Compiles one form: scheduled, or with its threads on cores of their own, or else serialised."""
+        retry = partial(self._attempt, budget, function, settings, replacement, outcomes, form)
         context = AscendContext(
             options=settings,
             aliasing=AliasAssumptions.of(settings),
@@ -123,6 +129,8 @@ class AscendTarget(Target):
             outcomes=outcomes,
             serialized=serialized or form.single_core,
             on_single_core=form.single_core,
+            may_schedule=may_schedule,
+            overflowed=overflowed,
         )
         try:
             with attempt(self.name):
@@ -131,11 +139,19 @@ class AscendTarget(Target):
                 return run_passes(PASSES, function, context)
         except Unsuited as unsuited:
             reason, location = unsuited.reason
+        except (VendorError, CapacityError) as failure:
+            if not context.is_scheduled:
+                raise
+            if isinstance(failure, CapacityError) and len(overflowed) < _MAX_REPLANS:
+                return retry(causes, overflowed=(*overflowed, failure.space))
+            reason, location = failure.message.splitlines()[0], failure.location
+        if context.is_scheduled:
+            return retry([*causes, Note(f"{_UNSCHEDULED}, {reason}", location)], may_schedule=False)
         if function.contains("tle.scope", "tle.concurrent"):
             causes = [*causes, Note(f"{_SERIALIZED}: {reason}", location)]
         elif function.contains("tle.sub_vec_id") and function.contains("tt.dot", "tt.dot_scaled"):
             causes = [*causes, Note(f"the work of the two vector cores is serialised: {reason}", location)]
-        return self._attempt(budget, function, settings, replacement, outcomes, form, causes, serialized=True)
+        return retry(causes, serialized=True)
 
     def load(self, artifact: Artifact, source: KernelSource) -> Launcher:
         abi, barrier = artifact.metadata["abi"], artifact.metadata["barrier"]

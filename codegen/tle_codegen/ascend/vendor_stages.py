@@ -9,6 +9,7 @@ from tle_codegen import native
 from tle_codegen.ascend import failures, memory
 from tle_codegen.ascend.abi import KernelAbi
 from tle_codegen.ascend.audit.checks import findings_in
+from tle_codegen.ascend.chips import BLOCK_BYTES, FRACTAL_ROWS
 from tle_codegen.ascend.context import AscendContext
 from tle_codegen.ascend.final_ir import FinalIR
 from tle_codegen.ascend.lowering.vendor_ops import reveal_calls
@@ -19,6 +20,8 @@ from tle_codegen.interrupts import run_in_parallel
 from tle_codegen.machine import Feature
 from tle_codegen.passes.threads.fusion import Unsuited
 from tle_codegen.target import Artifact
+
+_SMALLEST_TILE_BYTES = FRACTAL_ROWS * BLOCK_BYTES
 
 
 def lower_buffers(text: str, context: AscendContext) -> str:
@@ -51,8 +54,11 @@ def audit(generic: str, context: AscendContext) -> Artifact:
     buffers = memory.planned_buffers(final, source_map)
     if unplanned := failures.failed_ir(context.outcome):
         memory.report_lost_copies(unplanned, buffers, source_map, context.budget.may_drop_copies)
-    abi = KernelAbi.read(final, kernel.name, context.chip, settings.get("fold_grid", False), context.shared_bytes)
-    if abi.workspace_bytes > abi.shared_bytes and context.has_own_syncs and not context.serialized:
+    folded = settings.get("fold_grid", False)
+    abi = KernelAbi.read(final, kernel.name, context.chip, folded, context.shared_bytes, context.is_scheduled)
+    # The vendor compiler also saves scalars for the cube, which in a scheduled kernel computes all that it needs.
+    unread = _SMALLEST_TILE_BYTES - 1 if context.is_scheduled else 0
+    if abi.workspace_bytes > abi.shared_bytes + unread and context.has_own_syncs and not context.serialized:
         raise Unsuited(Note("Huawei's compiler passes data between the cores that no event orders", kernel.location))
     barriers = (op for op in kernel.walk() if op.name == "tle.sync_block_all" and op.attrs["mode"] != "all_sub_vector")
     return Artifact(
@@ -83,6 +89,9 @@ def _flags(context: AscendContext) -> list[str]:
         "disable_auto_cv_work_space_manage": False,  # It also leaves the operands of products unplaced.
         "enable_auto_bind_sub_block": not context.divides_itself,
     }
+    if context.is_scheduled:
+        # Saving UB selects the reductions that work block by block, which are also the faster ones.
+        required |= {"fold_grid": False, "enable_ubuf_saving": context.options.get("enable_ubuf_saving", True)}
     flags = flags_of(
         context.options | required | ({"enable_auto_vectorize_v2": False} if context.form.older_vectoriser else {})
     )

@@ -19,7 +19,7 @@ _BOX_OPS = {"read": "memory.read_box", "write": "memory.write_box", "atomic": "m
 
 
 def lower_accesses(function: ir.Function, profile: Profile) -> ir.Function:
-    return _AccessLowering(function, profile).run(function)
+    return AccessLowering(function, profile).run(function)
 
 
 @dataclass
@@ -36,7 +36,7 @@ class _Transfer:
     padding: ir.Value | None = None
 
 
-class _AccessLowering(ElementRewriter):
+class AccessLowering(ElementRewriter):
     def __init__(self, function: ir.Function, profile: Profile) -> None:
         super().__init__()
         self.profile = profile

@@ -415,7 +415,7 @@ def repeated_store(a, b, out, n, MOVES: tl.constexpr, PARALLEL: tl.constexpr):
     ("moves", "parallel", "waits"), [(True, False, True), (False, False, False), (True, True, False)]
 )
 def test_vector_cores_wait_for_each_other_only_if_trips_may_overlap(moves, parallel, waits):
-    compiled = tle.compile(repeated_store, F16, F16, F32, 13, moves, parallel, target="Ascend910B4")
+    compiled = tle.compile(repeated_store, F16, F16, F32, 13, moves, parallel, target="Ascend910B4", schedule=False)
     assert ("ALL_SUB_VECTOR" in compiled.asm["linalg"]) == waits
 
 
@@ -438,7 +438,7 @@ def test_the_cube_uses_a_loaded_stride_only_if_its_sign_is_promised(promised):
 def test_a_loaded_stride_is_trusted_with_a_warning_if_nothing_else_fits(monkeypatch, tmp_path):
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
     with pytest.warns(tle.KernelWarning, match="a negative one gives wrong results"):
-        compiled = tle.compile(grouped, F16, F16, F32, torch.int32, 400, False, target="Ascend910B4")
+        compiled = tle.compile(grouped, F16, F16, F32, torch.int32, 400, False, target="Ascend910B4", schedule=False)
     assert "UB" not in compiled.memory
 
 

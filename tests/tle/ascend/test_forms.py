@@ -77,7 +77,7 @@ def running_softmax(q, k, v, out, steps):
 
 
 def test_the_audit_lets_a_carried_tile_be_updated_slice_by_slice(no_fallback):
-    compiled = tle.compile(running_softmax, F16, F16, F16, F32, 4, target="Ascend910B4")
+    compiled = tle.compile(running_softmax, F16, F16, F16, F32, 4, target="Ascend910B4", schedule=False)
     assert "multibuffer_unroll_factor" in compiled.asm["hivm"]
 
 

@@ -21,7 +21,7 @@ def uncached(monkeypatch, tmp_path):
 
 
 def compiled_for(kernel, *arguments):
-    return tle.compile(kernel, *arguments, target="Ascend910B4")
+    return tle.compile(kernel, *arguments, target="Ascend910B4", schedule=False)
 
 
 def agree(kernel, make_arguments, grid=(1,)):
@@ -31,7 +31,7 @@ def agree(kernel, make_arguments, grid=(1,)):
         torch.manual_seed(0)
         arguments = make_arguments()
         with tle.target(name):
-            compiled = kernel[grid](*arguments)
+            compiled = kernel[grid](*arguments, schedule=False)
         results.append([each for each in arguments if torch.is_tensor(each) and each.dtype != I64])
     torch.testing.assert_close(*results, rtol=0, atol=0)
     return compiled

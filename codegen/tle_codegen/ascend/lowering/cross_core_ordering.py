@@ -20,8 +20,8 @@ from tle_codegen.linalg import ElementRewriter
 #: would have both cores make every store.
 _PREVENTS_HALVING = "MayImplicitTransposeWithLastAxis"
 #: The flag that the vendor compiler keeps for barriers between vector cores.
-_BARRIER_FLAG = 14
-_BARRIER = {"mode": "all_sub_vector", "event_id": _BARRIER_FLAG}
+BARRIER_FLAG = 14
+_BARRIER = {"mode": "all_sub_vector", "event_id": BARRIER_FLAG}
 
 
 def order_cores(function: ir.Function, context: AscendContext) -> ir.Function:
@@ -32,7 +32,7 @@ def order_cores(function: ir.Function, context: AscendContext) -> ir.Function:
 def barrier_on_an_event(function: ir.Function) -> ir.Operation | None:
     """A barrier between the vector cores whose flag the kernel may also use as an event."""
     barriers = (op for op in function.walk() if op.name == "tle.sync_block_all" and op.attrs == _BARRIER)
-    return next(barriers, None) if may_use_id(function, _BARRIER_FLAG) else None
+    return next(barriers, None) if may_use_id(function, BARRIER_FLAG) else None
 
 
 class _Ordering(ElementRewriter):
@@ -50,7 +50,7 @@ class _Ordering(ElementRewriter):
         halved = [op for op in function.walk() if may_race and _stores_a_vector_tile(op)]
         #: One core's half of a tile may lie where the other core stored in an earlier trip.
         self.trip_ends = {loop.regions[-1].terminator for op in halved for loop in _loops_that_move(op)}
-        if self.trip_ends and may_use_id(function, _BARRIER_FLAG):
+        if self.trip_ends and may_use_id(function, BARRIER_FLAG):
             self.can_be_halved, self.trip_ends = False, set()
 
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:

@@ -42,6 +42,13 @@ def unbatch_dots(function: ir.Function) -> ir.Function:
     return _Batches(function).run(function)
 
 
+def direct_loads(function: ir.Function, context: AscendContext) -> set[ir.Operation]:
+    """The loads of matrices that the cube can make by itself."""
+    for_cube = CubeAccesses(function, context)
+    loads = (op for op in function.walk() if op.name == "tt.load" and len(op.result.shape) == 2)
+    return {load for load in loads if load in for_cube and all(map(is_zero, load.operands[2:]))}
+
+
 def is_zero(value: ir.Value) -> bool:
     return ir.constant_of(value) == 0
 
@@ -139,12 +146,12 @@ class _Batches(DotRewriter):
 class _Operands(DotRewriter):
     def __init__(self, function: ir.Function, context: AscendContext) -> None:
         super().__init__(function)
-        for_cube, self.faults = CubeAccesses(function, context), context.faults
+        self.faults = context.faults
         sources = (
             untransposed(operand) for op in function.walk() if op.name == "tt.dot" for operand in op.operands[:2]
         )
         loads = {load for source in sources if (load := source.defined_by("tt.load"))}
-        self.direct = {load for load in loads if load in for_cube and all(map(is_zero, load.operands[2:]))}
+        self.direct = loads & direct_loads(function, context)
         #: The cube's own copy of each direct load.
         self.in_l1: dict[ir.Value, ir.Value] = {}
 

@@ -19,6 +19,7 @@ _HIDDEN_CALL = "ascend.hidden_call"
 _ATOMIC_KINDS = {"add": "add", "fadd": "add", "max": "max", "min": "min"}
 #: The vendor compiler's own syncs use this flag for nothing but such a meeting.
 _JOIN_FLAG = 15
+_BLOCK_QUERIES = {"ascend.block_index": "block_idx", "ascend.block_count": "block_num"}
 _BARRIER_PIPES = {
     "all": ("tcube_pipe", "tvector_pipe"),
     "all_cube": ("tcube_pipe",),
@@ -131,23 +132,27 @@ def _drain(emitter: Emitter, core: str) -> None:
     _generic(emitter, "hivm.hir.sync_block", [], attributes=[mode])
 
 
-@lowers("tle.sub_vec_id")
+@lowers("tle.sub_vec_id", *_BLOCK_QUERIES)
 def sub_vec_id(emitter: Emitter, op: ir.Operation) -> Ref:
-    (index,) = _generic(emitter, "hivm.hir.get_sub_block_idx", [], [ir.I64])
+    (index,) = _generic(emitter, f"hivm.hir.get_{_BLOCK_QUERIES.get(op.name, 'sub_block_idx')}", [], [ir.I64])
     return emitter.value(f"arith.trunci {index} : i64 to i32", ir.I32)
 
 
 @lowers("ascend.workspace")
 def workspace(emitter: Emitter, op: ir.Operation) -> Ref:
     """Our part lies before the address that the kernel is given, for the vendor compiler plans what lies after it."""
-    whole = emitter.leading[1]
-    start = emitter.value(f"memref.extract_aligned_pointer_as_index {whole} : {whole.type} -> index", "index")
-    address = emitter.value(f"arith.index_cast {start} : index to i64", ir.I64)
+    address = _workspace_address(emitter)
     (block,) = _generic(emitter, "hivm.hir.get_block_idx", [], [ir.I64])
     stride, depth = (emitter.constant(op.attrs[name], ir.I64) for name in ("stride", "depth"))
     offset = emitter.value(f"arith.muli {block}, {stride} : i64", ir.I64)
     end = emitter.value(f"arith.subi {address}, {offset} : i64", ir.I64)
     return emitter.value(f"arith.subi {end}, {depth} : i64", ir.I64)
+
+
+def _workspace_address(emitter: Emitter) -> Ref:
+    whole = emitter.leading[1]
+    start = emitter.value(f"memref.extract_aligned_pointer_as_index {whole} : {whole.type} -> index", "index")
+    return emitter.value(f"arith.index_cast {start} : index to i64", ir.I64)
 
 
 @lowers("ascend.lock")
@@ -189,7 +194,12 @@ def load_uncached(emitter: Emitter, op: ir.Operation) -> Ref:
 
 @lowers("tt.int_to_ptr")
 def from_address(emitter: Emitter, op: ir.Operation) -> Ref:
-    return _global_memory(emitter, emitter[op.operands[0]], op.result.type)
+    address, whole, type = emitter[op.operands[0]], emitter.leading[1], type_text(op.result.type)
+    if "through_argument" not in op.attrs:
+        return _global_memory(emitter, address, op.result.type)
+    distance = emitter.value(f"arith.subi {address}, {_workspace_address(emitter)} : i64", ir.I64)
+    shift = emitter.value(f"arith.index_cast {distance} : i64 to index", "index")
+    return emitter.value(f"memref.view {whole}[{shift}][{emitter.index(1)}] : {whole.type} to {type}", type)
 
 
 def _global_memory(emitter: Emitter, address: Ref, type: ir.Type) -> Ref:

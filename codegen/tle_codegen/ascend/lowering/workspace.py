@@ -11,6 +11,7 @@ from tle_codegen.analysis.pointers.sources import TENSORS, WORKSPACE
 from tle_codegen.analysis.units import placed_on, unit_of
 from tle_codegen.ascend.context import AscendContext
 from tle_codegen.linalg.text import row_major
+from tle_codegen.schedule.cores import OFF_CHIP
 
 _ALIGNMENT = 512
 
@@ -72,6 +73,28 @@ def spill_operands(function: ir.Function) -> ir.Function:
     return _Spiller(roots).run(function)
 
 
+def place_off_chip(function: ir.Function) -> ir.Function:
+    """Gives the scheduler's rings their place in the workspace."""
+    return _OffChip(op.result for op in function.walk() if OFF_CHIP in op.attrs).run(function)
+
+
+def separate_ring_loads(function: ir.Function) -> ir.Function:
+    """Loads from the workspace through its argument. Runs on lowered IR, in a kernel that orders those loads itself.
+
+    The vendor compiler takes all pointers that were integers to alias, and has each load wait for the last store.
+    """
+    return _RingLoads().run(function)
+
+
+class _RingLoads(ir.Rewriter):
+    def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
+        operands = self.mapped(op.operands)
+        cast = operands[0].defined_by("tt.int_to_ptr") if op.name == "memory.read_box" else None
+        if cast and cast.attrs[TENSORS] == (WORKSPACE,):
+            operands[0] = self.value(cast.name, cast.operands, cast.result.type, **cast.attrs, through_argument=True)
+        return self.clone(op, operands).results
+
+
 class _Mover(ir.Rewriter):
     """An op on a moved buffer works on a private copy of its part, which is fetched before it and stored after it."""
 
@@ -109,6 +132,21 @@ class _Mover(ir.Rewriter):
             first = self.value("tt.addptr", [first, self.binary("muli", offset, stride)], first.type)
         steps = view.attrs["strides"][-rank:] if view else (1,) * rank
         return tile_at(self, first, buffer.shape, [stride * step for stride, step in zip(strides[-rank:], steps)])
+
+
+class _OffChip(_Mover):
+    """The scheduler only reads and writes whole views, and has a barrier wherever a core meets its own accesses."""
+
+    def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
+        if op.name == "tt.barrier":
+            return self.op("ascend.drain", core=unit_of(op)).results
+        if op.name == "tle.to_tensor" and ir.root_of(op.operands[0]) in self.offsets:
+            load = self.op("tt.load", [self._pointers(op.operands[0])], [op.result.type])
+            load.hints, load.result.name = dict(op.hints), op.result.name
+            return load.results
+        if op.name == "tle.write" and ir.root_of(op.operands[1]) in self.offsets:
+            return self.op("tt.store", [self._pointers(op.operands[1]), self[op.operands[0]]]).results
+        return self.clone(op).results
 
 
 class _Spiller(_Mover):
