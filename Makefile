@@ -81,6 +81,7 @@ docs: install
 
 bench: install
 	$(BIN)/python benchmarks/cpu_speed.py
+	$(BIN)/python benchmarks/sparse_speed.py
 	$(BIN)/python benchmarks/cpu_latency.py
 	$(BIN)/python benchmarks/checker.py
 	$(BIN)/python benchmarks/autotune.py
