@@ -1,6 +1,6 @@
 """TLE on Ascend, with no NPU.
 
-speed       Estimates sparse attention, a matmul and causal attention at real sizes on a 910B4, after checking a small
+speed       Estimates the operators, a matmul and causal attention at real sizes on a 910B4, after checking a small
             launch of each in the simulator. It fails if one is wrong, or misses its goal.
 resources   Puts TLE's use of memory and syncs beside that of triton-ascend, which it installs.
 """
@@ -11,6 +11,7 @@ import argparse
 import re
 import sys
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -18,6 +19,7 @@ from typing import NamedTuple
 
 import ascend_resources
 import ascend_speed_kernels as kernels
+import sparse_steps
 import torch
 import triton
 
@@ -100,12 +102,33 @@ def causal_attention(is_real: bool, block_m: int = 128, block_n: int = 512) -> P
     return Problem(run, expected, 2 * heads * length * (length + 1) * 128)
 
 
+def step(
+    make: Callable[..., sparse_steps.Step], real: tuple[int, ...], small: tuple[int, ...], is_real: bool
+) -> Problem:
+    with timing_only(CHIP.name) if is_real else nullcontext():  # Making the inputs launches kernels too.
+        made = make(*real if is_real else small)
+    return Problem(made.ours if is_real else lambda: made.comparable(made.ours()), made.expected, made.operations)
+
+
 CASES = [
     Case(OPERATOR, partial(sparse_attention, heads=128), goal=0.35),
     Case(BY_HAND, partial(sparse_attention, heads=128, by_hand=True)),
     Case("sparse_mla, 16 heads", partial(sparse_attention, heads=16)),
     Case("matmul, 4096 cubed", matmul, goal=0.70),
     Case("causal attention, 16 heads of 128, length 8192", causal_attention, goal=0.30),
+    Case("mqa_logits, 512 x 8192", partial(step, sparse_steps.indexer, (512, 8192), (2, 256))),
+    Case("topk_indices, 512 x 8192", partial(step, sparse_steps.top_k, (512, 8192, 2048), (2, 256, 64))),
+    Case(
+        "fp8 decode, 32 x 2 x 128 heads",
+        partial(step, sparse_steps.decode, (32, 2, 128, 2048, 2048), (2, 1, 16, 64, 128)),
+    ),
+    Case("backward, 512 queries, 128 heads", partial(step, sparse_steps.backward, (512, 128, 2048), (2, 16, 64, 128))),
+    Case(
+        "indexer_loss and its gradients, 512 queries",
+        partial(step, sparse_steps.loss, (512, 128, 2048), (2, 16, 64, 128)),
+    ),
+    Case("quantize_kv and back, 8192 tokens", partial(step, sparse_steps.quantise, (8192,), (128,))),
+    Case("merge_attention, 512 queries", partial(step, sparse_steps.merge, (512,), (2,))),
 ]
 
 

@@ -9,10 +9,9 @@ import torch
 from triton import cdiv
 
 from tle.ops._arguments import FLOATS, MAX_WIDTH, require
+from tle.ops._devices import describe
 from tle.ops._kernels.merge import merge_parts
 from tle.ops._registration import define, or_zeros, with_gradients
-
-_ROWS = 8
 
 
 def merge_attention(
@@ -49,8 +48,8 @@ def _stacked(name: str, parts: torch.Tensor | Sequence[torch.Tensor]) -> torch.T
 def _run(outs: torch.Tensor, lses: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     out, lse = _shapes(outs, lses)
     if count := lse.numel():
-        inputs = outs.contiguous(), lses.contiguous()
-        merge_parts[(cdiv(count, _ROWS),)](*inputs, out, lse, len(outs), count, out.shape[-1], _ROWS)
+        inputs, rows = (outs.contiguous(), lses.contiguous()), 8 if describe(outs.device).tile_memory else 64
+        merge_parts[(cdiv(count, rows),)](*inputs, out, lse, count, len(outs), out.shape[-1], rows)
     return out, lse
 
 

@@ -14,17 +14,17 @@ def _load_lse(pointers, live):
 
 
 @jit
-def merge_parts(outs, lses, out, lse, parts, count, WIDTH: tl.constexpr, BLOCK: tl.constexpr):
-    rows = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
-    live, columns = rows < count, tl.arange(0, WIDTH)[None, :]
+def merge_parts(outs, lses, out, lse, count, PARTS: tl.constexpr, WIDTH: tl.constexpr, BLOCK: tl.constexpr):
+    rows, count = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK), tl.cast(count, tl.int64)
+    live, offsets = rows < count, rows[:, None] * WIDTH + tl.arange(0, WIDTH)[None, :]
     peak, total, sums = softmax.lowest_peak(BLOCK), tl.zeros([BLOCK], tl.float32), tl.zeros([BLOCK, WIDTH], tl.float32)
-    for part in range(parts):
-        peak = tl.maximum(peak, _load_lse(lses + part * tl.cast(count, tl.int64) + rows, live))
-    for part in range(parts):
-        part_rows = part * tl.cast(count, tl.int64) + rows
-        weight = tl.exp(_load_lse(lses + part_rows, live) - peak)
-        part_out = tl.load(outs + part_rows[:, None] * WIDTH + columns, live[:, None], other=0.0).to(tl.float32)
-        sums += tl.where(weight[:, None] == 0, 0.0, part_out * weight[:, None])
-        total += weight
-    tl.store(out + rows[:, None] * WIDTH + columns, sums / tl.where(total == 0, 1.0, total)[:, None], live[:, None])
+    for part in range(PARTS):
+        peak = tl.maximum(peak, _load_lse(lses + part * count + rows, live))
+    for part in range(PARTS):
+        total += tl.exp(_load_lse(lses + part * count + rows, live) - peak)
+    for part in tl.static_range(PARTS):
+        share = tl.exp(_load_lse(lses + part * count + rows, live) - peak) / tl.where(total == 0, 1.0, total)
+        part_out = tl.load(outs + part * count * WIDTH + offsets, live[:, None], other=0.0).to(tl.float32)
+        sums += tl.where(share[:, None] == 0, 0.0, part_out * share[:, None])
+    tl.store(out + offsets, sums, live[:, None])
     tl.store(lse + rows, tl.where(total == 0, float("inf"), peak + tl.log(total)), live)
