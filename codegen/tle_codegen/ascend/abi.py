@@ -41,6 +41,8 @@ class KernelAbi:
     #: Whether those steps are the number of blocks, whatever that is.
     persistent: bool = False
     takes_flag_address: bool = True
+    #: How many consecutive programs the kernel has merged into one.
+    programs_per_block: int = 1
 
     @classmethod
     def read(
@@ -64,7 +66,7 @@ class KernelAbi:
         )
 
     def block_count(self, grid: Grid) -> int:
-        programs = math.prod(grid)
+        programs = -(-math.prod(grid) // self.programs_per_block)
         return min(programs, self.resident_blocks) if self.folded else programs
 
 

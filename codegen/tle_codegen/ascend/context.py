@@ -40,6 +40,10 @@ class AscendContext(LinalgContext):
     #: Whether the kernel synchronises the cube with the vector cores, and whether it divides work between the latter.
     has_own_syncs: bool = False
     divides_itself: bool = False
+    #: The options that TLE has chosen for the vendor compiler. Those of the launch take precedence.
+    defaults: dict[str, bool] = field(default_factory=dict)
+    #: How many consecutive programs each block runs.
+    programs_per_block: int = 1
     #: What each block needs of the workspace for buffers that its cores share.
     shared_bytes: int = 0
     #: The vendor compiler's input in this attempt, and its answer.

@@ -59,8 +59,11 @@ def rejection_of(outcome: Outcome, source_map: SourceMap, reproducer: Path) -> C
     )
     place = next((place for place in places if source_map.ops_at(place)), None)
     if outcome.status is None:
-        what = f"did not finish within {toolchain.TIMEOUT_SECONDS:g} seconds on this kernel"
-    elif outcome.status < 0:
+        # This is no `VendorError`, after which other forms would be tried, and each might take as long.
+        message = f"Huawei's compiler did not finish within {toolchain.TIMEOUT_SECONDS:g} seconds on this kernel"
+        notes = [Note("TLE remembers that; set TRITON_ALWAYS_COMPILE=1 to try again"), _how_to_reproduce(reproducer)]
+        return CompileError(message, source_map.location(None), notes)
+    if outcome.status < 0:
         what = f"crashed on this kernel ({signal.Signals(-outcome.status).name})"
     else:
         what = "cannot compile this operation" if place else "cannot compile this kernel"
@@ -68,6 +71,10 @@ def rejection_of(outcome: Outcome, source_map: SourceMap, reproducer: Path) -> C
     if any(symptom in outcome.log for symptom in _PADDING_SYMPTOMS):
         notes.append(Note("it failed at padding rows to 32 bytes; tiles whose rows are multiples of that need none"))
     return vendor_error(what, place, source_map, reproducer, notes)
+
+
+def _how_to_reproduce(reproducer: Path) -> Note:
+    return Note(f"to reproduce this without TLE, run {reproducer}")
 
 
 def vendor_error(
@@ -78,7 +85,7 @@ def vendor_error(
     notes: list[Note],
     fault: Fault | None = None,
 ) -> CompileError:
-    notes = [*notes, Note(f"to reproduce this without TLE, run {reproducer}")]
+    notes = [*notes, _how_to_reproduce(reproducer)]
     error = VendorError(f"Huawei's compiler {what}", source_map.location(place), notes)
     error.fault = fault
     return error

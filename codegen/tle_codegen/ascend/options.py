@@ -38,7 +38,7 @@ _A5_ONLY = {"enable_mixed_cv", "enable_auto_vectorize_v2"}
 #: The option that turns the scheduler off, and the vendor's names for it.
 _SCHEDULE = ("schedule", "add_auto_scheduling", "enable_dynamic_cv_pipeline")
 #: Options that choose a way of compiling that TLE does not have, with the value that means its own way.
-_FIXED = {"compile_mode": "simd", "force_simt_only": False, "auto_blockify_size": 1}
+_FIXED = {"compile_mode": "simd", "force_simt_only": False}
 
 
 def settings_of(options: Options, chip: Chip, location: Location | None) -> dict[str, Any]:
@@ -63,6 +63,12 @@ def settings_of(options: Options, chip: Chip, location: Location | None) -> dict
         if not valid:
             raise CompileError(f"the launch option {name} must be {expected}, not {value!r}", location)
         settings[name] = value if isinstance(allowed, tuple) else allowed(value)
+    if (count := options.get("auto_blockify_size")) is not None:
+        if not (isinstance(count, int) and 0 < count < 2**31):
+            raise CompileError(
+                f"the launch option auto_blockify_size must be a positive integer, not {count!r}", location
+            )
+        settings["auto_blockify_size"] = int(count)
     schedule = next((options[name] for name in _SCHEDULE if options.get(name) is not None), True)
     return settings | {OVERLAPPING: options.get(OVERLAPPING, ()), "schedule": bool(schedule)}
 

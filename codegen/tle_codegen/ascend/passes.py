@@ -14,6 +14,7 @@ from tle_codegen.ascend.lowering.atomics import lower_atomics
 from tle_codegen.ascend.lowering.boxes import fit_boxes
 from tle_codegen.ascend.lowering.cross_core_ordering import order_cores
 from tle_codegen.ascend.lowering.events import check_pairing, pipes_to_events
+from tle_codegen.ascend.lowering.merged_programs import merge_programs
 from tle_codegen.ascend.lowering.multi_buffering import double_buffer_sums, mark_stages
 from tle_codegen.ascend.lowering.own_syncs import check_own_syncs, has_own_syncs
 from tle_codegen.ascend.lowering.profile import AscendProfile
@@ -22,6 +23,7 @@ from tle_codegen.ascend.lowering.serialize_threads import choose_single_core, se
 from tle_codegen.ascend.lowering.single_core_fallback import run_on_single_core
 from tle_codegen.ascend.memory import check_declared
 from tle_codegen.ascend.optimisations import accesses
+from tle_codegen.ascend.optimisations.default_options import choose_defaults
 from tle_codegen.ascend.optimisations.dot_fusion import fuse_dots
 from tle_codegen.ascend.optimisations.fitting import fit_tiles
 from tle_codegen.ascend.optimisations.full_masks import skip_full_masks
@@ -73,6 +75,10 @@ def _against(fault: Fault) -> Condition:
 
 def _aliasing(run: Callable[[ir.Function, AliasAssumptions], ir.Function]) -> Pass:
     return Pass(run.__name__, lambda function, context: run(function, context.aliasing))
+
+
+def _merges_programs(function: ir.Function, context: AscendContext) -> bool:
+    return context.options.get("auto_blockify_size", 1) > 1 and not context.replacement
 
 
 def _is_concurrent(function: ir.Function, context: AscendContext) -> bool:
@@ -129,7 +135,7 @@ def survey(function: ir.Function, context: AscendContext) -> None:
 _of, _using = Pass.of, Pass.using_context
 # fmt: off
 PASSES = [
-    EXPAND_DESCRIPTORS, _using(check_kernel),
+    EXPAND_DESCRIPTORS, _using(check_kernel), _using(merge_programs, when=_merges_programs),
     # Threads get cores of their own, or else are serialised.
     *_only(_has_scopes, _of(check_scopes, makes=Level.THREADS), _aliasing(group_scopes), SIMPLIFY),
     _of(resolve_buffers, makes=Level.RESOLVED, when=_is_concurrent), _aliasing(place_threads).only_if(_has_threads),
@@ -182,7 +188,7 @@ PASSES = [
     _using(workspace.lay_out_workspace, when=lambda function, context: function.contains("ascend.workspace")),
     _of(workspace.separate_ring_loads, when=_is_scheduled),
     _of(control.confine_buffers, when=_against(Fault.CUBE_COPIES)),
-    _using(double_buffer_sums, when=_multiplies), _using(annotate),
+    _using(choose_defaults), _using(double_buffer_sums, when=_multiplies), _using(annotate),
     # Text.
     linalg.EMIT, _using(vendor_stages.lower_buffers), _using(vendor_stages.vendor_compile), _using(vendor_stages.audit),
 ]

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import hashlib
+import math
 import os
+import resource
 import shlex
 import shutil
 import subprocess
@@ -88,6 +90,21 @@ class Toolchain:
         return [str(self._program("bishengir-compile")), _INPUT, f"--target={self.chip.name}", *_ALWAYS, *flags]
 
     def compile(self, linalg: str, flags: Sequence[str]) -> Outcome:
+        """A timeout is remembered in Triton's cache directory, so that no later launch or process waits for it."""
+        key = "\0".join([self.fingerprint(), str(TIMEOUT_SECONDS), *self._command(flags), linalg])
+        record = Path(triton.knobs.cache.dir) / "tle-timeouts" / hashlib.sha256(key.encode()).hexdigest()
+        if os.path.exists(record) and not triton.knobs.compilation.always_compile:
+            return Outcome("", None)
+        outcome = self._compile(linalg, flags)
+        with suppress(OSError):
+            if outcome.status is None:
+                record.parent.mkdir(parents=True, exist_ok=True)
+                record.touch()
+            else:
+                record.unlink()
+        return outcome
+
+    def _compile(self, linalg: str, flags: Sequence[str]) -> Outcome:
         with tempfile.TemporaryDirectory(prefix="tle-ascend-") as name:
             directory = Path(name)
             (directory / _INPUT).write_text(linalg, encoding="utf-8")
@@ -128,6 +145,8 @@ class Toolchain:
         ) as process:
             adopt(process)
             try:
+                with suppress(OSError):  # If this process is killed, the limit still ends a compiler that hangs.
+                    resource.prlimit(process.pid, resource.RLIMIT_CPU, (math.ceil(TIMEOUT_SECONDS) + 1,) * 2)
                 output, log = process.communicate(text, TIMEOUT_SECONDS)
             finally:
                 kill_session(process)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -54,8 +55,9 @@ def audit(generic: str, context: AscendContext) -> Artifact:
     buffers = memory.planned_buffers(final, source_map)
     if unplanned := failures.failed_ir(context.outcome):
         memory.report_lost_copies(unplanned, buffers, source_map, context.budget.may_drop_copies)
-    folded = settings.get("fold_grid", False)
+    folded = (context.defaults | settings).get("fold_grid", False)
     abi = KernelAbi.read(final, kernel.name, context.chip, folded, context.shared_bytes, context.is_scheduled)
+    abi = replace(abi, programs_per_block=context.programs_per_block)
     # The vendor compiler also saves scalars for the cube, which in a scheduled kernel computes all that it needs.
     unread = _SMALLEST_TILE_BYTES - 1 if context.is_scheduled else 0
     if abi.workspace_bytes > abi.shared_bytes + unread and context.has_own_syncs and not context.serialized:
@@ -93,7 +95,10 @@ def _flags(context: AscendContext) -> list[str]:
         # Saving UB selects the reductions that work block by block, which are also the faster ones.
         required |= {"fold_grid": False, "enable_ubuf_saving": context.options.get("enable_ubuf_saving", True)}
     flags = flags_of(
-        context.options | required | ({"enable_auto_vectorize_v2": False} if context.form.older_vectoriser else {})
+        context.defaults
+        | context.options
+        | required
+        | ({"enable_auto_vectorize_v2": False} if context.form.older_vectoriser else {})
     )
     if context.form.scalarized and not context.chip.has(Feature.VECTOR_REGISTERS):
         flags.append("--disable-size-align-for-cast=true")  # Else a cast to `i8` pads two axes to 32 elements.

@@ -110,6 +110,23 @@ def test_crashes_and_hangs_are_errors(installed, monkeypatch, script, complaint)
     assert Path(raised.value.notes[-1].message.split()[-1]).with_name("kernel.mlir").exists()
 
 
+def test_a_hang_is_waited_for_once(installed, monkeypatch, tmp_path):
+    monkeypatch.setattr(toolchain, "TIMEOUT_SECONDS", 1.0)
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    with pytest.raises(tle.CompileError, match="did not finish"):
+        installed(f"echo run >> {tmp_path}/runs; exec sleep 60")
+    for always_compile, runs in [("0", 1), ("1", 2)]:
+        monkeypatch.setenv("TRITON_ALWAYS_COMPILE", always_compile)
+        with pytest.raises(tle.CompileError, match="did not finish"):
+            installed(None)
+        assert len((tmp_path / "runs").read_text().split()) == runs
+
+
+def test_the_compiler_has_a_limit_of_its_own_in_case_it_is_orphaned(installed, tmp_path):
+    installed(f'sleep 0.2; ulimit -t > {tmp_path}/limit; exec $REAL "$@"')
+    assert int((tmp_path / "limit").read_text()) == toolchain.TIMEOUT_SECONDS + 1
+
+
 @triton.jit
 def number_programs(out):
     x, y = tl.program_id(0), tl.program_id(1)

@@ -95,9 +95,9 @@ class _Annotator(ir.Rewriter):
         loop = innermost_loop(scratch)
         if loop and runs_once(loop) and Fault.ONE_TRIP_COPIES in self.faults:
             return  # The vendor compiler drops such a loop, and then cannot choose between the copies.
-        if can_rotate(scratch) or (loop and runs_once(loop)):
+        if copies == 1 or can_rotate(scratch) or (loop and runs_once(loop)):
             self._mark_copies(storage, copies)
-        elif copies > 1:
+        else:
             self.context.fall_back(
                 "this load is not multi-buffered: on Ascend that takes `for` loops around it, and no `while`",
                 self.location,

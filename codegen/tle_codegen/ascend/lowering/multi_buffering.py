@@ -67,10 +67,11 @@ def double_buffer_sums(function: ir.Function, context: AscendContext) -> ir.Func
     sums = _sums(function)
     for own in sums:
         loop = innermost_loop(own.ops[0])
-        stages = loop.attrs.get("pipeline") or 1 + options["multibuffer"] if loop else 1
+        is_repeated = can_rotate(own.ops[0]) if loop else context.defaults.get("fold_grid")
+        stages = (loop and loop.attrs.get("pipeline")) or 1 + options["multibuffer"]
         live = sum(other.bytes for other in sums if other.start <= own.end and own.start <= other.end)
         is_stored = own.ops[-1].name != "tt.dot" and unit_needed(own.ops[-1]) == CUBE
-        if stages > 1 and is_stored and 2 * live <= context.chip.memories["L0C"] and can_rotate(own.ops[0]):
+        if stages > 1 and is_stored and 2 * live <= context.chip.memories["L0C"] and is_repeated:
             own.dot.hints[SUM_COPIES] = 2
     return function
 

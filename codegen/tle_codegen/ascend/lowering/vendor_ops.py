@@ -142,6 +142,8 @@ def sub_vec_id(emitter: Emitter, op: ir.Operation) -> Ref:
 def workspace(emitter: Emitter, op: ir.Operation) -> Ref:
     """Our part lies before the address that the kernel is given, for the vendor compiler plans what lies after it."""
     address = _workspace_address(emitter)
+    if not op.attrs["stride"]:
+        return address
     (block,) = _generic(emitter, "hivm.hir.get_block_idx", [], [ir.I64])
     stride, depth = (emitter.constant(op.attrs[name], ir.I64) for name in ("stride", "depth"))
     offset = emitter.value(f"arith.muli {block}, {stride} : i64", ir.I64)
