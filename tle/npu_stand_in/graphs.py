@@ -9,6 +9,8 @@ from typing import Any, ClassVar
 import torch
 from torch.utils._pytree import tree_leaves
 
+from tle.npu_stand_in.operators import run_on_cpu
+
 
 class NPUGraph:
     """Work also runs while it is captured, to give later steps valid inputs. Its writes are undone at the end."""
@@ -80,12 +82,12 @@ def run_launch(launch: Callable[[], object], arguments: Sequence[Any]) -> None:
 
 def run_operator(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     if not NPUGraph.capturing:
-        return op(*args, **kwargs)
+        return run_on_cpu(op, args, kwargs)
 
     def replay() -> None:
-        for kept, new in zip(_tensors_in(result), _tensors_in(op(*args, **kwargs))):
+        for kept, new in zip(_tensors_in(result), _tensors_in(run_on_cpu(op, args, kwargs))):
             kept.copy_(new)
 
     NPUGraph.capturing._add(replay, (args, kwargs) if op._schema.is_mutable else ())
-    result = op(*args, **kwargs)
+    result = run_on_cpu(op, args, kwargs)
     return result

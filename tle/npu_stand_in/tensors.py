@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import warnings
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
@@ -16,6 +17,7 @@ aten = torch.ops.aten
 _CPU_KERNEL = torch.DispatchKeySet(torch.DispatchKey.CPU)
 #: Torch has a kernel of these for any device, which would ask the device for more than its operators.
 _OVERRIDDEN = (aten._to_copy.default, aten.copy_.default, aten.convolution.default, aten.convolution_backward.default)
+_ALLOCATIONS = (aten.empty, aten.empty_strided)
 _AUTOCAST = (aten.linear, aten.matmul, aten.mm, aten.bmm, aten.addmm, aten.baddbmm, aten.conv1d, aten.conv2d)
 _PINNING_FACTORIES = "empty zeros ones full arange rand randn randint empty_like zeros_like ones_like full_like"
 #: The vendor's allocator leaves room after a tensor, so kernels that overrun a little pass there. Here they would
@@ -44,18 +46,18 @@ def host_view(tensor: torch.Tensor, with_slack: bool = True) -> torch.Tensor:
     return view._neg_view() if tensor.is_neg() else view
 
 
-def _npu_storage(host: torch.UntypedStorage, is_new: bool = True) -> torch.UntypedStorage:
+def _npu_storage(host: Any, is_new: bool = True, is_blank: bool = False) -> torch.UntypedStorage:
     size = host.nbytes()
     if is_new and size and host.resizable():
-        host.resize_(size + _SLACK_BYTES)
+        (host.resize_(0) if is_blank else host).resize_(size + _SLACK_BYTES)  # Growing copies what is there.
     storage: Any = torch._C._construct_storage_from_data_pointer(host.data_ptr(), torch.device("npu", 0), size)
     # This keeps the memory alive. As a tensor, it is also found when a kernel makes a pointer from an integer.
     storage.host_bytes = torch.empty(0, dtype=torch.uint8, device="cpu").set_(host)
     return storage
 
 
-def _point_at(tensor: torch.Tensor, host: torch.Tensor, is_new: bool = True) -> torch.Tensor:
-    layout = _npu_storage(host.untyped_storage(), is_new), host.storage_offset(), host.shape, host.stride()
+def _point_at(tensor: torch.Tensor, host: torch.Tensor, is_new: bool, is_blank: bool = False) -> torch.Tensor:
+    layout = _npu_storage(host.untyped_storage(), is_new, is_blank), host.storage_offset(), host.shape, host.stride()
     aten.set_.source_Storage_storage_offset.redispatch(_CPU_KERNEL, tensor, *layout)
     return tensor
 
@@ -81,6 +83,9 @@ def _run(op: Any, /, *args: Any, **kwargs: Any) -> Any:
         raise RuntimeError("the host cannot read a tensor on the NPU while a graph is being captured")
     if _works_anywhere(op):
         return op.redispatch(_CPU_KERNEL, *args, **kwargs)
+    if op is aten._to_copy.default and kwargs.get("dtype") == torch.float64 and not kwargs.get("device"):
+        warnings.warn("an NPU has no float64, so this cast gives float32, as it does in torch_npu", stacklevel=2)
+        kwargs["dtype"] = torch.float32
     viewed: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
 
     def to_host(value: Any) -> Any:
@@ -97,7 +102,9 @@ def _run(op: Any, /, *args: Any, **kwargs: Any) -> Any:
             return viewed[id(value)][0]
         if isinstance(value, torch.Tensor) and getattr(kwargs.get("device"), "type", "npu") == "npu":
             is_new = all(value.untyped_storage() is not view.untyped_storage() for _, view in viewed.values())
-            return _point_at(torch._C._acc.create_empty_tensor((0,), value.dtype), value, is_new)
+            return _point_at(
+                torch._C._acc.create_empty_tensor((0,), value.dtype), value, is_new, op.overloadpacket in _ALLOCATIONS
+            )
         return value
 
     result = graphs.run_operator(op, _each(to_host, args), {name: _each(to_host, kwargs[name]) for name in kwargs})
@@ -149,8 +156,8 @@ def register_device(device_module: ModuleType) -> None:
     every.fallback(torch.library.fallthrough_kernel, "AutocastPrivateUse1")
     for op in _OVERRIDDEN:
         own.impl(op, functools.partial(_run, op), "PrivateUse1")
-    for op in _AUTOCAST:
-        own.impl(op.default, functools.partial(_run_autocast, op.default), "AutocastPrivateUse1")
+    for op in (packet.default for packet in _AUTOCAST):
+        own.impl(op, functools.partial(_run_autocast, op), "AutocastPrivateUse1")
     own.impl("record_stream", lambda tensor, stream: None, "PrivateUse1")
     own.impl("_pin_memory", lambda tensor, device=None: tensor.clone(), "CPU")
 
@@ -158,7 +165,7 @@ def register_device(device_module: ModuleType) -> None:
     _device._device_constructors()  # It caches the functions that `torch.set_default_device` acts on.
     replaced = {name: _without_pinning(getattr(torch, name)) for name in _PINNING_FACTORIES.split()}
     vars(torch).update(replaced, Generator=_Generator)
-    torch.UntypedStorage.clone = _clone_storage  # type: ignore[method-assign, assignment]
+    torch.UntypedStorage.clone = _clone_storage  # type: ignore[method-assign]
     torch.serialization.register_package(
         0, lambda storage: None, lambda storage, place: _npu_storage(storage) if place.startswith("npu") else None
     )

@@ -115,8 +115,8 @@ _stream_ids = itertools.count()
 
 class Stream(torch.Stream):
     def __new__(cls, device: Any = None, priority: int = 0, **options: Any) -> Stream:
-        kind = int(torch._C._autograd.DeviceType.PrivateUse1)
-        return super().__new__(cls, stream_id=next(_stream_ids), device_index=0, device_type=kind)  # type: ignore[call-arg]
+        kind = torch._C._autograd.DeviceType.PrivateUse1.value
+        return super().__new__(cls, stream_id=next(_stream_ids), device_index=0, device_type=kind)
 
     def __init__(self, *args: Any, **options: Any) -> None:
         self.npu_stream = self.stream_id

@@ -54,7 +54,7 @@ class _Profile(nullcontext[Any]):
 
 
 def _profiler() -> dict[str, Any]:
-    settings = {name: enum.Enum(name, members) for name, members in _PROFILER_SETTINGS.items()}  # type: ignore[misc]
+    settings = {name: enum.Enum(name, members) for name, members in _PROFILER_SETTINGS.items()}
     unused = dict.fromkeys(("_ExperimentalConfig", "schedule", "tensorboard_trace_handler"), lambda *_, **__: None)
     return {"profile": _Profile, **settings, **unused}
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
@@ -47,7 +48,7 @@ def _npu_utils() -> SimpleNamespace:
     return BACKEND.driver.utils
 
 
-def _gather_2d_simd(
+def _gather_2d_simd(  # type: ignore[no-untyped-def]
     src_ptr,
     idx_ptr,
     out_ptr,
@@ -56,7 +57,7 @@ def _gather_2d_simd(
     K: tl.constexpr,
     XBLOCK: tl.constexpr,
     XBLOCK_SUB: tl.constexpr,
-):  # type: ignore[no-untyped-def]
+):
     """``torch.gather`` along the rows of an M x N matrix, with ``XBLOCK`` rows for each program."""
     end = tl.minimum((tl.program_id(0) + 1) * XBLOCK, M)
     for first in range(tl.program_id(0) * XBLOCK, end, XBLOCK_SUB):
@@ -72,7 +73,10 @@ LAZY_MODULES: dict[str, Callable[[], dict[str, Any]]] = {
     "triton.backends.ascend.runtime.autotuner": lambda: _TUNERS,
     "triton.backends.ascend.runtime.utils": _chip_sizes,
     "triton.backends.ascend.driver": lambda: _DRIVER,
-    "triton.backends.ascend.utils": lambda: {"get_ascend_arch_from_env": lambda: "", "is_compile_on_910_95": _is_950},
+    "triton.backends.ascend.utils": lambda: {
+        "get_ascend_arch_from_env": lambda: os.environ.get("TRITON_ASCEND_ARCH", ""),
+        "is_compile_on_910_95": _is_950,
+    },
     "triton.backends.dicp_triton": dict,
     "triton.backends.dicp_triton.npu": lambda: _DRIVER,
     "triton.backends.dicp_triton.testing": lambda: {"do_bench_npu": do_bench_npu},

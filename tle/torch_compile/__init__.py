@@ -10,7 +10,11 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+import torch
+
 _DYNAMO = "torch._dynamo"
+#: Before it, Dynamo lacks parts that the patches use.
+_OLDEST_TORCH = "2.9"
 
 
 def _patch_torch() -> None:
@@ -42,6 +46,8 @@ class _AfterDynamo(importlib.abc.MetaPathFinder):
 
 
 def install() -> None:
+    if torch.__version__ < _OLDEST_TORCH:
+        return
     if _DYNAMO in sys.modules:
         _patch_torch()
     else:

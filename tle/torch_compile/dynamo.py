@@ -37,7 +37,7 @@ class DynamoTracer(Tracer):
         if not isinstance(function, functions.NestedUserFunctionVariable):
             return self.example(function)
         load = self._translator.output.side_effects.load_cell
-        cells = [self.example(load(cell)) for cell in (function.closure.items if function.closure else ())]
+        cells = [self.example(load(cell)) for cell in getattr(function.closure, "items", ())]
         return Deferred.closure(function.get_code(), function.f_globals, self.example(function.defaults), cells)
 
     def example(self, value: Any) -> Any:

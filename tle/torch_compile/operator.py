@@ -90,7 +90,9 @@ def operator_arguments(
 
     def to_slot(value: Any) -> Any:
         if isinstance(value, torch.Tensor):
-            kind = "written" if written is None or any(value is each for each in written.values()) else "read"
+            # A view of what is written must see those writes, and so has to stay a view of it in the graph.
+            is_written = written is None or any(torch._C._is_alias_of(value, each) for each in written.values())
+            kind = "written" if is_written else "read"
         elif isinstance(value, torch.SymInt | torch.SymFloat | torch.SymBool):
             kind = "scalars"
         else:

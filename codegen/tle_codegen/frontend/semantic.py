@@ -106,6 +106,15 @@ class Semantic(TritonSemantic):
         old = self.builder.create_atomic_cas(ptr.handle, cmp.handle, val.handle, *order)
         return tl.tensor(old, _with_element(val, element))
 
+    def histogram(self, input: tl.tensor, num_bins: int, mask: tl.tensor | None) -> tl.tensor:
+        """Ascend's Triton counts integers of any width. No bin holds a value that 32 bits cannot."""
+        if input.dtype.is_int() and input.dtype.int_bitwidth != 32:
+            narrow = self.cast(input, tl.int32)
+            is_exact = self.equal(self.cast(narrow, input.dtype), input)
+            input = self.where(is_exact, narrow, self.scalar_constant(0, tl.int32))
+            mask = is_exact if mask is None else self.and_(mask, is_exact)
+        return super().histogram(input, num_bins, mask)
+
     def multiple_of(self, tensor: tl.tensor, values: Sequence[int]) -> tl.tensor:
         return self._promise(tensor, "tt.divisibility", values)
 

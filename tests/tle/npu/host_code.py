@@ -69,6 +69,15 @@ def test_operators_compute_what_the_cpu_does(operation, mode):
         torch.testing.assert_close(operation(moved).cpu(), operation(x))
 
 
+def test_operators_take_the_dtypes_that_the_vendors_do():
+    x = torch.tensor([1, 65535], dtype=torch.uint16).npu()
+    assert ((x + x).tolist(), (x + x).dtype, x.max().item()) == ([2, 65534], torch.uint16, 65535)
+    assert torch.rand(3, dtype=torch.int32, device="npu").tolist() == [0] * 3
+    assert torch.zeros(1, dtype=torch.int8).npu().fill_(257).item() == 1
+    with pytest.warns(match="no float64"):
+        assert (x.double().dtype, x.cpu().double().npu().dtype) == (torch.float32, torch.float64)
+
+
 def test_an_operator_s_error_is_a_python_exception():
     with pytest.raises(IndexError):
         torch.ones(3).npu()[torch.tensor([5]).npu()]

@@ -170,3 +170,13 @@ def test_sort_topk_and_flip_take_any_sizes(device, dtype):
     x = random((3, 6), dtype)
     rising = x.sort().values
     check(device, ordered_and_flipped, [x], [rising, rising.flip(1), x.topk(3).values, x.flip(0), x.flip(1)])
+
+
+def test_a_histogram_of_64_bits_and_the_ceiling_of_integers(device):
+    @triton.jit
+    def count(x, out):
+        tl.store(out + tl.arange(0, 4), tl.histogram(tl.ceil(tl.load(x + tl.arange(0, 8))), 4))
+
+    out = torch.zeros(4, dtype=torch.int32, device=device)
+    count[(1,)](torch.tensor([0, 1, 3, 3, 2**32 + 1, -(2**32), 2, 3], device=device), out)
+    assert out.tolist() == [1, 1, 1, 3]

@@ -202,3 +202,17 @@ def test_dynamo_stays_out_of_the_compiler_where_it_cannot_capture_a_launch():
     counters.clear()
     assert torch.compile(step, backend="eager")(torch.ones(6)).tolist() == [3] * 6
     assert counters["frames"]["total"] < 15
+
+
+def test_a_read_sees_a_write_through_another_view(place):
+    @tle.jit
+    def write_then_read(first, second, out):
+        tl.store(first + 1, 5.0)
+        tl.store(out, tl.load(second))
+
+    def step(x):
+        y, out = x + 1, x.new_empty(1)
+        write_then_read[(1,)](y, y[1:], out)
+        return out
+
+    assert torch.compile(step, backend="aot_eager", fullgraph=True)(torch.zeros(4, device=place)).item() == 5

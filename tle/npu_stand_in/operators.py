@@ -1,0 +1,47 @@
+"""Runs an operator on the CPU, also for the dtypes that only the vendor's kernel of it takes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_map_only
+
+_REFUSALS = ("not implemented for '", "cannot be converted to type")
+_INTEGERS = (torch.bool, torch.int8, torch.uint8, torch.int16, torch.uint16, torch.int32, torch.uint32)
+
+
+def run_on_cpu(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    try:
+        return op(*args, **kwargs)
+    except RuntimeError as error:
+        if not any(refusal in str(error) for refusal in _REFUSALS):
+            raise
+    return _run_widened(op, args, kwargs)
+
+
+def _run_widened(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """Computes in int64 or float32. What the operator writes, and its first result, get their own dtype back."""
+    pairs: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
+
+    def widen(tensor: torch.Tensor) -> torch.Tensor:
+        is_narrow_float = tensor.is_floating_point() and tensor.itemsize < 4
+        is_drawn = torch.Tag.nondeterministic_seeded in op.tags and not tensor.is_floating_point()
+        if is_narrow_float or is_drawn or tensor.dtype in _INTEGERS:
+            wide = tensor.to(torch.float32 if is_narrow_float or is_drawn else torch.int64)
+            pairs[id(wide)] = tensor, wide
+            return wide
+        return tensor
+
+    wide_args, wide_kwargs = tree_map_only(torch.Tensor, widen, (args, kwargs))
+    result = op(*wide_args, **wide_kwargs)
+    results = list(result) if isinstance(result, tuple) else [result]
+    for index, each in enumerate(results):
+        if id(each) in pairs:
+            results[index] = pairs[id(each)][0].resize_(each.shape).copy_(each)
+        elif index == 0 and isinstance(each, torch.Tensor):
+            results[0] = each.to(
+                next((old.dtype for old, wide in pairs.values() if wide.dtype == each.dtype), each.dtype)
+            )
+    return tuple(results) if isinstance(result, tuple) else results[0]
