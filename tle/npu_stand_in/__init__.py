@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 from triton.runtime import driver
 
-from tle.npu_stand_in import launches, missing, tensors, torch_module, vendor_package
+from tle.npu_stand_in import host_services, launches, missing, tensors, torch_module, vendor_package
 from tle.runtime import targets
 from tle.runtime.driver import BACKEND
 from tle_codegen.errors import SetupError
@@ -29,6 +29,7 @@ def install() -> bool:
     if not hasattr(torch._C, "_acc"):
         raise SetupError(f"the stand-in for torch_npu needs torch 2.10 or later, and this is {torch.__version__}")
     tensors.register_device(torch_module)
+    host_services.install()
     sys.modules.update(vendor_package.modules())
     sys.meta_path.append(missing.MissingModules({"torch_npu.contrib.transfer_to_npu": vendor_package.transfer_to_npu}))
     targets.npu_stand_in = launches.on_host_memory

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,7 +13,19 @@ _REFUSALS = ("not implemented for '", "cannot be converted to type")
 _INTEGERS = (torch.bool, torch.int8, torch.uint8, torch.int16, torch.uint16, torch.int32, torch.uint32)
 
 
+@functools.cache
+def _needs_tensors_at(op: Any) -> list[int]:
+    """Torch unwraps scalars for a Python kernel, and few operators take such plain numbers back."""
+    if torch._C._should_allow_numbers_as_tensors(op._opname):
+        return []
+    return [index for index, each in enumerate(op._schema.arguments) if isinstance(each.type, torch.TensorType)]
+
+
 def run_on_cpu(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    args = list(args)
+    for index in _needs_tensors_at(op):
+        if index < len(args) and isinstance(number := args[index], int | float | complex):
+            args[index] = torch.tensor(number, dtype=torch.float64 if isinstance(number, float) else None, device="cpu")
     try:
         return op(*args, **kwargs)
     except RuntimeError as error:

@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import Any
 
 import torch
-from torch.utils import _device, backend_registration
+from torch.utils import backend_registration
 
 from tle.npu_stand_in import graphs
 
@@ -19,7 +19,6 @@ _CPU_KERNEL = torch.DispatchKeySet(torch.DispatchKey.CPU)
 _OVERRIDDEN = (aten._to_copy.default, aten.copy_.default, aten.convolution.default, aten.convolution_backward.default)
 _ALLOCATIONS = (aten.empty, aten.empty_strided)
 _AUTOCAST = (aten.linear, aten.matmul, aten.mm, aten.bmm, aten.addmm, aten.baddbmm, aten.conv1d, aten.conv2d)
-_PINNING_FACTORIES = "empty zeros ones full arange rand randn randint empty_like zeros_like ones_like full_like"
 #: The vendor's allocator leaves room after a tensor, so kernels that overrun a little pass there. Here they would
 #: damage the heap. The checker and the simulator are not shown this room.
 _SLACK_BYTES = 1 << 14
@@ -46,7 +45,7 @@ def host_view(tensor: torch.Tensor, with_slack: bool = True) -> torch.Tensor:
     return view._neg_view() if tensor.is_neg() else view
 
 
-def _npu_storage(host: Any, is_new: bool = True, is_blank: bool = False) -> torch.UntypedStorage:
+def npu_storage(host: Any, is_new: bool = True, is_blank: bool = False) -> torch.UntypedStorage:
     size = host.nbytes()
     if is_new and size and host.resizable():
         (host.resize_(0) if is_blank else host).resize_(size + _SLACK_BYTES)  # Growing copies what is there.
@@ -57,7 +56,7 @@ def _npu_storage(host: Any, is_new: bool = True, is_blank: bool = False) -> torc
 
 
 def _point_at(tensor: torch.Tensor, host: torch.Tensor, is_new: bool, is_blank: bool = False) -> torch.Tensor:
-    layout = _npu_storage(host.untyped_storage(), is_new, is_blank), host.storage_offset(), host.shape, host.stride()
+    layout = npu_storage(host.untyped_storage(), is_new, is_blank), host.storage_offset(), host.shape, host.stride()
     aten.set_.source_Storage_storage_offset.redispatch(_CPU_KERNEL, tensor, *layout)
     return tensor
 
@@ -123,31 +122,6 @@ def _run_autocast(op: Any, /, *args: Any, **kwargs: Any) -> Any:
         return op(*_each(lower, args), **kwargs)
 
 
-class _AnyGenerator(type(torch.Generator)):  # type: ignore[misc]
-    def __instancecheck__(cls, value: object) -> bool:
-        return isinstance(value, torch._C.Generator)
-
-
-class _Generator(torch.Generator, metaclass=_AnyGenerator):
-    def __new__(cls, device: Any = "cpu") -> Any:
-        return torch._C.Generator("cpu" if torch.device(device).type == "npu" else device)
-
-
-def _without_pinning(factory: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
-    @functools.wraps(factory)
-    def create(*args: Any, pin_memory: bool = False, **kwargs: Any) -> torch.Tensor:
-        return factory(*args, **kwargs)
-
-    torch.jit._builtins._register_builtin(create, f"aten::{factory.__name__}")
-    return create
-
-
-def _clone_storage(storage: Any) -> torch.UntypedStorage:
-    if storage.device.type == "npu":
-        return _npu_storage(storage.host_bytes.untyped_storage()[: storage.nbytes()].clone())
-    return torch.storage._StorageBase.clone(storage)
-
-
 def register_device(device_module: ModuleType) -> None:
     backend_registration._setup_privateuseone_for_python_backend("npu", device_module)
     every, own = torch.library.Library("_", "IMPL"), torch.library.Library("aten", "IMPL")
@@ -160,12 +134,3 @@ def register_device(device_module: ModuleType) -> None:
         own.impl(op, functools.partial(_run_autocast, op), "AutocastPrivateUse1")
     own.impl("record_stream", lambda tensor, stream: None, "PrivateUse1")
     own.impl("_pin_memory", lambda tensor, device=None: tensor.clone(), "CPU")
-
-    # A device written in Python can have no allocator and no generator, so the host's take their place.
-    _device._device_constructors()  # It caches the functions that `torch.set_default_device` acts on.
-    replaced = {name: _without_pinning(getattr(torch, name)) for name in _PINNING_FACTORIES.split()}
-    vars(torch).update(replaced, Generator=_Generator)
-    torch.UntypedStorage.clone = _clone_storage  # type: ignore[method-assign]
-    torch.serialization.register_package(
-        0, lambda storage: None, lambda storage, place: _npu_storage(storage) if place.startswith("npu") else None
-    )

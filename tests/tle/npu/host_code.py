@@ -57,6 +57,7 @@ OPERATIONS = [
     lambda x: torch.ones(3, pin_memory=x.is_npu).to(x.device) + torch.arange(3, device=x.device),
     lambda x: torch.rand(3, device=x.device, generator=torch.Generator(x.device).manual_seed(1)),
     lambda x: copy.deepcopy(x[1:]),
+    lambda x: x.int() % 3 + torch.tensor([1], pin_memory=x.is_npu).to(x.device),
 ]
 
 
@@ -117,6 +118,16 @@ def test_the_device_can_be_the_default_and_works_in_threads():
     assert [(tensor.is_npu, tensor.tolist()) for tensor in made] == [(True, [1, 1])] * 2
 
 
+def test_a_compiled_function_launches_kernels():
+    @torch.compile(fullgraph=True)
+    def step(x):
+        total = torch.ones(4, device=x.device)
+        add_to[(1,)](x * 2, total, 4)
+        return total
+
+    assert step(torch.ones(4).npu()).tolist() == [3] * 4
+
+
 def test_streams_and_events():
     side, start, end = torch.npu.Stream(), torch.npu.Event(enable_timing=True), torch.npu.Event(enable_timing=True)
     start.record()
@@ -126,6 +137,7 @@ def test_streams_and_events():
         torch.ones(1).pin_memory().npu().record_stream(side)
         side.record_event(end)
     torch.npu.synchronize()
+    torch.accelerator.synchronize()
     assert torch.npu.current_stream() == torch.npu.default_stream() != side
     assert end.query() and start.elapsed_time(end) > 0
 
