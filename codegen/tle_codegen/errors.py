@@ -24,6 +24,9 @@ class Note(NamedTuple):
     message: str
     location: Location | None = None
 
+    def __str__(self) -> str:
+        return f"{self.location.file}:{self.location.line}: {self.message}" if self.location else self.message
+
 
 class KernelError(Exception):
     """A fault at a line of a kernel. ``notes`` name the other lines involved."""

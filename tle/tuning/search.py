@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from tle.tuning.promise import promise, results_of, stage_bytes
 from tle.tuning.tiles import TileSpace
 from tle_codegen.target import Target
 
@@ -28,6 +29,11 @@ _LARGEST_BYTES = 4 << 20
 #: 32 threads of 255 registers. Beyond that a tile spills, and takes very long to compile.
 _WARP_BYTES = 32 << 10
 _MAX_CANDIDATES = 96
+#: The candidates that a guided search tries at a time.
+_GUIDED_ROUND = 4
+_RESULTS_FOR_8_WARPS = 128 * 128
+#: The counts of stages where the launch has no such option.
+_FEW_STAGES = ((1, 2, 3), 2)
 
 
 def _distinct(points: Iterable[Point]) -> list[Point]:
@@ -35,28 +41,36 @@ def _distinct(points: Iterable[Point]) -> list[Point]:
 
 
 class Search:
-    """Starts from a few balanced tiles, and tries the neighbours of the best candidates until none is better."""
+    """Starts from a few balanced or promising tiles, and tries the neighbours of the best candidates."""
 
-    def __init__(self, space: TileSpace, target: Target, given: Mapping[str, Any]) -> None:
-        """``given`` are the launch's keywords, which are not tuned."""
-        self._space = space
+    def __init__(self, space: TileSpace, target: Target, given: Mapping[str, Any], processors: int = 128) -> None:
+        """``given`` are the launch's keywords, which are not tuned. A GPU has so many ``processors``."""
+        self._space, self._processors = space, processors
         self._capacity = max(target.capacities.values(), default=_LARGEST_BYTES)
+        self._shared_bytes = target.capacities.get("shared", 0)
+        #: Whether a guess of their speed picks a few of the candidates.
+        self.is_guided = bool(space.dots and self._shared_bytes)
+        options = _OPTIONS.get(target.backend, {})
         self._options = {
             name: option
-            for name, option in _OPTIONS.get(target.backend, {}).items()
+            for name, option in options.items()
             if name not in given and (name != "num_stages" or space.has_loop)
         }
-        if space.has_dot and "num_warps" in self._options:
+        self._options |= dict.fromkeys(space.stages, options.get("num_stages", _FEW_STAGES))
+        self._stages = [name for name in ("num_stages", *space.stages) if name in self._options]
+        if space.dots and "num_warps" in self._options:
             self._options["num_warps"] = _WARPS_FOR_DOTS
         self._values: dict[str, Sequence[Any]] = {
             **space.sizes,
             **{name: values for name, (values, _) in self._options.items()},
         }
         self._smallest = space.largest_tile({name: sizes[0] for name, sizes in space.sizes.items()})
-        self._tried = self.starts()
+        self._starts = self._promising() if self.is_guided else []
+        self._starts = self._starts or _distinct(map(self._start, _STARTS))
+        self._tried = list(self._starts)
 
     def starts(self) -> list[Point]:
-        return _distinct(map(self._start, _STARTS))
+        return list(self._starts)
 
     def next_points(self, leaders: Sequence[Point]) -> list[Point]:
         """What to try after the starts: the untried neighbours of the first of ``leaders`` that has any."""
@@ -67,10 +81,44 @@ class Search:
         ]
         for group in groups if leaders else [iter([self._start(self._smallest)])]:
             if fresh := [point for point in _distinct(group) if point not in self._tried]:
+                if self.is_guided:
+                    fresh = sorted(fresh, key=self._promise, reverse=True)[:_GUIDED_ROUND]
                 fresh = fresh[: _MAX_CANDIDATES - len(self._tried)]
                 self._tried += fresh
                 return fresh
         return []
+
+    def _promising(self) -> list[Point]:
+        """The best guess for each shape of the dots' results, with warps and stages to suit it."""
+        best: dict[Hashable, Point] = {}
+        points = sorted(filter(self._space.allows, self._tiles()), key=self._off_centre)
+        for point in sorted(map(self._equipped, points), key=self._promise, reverse=True):
+            if self._fits(point):
+                best.setdefault(tuple((dot.rows.at(point), dot.columns.at(point)) for dot in self._space.dots), point)
+        return list(best.values())[:_GUIDED_ROUND]
+
+    def _equipped(self, sizes: Point) -> Point:
+        point = sizes | {name: first for name, (_, first) in self._options.items()}
+        if "num_warps" in point and results_of(self._space, sizes) >= _RESULTS_FOR_8_WARPS:
+            point["num_warps"] = 8
+        room = int(self._shared_bytes // stage_bytes(self._space, sizes))
+        return point | {name: max(min(room, point[name] + 1), 1) for name in self._stages}
+
+    def _promise(self, point: Point) -> float:
+        """Stages that do not fit or that overlap nothing, and warps with too many results, count against a point."""
+        stages = max((point[name] for name in self._stages), default=2)
+        fits = stages * stage_bytes(self._space, point) <= self._shared_bytes and stages > 1
+        fits &= results_of(self._space, point) <= point.get("num_warps", 8) * _RESULTS_FOR_8_WARPS / 4
+        return promise(self._space, point, self._processors) * (1 if fits else 0.5) * (0.9 if stages == 2 else 1)
+
+    def _tiles(self) -> Iterator[Point]:
+        return (dict(zip(self._space.sizes, sizes)) for sizes in itertools.product(*self._space.sizes.values()))
+
+    def _off_centre(self, point: Point) -> int:
+        """How far the sizes that shape no tile are from the middle of their ranges."""
+        shaping = {name for footprint in self._space.footprints for name in footprint.names}
+        free = ((name, sizes) for name, sizes in self._space.sizes.items() if name not in shaping)
+        return sum(abs(sizes.index(point[name]) - len(sizes) // 2) for name, sizes in free)
 
     def _fits(self, point: Point) -> bool:
         """What cannot be made smaller is left to the compiler to judge."""
@@ -84,17 +132,10 @@ class Search:
 
         def distance(point: Point) -> float:
             powers = [math.log2(point[name]) for name in shaping] or [0]
-            off_centre = sum(
-                abs(sizes.index(point[name]) - len(sizes) // 2)
-                for name, sizes in self._space.sizes.items()
-                if name not in shaping
-            )
-            return (
-                2 * abs(math.log2(self._space.largest_tile(point) / size)) + max(powers) - min(powers) + off_centre / 2
-            )
+            spread = max(powers) - min(powers)
+            return 2 * abs(math.log2(self._space.largest_tile(point) / size)) + spread + self._off_centre(point) / 2
 
-        points = (dict(zip(self._space.sizes, sizes)) for sizes in itertools.product(*self._space.sizes.values()))
-        start = min(filter(self._space.allows, points), key=distance)
+        start = min(filter(self._space.allows, self._tiles()), key=distance)
         start |= {name: first for name, (_, first) in self._options.items()}
         while "num_warps" in start and not self._fits(start) and (wider := self._moved(start, {"num_warps": 1})):
             start = wider

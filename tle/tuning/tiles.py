@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from tle.runtime.bound_kernel import BoundKernel
+from tle_codegen import ir
 from tle_codegen.analysis import terms
 from tle_codegen.analysis.bounds import launch_values
 from tle_codegen.analysis.graph import Access, AccessGraph
@@ -23,6 +24,8 @@ from tle_codegen.location import Location
 Sizes = Mapping[str, int]
 
 _PROBE_SIZES = (64, 16, 4)
+#: No loop has so many stages by default.
+_PROBED_STAGES = 3
 _LARGEST_TILE = 1 << 16
 #: What tensor cores and cube cores multiply at a time.
 _SMALLEST_DOT = 16
@@ -31,10 +34,20 @@ _GROUP_SIZES = (1, 4, 8, 16)
 
 
 class Footprint(NamedTuple):
-    """The bytes of one tile: ``scale`` times the product of the sizes of ``names``."""
+    """The bytes of one tile, or the length of an axis: ``scale`` times the product of the sizes of ``names``."""
 
     scale: float
     names: tuple[str, ...]
+
+    def at(self, sizes: Sizes) -> float:
+        return self.scale * math.prod(sizes[name] for name in self.names)
+
+
+class Dot(NamedTuple):
+    rows: Footprint
+    columns: Footprint
+    #: In bytes.
+    depth: Footprint
 
 
 @dataclass
@@ -47,11 +60,16 @@ class TileSpace:
     is_constrained: bool = False
     pinned_arguments: set[str] = field(default_factory=set)
     pins_grid: bool = False
+    #: The constexprs that count the stages of a loop or the slots of a pipe.
+    stages: list[str] = field(default_factory=list)
+    #: Whether an innermost loop may take its stages from the launch.
     has_loop: bool = False
-    has_dot: bool = False
+    dots: list[Dot] = field(default_factory=list)
+    #: How many programs a launch has with some sizes.
+    programs: Callable[[Sizes], int] = lambda sizes: 1
 
     def largest_tile(self, sizes: Sizes) -> float:
-        return max((scale * math.prod(sizes[name] for name in names) for scale, names in self.footprints), default=1)
+        return max((footprint.at(sizes) for footprint in self.footprints), default=1)
 
     def allows(self, sizes: Sizes) -> bool:
         return all(sizes[inner] <= sizes[outer] for inner, outer in self.nested)
@@ -60,11 +78,45 @@ class TileSpace:
 def derive_tiles(names: Sequence[str], bind: Callable[[Sizes], BoundKernel], grid: object) -> TileSpace:
     """``bind`` gives the launch with sizes for ``names``, and ``grid`` is the launch's."""
     errors: list[Exception] = []
+    stages = _stage_names(names, bind)
+    tiles, staged = [name for name in names if name not in stages], dict.fromkeys(stages, _PROBED_STAGES)
     for size in _PROBE_SIZES:
         with suppress_refusals(CompileError, LaunchError) as refusals, collect_warnings():
-            return _Derivation(names, bind, grid, size).space()
+            space = _Derivation(tiles, lambda sizes: bind({**sizes, **staged}), grid, size).space()
+            return replace(space, stages=stages)
         errors += refusals  # The probes may be too large for the kernel, or leave one of its loops no trips.
     raise errors[0]
+
+
+def _stage_names(names: Sequence[str], bind: Callable[[Sizes], BoundKernel]) -> list[str]:
+    """A count of stages cannot be probed at the size of a tile, so those are found first."""
+
+    def counts(sizes: Sizes) -> list[int] | None:
+        with suppress_refusals(CompileError, LaunchError), collect_warnings():
+            ops = bind(sizes).source.function.walk()
+            return [op.attrs[key] for op in ops for key in ("pipeline", "num_stages", "capacity") if op.attrs.get(key)]
+        return None
+
+    for size in _PROBE_SIZES:
+        sizes = dict.fromkeys(names, size)
+        if (probed := counts(sizes)) is not None and max(probed, default=0) < size - 1:
+            return []
+        few = {name: counts(sizes | {name: 2}) for name in names}
+        stages = [name for name in names if few[name] and counts(sizes | {name: 3}) not in (None, few[name])]
+        if stages or probed is not None:
+            return stages
+    return []
+
+
+def _takes_stages(loop: ir.Operation) -> bool:
+    is_innermost = not any(op.name == "scf.for" for op in loop.regions[0].walk())
+    return is_innermost and not loop.attrs.get("num_stages") and loop.attrs.get("pipeline") in (None, 2)
+
+
+def _dot_sizes(launch: BoundKernel) -> dict[Location | None, tuple[int, ...]]:
+    """The rows, the columns and the bytes of the depth of each dot."""
+    dots = (op for op in launch.source.function.walk() if op.name == "tt.dot")
+    return {op.location: (*op.result.shape[-2:], op.named.left.shape[-1] * op.named.left.element.bytes) for op in dots}
 
 
 def _powers_of_two(low: int, high: int) -> tuple[int, ...]:
@@ -116,10 +168,13 @@ class _Derivation:
             self._probe |= dict.fromkeys(outer, 4 * size)
             self._read_probes()
         self._values = launch_values(self._graph, self._launch.grid_sizes(grid), self._launch.values)
+        loops = (op for op in self._launch.source.function.walk() if op.name == "scf.for")
         self._space = TileSpace(
-            has_loop=bool(self._graph.loops), has_dot=self._launch.source.function.contains("tt.dot")
+            has_loop=any(map(_takes_stages, loops)),
+            dots=list(self._dots()),
+            programs=lambda sizes: math.prod(self._launch.grid_sizes(grid, sizes)),
         )
-        self._smallest_tile = _SMALLEST_DOT if self._space.has_dot else 1
+        self._smallest_tile = _SMALLEST_DOT if self._space.dots else 1
 
     def space(self) -> TileSpace:
         space, names = self._space, list(self._probe)
@@ -137,7 +192,16 @@ class _Derivation:
     def _read_probes(self) -> None:
         self._launch = self._bind(self._probe)
         self._graph = self._launch.graph
-        self._doubled = {name: self._graph_with(name, 2 * size) for name, size in self._probe.items()}
+        doubled = {name: self._bind({**self._probe, name: 2 * size}) for name, size in self._probe.items()}
+        self._doubled = {name: launch.graph for name, launch in doubled.items()}
+        self._doubled_dots = {name: _dot_sizes(launch) for name, launch in doubled.items()}
+
+    def _dots(self) -> Iterator[Dot]:
+        for location, sizes in _dot_sizes(self._launch).items():
+            grown = {name: dots.get(location, sizes) for name, dots in self._doubled_dots.items()}
+            names = [tuple(name for name in grown if grown[name][axis] > size) for axis, size in enumerate(sizes)]
+            scales = (size / Footprint(1, each).at(self._probe) for size, each in zip(sizes, names))
+            yield Dot(*map(Footprint, scales, names))
 
     def _graph_with(self, name: str, size: int) -> AccessGraph:
         return self._bind({**self._probe, name: size}).graph

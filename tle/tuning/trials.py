@@ -73,6 +73,9 @@ class Trials:
                 trial.milliseconds = self._time(trial)
             self.done.append(trial)
 
+    def best_time(self) -> float:
+        return min((trial.milliseconds for trial in self.done), default=math.inf)
+
     def leaders(self) -> list[Trial]:
         """The fastest so far, and those so close that noise may have put them behind."""
         ranked = sorted((trial for trial in self.done if not trial.dropped), key=lambda trial: trial.milliseconds)
@@ -129,7 +132,7 @@ class Trials:
         return self.time(run)
 
     def _show(self, activity: str, count: int) -> None:
-        best = min((trial.milliseconds for trial in self.done), default=math.inf)
+        best = self.best_time()
         so_far = f", best {best:.3g} ms" if best < math.inf else ""
         _show_progress(f"Tuning {self.name}: {len(self.done)} tried{so_far}; {activity} {count}")
 

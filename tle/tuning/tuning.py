@@ -35,6 +35,8 @@ is_tuning: ContextVar[bool] = ContextVar("is_tuning", default=False)
 _CONFIG_FIELDS = ("num_warps", "num_stages", "num_ctas", "maxnreg", "ir_override")
 _FILE_NAME = "choice.tle"
 _WARMUP_MS, _TIMING_MS = 5, 25
+#: A guided search goes on while each round cuts the best time to this share of itself.
+_PROGRESS = 0.97
 
 
 @dataclass(frozen=True)
@@ -104,11 +106,11 @@ class Tuning:
         ]
         self.space = derive_tiles(names, self._bind, kwargs["grid"]) if tuner.settings.derives else TileSpace()
         self._unsuitable = UNSUITABLE_IF_DERIVED if tuner.settings.derives else UNSUITABLE
-        self._search = Search(self.space, self._target, kwargs)
+        self._search = Search(self.space, self._target, kwargs, _processors(device))
 
     def omitted_arguments(self) -> dict[str, Any]:
         """Values for the arguments that the launch leaves out, with every tile of size 1."""
-        sizes = dict.fromkeys(self.space.sizes, 1)
+        sizes = dict.fromkeys([*self.space.sizes, *self.space.stages], 1)
         with collect_warnings():
             arguments = self._bind(sizes).arguments
         return {name: value for name, value in arguments.items() if name not in self._arguments}
@@ -122,7 +124,14 @@ class Tuning:
             return self._first_that_compiles()  # The times of the checker and the simulator mean nothing.
         environment = compiler_key(), self._target.fingerprint(), _machine(self._device)
         options = {name: value for name, value in self._kwargs.items() if name not in (*tuner.arg_names, "grid")}
-        question = key, [*map(str, self._given)], self.space.sizes, options, tuner.settings.check_results
+        question = (
+            key,
+            [*map(str, self._given)],
+            self.space.sizes,
+            self.space.stages,
+            options,
+            tuner.settings.check_results,
+        )
         # The IR stands for the kernel, as a derived size may be right for that IR alone.
         keys = (launch.source_key for config in self._first_candidates() if (launch := self.read(config)))
         kernel_key = next(keys, None) if tuner.cache_results else None
@@ -183,7 +192,10 @@ class Tuning:
                 points = self._search.next_points([trial.config.all_kwargs() for trial in trials.leaders()])
                 if not points:
                     break
+                best = trials.best_time()
                 trials.run(self._derived(points))
+                if self._search.is_guided and trials.best_time() > best * _PROGRESS:
+                    break
             config = trials.choose().config
         finally:
             is_tuning.reset(token)
@@ -255,3 +267,7 @@ class Tuning:
 def _machine(device: torch.device) -> object:
     """What changes the best choice besides the target."""
     return torch.get_num_threads() if device.type == "cpu" else torch.get_device_module(device).get_device_name(device)
+
+
+def _processors(device: torch.device) -> int:
+    return torch.cuda.get_device_properties(device).multi_processor_count if device.type == "cuda" else 1

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import json
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
@@ -22,6 +23,9 @@ from triton.runtime.driver import driver
 from tle_codegen.compat import TRITON_VERSION
 from tle_codegen.compat.drivers import with_any_cache
 from tle_codegen.compat.gpu_worker import Output
+
+#: The mode in which a thread may allocate while a stream is being captured.
+_RELAXED_CAPTURE = 2
 
 
 def stock_options(target: GPUTarget, options: Mapping[str, Any]) -> dict[str, Any]:
@@ -75,14 +79,16 @@ def descriptor(base: Any, sizes: Sequence[int], strides: Sequence[int], pads_wit
     return SimpleNamespace(base=base, shape=sizes, strides=strides, padding=padding, round_f32_to_tf32=False)
 
 
-def mapped_address() -> int:
-    """An address on the current device that stays valid."""
-    return int(_kept_memory(driver.active.get_current_device()).data_ptr())
-
-
 @cache
-def _kept_memory(device: int) -> Any:
-    return torch.empty(512, dtype=torch.int8, device=f"cuda:{device}")
+def mapped_address(device: int) -> int:
+    """An address that stays valid. PyTorch's allocator would put it in the pool of a CUDA graph that is being made."""
+    cuda, address, mode = ctypes.CDLL("libcuda.so.1"), ctypes.c_uint64(), ctypes.c_int(_RELAXED_CAPTURE)
+    cuda.cuThreadExchangeStreamCaptureMode(ctypes.byref(mode))
+    status = cuda.cuMemAlloc_v2(ctypes.byref(address), ctypes.c_size_t(512))
+    cuda.cuThreadExchangeStreamCaptureMode(ctypes.byref(mode))
+    if status:
+        raise MemoryError(f"CUDA has no memory left on device {device} (error {status})")
+    return address.value
 
 
 def encode_tensor_map(

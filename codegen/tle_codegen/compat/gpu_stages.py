@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import io
 import re
+import sys
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from typing import Any
 from unittest import mock
 
+from triton import knobs
 from triton._C.libtriton import amd, ir, nvidia, passes
 
 #: Marks a gather that moves no element. It is only there to hold a layout, and is right but slow if it stays.
 IDENTITY = "tle.identity"
+_REPORT = re.compile(r"ptxas\S* (info|warning) |\s*\d+ bytes stack frame|\s*$")
 
 
 def drop_identities(module: Any) -> Any:
@@ -56,3 +61,15 @@ def scratch_places(module: Any) -> list[tuple[str, int, int]]:
         if place := re.search(r'"(.+?)":(\d+):', location):
             places.append((place[1], int(place[2]), int(offset)))
     return places
+
+
+def with_assembler_log(compile: Callable[[], Any]) -> tuple[Any, str]:
+    """What ``compile`` returns, and what ``ptxas`` says, which Triton can only print."""
+    is_wanted, log = knobs.nvidia.dump_ptxas_log, io.StringIO()
+    try:
+        with knobs.nvidia.scope(), redirect_stdout(log):
+            knobs.nvidia.dump_ptxas_log = True
+            return compile(), log.getvalue()
+    finally:
+        lines = log.getvalue().splitlines(keepends=True)
+        sys.stdout.writelines(line for line in lines if is_wanted or not _REPORT.match(line))

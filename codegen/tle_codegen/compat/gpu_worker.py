@@ -55,7 +55,7 @@ class Job:
 
 @dataclass(frozen=True)
 class Output:
-    """Triton's key for a kernel, and its files by extension: one for each stage, and ``json`` for the metadata."""
+    """Triton's key for a kernel, and its files by extension: each stage, ``json`` and the assembler's ``log``."""
 
     hash: str
     files: dict[str, bytes]
@@ -193,8 +193,9 @@ def _compile(job: Job) -> Output:
             if needed > job.shared_limit:
                 scratch = gpu_stages.scratch_places(source.module)
                 return Output("", {"json": json.dumps({"shared": needed, "scratch": scratch}).encode()})
-        kernel = compile()
+        kernel, log = gpu_stages.with_assembler_log(compile)
         files = {path.suffix[1:]: path.read_bytes() for path in map(Path, kernel.metadata_group.values())}
+        files["log"] = log.encode()
     disk_cache.store(key, _FILE_NAME, (kernel.hash, files))
     return Output(kernel.hash, files)
 

@@ -21,6 +21,7 @@ from tle_codegen.frontend.local_pointers import resolve_local_pointers
 from tle_codegen.frontend.meshes import open_cluster
 from tle_codegen.frontend.ragged import pad_ragged_slices
 from tle_codegen.frontend.reads import Reads
+from tle_codegen.frontend.statements import MAX_STAGES
 from tle_codegen.hints import HintManager
 from tle_codegen.passes import simplify
 from tle_codegen.passes.threads.boundaries import settle_scope_boundaries
@@ -36,6 +37,8 @@ class _BuilderOptions:
     default_dot_input_precision: str
     calls_vendor_routines: bool
     max_num_imprecise_acc_default: int
+    #: The stages of a ``dsa.pipeline`` that does not say how many.
+    default_stages: int
     arch: str = "sm90"
     instrumentation_mode: str = ""
     sanitize_overflow: bool = False
@@ -55,6 +58,7 @@ def kernel_source(
         options.get("default_dot_input_precision", target.default_dot_precision),
         target.calls_vendor_routines,
         options.get("max_num_imprecise_acc_default", target.default_imprecise_depth),
+        min(max(options.get("num_stages", 2), 1), MAX_STAGES) if target.backend in ("cuda", "hip") else 2,
     )
     build = partial(_build, kernel, specialization, target, builder_options, reads)
     return KernelSource(kernel.__name__, definition_of(kernel), list(parameters_of(specialization)), build)

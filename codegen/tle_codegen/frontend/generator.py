@@ -329,6 +329,8 @@ class Generator(StockGenerator):
         loop = self.builder.block.ops[-1] if self.builder.block.ops else None
         if isinstance(loop, PendingOp) and loop.name == "scf.for" and loop.location == self.builder.location:
             loop.attrs |= iterator.attrs if iterator else {}
+            if loop.attrs.get("pipeline") == 0:
+                loop.attrs["pipeline"] = self.builder.options.default_stages
             loop.advice += advice
 
     def _ignores_promise(self, value: object) -> bool:

@@ -10,6 +10,8 @@ from typing import Any, Protocol
 
 from tle_codegen.compat.language import Global
 
+MAX_STAGES = 16
+
 
 class Visitor(Protocol):
     """What a statement may ask of the code generator."""

@@ -31,11 +31,11 @@ class GpuLauncher:
         self._maps: list[TensorMap] = artifact.metadata["tensor_maps"]
         self._descriptors: list[HostDescriptor] = artifact.metadata["descriptors"]
         self._requirements: list[Requirement] = artifact.metadata["requirements"]
-        self._origin = stock.mapped_address() if self._maps else 0
         #: How many programs of a persistent kernel are launched.
         self._resident = stock.multiprocessors() if artifact.metadata["is_persistent"] else 0
         self._mesh: Mesh | None = artifact.metadata["mesh"]
         self.kernel = self._load(artifact)
+        self._origin = stock.mapped_address(torch.cuda.current_device()) if self._maps else 0
         self._launch = stock.launcher_of(self.kernel)
         #: The arguments that the tensor maps are made from.
         self._positions = sorted(set().union(*(each.formula.arguments() for each in self._requirements)))

@@ -27,6 +27,7 @@ from tle_codegen.gpu.hopper.copies import row_layout, select_copies
 from tle_codegen.gpu.hopper.derived_roles import derive_roles
 from tle_codegen.gpu.hopper.dots import mark_rescales, select_dots
 from tle_codegen.gpu.hopper.emitter import emit_ptx
+from tle_codegen.gpu.hopper.narrow_dots import transpose_narrow_dots
 from tle_codegen.gpu.hopper.orientation import orient_buffers
 from tle_codegen.gpu.hopper.placement import claim_buffers, decline_buffers
 from tle_codegen.gpu.hopper.roles import choose_roles, partition_roles
@@ -114,6 +115,7 @@ PASSES = [
     SIMPLIFY.only_if(_shares),
     Pass.of(read_in_part, when=_shares),
     Pass.of(orient_buffers, when=_shares),
+    Pass.using_context(transpose_narrow_dots, when=_shares),
     Pass.using_context(decline_buffers, when=_shares),
     Pass.using_context(zero_tails, when=_shares),
     Pass.using_context(derive_roles, makes=Level.SCHEDULED, when=_shares),

@@ -27,6 +27,7 @@ from tle_codegen.gpu.hopper.probe import probe_function, probe_holds
 from tle_codegen.gpu.hopper.roles import partition_roles
 from tle_codegen.gpu.launcher import GpuLauncher
 from tle_codegen.gpu.lowering import PASSES
+from tle_codegen.gpu.resources import resource_remarks
 from tle_codegen.gpu.ttir import print_ttir
 from tle_codegen.passes.meshes import Mesh
 from tle_codegen.pipeline import Pass, dumping_passes, run_passes
@@ -127,7 +128,7 @@ class GpuTarget(Target):
             asm={stage: output.files[stage].decode() for stage in _TEXT_STAGES if stage in output.files},
             memory={"shared": _shared_bytes(output)},
             buffers=context.buffers,
-            remarks=context.remarks,
+            remarks=[*context.remarks, *(Note(text, function.location) for text in resource_remarks(output))],
             binary=output.files["cubin" if self.backend == "cuda" else "hsaco"],
             metadata={
                 "output": output,

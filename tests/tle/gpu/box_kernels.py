@@ -50,7 +50,7 @@ def masked_matmul(a, b, c, m, n, k, stride, BM: tl.constexpr, BN: tl.constexpr, 
             dsa.copy(b + inner[:, None] + columns[None, :] * k, right, mask=on, other=0)
             total = tl.dot(dsa.to_tensor(left), dsa.to_tensor(right), total)
         on = (rows[:, None] < m) & (columns[None, :] < stride)
-        tl.store(tile(c, rows, columns, stride), total.to(tl.float16), on)
+        dsa.copy(dsa.to_buffer(total.to(tl.float16), dsa.SHARED), tile(c, rows, columns, stride), mask=on)
 
 
 @triton.jit(do_not_specialize=["taken"])
@@ -98,3 +98,19 @@ def specialised_matmul(a, b, c, n):
         for start in dsa.pipeline(0, n, 64, num_stages=3):
             total = tl.dot(a.load([row, start]), b.load([column, start]).T, total)
         c.store([row, column], total.to(tl.float16))
+
+
+@triton.jit(do_not_specialize=["count"])
+def narrow_attention(q, kv, out, count, ROWS: tl.constexpr):
+    rows, columns, queries = tl.arange(0, ROWS), tl.arange(0, 128), dsa.alloc([ROWS, 128], tl.float16, dsa.SHARED)
+    dsa.copy(tile(q, rows, columns, 128), queries)
+    total, peak = tl.zeros([ROWS, 128], tl.float32), tl.full([ROWS], -1e30, tl.float32)
+    for start in dsa.pipeline(0, count, 64):
+        index, keys = start + tl.arange(0, 64), dsa.alloc([64, 128], tl.float16, dsa.SHARED)
+        dsa.copy(tile(kv, index, columns, 128), keys, mask=index[:, None] < count, other=0.0)
+        scores = tl.dot(dsa.to_tensor(queries), dsa.to_tensor(keys).T) * 0.03125
+        scores = tl.where(index[None, :] < count, scores, float("-inf"))
+        new_peak = tl.maximum(peak, tl.max(scores, 1))
+        weights = tl.exp2(scores - new_peak[:, None]).to(tl.float16)
+        total, peak = tl.dot(weights, dsa.to_tensor(keys), total * tl.exp2(peak - new_peak)[:, None]), new_peak
+    tl.store(tile(out, rows, columns, 128), total)

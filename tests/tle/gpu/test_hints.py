@@ -24,7 +24,7 @@ def test_the_load_becomes_an_asynchronous_copy(target):
     assert "cp.async" in compiled.asm["ptx"]
     assert "ld.global" not in compiled.asm["ptx"]
     assert compiled.memory["shared"] >= 4096
-    ((message, location),) = compiled.remarks
+    (message, location), _ = compiled.remarks
     assert "took effect" in message
     assert location.line == line_of(softmax, "@hint")
 

@@ -115,6 +115,16 @@ def test_a_dot_that_reads_registers_ends_within_its_iteration():
     assert loop.endswith("dots<=0")
 
 
+def test_tiles_of_16_rows_are_multiplied_in_place_as_their_transposes():
+    lowered = Lowered(box_kernels.narrow_attention, F16, F16, F32, 200, 16)
+    assert [(each.placement, each.copies) for each in lowered.buffers.values()] == [
+        ("shared", 1),
+        ("shared", 2),
+        ("shared", 1),
+    ]
+    assert not lowered.function.contains("tt.dot")
+
+
 def test_the_slots_of_a_ring_written_by_hand_are_told_apart():
     (loop,) = Lowered(kernels.ring_by_hand, F16, F16, F32, 5).loops
     assert loop == "dots<=0 barrier copy copies<=1 barrier fence dot"
@@ -253,7 +263,7 @@ def test_stages_are_dropped_until_they_fit():
 @pytest.mark.parametrize(
     ("tensor", "sizes", "warps", "reason"),
     [
-        (F16, (16, 64, 32), 4, "needs a result of 64m x 16n"),
+        (F16, (16, 32, 32), 4, "needs a result of 64m x 16n"),
         (F16, (64, 64, 32), 2, "multiple of 4"),
         (F32, (64, 64, 32), 4, "only with the depth along a buffer's rows"),
         (F16, (128, 128, 512), 4, "262,144 bytes of shared memory"),
@@ -362,6 +372,20 @@ def test_triton_gives_roles_to_a_loop_over_descriptors():
     assert "setmaxnreg" in compiled.asm["ptx"]
 
 
+def test_spills_and_the_warnings_of_the_assembler_are_remarks():
+    compiled = tle.compile(kernels.gathered, F16, F16, I32, F32, 200, 128, 128, 2, target="cuda:90", maxnreg=96)
+    resources, warning = map(str, compiled.remarks[-2:])
+    assert re.search(r"tensor_cores.py:\d+: a thread has 96 registers; it spills \d+ bytes", resources)
+    assert "ptxas warns" in warning and "serialized" in warning
+
+
+@pytest.mark.parametrize(
+    ("given", "options", "copies"), [(None, {}, 2), (None, {"num_stages": 4}, 4), (3, {"num_stages": 4}, 3)]
+)
+def test_a_pipeline_takes_the_stages_of_the_launch_unless_it_has_its_own(given, options, copies):
+    assert Lowered(kernels.matmul, F16, F16, F32, 5, 64, 64, 32, given, **options).buffers["left"].copies == copies
+
+
 @pytest.fixture
 def specialised(monkeypatch):
     """The operators choose the kernel that they run on Hopper, for a device with two multiprocessors."""
@@ -397,7 +421,10 @@ def test_the_specialised_kernel_assembles_cleanly(specialised):
     with tle.target("check"), observe_launches(compile_instead):
         tle.ops.sparse_mla(q, kv, torch.empty(16, 1, 256, dtype=torch.int32), 0.5)
     (kernel,) = compiled
-    assert not kernel.remarks
+    (resources,) = kernel.remarks
+    assert re.fullmatch(
+        r"a thread has 168 registers at the start, and up to 2\d\d in a role; it spills nothing", resources.message
+    )
     assert {buffer.placement for buffer in kernel.buffers} == {"shared"}
     sass = sass_of(kernel)
     assert "USETMAXREG" in sass

@@ -135,3 +135,25 @@ def test_a_loop_that_triton_specialises(hopper):
     c = Output((256, 256), torch.float16, hopper)
     fresh(box_kernels.specialised_matmul)[(3,)](a, b, c.tensor, 256)
     c.check(a.float() @ b.float().T)
+
+
+@pytest.mark.parametrize("rows", [16, 48])
+def test_attention_with_few_rows(hopper, rows):
+    q, kv, out = (
+        small((rows, 128), torch.float16, hopper),
+        small((150, 128), torch.float16, hopper),
+        Output((rows, 128), device=hopper),
+    )
+    fresh(box_kernels.narrow_attention)[(1,)](q, kv, out.tensor, 150, rows)
+    scores = q.float() @ kv.float().T / 32
+    out.check((scores - scores.amax(1, True)).exp2() @ kv.float(), atol=2e-2, rtol=2e-2)
+
+
+@pytest.mark.parametrize(
+    "keywords",
+    [{}, {"A_IN_L1": False}, {"dtype": torch.float8_e4m3fn, "B_TRANSPOSED": True, "A_IN_L1": False}],
+    ids=str,
+)
+def test_a_matmul_with_few_rows(hopper, monkeypatch, keywords):
+    monkeypatch.setattr(kernels, "matmul", fresh(kernels.matmul))
+    kernels.check_matmul(hopper, 16, 128, 64, counts=(3,), **keywords)

@@ -101,6 +101,6 @@ def test_a_branch_chooses_between_the_parts_that_differ():
 
 
 def test_losing_tma_is_a_fallback_only_where_there_is_some():
-    assert not tle.compile(every_access, *arguments(), target="cuda:80").remarks
+    assert "TMA" not in str(tle.compile(every_access, *arguments(), target="cuda:80").remarks)
     with pytest.raises(tle.CompileError, match=r"(?s)does not use TMA, because it gathers.*given\.gather"):
         tle.compile(every_access, *arguments(), target="cuda:90")

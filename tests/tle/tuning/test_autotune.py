@@ -335,3 +335,41 @@ def test_mistakes_in_the_decorators_are_named():
         tle.max_autotune([], [])
     with pytest.raises(TypeError, match="'num_stage' is neither"):
         tle.max_autotune([Config({})], [], num_stage=[1])
+
+
+@triton.jit
+def staged_matmul(a, b, c, n, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr, RING: tl.constexpr):
+    rows, columns = tl.program_id(0) * BM + tl.arange(0, BM)[:, None], tl.program_id(1) * BN + tl.arange(0, BN)[None, :]
+    total = tl.zeros([BM, BN], tl.float32)
+    for start in dsa.pipeline(0, n, BK, num_stages=RING):
+        left, right = dsa.alloc([BM, BK], tl.float16, dsa.L1), dsa.alloc([BK, BN], tl.float16, dsa.L1)
+        dsa.copy(a + rows * n + start + tl.arange(0, BK)[None, :], left)
+        dsa.copy(b + (start + tl.arange(0, BK)[:, None]) * n + columns, right)
+        total = tl.dot(dsa.to_tensor(left), dsa.to_tensor(right), total)
+    tl.store(c + rows * n + columns, total)
+
+
+def square_grid(n):
+    return lambda meta: (n // meta["BM"], n // meta["BN"])
+
+
+@pytest.mark.parametrize(("n", "tile"), [(4096, (128, 256)), (512, (32, 64))])
+def test_a_search_on_a_gpu_starts_from_tiles_that_fill_it_with_stages_that_fit(n, tile):
+    half = torch.empty(1, dtype=torch.float16)
+    space = space_of(staged_matmul, square_grid(n), half, half, torch.empty(1), n)
+    assert (space.stages, list(space.sizes), space.has_loop) == (["RING"], ["BM", "BN", "BK"], False)
+    first, *others = Search(space, get_target("cuda:90"), {}, processors=132).starts()
+    assert (first["BM"], first["BN"], first["BK"], first["RING"]) == (*tile, 64, 4)
+    assert len(others) == 3 and "num_stages" not in first
+
+
+def test_a_count_of_stages_is_tuned():
+    stopwatch, a, c = (
+        Stopwatch(lambda meta: 4 - meta["RING"]),
+        torch.ones(16, 16, dtype=torch.float16),
+        Output((16, 16)),
+    )
+    tuned = tle.autotune([], ["n"], **stopwatch.options())(staged_matmul)
+    tuned[square_grid(16)](a, a, c.tensor, 16)
+    c.check(torch.full((16, 16), 16.0))
+    assert tuned.best_config.kwargs["RING"] == 3
