@@ -3,7 +3,7 @@
 import math
 from random import Random
 
-from . import chains, control, overlaps, oversized, products, scopes, statements
+from . import chains, control, local_pointers, overlaps, oversized, products, scopes, statements
 from .case import Case
 from .context import Context, Draft
 from .model import expected_outputs
@@ -51,12 +51,16 @@ def _dots(context):
 _THEMES = [_mixture, _mixture, _overlap, _mixture, _overlap, _dots, _dots, _dots, _dots, _mixture]
 #: For Ascend, these of every fifty seeds have tiles that must be cut.
 _OVERSIZED_SEEDS = (40, 41, 43, 49)
+#: This one of every twenty seeds has pointers into buffers.
+_POINTER_SEED = 13
 
 
 def draw_case(seed, random, target):
     grid, theme = random.choice([(1,), (2,), (2,), (3,), (2, 2)]), _THEMES[seed % len(_THEMES)]
     if seed % 50 in _OVERSIZED_SEEDS and target.startswith(("sim", "Ascend")):
         grid, theme = grid[:1], oversized.tiles
+    if seed % 20 == _POINTER_SEED:
+        theme = local_pointers.accesses
     refused = {dtype for prefixes, dtypes in _REFUSED.items() if target.startswith(prefixes) for dtype in dtypes}
     max_rows = 64 if target.startswith(("sim", "Ascend")) and seed % 50 < 40 else 128
     context = Context(Draft(random, refused, max_rows), instances=[("pid", math.prod(grid))])

@@ -81,6 +81,14 @@ class BlockPointer:
         return self.base + sum(index * stride for index, stride in zip(indices, self.strides)), Tile(inside, "bool")
 
 
+class Choice:
+    """Pointers that are each one of two, and are only read through."""
+
+    def __init__(self, condition, if_true, if_false):
+        self.shape, self.dtype = if_true.shape, if_true.dtype
+        self.read = lambda active: np.where(condition, if_true.read(active), if_false.read(active))
+
+
 class Language:
     """Stands in for ``triton.language``."""
 
@@ -114,16 +122,22 @@ class Language:
 
     def atomic_add(self, pointer, value, mask=None):
         Tile(64 * np.abs(value.lanes), value.dtype)  # then no order of the additions rounds
-        self.store(pointer, self.load(pointer, mask) + value, mask)
+        return self._update(np.add, pointer, value, mask)
 
     def atomic_max(self, pointer, value, mask=None):
-        self.store(pointer, self.maximum(self.load(pointer, mask), value), mask)
+        return self._update(np.maximum, pointer, value, mask)
+
+    def _update(self, function, pointer, value, mask):
+        require(value.dtype == pointer.dtype, "dtypes are mixed")
+        return Tile(pointer.update(function, value.lanes, _active(pointer.shape, mask)), pointer.dtype)
 
     def advance(self, pointer, steps):
         return replace(pointer, offsets=tuple(map(operator.add, pointer.offsets, steps)))
 
     def where(self, condition, if_true, if_false):
         require(condition.dtype == "bool", "a condition is not boolean")
+        if isinstance(if_true, Pointer):
+            return Choice(defined(condition) == 1, if_true, if_false)
         chosen = np.where(condition.lanes == 1, lanes_of(if_true), lanes_of(if_false))
         return Tile(np.where(np.isnan(condition.lanes), np.nan, chosen), common_dtype(if_true, if_false))
 
@@ -255,6 +269,14 @@ class Extension:
     def subview(self, buffer, offsets, sizes, strides):
         require(isinstance(buffer, Buffer), "only a buffer has views")
         return Buffer(buffer.lanes[_window(buffer.shape, offsets, sizes, strides)], buffer.dtype)
+
+    def local_ptr(self, buffer, indices=None):
+        whole = buffer.lanes if buffer.lanes.base is None else buffer.lanes.base
+        offsets = (buffer.lanes.ctypes.data - whole.ctypes.data) // whole.itemsize
+        for index, size, stride in zip(indices or np.indices(buffer.shape), buffer.shape, buffer.strides, strict=True):
+            require(np.all((defined(index) >= 0) & (defined(index) < size)), "an index is out of bounds")
+            offsets = offsets + defined(index) * stride
+        return Pointer(whole.reshape(-1), buffer.dtype, offsets)
 
     def to_tensor(self, buffer):
         require(isinstance(buffer, Buffer), "only a buffer becomes a tensor")

@@ -135,6 +135,17 @@ class Pointer:
         require(np.unique(places).size == places.size, "two lanes store to one place")
         self.memory[places] = defined(np.broadcast_to(lanes, self.shape)[active])
 
+    def update(self, function, lanes, active):
+        """The old values, which are undefined if several lanes meet."""
+        places, old = self._places(active), self.read(active)
+        operands = defined(np.broadcast_to(lanes, self.shape)[active])
+        if function is np.add:
+            largest = np.abs(self.memory[places]) + np.bincount(places, np.abs(operands), self.memory.size)[places]
+            Tile(largest, self.dtype)  # then no order of the additions rounds
+        function.at(self.memory, places, operands)
+        self.memory[places] = Tile(defined(self.memory[places]), self.dtype).lanes
+        return old if np.unique(places).size == places.size else old + np.nan
+
     def _places(self, active):
         places = defined(self.offsets[active]).astype(np.int64)
         require(np.all((places >= 0) & (places < self.memory.size)), "an access is out of bounds")
@@ -144,6 +155,7 @@ class Pointer:
 class Buffer:
     def __init__(self, lanes, dtype):
         self.lanes, self.dtype, self.shape = lanes, dtype, lanes.shape
+        self.strides = [stride // lanes.itemsize for stride in lanes.strides]
 
     def read(self, active):
         return np.where(active, self.lanes, np.nan)
