@@ -9,6 +9,7 @@ from tle.dsa._meshes import device_mesh, distributed_barrier, remote, shard_id
 from tle.dsa._pipes import pipe
 from tle.dsa._scopes import scope
 from tle.dsa._tiles import cumsum, extract_tile, insert_tile, load
+from tle.estimation import ranking as _ranking
 from tle.estimation.api import estimate
 from tle.runtime import driver as _driver
 from tle.runtime import interpreter as _interpreter
@@ -35,6 +36,7 @@ _patches.apply(
     _patches.Extensions(
         run=_launch.run,
         run_interpreted=_interpreter.run,
+        bench=_ranking.bench,
         backend=_driver.BACKEND,
         extend_properties=_driver.with_core_counts,
         modules=_spellings.modules({name: globals()[name] for name in __all__}),

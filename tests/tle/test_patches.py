@@ -78,6 +78,7 @@ BUILTINS = [
 CHANGES = {
     "JITFunction.run": ["runtime.jit.JITFunction.run"],
     "InterpretedFunction.run": ["runtime.interpreter.InterpretedFunction.run"],
+    "Autotuner._bench": ["runtime.autotuner.Autotuner._bench"],
     "core.validate_block_shape": ["language.core.validate_block_shape"],
     "tl.advance": ["language.advance"],
     "each driver's __init__ and get_device_properties": [

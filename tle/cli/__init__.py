@@ -43,6 +43,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     options = parser.parse_args(argv)
     try:
         if options.command == "estimate":
+            if options.npu:
+                prepare(f"sim:{options.chip}", npu=True)
             return estimate.main(options)
         if options.command != "run":
             return demo() if options.command == "demo" else info()

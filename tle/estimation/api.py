@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -102,8 +102,11 @@ def estimate(chip: str = "Ascend910B4") -> Iterator[Estimate]:
         yield result
 
 
-@contextmanager
-def timing_only(chip: str) -> Iterator[Estimate]:
-    """An estimate whose launches change no tensor, and count in no enclosing one."""
-    with _running(_Runner([Estimate(chip)], computes_results=False)) as result:
-        yield result
+def uncounted(chip: str, computes_results: bool) -> AbstractContextManager[Estimate]:
+    """An estimate whose launches count in no enclosing one."""
+    return _running(_Runner([Estimate(chip)], computes_results))
+
+
+def timing_only(chip: str) -> AbstractContextManager[Estimate]:
+    """The same, with launches that change no tensor."""
+    return uncounted(chip, computes_results=False)

@@ -14,6 +14,7 @@ from tle_codegen.target import get_target
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--chip", default="Ascend910B4", type=_chip, help="a 910B or 910_93 (default: %(default)s)")
     parser.add_argument("--trace", type=_new_file, metavar="FILE", help="also write a timeline that Perfetto opens")
+    parser.add_argument("--npu", action="store_true", help="run host code for torch_npu with no NPU")
     parser.add_argument("script", type=_script)
     parser.add_argument("arguments", nargs=argparse.REMAINDER, help="passed on to the script")
 

@@ -10,7 +10,7 @@ from tle_codegen.ascend.chips import Chip
 from tle_codegen.location import Location
 
 CAVEAT = "This is an estimate from a model, and no measurement."
-MAX_LINES, MIN_SHARE = 5, 0.005
+MAX_LINES = 5
 _SOURCE_WIDTH = 80
 
 
@@ -24,7 +24,7 @@ def busiest_first(launches: Sequence[LaunchRecord]) -> list[tuple[str, float, li
     for name, lines in shares_by_line(launches).items():
         first, *others = sorted(lines.items(), key=lambda line: -line[1])[:MAX_LINES] or [(None, 0.0)]
         if share := sum(lines.values()):
-            pipes.append((name, share, [first, *(line for line in others if line[1] >= min(MIN_SHARE, share / 10))]))
+            pipes.append((name, share, [first, *(line for line in others if line[1] >= share / 20)]))
     return sorted(pipes, key=lambda pipe: -pipe[1])
 
 
@@ -60,6 +60,6 @@ def _kernel(launches: Sequence[LaunchRecord]) -> Iterator[str]:
     yield "  " + " ".join([*(f"The busiest pipe is {name}." for name, _, _ in pipes[:1]), *limits(launches)])
     for name, share, lines in pipes:
         yield f"  {name:14}{share:6.1%}"
-        for line, part in lines if share >= MIN_SHARE or name == pipes[0][0] else ():
+        for line, part in lines if share >= pipes[0][1] / 20 else ():
             where = f"{Path(line.file).name}:{line.line}  {line.source.strip()[:_SOURCE_WIDTH]}" if line else ""
             yield f"{part:26.1%}  {where}"

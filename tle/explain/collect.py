@@ -12,6 +12,7 @@ import torch
 
 from tle.explain.memory import MemoryReporter
 from tle.explain.model import AccessEntry, KernelEntry, Listing, Remark, VerdictEntry, place_of, remark_of
+from tle.explain.timing import add_estimate
 from tle.runtime.bound_kernel import BoundKernel
 from tle.runtime.launch import Launch
 from tle.tuning.tuning import is_tuning
@@ -51,6 +52,9 @@ class Collector:
         seen = self._seen.get(identity)
         if seen is None or key not in seen.faulty_by_launch:
             entry = self._study(launch, kernel)
+            if not entry.is_faulty and (seen is None or _severity(entry) > _severity(seen.entry)):
+                for target in entry.targets:
+                    add_estimate(target, launch)
             seen = self._seen.setdefault(identity, _Specialisation(entry, {}))
             seen.entry = max(seen.entry, entry, key=_severity)
             seen.faulty_by_launch[key] = entry.is_faulty

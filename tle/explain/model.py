@@ -58,6 +58,26 @@ class BufferEntry:
     lifetime: tuple[int, int] | None
 
 
+@dataclass(frozen=True)
+class PipeLoad:
+    """The share of a launch's time for which one line keeps a pipe busy."""
+
+    pipe: str
+    place: Place | None
+    share: float
+
+
+@dataclass(frozen=True)
+class EstimateEntry:
+    """As ``tle.estimate`` gives it. ``lines`` start with those of the busiest pipe, and ``limits`` are sentences."""
+
+    seconds: float
+    busy: dict[str, float]
+    global_bytes: int
+    lines: list[PipeLoad]
+    limits: list[str]
+
+
 @dataclass
 class TargetEntry:
     """``problem`` says why the target is missing, or why it refused the kernel."""
@@ -67,6 +87,7 @@ class TargetEntry:
     usage: list[Usage] = field(default_factory=list)
     buffers: list[BufferEntry] = field(default_factory=list)
     remarks: list[Remark] = field(default_factory=list)
+    estimate: EstimateEntry | None = None
 
 
 @dataclass(frozen=True)

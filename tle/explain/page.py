@@ -80,6 +80,12 @@ def _kernel(kernel: KernelEntry) -> Iterator[Content]:
     yield tag("h3", "Memory")
     yield [tag("div.target", _target(target, kernel)) for target in kernel.targets]
 
+    for target in kernel.targets:
+        if target.estimate:
+            yield tag("h3", f"Time on {target.name}")
+            yield tag("p", wording.estimate(target.estimate))
+            yield _table(("Pipe", "Busy", "Lines"), wording.pipe_rows(target.estimate, kernel))
+
     yield tag("h3", "Accesses")
     rows = [
         (

@@ -33,6 +33,12 @@ def _kernel(kernel: KernelEntry) -> Iterator[str]:
     for target in kernel.targets:
         yield from _target(target, kernel)
 
+    for target in kernel.targets:
+        if target.estimate:
+            yield f"\n  Time on {target.name}"
+            yield f"    {wording.estimate(target.estimate)}"
+            yield from _table(wording.pipe_rows(target.estimate, kernel))
+
     yield "\n  Accesses"
     rows = [
         (wording.line(each.place, kernel), wording.access(each), each.pattern, each.reason) for each in kernel.accesses

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from pathlib import PurePath
 
-from tle.explain.model import AccessEntry, BufferEntry, KernelEntry, Place, Usage
+from tle.estimation.report import duration
+from tle.explain.model import AccessEntry, BufferEntry, EstimateEntry, KernelEntry, Place, Usage
 
 NOT_RUN = "This launch was not run, because of its faults."
 NO_KERNELS = "The script launched no kernel that TLE compiles."
@@ -46,6 +47,20 @@ def buffer_size(buffer: BufferEntry) -> str:
 
 def buffer_path(buffer: BufferEntry) -> str:
     return ": ".join(filter(None, (buffer.placement, buffer.reason)))
+
+
+def estimate(entry: EstimateEntry) -> str:
+    sentences = [f"An estimated {duration(entry.seconds)}, with {size(entry.global_bytes)} of global memory moved."]
+    sentences += [f"The busiest pipe is {load.pipe}." for load in entry.lines[:1]]
+    return " ".join([*sentences, *entry.limits])
+
+
+def pipe_rows(entry: EstimateEntry, kernel: KernelEntry) -> list[tuple[str, str, str]]:
+    """Each pipe that works, how busy it is, and the lines that load it."""
+    lines: dict[str, list[str]] = {}
+    for load in entry.lines:
+        lines.setdefault(load.pipe, []).append(f"{line(load.place, kernel)} ({load.share:.1%})")
+    return [(pipe, f"{entry.busy[pipe]:.1%}", ", ".join(places)) for pipe, places in lines.items()]
 
 
 def access(entry: AccessEntry) -> str:

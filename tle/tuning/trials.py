@@ -81,12 +81,12 @@ class Trials:
         ranked = sorted((trial for trial in self.done if not trial.dropped), key=lambda trial: trial.milliseconds)
         return [trial for trial in ranked[:_LEADERS] if trial.milliseconds <= ranked[0].milliseconds * _MARGIN]
 
-    def choose(self) -> Trial:
+    def choose(self, is_noisy: bool = True) -> Trial:
         """Times the leaders again, alternately. Raises the first candidate's error if none has worked."""
         finalists = self.leaders()
         if not finalists:
             raise self._errors[0] if self._errors else ValueError("`early_config_prune` left no configuration")
-        if len(finalists) > 1:
+        if is_noisy and len(finalists) > 1:
             self._show("timing again", len(finalists))
             rounds = [[self._time(trial) for trial in finalists] for _ in range(_FINAL_ROUNDS)]
             for trial, times in zip(finalists, zip(*rounds)):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import time
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +17,8 @@ from triton import Config
 from triton.runtime import autotuner as stock
 from triton.runtime.jit import JITFunction
 
+from tle.estimation.api import uncounted
+from tle.estimation.ranking import estimated_milliseconds, simulated_chip
 from tle.runtime.artifacts import compiler_key
 from tle.runtime.bound_kernel import BoundKernel
 from tle.runtime.targets import runs_on_host, target_for
@@ -91,6 +94,8 @@ class Tuning:
     def __init__(self, tuner: Tuner, args: Sequence[Any], kwargs: dict[str, Any], device: torch.device) -> None:
         self._tuner, self._args, self._kwargs, self._device = tuner, args, kwargs, device
         self._target = get_target(target_for(device))
+        #: The chip whose estimates stand for times, if the target is the simulator.
+        self._simulated = simulated_chip(self._target.name)
         self._arguments = {**tuner.nargs, **kwargs}
         #: By address, because configurations compare equal where their values do, as 1 and 1.0.
         self._read: dict[int, tuple[Config, BoundKernel | None]] = {}
@@ -120,8 +125,8 @@ class Tuning:
         tuner.trials = []
         if len(self._given) == 1 and not tuner.settings.derives:
             return self._given[0]
-        if runs_on_host(self._device) and self._target.name != "cpu":
-            return self._first_that_compiles()  # The times of the checker and the simulator mean nothing.
+        if runs_on_host(self._device) and self._target.name != "cpu" and not self._simulated:
+            return self._first_that_compiles()  # The checker's times mean nothing.
         environment = compiler_key(), self._target.fingerprint(), _machine(self._device)
         options = {name: value for name, value in self._kwargs.items() if name not in (*tuner.arg_names, "grid")}
         question = (
@@ -187,16 +192,9 @@ class Tuning:
         trials = Trials(name, self._launch, self._time, self._outputs(), self._unsuitable, tuner.settings.check_results)
         token = is_tuning.set(True)
         try:
-            trials.run(self._first_candidates())
-            while tuner.settings.derives:
-                points = self._search.next_points([trial.config.all_kwargs() for trial in trials.leaders()])
-                if not points:
-                    break
-                best = trials.best_time()
-                trials.run(self._derived(points))
-                if self._search.is_guided and trials.best_time() > best * _PROGRESS:
-                    break
-            config = trials.choose().config
+            with uncounted(self._simulated, tuner.settings.check_results) if self._simulated else nullcontext():
+                self._run_trials(trials)
+                config = trials.choose(is_noisy=not self._simulated).config
         finally:
             is_tuning.reset(token)
             trials.close()
@@ -205,6 +203,17 @@ class Tuning:
         tuner.configs_timings = {trial.config: [trial.milliseconds] * 3 for trial in trials.done}
         self._report(trials, config)
         return config
+
+    def _run_trials(self, trials: Trials) -> None:
+        trials.run(self._first_candidates())
+        while self._tuner.settings.derives:
+            points = self._search.next_points([trial.config.all_kwargs() for trial in trials.leaders()])
+            if not points:
+                break
+            best = trials.best_time()
+            trials.run(self._derived(points))
+            if self._search.is_guided and trials.best_time() > best * _PROGRESS:
+                break
 
     def _launch(self, config: Config, warmup: bool) -> None:
         """A candidate's warnings wait for a launch that is no trial, so the author gets those of the chosen one."""
@@ -232,6 +241,8 @@ class Tuning:
         tuner.post_hook(arguments, exception=None)
 
     def _time(self, run: Callable[[], object]) -> float:
+        if self._simulated:
+            return estimated_milliseconds(run, self._simulated)
         if not self._tuner.settings.has_own_timer:
             # A low quantile, as other work on the machine only ever adds time.
             return float(do_bench(run, _WARMUP_MS, _TIMING_MS, quantiles=[0.2], device=self._device))
@@ -248,15 +259,15 @@ class Tuning:
                 definition_of(tuner.kernel),
             )
         if triton.knobs.autotuning.print:
-            print(
-                f"Tuned {name} in {tuner.bench_time:.2f} s, from {len(trials.done)} candidates: {config.all_kwargs()}"
-            )
+            count = f"{len(trials.done)} {'estimated ' if self._simulated else ''}candidates"
+            print(f"Tuned {name} in {tuner.bench_time:.2f} s, from {count}: {config.all_kwargs()}")
         if folder := tuner.settings.record_folder:
             rows = [
                 {
                     "config": trial.config.all_kwargs(),
                     "milliseconds": None if trial.dropped else trial.milliseconds,
                     "dropped": trial.dropped,
+                    **({"estimated_for": self._simulated} if self._simulated else {}),
                 }
                 for trial in trials.done
             ]

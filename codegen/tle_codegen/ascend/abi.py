@@ -61,7 +61,7 @@ class KernelAbi:
             folded=folded or persistent,
             persistent=persistent,
             takes_flag_address=any(
-                "ffts_base_address" in str(entry.attributes["arg_attrs"]) for _, entry in final.entries
+                "ffts_base_address" in str(entry.attributes.get("arg_attrs")) for _, entry in final.entries
             ),
         )
 

@@ -23,6 +23,7 @@ from triton.backends.amd.compiler import HIPBackend
 from triton.backends.nvidia.compiler import CUDABackend
 from triton.language import core
 from triton.runtime import driver
+from triton.runtime.autotuner import Autotuner
 from triton.runtime.jit import JITFunction
 
 from tle_codegen.compat.gpu_stages import drop_identities
@@ -38,6 +39,7 @@ class Extensions(NamedTuple):
 
     run: Callable[..., Any]
     run_interpreted: Callable[..., Any]
+    bench: Callable[..., Any]
     backend: Backend
     extend_properties: Callable[[dict[str, int]], dict[str, int]]
     #: Each alias, after its parent: one of our modules, or the contents of a new one.
@@ -140,6 +142,11 @@ PATCHES = [
         "InterpretedFunction.run",
         "Keeps TRITON_INTERPRET=1 from passing for a target of TLE's.",
         lambda ours: setattr(pkgutil.resolve_name(_INTERPRETED), "run", ours.run_interpreted),
+    ),
+    Patch(
+        "Autotuner._bench",
+        "Ranks configurations by their estimate where they run in the simulator, whose own time means nothing.",
+        lambda ours: setattr(Autotuner, "_bench", ours.bench),
     ),
     Patch(
         "core.validate_block_shape",

@@ -46,18 +46,27 @@ LOAD = "call @load_gm_to_ubuf_1d_float(%source, %tile, %none, %zero, %c0) : (!gm
 STORE = "call @store_ubuf_to_gm_1d_float(%tile, %target, %none) : (!ub, !gm, i32) -> ()\n"
 
 
-def run_generic(text, grid, *arguments):
+def kernel_of(text):
     final = FinalIR(text)
-    kernel = Kernel(final, KernelAbi.read(final, "kernel", CHIP, folded=False), CHIP)
-    kernel.run(grid, dict(zip("xyzw", arguments)))
+    return Kernel(final, KernelAbi.read(final, "kernel", CHIP, folded=False), CHIP)
+
+
+def run_generic(text, grid, *arguments):
+    kernel_of(text).run(grid, dict(zip("xyzw", arguments)))
+
+
+def parse(*, vector=None, cube=None):
+    """The generic text of a kernel whose entries have these bodies."""
+    bodies = [("AIC", cube), ("AIV", vector)]
+    entries = [_ENTRY.format(core=core, body=body) for core, body in bodies if body is not None]
+    command = [Toolchain.find(CHIP).directory / "bishengir-opt", "--mlir-print-op-generic"]
+    parsed = subprocess.run(command, input=_MODULE + "".join(entries), capture_output=True, text=True)
+    assert parsed.returncode == 0, parsed.stderr
+    return parsed.stdout
 
 
 def run(*, vector=None, cube=None, blocks=1, x=None, y=None):
     """Runs the bodies of a kernel's entries on the tensors %x and %y, and returns the latter."""
-    entries = [_ENTRY.format(core=core, body=body) for core, body in [("AIC", cube), ("AIV", vector)] if body]
-    command = [Toolchain.find(CHIP).directory / "bishengir-opt", "--mlir-print-op-generic"]
-    parsed = subprocess.run(command, input=_MODULE + "".join(entries), capture_output=True, text=True)
-    assert parsed.returncode == 0, parsed.stderr
     y = torch.zeros(8) if y is None else y
-    run_generic(parsed.stdout, (blocks, 1, 1), torch.arange(8.0) if x is None else x, y)
+    run_generic(parse(vector=vector, cube=cube), (blocks, 1, 1), torch.arange(8.0) if x is None else x, y)
     return y
