@@ -2,6 +2,7 @@
 
 speed       Estimates the operators, a matmul and causal attention at real sizes on a 910B4, after checking a small
             launch of each in the simulator. It fails if one is wrong, or misses its goal.
+published   Puts the estimates of published kernels beside their measured times.
 resources   Puts TLE's use of memory and syncs beside that of triton-ascend, which it installs.
 """
 
@@ -15,13 +16,14 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
+import ascend_published
 import ascend_resources
 import ascend_speed_kernels as kernels
 import sparse_steps
 import torch
 import triton
+from ascend_problems import Problem, check, floats
 
 import tle
 from tle.estimation.api import timing_only
@@ -33,12 +35,6 @@ VENDOR_SPARSE_SECONDS = 12_983e-6
 OPERATOR, BY_HAND = "sparse_mla, 128 heads", "staged by hand, 128 heads"
 
 
-class Problem(NamedTuple):
-    run: Callable[[], torch.Tensor]
-    expected: Callable[[], torch.Tensor]
-    flops: float
-
-
 @dataclass
 class Case:
     name: str
@@ -48,14 +44,10 @@ class Case:
     goal: float | None = None
 
 
-def _floats(is_real: bool, *shape: int, dtype: torch.dtype = torch.bfloat16) -> torch.Tensor:
-    return torch.empty(shape, dtype=dtype) if is_real else torch.randn(shape).to(dtype)
-
-
 def sparse_attention(is_real: bool, heads: int, by_hand: bool = False) -> Problem:
     """4,096 queries that each choose 2,048 of 8,192 keys."""
     queries, topk, length, scale = (4096 if is_real else 3), (2048 if is_real else 1024), 8192, 576**-0.5
-    q, kv = _floats(is_real, queries, heads, 576), _floats(is_real, length, 1, 576)
+    q, kv = floats(is_real, queries, heads, 576), floats(is_real, length, 1, 576)
     indices = ((torch.randperm(length)[:topk] + torch.randint(length, (queries, 1, 1))) % length).int()
 
     def staged() -> torch.Tensor:
@@ -76,7 +68,7 @@ def sparse_attention(is_real: bool, heads: int, by_hand: bool = False) -> Proble
 
 def matmul(is_real: bool) -> Problem:
     m, k, n = (4096, 4096, 4096) if is_real else (200, 1000, 300)
-    a, b = _floats(is_real, m, k, dtype=torch.float16), _floats(is_real, k, n, dtype=torch.float16)
+    a, b = floats(is_real, m, k, dtype=torch.float16), floats(is_real, k, n, dtype=torch.float16)
 
     def run() -> torch.Tensor:
         out = a.new_empty(m, n)
@@ -89,7 +81,7 @@ def matmul(is_real: bool) -> Problem:
 def causal_attention(is_real: bool, block_m: int = 128, block_n: int = 512) -> Problem:
     """Only the scores at and below the diagonal count as work."""
     heads, length, scale = (16 if is_real else 1), (8192 if is_real else 1024), 128**-0.5
-    q, k, v = (_floats(is_real, heads, length, 128, dtype=torch.float16) for _ in range(3))
+    q, k, v = (floats(is_real, heads, length, 128, dtype=torch.float16) for _ in range(3))
 
     def run() -> torch.Tensor:
         out = torch.empty_like(q)
@@ -132,15 +124,6 @@ CASES = [
 ]
 
 
-def check(case: Case) -> None:
-    problem = case.make(False)
-    with tle.target(f"sim:{CHIP.name}"):
-        result = problem.run().float()
-    expected = problem.expected()
-    error = (result - expected).norm() / expected.norm()
-    assert error < 1e-2, f"{case.name} is wrong in the simulator, with a relative error of {error:.1e}"
-
-
 def speed(options: argparse.Namespace) -> list[str]:
     """Prints a table, and returns the goals that were missed."""
     print(f"Estimates for {CHIP.name}; nothing here is measured\n")
@@ -149,7 +132,7 @@ def speed(options: argparse.Namespace) -> list[str]:
     for case in (case for case in CASES if re.search(options.only, case.name)):
         try:
             if not options.no_check:
-                check(case)
+                check(case.name, case.make(False), CHIP.name)
             problem = case.make(True)
             with timing_only(CHIP.name) as estimate:
                 problem.run()
@@ -172,7 +155,7 @@ def speed(options: argparse.Namespace) -> list[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("part", nargs="?", choices=["speed", "resources"], help="default: all")
+    parser.add_argument("part", nargs="?", choices=["speed", "published", "resources"], help="default: all")
     parser.add_argument("--only", default="", metavar="REGEX", help="estimate only the cases whose names match")
     parser.add_argument("--report", action="store_true", help="also print each estimate by source line")
     parser.add_argument("--no-check", action="store_true", help="leave out the small launches in the simulator")
@@ -181,6 +164,8 @@ def main() -> None:
     options = parser.parse_args()
     torch.manual_seed(0)
     misses = speed(options) if options.part in (None, "speed") else []
+    if options.part in (None, "published"):
+        ascend_published.compare(options)
     if options.part in (None, "resources"):
         ascend_resources.compare(options.peer_env, options.repeats)
     if misses:

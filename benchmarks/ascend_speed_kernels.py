@@ -49,7 +49,7 @@ GATHERED, SCORED, WEIGHED = tl.constexpr(0), tl.constexpr(1), tl.constexpr(2)
 
 
 @triton.jit
-def _tile(base, first_row, ROWS: tl.constexpr, COLUMNS: tl.constexpr, PITCH: tl.constexpr):
+def tile(base, first_row, ROWS: tl.constexpr, COLUMNS: tl.constexpr, PITCH: tl.constexpr):
     return base + (first_row + tl.arange(0, ROWS)[:, None]) * PITCH + tl.arange(0, COLUMNS)[None, :]
 
 
@@ -59,15 +59,15 @@ def _gather(kv, chosen, keys, TOPK: tl.constexpr):
     for first in range(half, half + TOPK // 2, 16):
         index = tl.load(chosen + first + tl.arange(0, 16))[:, None]
         rows = tl.load(kv + index * KEY_WIDTH + tl.arange(0, KEY_WIDTH)[None, :], index >= 0, other=0.0)
-        tl.store(_tile(keys, first, 16, KEY_WIDTH, KEY_WIDTH), rows)
+        tl.store(tile(keys, first, 16, KEY_WIDTH, KEY_WIDTH), rows)
 
 
 @triton.jit
 def _score(query, keys, scores, TOPK: tl.constexpr):
-    heads = tl.load(_tile(query, 0, HEADS, KEY_WIDTH, KEY_WIDTH))
+    heads = tl.load(tile(query, 0, HEADS, KEY_WIDTH, KEY_WIDTH))
     for first in dsa.pipeline(0, TOPK, 64, num_stages=2):
-        some = tl.load(_tile(keys, first, 64, KEY_WIDTH, KEY_WIDTH))
-        tl.store(_tile(scores + first, 0, HEADS, 64, TOPK), tl.dot(heads, tl.trans(some)))
+        some = tl.load(tile(keys, first, 64, KEY_WIDTH, KEY_WIDTH))
+        tl.store(tile(scores + first, 0, HEADS, 64, TOPK), tl.dot(heads, tl.trans(some)))
 
 
 @triton.jit
@@ -75,10 +75,10 @@ def _weigh(chosen, scores, weights, scale, TOPK: tl.constexpr):
     bias = tl.where(tl.load(chosen + tl.arange(0, TOPK)) >= 0, 0.0, float("-inf"))
     half = dsa.sub_vec_id() * (HEADS // 2)
     for head in range(half, half + HEADS // 2, 2):
-        logits = tl.load(_tile(scores, head, 2, TOPK, TOPK)) * scale + bias[None, :]
+        logits = tl.load(tile(scores, head, 2, TOPK, TOPK)) * scale + bias[None, :]
         powers = tl.exp(logits - tl.max(logits, 1)[:, None])
         normalised = powers * (1 / tl.sum(powers, 1))[:, None]
-        tl.store(_tile(weights, head, 2, TOPK, TOPK), normalised.to(weights.dtype.element_ty))
+        tl.store(tile(weights, head, 2, TOPK, TOPK), normalised.to(weights.dtype.element_ty))
 
 
 @triton.jit
@@ -86,9 +86,9 @@ def _combine(weights, keys, out, TOPK: tl.constexpr):
     for column in range(0, VALUE_WIDTH, 256):
         total = tl.zeros((HEADS, 256), tl.float32)
         for first in dsa.pipeline(0, TOPK, 128, num_stages=2):
-            some = tl.load(_tile(weights + first, 0, HEADS, 128, TOPK))
-            total = tl.dot(some, tl.load(_tile(keys + column, first, 128, 256, KEY_WIDTH)), total)
-        tl.store(_tile(out + column, 0, HEADS, 256, VALUE_WIDTH), total.to(out.dtype.element_ty))
+            some = tl.load(tile(weights + first, 0, HEADS, 128, TOPK))
+            total = tl.dot(some, tl.load(tile(keys + column, first, 128, 256, KEY_WIDTH)), total)
+        tl.store(tile(out + column, 0, HEADS, 256, VALUE_WIDTH), total.to(out.dtype.element_ty))
 
 
 @triton.jit
