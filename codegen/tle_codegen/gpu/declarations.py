@@ -65,3 +65,5 @@ TMA_ACCESSES = (
 ir.declare_signals(["tt.barrier"], "hidden_for")
 # The stores with one number are the pieces of one store.
 ir.declare_signals(["tt.store"], "piece_of")
+#: The hint on a copy or a store that was an access to a descriptor.
+DESCRIBED = "described"

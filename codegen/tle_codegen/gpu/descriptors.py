@@ -16,7 +16,7 @@ from tle_codegen.compat import gpu_syntax
 from tle_codegen.gpu import ttir
 from tle_codegen.gpu.bridge import foreign
 from tle_codegen.gpu.context import GpuContext
-from tle_codegen.gpu.declarations import TMA_ACCESSES
+from tle_codegen.gpu.declarations import DESCRIBED, TMA_ACCESSES
 from tle_codegen.gpu.formulas import Formula
 from tle_codegen.gpu.hopper.placement import OPERAND_SPACES
 from tle_codegen.gpu.movement import padded
@@ -25,8 +25,6 @@ from tle_codegen.machine import Feature
 from tle_codegen.passes import expand_descriptors, simplify
 from tle_codegen.passes.descriptors import DescriptorExpander, index_ranges, locate
 
-#: The hint on a copy that was the load of a descriptor.
-_DESCRIBED = "described"
 _MAX_RANK = 5
 #: A lower bound below this comes from the type of some unknown number.
 _MIN_KNOWN_OFFSET = -(1 << 16)
@@ -54,10 +52,10 @@ def _lose_tma(context: GpuContext, access: ir.Operation, cause: str) -> None:
     context.fall_back(f"this access to a descriptor does not use TMA, because {cause}", access.location)
 
 
-def report_plain_copies(function: ir.Function, context: GpuContext) -> None:
+def report_plain_accesses(function: ir.Function, context: GpuContext) -> None:
     for op in function.walk():
-        if op.hints.get(_DESCRIBED):
-            _lose_tma(context, op, "its block is not aligned, has no buffer that TMA can fill, or may be written")
+        if op.hints.get(DESCRIBED) and op.name != "tle.async_copy":
+            _lose_tma(context, op, "its block is not aligned or has no shared buffer, or other lines write its tensor")
 
 
 def _parts(make: ir.Operation) -> tuple[ir.Value, ir.Value, list[ir.Value], list[ir.Value]]:
@@ -130,7 +128,9 @@ class _Stager(DescriptorExpander):
             ir.TensorType(shape, ir.pointee_of(base.type)),
         )
         if not op.results:
-            self.op("tt.store", [pointers, self.reshape(self[op.named.value], shape), mask], **op.attrs)
+            self.op("tt.store", [pointers, self.reshape(self[op.named.value], shape), mask], **op.attrs).hints[
+                DESCRIBED
+            ] = True
             return None
         assert isinstance(data.element, ir.ScalarType)
         write = self._write_of(op) if shape == block else None
@@ -140,7 +140,7 @@ class _Stager(DescriptorExpander):
             else self.value("tle.alloc", [], ir.BufferType(shape, data.element, ir.Space.L1))
         )
         padding = self.constant(0, data) if ir.constant_of(nan) == 0 else self.padding(nan, data)
-        self.copy(ir.Copy(pointers, buffer, (), mask, padding)).hints[_DESCRIBED] = True
+        self.copy(ir.Copy(pointers, buffer, (), mask, padding)).hints[DESCRIBED] = True
         if write:
             self.merged.add(write)
         else:

@@ -13,7 +13,7 @@ from tle_codegen.gpu.declarations import TMA_ACCESSES
 from tle_codegen.gpu.descriptors import (
     finish_descriptors,
     lower_descriptors,
-    report_plain_copies,
+    report_plain_accesses,
     restrain_specialisation,
 )
 from tle_codegen.gpu.dots import split_dots
@@ -125,13 +125,13 @@ PASSES = [
     Pass.using_context(choose_warps, when=_only_addresses),
     Pass.using_context(order_accesses, when=_has_arena),
     Pass.using_context(select_bulk_loads, makes=Level.SCHEDULED, when=_shares),
-    Pass.using_context(report_plain_copies, when=_may_share),
     Pass.using_context(select_copies, makes=Level.SCHEDULED, when=_shares),
     Pass.using_context(select_dots, when=_shares),
     SIMPLIFY.only_if(_shares),
     Pass.using_context(multi_buffer, needs=Level.SCHEDULED, when=_shares),
     SIMPLIFY.only_if(_shares),
     Pass.using_context(select_bulk_stores, needs=Level.SCHEDULED, when=_shares),
+    Pass.using_context(report_plain_accesses, when=_may_share),
     Pass.using_context(prefetch_indices, needs=Level.SCHEDULED, when=_shares),
     Pass.of(schedule.take_dot_results, needs=Level.SCHEDULED, when=_shares),
     Pass.using_context(assign_addresses, needs=Level.SCHEDULED, when=_has_arena),

@@ -287,7 +287,7 @@ class _Synchroniser(ir.Rewriter):
         if not (is_write(running) or is_write(op)):
             return False
         if running.name == "tle.bulk_store":  # It has its tensor to itself.
-            return running is op and op.attrs["repeats"]
+            return bool(op.attrs.get("repeats")) and self.aliasing.may_share_tensor(running, op)
         return may_synchronise(op) or self.aliasing.may_share_tensor(running, op)
 
     def _needs_end(self, op: ir.Operation, read: _Access) -> bool:

@@ -114,3 +114,18 @@ def narrow_attention(q, kv, out, count, ROWS: tl.constexpr):
         weights = tl.exp2(scores - new_peak[:, None]).to(tl.float16)
         total, peak = tl.dot(weights, dsa.to_tensor(keys), total * tl.exp2(peak - new_peak)[:, None]), new_peak
     tl.store(tile(out, rows, columns, 128), total)
+
+
+@triton.jit(do_not_specialize=["m"])
+def wide_tiles(a, b, c, m, n, k, SAME_PLACE: tl.constexpr):
+    """Four stages leave room for half of a stored tile."""
+    columns, depth = tl.arange(0, 256), tl.arange(0, 64)
+    for first in range(0, m, 128):
+        rows, total = first + tl.arange(0, 128), tl.zeros([128, 256], tl.float32)
+        for start in dsa.pipeline(0, k, 64, num_stages=4):
+            left, right = dsa.alloc([128, 64], tl.float16, dsa.SHARED), dsa.alloc([256, 64], tl.float16, dsa.SHARED)
+            dsa.copy(tile(a, rows, start + depth, k), left, mask=rows[:, None] < m, other=0)
+            dsa.copy(tile(b, columns, start + depth, k), right, mask=columns[:, None] < n, other=0)
+            total = tl.dot(dsa.to_tensor(left), dsa.to_tensor(right).T, total)
+        on = (rows[:, None] < m) & (columns[None, :] < n)
+        tl.store(tile(c, rows - first * SAME_PLACE, columns, n), total.to(tl.float16), on)

@@ -157,3 +157,13 @@ def test_attention_with_few_rows(hopper, rows):
 def test_a_matmul_with_few_rows(hopper, monkeypatch, keywords):
     monkeypatch.setattr(kernels, "matmul", fresh(kernels.matmul))
     kernels.check_matmul(hopper, 16, 128, 64, counts=(3,), **keywords)
+
+
+@pytest.mark.parametrize("same_place", [0, 1])
+def test_a_tile_is_stored_in_parts_and_later_tiles_win(hopper, same_place):
+    m, n, k = 200, 144, 128
+    a, b = small((m, k), torch.float16, hopper), small((n, k), torch.float16, hopper)
+    c, expected = Output((128 if same_place else m, n), torch.float16, hopper), a.float() @ b.float().T
+    compiled = fresh(box_kernels.wide_tiles)[(1,)](a, b, c.tensor, m, n, k, same_place)
+    c.check(torch.cat([expected[128:], expected[m - 128 : 128]]) if same_place else expected)
+    assert (compiled.buffers[-1].reason, compiled.buffers[-1].bytes) == ("stored by TMA", 128 * 256)

@@ -25,6 +25,7 @@ _PLAIN = "#ttg.swizzled_shared<{vec = 1, perPhase = 1, maxPhase = 1, order = [0]
 #: Left to itself, ptxas moves the wait for a dot above the arithmetic that was meant to overlap it.
 _WAITS = {
     "copies": "cp.async.wait_group",
+    "stores": "cp.async.bulk.wait_group.read",
     "dots": f"{NO_REORDERING} wgmma.wait_group.sync.aligned",
 }
 
@@ -131,11 +132,6 @@ class Emitter(TileBuilder):
         ]
 
 
-def _wait(self: Emitter, op: ir.Operation) -> Sequence[ir.Value]:
-    queue = op.attrs["queue"]
-    return self.ptx(f"{tma.store_wait(op) if queue == 'stores' else _WAITS[queue]} {op.attrs['pending']};")
-
-
 _BUFFER_OPS = {"tle.to_tensor": transfers.read, "tle.write": transfers.write, "tle.async_copy": transfers.fetch}
 _RULES: dict[str, Callable[[Emitter, ir.Operation], Sequence[ir.Value]]] = {
     **_BUFFER_OPS,
@@ -145,7 +141,7 @@ _RULES: dict[str, Callable[[Emitter, ir.Operation], Sequence[ir.Value]]] = {
     "tle.pipe": pipes.create,
     "tt.load": transfers.load,
     "tt.store": transfers.store,
-    "tle.wait": _wait,
+    "tle.wait": lambda self, op: self.ptx(f"{_WAITS[op.attrs['queue']]} {op.attrs['pending']};"),
     "tle.fence": lambda self, op: self.ptx("fence.proxy.async.shared::cta;"),
     "tle.free_buffers": lambda self, op: [],
     **dict.fromkeys(["tle.bulk_fill", "tle.bulk_store"], tma.copy),

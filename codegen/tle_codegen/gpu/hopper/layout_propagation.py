@@ -56,6 +56,8 @@ def _links(op: ir.Operation) -> Iterator[tuple[ir.Value, ir.Value, int | None]]:
     """Pairs of values whose layouts go together, with the axis that only one of them has."""
     for source, destination in ir.ops.region_edges(op):
         yield source, destination, None
+    if op.name == "tle.extract_slice" and op.result.shape[:-1] == op.operands[0].shape[:-1]:
+        yield op.operands[0], op.result, None
     if op.name in _KEEPING or op.name in ("tt.reduce", "tt.expand_dims"):
         axis = None if op.name in _KEEPING else op.attrs["axis"]
         yield from ((operand, result, axis) for operand in op.operands for result in op.results)

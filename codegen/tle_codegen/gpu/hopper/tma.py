@@ -7,7 +7,6 @@ import math
 from collections.abc import Sequence
 
 from tle_codegen import ir
-from tle_codegen.analysis.alias import LOOPS
 from tle_codegen.gpu.formulas import Formula
 from tle_codegen.gpu.hopper.boxes import piece_of
 from tle_codegen.gpu.hopper.layouts import WARP
@@ -69,6 +68,8 @@ def copy(self: TileBuilder, op: ir.Operation) -> Sequence[ir.Value]:
     inputs = [condition, self.tensor_maps[described], address, barrier, *_coordinates(self, op, rank), *policy.values]
     hint = f", ${len(inputs) - 1}" * len(policy.values)
     lines = [f"{{ .reg .b32 at<2>; {_ELECT} and.pred chosen, chosen, $0;"]
+    if op.attrs.get("repeats"):  # A `tle.wait` only lets the earlier stores read their buffers.
+        lines.append("cp.async.bulk.wait_group 0;")
     if not is_store:
         size = math.prod(buffer.shape) * storage.element_bytes
         lines.append(f"@chosen mbarrier.expect_tx.relaxed.cta.shared::cta.b64 [$3], {size};")
@@ -83,13 +84,6 @@ def copy(self: TileBuilder, op: ir.Operation) -> Sequence[ir.Value]:
         lines.append(f"@chosen cp.async.bulk.tensor.{rank + 2}d.{form}{policy.modifier} {operands}{hint};")
     self.ptx("\n".join([*lines, *["cp.async.bulk.commit_group;"] * is_store, "}"]), inputs)
     return []
-
-
-def store_wait(wait: ir.Operation) -> str:
-    """A store need only have read its buffer, unless it may write the same addresses in a later iteration."""
-    loops = [outer for outer in wait.ancestors() if outer.name in LOOPS]
-    repeats = loops and any(op.name == "tle.bulk_store" and op.attrs["repeats"] for op in loops[-1].walk())
-    return "cp.async.bulk.wait_group" if repeats else "cp.async.bulk.wait_group.read"
 
 
 def create_queue(self: TileBuilder, op: ir.Operation) -> Sequence[ir.Value]:
