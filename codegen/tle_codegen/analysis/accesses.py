@@ -31,7 +31,7 @@ from tle_codegen.location import Location
 
 _DESCRIPTIONS = {
     "tt.load": "a loaded value",
-    "tle.to_tensor": "the contents of a buffer",
+    **dict.fromkeys(["tle.to_tensor", *ir.ops.BUFFER_ACCESSES], "the contents of a buffer"),
     "tt.int_to_ptr": "a pointer made from an integer",
     "ub.poison": "an undefined value",
 }
@@ -158,6 +158,11 @@ class _GraphBuilder:
             self._record_access(pattern)
         elif op.name in ir.ops.SLICES or op.name == "tle.subview":
             self._record_window(op)
+        elif op.name in ir.ops.BUFFER_ACCESSES and not op.attrs.get("remote"):
+            self._record_offsets(op)
+        elif op.name == "tle.cluster_barrier":
+            message = "the kernel runs in clusters, so it has more programs than its grid says"
+            self._refusals.append(Refusal("out-of-vocabulary", message, op.location))
         elif ir.ops.pointers_touched(op) or (declared.opaque and any(map(is_pointer, op.operands))):
             subject = "inline assembly or an external function" if declared.opaque else op.name
             message = f"{subject} is given a pointer, and may use it in any way"
@@ -212,6 +217,14 @@ class _GraphBuilder:
         numbers = map(ir.constant_of, offsets)
         if not all(number is not None and 0 <= number <= limit for number, limit in zip(numbers, limits)):
             self._windows.append(Window(_name(whole), starts, limits, self._path, self._open_loops, op))
+
+    def _record_offsets(self, op: ir.Operation) -> None:
+        """An access through pointers into a buffer is a window of one element for each of its own."""
+        buffer, offsets, mask = op.operands[:3]
+        distances = next(iter(self._origins[buffer])).distances
+        span = 1 + sum((size - 1) * distance for size, distance in zip(buffer.shape, distances))
+        last, path = span * buffer.element.bytes // ir.ops.accessed_type(op).bytes - 1, (*self._path, self._terms[mask])
+        self._windows.append(Window(_name(buffer), (self._terms[offsets],), (last,), path, self._open_loops, op))
 
     def _read_if(self, op: ir.Operation) -> None:
         condition = self._terms[op.operands[0]]

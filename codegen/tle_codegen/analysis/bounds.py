@@ -192,7 +192,7 @@ class BoundsChecker:
         counts[terms.SubVecId()] = Const(2)
         for loop in (self._graph.loops[index] for index in subject.loops):
             counts[loop.trip] = apply("add", loop.count, int(loop.kind == "while"))  # Its test runs once more.
-        if isinstance(subject, Access):
+        if not isinstance(subject, Loop):
             counts |= {Lane(axis): Const(size) for axis, size in enumerate(subject.shape)}
         condition = terms.substitute(all_of(self._launched, *subject.path, *conditions), self._values)
         counts = {leaf: terms.substitute(count, self._values) for leaf, count in counts.items()}
@@ -261,7 +261,7 @@ class BoundsChecker:
         notes: Sequence[Note] = (),
     ) -> Verdict:
         program = tuple(point[terms.ProgramId(axis)] for axis in range(self._rank))
-        lane = tuple(point[Lane(axis)] for axis in range(len(subject.shape))) if isinstance(subject, Access) else ()
+        lane = tuple(point[Lane(axis)] for axis in range(len(subject.shape))) if not isinstance(subject, Loop) else ()
         trips = tuple(point[terms.Trip(loop)] for loop in subject.loops)
         place = [f"{name} {list(at)}" for name, at in (("program", program), ("trip", trips), ("element", lane)) if at]
         fault = Fault(kind, program, lane, trips, offset, tuple(notes))

@@ -152,6 +152,11 @@ class Window:
         return self.op.name.removeprefix("tle.")
 
     @property
+    def shape(self) -> tuple[int, ...]:
+        """That of the offsets, which pointers into a buffer have for each element."""
+        return self.op.operands[1].shape if self.op.name in ir.ops.BUFFER_ACCESSES else ()
+
+    @property
     def location(self) -> Location | None:
         return self.op.location
 

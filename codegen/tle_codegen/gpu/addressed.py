@@ -36,17 +36,15 @@ def share_addressed(function: ir.Function, context: GpuContext) -> ir.Function:
 
 
 def emit_accesses(function: ir.Function, context: GpuContext) -> ir.Function:
-    for loop in (
-        op for op in function.walk() if max(op.attrs.get("pipeline") or 0, op.attrs.get("num_stages") or 0) > 1
-    ):
-        if access := next((op for op in loop.walk() if op.name in ir.ops.BUFFER_ACCESSES), None):
+    for loop in function.walk():
+        stages = max(loop.attrs.get("pipeline") or 0, loop.attrs.get("num_stages") or 0)
+        if stages > 1 and (access := next((op for op in loop.walk() if op.name in ir.ops.BUFFER_ACCESSES), None)):
             context.fall_back("this loop is not pipelined, as it uses a buffer with pointers into it", access.location)
     arena = Arena.of(function)
     context.buffers += report_buffers(function, arena)
     context.arena_bytes = arena.bytes
-    emitter = (_AmdEmitter if context.architecture.stock.backend == "hip" else Emitter)(
-        function, arena, context.threads
-    )
+    kind = _AmdEmitter if context.architecture.stock.backend == "hip" else Emitter
+    emitter = kind(function, arena, context.threads)
     emitter.warp_size = context.architecture.warp_size
     return emitter.run(function)
 

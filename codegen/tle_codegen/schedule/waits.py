@@ -266,7 +266,9 @@ class _Synchroniser(ir.Rewriter):
 
     def _obstacles(self, op: ir.Operation, state: _State) -> Iterator[tuple[_Access, bool]]:
         """The accesses that must be complete before ``op``, and whether those of other threads must be too."""
-        accesses = self._accesses(op) if op.name not in ("scf.for", "scf.while") else _steady_reads(op)
+        accesses = (
+            self._accesses(op) if op.name not in ("scf.for", "scf.while") else _steady_reads(op) + self._tallies(op)
+        )
         owner = next(op.ancestors(), None)
         is_boundary = op.name in ("tle.concurrent", "tt.return", *ir.ops.MESH_BARRIERS) or (
             op.name == "scf.yield" and owner is not None and owner.name == "tle.concurrent"
@@ -280,6 +282,12 @@ class _Synchroniser(ir.Rewriter):
                 yield earlier, earlier.queue != "loads"
             elif is_boundary or (earlier.queue in _READING and self._needs_end(op, earlier)):
                 yield earlier, False
+
+    def _tallies(self, loop: ir.Operation) -> list[_Access]:
+        """Atomics with unused results need no barrier in a loop, so what came before is waited for ahead of it."""
+        atomics = (op for op in loop.walk() if op.name == "tle.buffer_atomic" and op.result not in self.used)
+        roots = {ir.root_of(view) for op in atomics for view in shared_writes(op)}
+        return [_Access(loop, Footprint(root, (ANYWHERE,)), True) for root in roots]
 
     def _conflict_globally(self, running: ir.Operation, op: ir.Operation) -> bool:
         if not (ir.ops.pointers_touched(running) and ir.ops.pointers_touched(op)):

@@ -43,6 +43,18 @@ def test_a_mask_that_is_off_by_one_is_caught_at_any_size(n):
     assert (fault.program, fault.lane, fault.offset) == ((n // 128,), (n % 128,), n)
 
 
+@triton.jit
+def look_up(out, n):
+    offsets, table = tl.arange(0, 16), tle.dsa.to_buffer(tl.zeros([12], tl.float32))
+    found = tl.load(tle.dsa.local_ptr(table, (offsets,)), offsets < n, 0)
+    tl.store(out + offsets, found)
+
+
+def test_pointers_into_a_buffer_are_checked():
+    assert check_bounds(look_up, (1,), tensor(16), 12).all_proved
+    assert only_fault(check_bounds(look_up, (1,), tensor(16), 13), look_up, "local_ptr").lane == (12,)
+
+
 def test_a_fault_can_be_raised():
     check_bounds(scale, (8,), tensor(1000), tensor(1000), 1000, 0).raise_if_faulty()
     with pytest.raises(

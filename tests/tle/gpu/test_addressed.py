@@ -1,0 +1,63 @@
+"""Buffers with pointers into them are in shared memory on every GPU, with the barriers that they need and no more."""
+
+import pytest
+import torch
+import triton
+import triton.language as tl
+
+import tle
+from gpu.interpreted import context_for, scheduled
+from tle import dsa
+
+
+@triton.jit
+def tally(x, out, n, RANKS: tl.constexpr, STAGES: tl.constexpr = 1):
+    offsets = tl.arange(0, 512)
+    counts = dsa.to_buffer(tl.zeros([1024], tl.int32))
+    for start in tl.range(0, n, 512, num_stages=STAGES):
+        rank = tl.atomic_add(dsa.local_ptr(counts, (tl.load(x + start + offsets),)), 1)
+        if RANKS:
+            tl.store(out + 1024 + start + offsets, rank)
+    tl.store(out + tl.arange(0, 1024), dsa.to_tensor(counts))
+
+
+def compile(target, *constants):
+    return tle.compile(tally, torch.int32, torch.int32, 4096, *constants, target=target)
+
+
+@pytest.mark.parametrize("ranks, in_loop", [(False, 0), (True, 1)])
+def test_only_atomics_whose_results_are_used_wait_for_each_other(ranks, in_loop):
+    function = scheduled(compile("check", ranks)._source.function, context_for("cuda:80"))
+    barriers = (op for op in function.walk() if op.name == "tt.barrier")
+    assert sum(op.parent is not function.body for op in barriers) == in_loop
+
+
+@pytest.mark.parametrize(
+    "target, stage, instructions",
+    [
+        ("cuda:80", "ptx", ["shared.add", "st.shared.v4", "ld.shared.v"]),
+        ("hip:gfx942", "amdgcn", ["ds_add_u32", "ds_read_b128"]),
+    ],
+)
+def test_accesses_are_the_gpus_own_and_no_layout_changes(target, stage, instructions):
+    compiled = compile(target, False)
+    assert all(instruction in compiled.asm[stage] for instruction in instructions)
+    assert compiled.memory["shared"] == 4096
+    assert [(buffer.placement, buffer.reason) for buffer in compiled.buffers] == [
+        ("shared", "accessed through pointers")
+    ]
+
+
+def test_a_loop_that_cannot_be_pipelined_says_so():
+    with pytest.raises(tle.CompileError, match="not pipelined, as it uses a buffer with pointers"):
+        compile("cuda:80", False, 3)
+
+
+@triton.jit
+def oversized(out):
+    tl.store(out, tl.load(dsa.local_ptr(dsa.alloc([30000], tl.float32), (0,))))
+
+
+def test_a_buffer_must_fit_shared_memory():
+    with pytest.raises(tle.CapacityError, match="65,536 bytes, and this one holds 120,000"):
+        tle.compile(oversized, torch.float32, target="hip:gfx942")
