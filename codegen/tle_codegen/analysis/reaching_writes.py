@@ -113,6 +113,8 @@ def _are_cut_alike(root: ir.Value, writes: list[ir.Operation]) -> bool:
     if any(write.name != "tle.copy" or write.named.other for write in writes):
         return False
     assert root.op
-    place, *others = (write.operands[1:] for write in writes)
+    # The slots of a ring are cut alike too, so the axes that a view drops do not count.
+    cut, *others = ((window_of_view(_target(op))[-len(_target(op).shape) :], op.operands[2:]) for op in writes)
+    place = [*(span.offset for span in cut[0] if isinstance(span.offset, ir.Value)), *cut[1]]
     loops = {outer for write in writes for outer in write.ancestors() if outer.name in LOOPS} - {*root.op.ancestors()}
-    return all(other == place for other in others) and all(are_loop_invariant(place, loop) for loop in loops)
+    return all(other == cut for other in others) and all(are_loop_invariant(place, loop) for loop in loops)

@@ -10,6 +10,7 @@ from tle_codegen.ascend.chips import Chip
 from tle_codegen.ascend.fallbacks import Form
 from tle_codegen.ascend.faults import Fault
 from tle_codegen.ascend.toolchain import Outcome, Toolchain
+from tle_codegen.errors import Note
 from tle_codegen.linalg import LinalgContext
 
 
@@ -29,6 +30,8 @@ class AscendContext(LinalgContext):
     outcomes: dict[tuple[str, ...], Outcome]
     #: Whether the threads run one after another.
     serialized: bool
+    #: Why the roles cannot each have a core, if they are fused into plain code for that reason.
+    fused: Note | None = None
     #: Whether one vector core runs the whole kernel, and has the cube multiply.
     on_single_core: bool
     #: Whether the scheduler may run, the memories that its earlier plans overflowed, and whether it took the kernel.

@@ -8,7 +8,17 @@ from tle_codegen import ir, linalg
 from tle_codegen.ascend import vendor_stages
 from tle_codegen.ascend.context import AscendContext
 from tle_codegen.ascend.faults import Fault
-from tle_codegen.ascend.lowering import cores, dots, floats, functions, integers, l1_buffers, reductions, workspace
+from tle_codegen.ascend.lowering import (
+    cores,
+    dots,
+    floats,
+    functions,
+    integers,
+    l1_buffers,
+    reductions,
+    roles,
+    workspace,
+)
 from tle_codegen.ascend.lowering.annotations import annotate
 from tle_codegen.ascend.lowering.atomics import lower_atomics
 from tle_codegen.ascend.lowering.boxes import fit_boxes
@@ -138,7 +148,9 @@ PASSES = [
     EXPAND_DESCRIPTORS, _using(check_kernel), _using(merge_programs, when=_merges_programs),
     # Threads get cores of their own, or else are serialised.
     *_only(_has_scopes, _of(check_scopes, makes=Level.THREADS), _aliasing(group_scopes), SIMPLIFY),
-    _of(resolve_buffers, makes=Level.RESOLVED, when=_is_concurrent), _aliasing(place_threads).only_if(_has_threads),
+    _of(resolve_buffers, makes=Level.RESOLVED, when=_is_concurrent),
+    *_only(lambda function, context: context.fused and not context.serialized, _using(roles.fuse_roles), SIMPLIFY),
+    *_only(_has_threads, _using(roles.check_loaders), _aliasing(place_threads)),
     _of(access_contents, when=lambda function, context: _has_pointers(function, context) and not context.serialized),
     *_only(_is_concurrent, _of(cores.threads_to_scopes), _of(pipes_to_events), _of(workspace.share_through_workspace)),
     SIMPLIFY.only_if(_is_concurrent),

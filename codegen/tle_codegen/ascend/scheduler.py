@@ -37,9 +37,9 @@ _SMALLER_SHARE = 0.65
 
 
 def wants_schedule(function: ir.Function, context: AscendContext) -> bool:
-    directs_cores = context.kernel.contains("tle.scope", "tle.concurrent", "tle.sub_vec_id", *ir.ops.SYNC_OPS) or any(
-        op.hints.get(BIND_SUB_BLOCK) for op in context.kernel.walk()
-    )
+    directs_cores = context.kernel.contains("tle.scope", "tle.concurrent", "tle.sub_vec_id", *ir.ops.SYNC_OPS)
+    binds_cores = any(op.hints.get(BIND_SUB_BLOCK) for op in context.kernel.walk())
+    directs_cores = binds_cores or (directs_cores and not context.fused)
     is_on = context.options["schedule"] and context.may_schedule and not (context.serialized or context.replacement)
     meets_in_workspace = not context.chip.has(Feature.CROSS_CORE_ACCESS)
     return is_on and meets_in_workspace and function.contains("tt.dot") and not directs_cores

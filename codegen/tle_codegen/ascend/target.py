@@ -18,6 +18,7 @@ from tle_codegen.ascend.failures import VendorError
 from tle_codegen.ascend.fallbacks import Form, fallbacks
 from tle_codegen.ascend.faults import faults_of
 from tle_codegen.ascend.lowering.dots import with_negative_arguments
+from tle_codegen.ascend.lowering.roles import has_only_roles
 from tle_codegen.ascend.options import settings_of
 from tle_codegen.ascend.passes import PASSES
 from tle_codegen.ascend.toolchain import Outcome, Toolchain
@@ -114,9 +115,10 @@ class AscendTarget(Target):
         serialized: bool = False,
         may_schedule: bool = True,
         overflowed: tuple[str, ...] = (),
+        fused: Note | None = None,
     ) -> Artifact:
-        """Compiles one form: scheduled, or with its threads on cores of their own, or else serialised."""
-        retry = partial(self._attempt, budget, function, settings, replacement, outcomes, form)
+        """Compiles one form: scheduled, with its threads on cores of their own, fused, or else serialised."""
+        retry = partial(self._attempt, budget, function, settings, replacement, outcomes, form, fused=fused)
         context = AscendContext(
             options=settings,
             aliasing=AliasAssumptions.of(settings),
@@ -131,7 +133,9 @@ class AscendTarget(Target):
             on_single_core=form.single_core,
             may_schedule=may_schedule,
             overflowed=overflowed,
+            fused=fused,
         )
+        may_fuse = not (fused or context.serialized or replacement) and has_only_roles(function)
         try:
             with attempt(self.name):
                 for cause in causes:
@@ -140,13 +144,15 @@ class AscendTarget(Target):
         except Unsuited as unsuited:
             reason, location = unsuited.reason
         except (VendorError, CapacityError) as failure:
-            if not context.is_scheduled:
+            if not (context.is_scheduled or may_fuse):
                 raise
-            if isinstance(failure, CapacityError) and len(overflowed) < _MAX_REPLANS:
+            if context.is_scheduled and isinstance(failure, CapacityError) and len(overflowed) < _MAX_REPLANS:
                 return retry(causes, overflowed=(*overflowed, failure.space))
             reason, location = failure.message.splitlines()[0], failure.location
         if context.is_scheduled:
             return retry([*causes, Note(f"{_UNSCHEDULED}, {reason}", location)], may_schedule=False)
+        if may_fuse:
+            return retry(causes, fused=Note(reason, location))
         if function.contains("tle.scope", "tle.concurrent"):
             causes = [*causes, Note(f"{_SERIALIZED}: {reason}", location)]
         elif function.contains("tle.sub_vec_id") and function.contains("tt.dot", "tt.dot_scaled"):

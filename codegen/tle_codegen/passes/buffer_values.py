@@ -63,6 +63,8 @@ class _BufferValues(StateRewriter):
     def __init__(self, keep: Callable[[ir.Operation], bool], fresh: Container[ir.Operation] = ()) -> None:
         super().__init__()
         self.keep, self.fresh = keep, fresh
+        #: What was last written to a view, by the contents that this gave its allocation and by the view.
+        self.parts: dict[tuple[ir.Value, ir.Value], ir.Value] = {}
 
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
         if op.name == "tle.alloc" and not self.keep(op):
@@ -93,6 +95,8 @@ class _BufferValues(StateRewriter):
         if not self._is_converted(buffer):
             return self.to_tensor(self[buffer])
         whole = self.contents[ir.root_of(buffer)]
+        if part := self.parts.get((whole, buffer)):
+            return part
         if view := buffer.defined_by("tle.subview"):
             return self.reshape(self.extract_slice(whole, *self._window(view)), buffer.shape)
         return whole
@@ -105,7 +109,8 @@ class _BufferValues(StateRewriter):
         if (view := buffer.defined_by("tle.subview")) and buffer.shape != root.shape:
             offsets, sizes, strides = self._window(view)
             operands = [self.contents[root], self.reshape(tensor, sizes), *offsets]
-            tensor = self.value("tle.insert_slice", operands, operands[0].type, strides=strides)
+            part, tensor = tensor, self.value("tle.insert_slice", operands, operands[0].type, strides=strides)
+            self.parts[tensor, buffer] = part
         tensor.name = tensor.name or root.name
         self.contents[root] = tensor
 

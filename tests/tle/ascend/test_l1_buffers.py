@@ -122,6 +122,16 @@ def cut_alike_in_every_trip(a, b, out, n):
 
 
 @staying
+def slots_cut_alike(a, b, out, n):
+    ring = l1(a, (2, 32, 32))
+    for trip in range(n):
+        slot = ring.subview([trip % 2, 0, 0], [32, 32])
+        dsa.copy(part(a, trip * 32, 0), slot, [7 * n, 32])
+        product = tl.dot(dsa.to_tensor(slot), tl.load(part(b, 0, 0)))
+        tl.store(out + trip * 1024 + tile(32, 32), product, mask=rows(32) < 7 * n)
+
+
+@staying
 def cleared_and_then_cut(a, b, out, n):
     left = l1(a)
     for trip in range(n):

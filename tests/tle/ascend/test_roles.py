@@ -205,21 +205,44 @@ def test_hopper_refuses_a_size_that_it_cannot_give():
     assert raised.value.line
 
 
-@pytest.mark.parametrize(
-    ("constants", "cause", "function", "text"),
-    [
-        ({"SCALE": 2}, "between the cube and a vector core", consume, "*= SCALE"),
-        ({"EXTRA": 1}, "same bounds|steps together", consume, "reader.wait"),
-    ],
-    ids=["vector work beside a dot", "a step that is never read"],
-)
 @pytest.mark.falls_back(match="serialised")
-def test_roles_that_do_not_fit_are_serialised(constants, cause, function, text):
+def test_roles_that_leave_a_step_unread_are_serialised():
     args, rows, out = arguments()
-    with pytest.warns(KernelWarning, match=cause) as warned, tle.target("sim"):
-        gathered[(PROGRAMS,)](*args, **constants)
-    out.check(constants.get("SCALE", 1) * summed(rows[:, : STEPS - constants.get("EXTRA", 0)], args[1].float()))
-    assert warned.pop(KernelWarning).lineno == line_of(function, text)
+    with pytest.warns(KernelWarning, match="same bounds|steps together") as warned, tle.target("sim"):
+        gathered[(PROGRAMS,)](*args, EXTRA=1)
+    out.check(summed(rows[:, : STEPS - 1], args[1].float()))
+    assert warned.pop(KernelWarning).lineno == line_of(consume, "reader.wait")
+
+
+def test_a_role_that_needs_both_kinds_of_core_is_divided_between_them():
+    args, rows, out = arguments()
+    with tle.target("sim"):
+        compiled = gathered[(PROGRAMS,)](*args, SCALE=2)
+    out.check(2 * summed(rows, args[1].float()))
+    (remark,) = (remark for remark in compiled.remarks if "roles are fused" in remark.message)
+    assert remark.location.line == line_of(consume, "*= SCALE")
+    assert "scf.while" not in compiled.asm["linalg"]
+
+
+@triton.jit
+def loaded_by_a_role(a, b, out, steps):
+    ring = tle.pipe(capacity=3, rows=dsa.alloc([3, 64, 64], tl.float16, dsa.L1))
+    with tle.scope(role="load"):
+        for step in range(steps):
+            dsa.copy(a + tile(step * 8 + tl.program_id(0)), ring.writer().acquire(step).rows)
+            ring.writer().commit(step)
+    with tle.scope(role="multiply"):
+        consume(ring.reader(), b, out, steps)
+
+
+def test_a_role_that_only_loads_operands_runs_on_the_cube():
+    (a, b, *_), _, out = arguments()
+    with tle.target("sim"):
+        compiled = loaded_by_a_role[(PROGRAMS,)](a, b, out.tensor, STEPS)
+    rows = a[torch.arange(PROGRAMS)[:, None, None] + 8 * torch.arange(STEPS)[:, None] + torch.arange(64)]
+    out.check(summed(rows.float(), b.float()))
+    assert set(compiled.memory) == {"L1", "L0C"}
+    assert compiled.memory["L1"] == (3 + 2) * 64 * 64 * 2
 
 
 @pytest.fixture
@@ -227,7 +250,9 @@ def overflowing_cores(monkeypatch):
     def overflow(function, context):
         raise tle.CapacityError("L1 is full", function.location, space="L1", required=2, limit=1)
 
-    steps = [replace(step, run=overflow) if step.name == "place_threads" else step for step in target.PASSES]
+    steps = [
+        replace(step, run=overflow) if step.name in ("place_threads", "fuse_roles") else step for step in target.PASSES
+    ]
     monkeypatch.setattr(target, "PASSES", steps)
     with pytest.warns(KernelWarning, match="on cores of their own, L1 is full"):
         yield

@@ -26,7 +26,7 @@ from tle_codegen.errors import Note
 from tle_codegen.passes.buffer_values import buffers_to_values
 
 T = TypeVar("T")
-_OPERAND_SPACES = (ir.Space.L1, ir.Space.L0A, ir.Space.L0B)
+OPERAND_SPACES = (ir.Space.L1, ir.Space.L0A, ir.Space.L0B)
 
 
 class _Plan(NamedTuple):
@@ -112,7 +112,7 @@ class _Planner:
         reads: dict[ir.Value, list[ir.Operation]] = defaultdict(list)
         for op in function.walk():
             for buffer in ir.ops.buffers_read(op):
-                if isinstance(buffer.type, ir.BufferType) and buffer.type.space in _OPERAND_SPACES:
+                if isinstance(buffer.type, ir.BufferType) and buffer.type.space in OPERAND_SPACES:
                     reads[ir.root_of(buffer)].append(op)
         #: The reads of each buffer that is only multiplied.
         self.reads = {

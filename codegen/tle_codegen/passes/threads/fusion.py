@@ -10,9 +10,11 @@ from collections import Counter, deque
 from collections.abc import Container, Mapping, Sequence
 
 from tle_codegen import ir
+from tle_codegen.analysis.alias import AliasAnalysis, writes_in
 from tle_codegen.analysis.units import placed_on
 from tle_codegen.errors import Note
 from tle_codegen.passes.threads.pipes import control_key, pipe_ends
+from tle_codegen.target import AliasAssumptions
 
 _Targets = Mapping[str | None, ir.Block]
 
@@ -30,6 +32,18 @@ def fuse_threads(function: ir.Function, steady_loads: Container[ir.Operation] = 
     The threads must be placed, yield nothing and wait only for pipes. ``steady_loads`` read memory that nothing writes.
     """
     return _Fuser(function, steady_loads).run(function)
+
+
+def fuse_into_one_thread(function: ir.Function, steady: Container[ir.Operation] = ()) -> ir.Function:
+    """Leaves no threads or pipes. The threads must be unplaced and wait only for pipes. Raises :class:`Unsuited`."""
+    return _Inliner(function, steady).run(function)
+
+
+def steady_loads(function: ir.Function, aliasing: AliasAssumptions) -> set[ir.Operation]:
+    """The loads of scalars that nothing writes, which give every thread the same number."""
+    aliases, writes = AliasAnalysis(function, aliasing), writes_in(function)
+    scalars = (op for op in function.walk() if op.name == "tt.load" and not op.result.shape)
+    return {op for op in scalars if not (ir.ops.has_effects(op) or aliases.may_share_with_any(op, writes))}
 
 
 def _uses_pipes(op: ir.Operation) -> bool:
@@ -146,3 +160,13 @@ class _Fuser(ir.Rewriter):
         for block in blocks[1:]:
             self.bind(block.args[:1], joint.args[:1])
         return joint
+
+
+class _Inliner(_Fuser):
+    def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
+        if op.name in ir.ops.PIPE_OPS:
+            raise Unsuited(Note("this end of a pipe stands outside the scopes", op.location))
+        if op.name != "tle.concurrent":
+            return op.results if op.name == "tle.pipe" else super().rewrite(op)
+        self._merge(op.regions, {None: self.block})
+        return self.block.ops.pop().operands

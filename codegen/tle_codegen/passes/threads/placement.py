@@ -11,7 +11,7 @@ from tle_codegen.analysis.alias import AliasAnalysis, accesses_in, is_write, wri
 from tle_codegen.analysis.units import CUBE, VECTOR, unit_needed
 from tle_codegen.errors import Note
 from tle_codegen.passes.simplify import simplify
-from tle_codegen.passes.threads.fusion import Unsuited, fuse_threads
+from tle_codegen.passes.threads.fusion import Unsuited, fuse_threads, steady_loads
 from tle_codegen.passes.threads.pipes import misused_pipes, surpluses
 from tle_codegen.passes.threads.scheduler import may_poll
 from tle_codegen.target import AliasAssumptions
@@ -47,10 +47,7 @@ def place_threads(function: ir.Function, aliasing: AliasAssumptions) -> ir.Funct
     function = _Enclosure(function, concurrent, threads, aliasing).run(function)
     # A step that is never read would hang the chip. Fusing proves that there is none, where counting cannot.
     if shares_units or (threads != given and any(count != 0 for count in surpluses(function).values())):
-        aliases, writes = AliasAnalysis(function, aliasing), writes_in(function)
-        scalars = (op for op in function.walk() if op.name == "tt.load" and not op.result.shape)
-        steady = {op for op in scalars if not (ir.ops.has_effects(op) or aliases.may_share_with_any(op, writes))}
-        function = simplify(fuse_threads(function, steady))
+        function = simplify(fuse_threads(function, steady_loads(function, aliasing)))
     return function
 
 
