@@ -104,6 +104,8 @@ class Target(ABC):
     checks_promises = False
     #: Whether a custom op is a call of the vendor's routine, rather than its portable body.
     calls_vendor_routines = False
+    #: Whether ``tl.sort`` and ``tl.topk`` become ``tle.sort``, rather than Triton's networks.
+    has_sort = False
     #: What ``tl.dot`` does with float32 operands unless it is told.
     default_dot_precision = "ieee"
     #: The default ``max_num_imprecise_acc`` of a dot of 8-bit floats.

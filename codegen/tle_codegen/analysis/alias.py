@@ -105,6 +105,15 @@ class AliasAnalysis:
         is_above = step >= 0 and after.low + step >= before.high
         return is_above or (step <= 0 and after.high + step <= before.low)
 
+    def distance(self, one: ir.Operation, other: ir.Operation) -> int | None:
+        """How many elements each element of ``other`` lies after that of ``one``, if that is a constant."""
+        first, second = self._described.get(one), self._described.get(other)
+        if not first or not second or (first.base, first.offset_bytes) != (second.base, second.offset_bytes):
+            return None
+        before, after = _expand(first.offset), _expand(second.offset)
+        count, rest = divmod((after.pop((), 0) - before.pop((), 0)) * first.offset_bytes, first.element_bytes)
+        return count if before == after and not rest else None
+
     def are_apart_along(self, axis: int, one: ir.Operation, other: ir.Operation, block: ir.Block) -> bool:
         """Whether, in one run of a block, elements of two accesses overlap only if they have one index on an axis."""
         first, second = self._described.get(one), self._described.get(other)

@@ -75,7 +75,7 @@ def _candidate_axes(op: ir.Operation, shapes: list[tuple[int, ...]]) -> list[OpA
 
     if name in _POINTWISE or op.attrs.get("pack") == 1:
         return [everywhere(dim) for dim in range(rank)]
-    if name in ("tt.join", "tt.split"):
+    if name in ("tt.join", "tt.split", "tle.sort"):
         return [everywhere(dim) for dim in range(rank - 1)]
     if name == "tt.scan":
         return [everywhere(dim) for dim in range(rank) if dim != op.attrs["axis"]]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping
 
 from tle_codegen.ascend.memory import LostCopies
@@ -12,6 +13,8 @@ from tle_codegen.target import Artifact
 _TILES_AT_ONCE = {"UB": 6, "L0C": 1, "L1": 4}
 #: An overflow does not count multi-buffering, which is taken to add this many of the largest tile.
 _EXTRA_COPIES = 1.5
+#: While some tile cannot be cut, the others are cut further only if that brings the overflow below this share.
+_PROGRESS = 0.9
 #: One repeat of a vector instruction.
 MIN_TILE_BYTES = 256
 
@@ -59,7 +62,7 @@ class TileBudget:
     def _shrink(self, memory: str, required: int) -> bool:
         """Lowers a limit after an overflow. Returns whether another attempt may help."""
         largest, capacity = self.largest.get(memory, 0), self.capacities[memory]
-        is_stuck = largest > self.limits.get(memory, 0) and required >= self._overflows.get(memory, required + 1)
+        is_stuck = largest > self.limits.get(memory, 0) and required > _PROGRESS * self._overflows.get(memory, math.inf)
         if not largest or largest > capacity or is_stuck:
             return False
         self._overflows[memory] = required

@@ -104,8 +104,8 @@ class Fault(Enum):
     SPLAT_ROUNDING = Record("A splat that is narrowed and widened again is not rounded.", "Copies the splat")
     BFLOAT_FROM_NARROW = Record("A broadcast of 8 or 16 bits is cast to `bfloat16` by a routine that does not exist.",
         "Casts through `float32`")
-    UNIT_AXIS_BYTES = Record("A cast to 8-bit integers pads an inner axis of one element to 32, and overflows UB.",
-        "Casts without such axes")
+    TRANSPOSED_BYTES = Record("A cast to 8-bit integers pads the tile to 32 rows to transpose it, and overflows UB.",
+        "Wraps in 32 bits, and casts from `float16`")
     BROADCAST_SUBTRACTION = Record("Subtracting a number from a broadcast loses the broadcast.", "Adds the negation")
     INACCURATE_NEAR_ZERO = Record("`tanh`, `expm1` and `log1p` lose their relative accuracy near zero.",
         "Uses formulas of its own")

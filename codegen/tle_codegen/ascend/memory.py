@@ -197,6 +197,8 @@ def report_lost_copies(
         largest = max(lost, key=lambda report: report.bytes)
         if not is_allowed:
             raise LostCopies(largest.space)
+        if not source_map.function.contains("scf.for"):
+            return  # Only a loop over strips has lost them.
         fall_back(
             f"{largest.copies} copies of these {largest.bytes} bytes do not fit in {largest.space} beside the rest, so "
             "Huawei's compiler dropped multi-buffering; shrink the tiles, or launch with `multibuffer=False`",

@@ -31,6 +31,7 @@ from tle_codegen.ascend.lowering.profile import AscendProfile
 from tle_codegen.ascend.lowering.rules import RuleRewriter
 from tle_codegen.ascend.lowering.serialize_threads import choose_single_core, serialize_threads
 from tle_codegen.ascend.lowering.single_core_fallback import run_on_single_core
+from tle_codegen.ascend.lowering.sorts import lower_sorts
 from tle_codegen.ascend.memory import check_declared
 from tle_codegen.ascend.optimisations import accesses
 from tle_codegen.ascend.optimisations.default_options import choose_defaults
@@ -38,6 +39,7 @@ from tle_codegen.ascend.optimisations.dot_fusion import fuse_dots
 from tle_codegen.ascend.optimisations.fitting import fit_tiles
 from tle_codegen.ascend.optimisations.full_masks import skip_full_masks
 from tle_codegen.ascend.optimisations.gathers import lower_batched_accesses
+from tle_codegen.ascend.optimisations.interleaved import merge_interleaved
 from tle_codegen.ascend.optimisations.loops import bind_sub_blocks, divides_itself
 from tle_codegen.ascend.optimisations.lower_bound_masks import fold_lower_bound_masks
 from tle_codegen.ascend.optimisations.short_axes import flatten_short_axes
@@ -167,11 +169,12 @@ PASSES = [
     _using(buffers_to_tensors, needs=Level.RESOLVED), SIMPLIFY,
     Pass("push_slices", lambda function, context: push_slices(function, repeatable=lambda load: False)), SIMPLIFY,
     _of(drop_stale_tails), SIMPLIFY,
-    linalg.CARRY_OFFSETS,
+    linalg.CARRY_OFFSETS, _aliasing(merge_interleaved).only_if(_pads_strides),
     _using(fit_tiles, when=lambda function, context: not (context.replacement or context.is_scheduled)),
     _of(accesses.load_repeats_once), _of(push_slices), SIMPLIFY,
     _of(accesses.unflatten_stores), _of(accesses.transpose_column_major),
     _of(accesses.pad_strided_accesses, makes=Level.LOWERED, when=_pads_strides),
+    _of(lower_sorts, makes=Level.LOWERED, removes={"tle.sort"}),
     _of(reductions.use_vector_routines, makes=Level.LOWERED), _using(functions.expand_in_single_precision),
     # Matrix products.
     _of(dots.unbatch_dots), SIMPLIFY,

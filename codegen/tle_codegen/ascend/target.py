@@ -47,6 +47,7 @@ _MAX_REPLANS = 3
 class AscendTarget(Target):
     backend = "npu"
     calls_vendor_routines = True
+    has_sort = True
     replaceable_stages = ("linalg",)
 
     def __init__(self, chip_name: str) -> None:

@@ -15,6 +15,7 @@ from tle_codegen.ascend.context import AscendContext
 from tle_codegen.ascend.final_ir import FinalIR
 from tle_codegen.ascend.lowering.vendor_ops import reveal_calls
 from tle_codegen.ascend.options import OVERLAPPED_ITERATIONS, flags_of
+from tle_codegen.ascend.scalar_work import scalar_remarks
 from tle_codegen.ascend.source_map import SourceMap
 from tle_codegen.errors import Note
 from tle_codegen.interrupts import run_in_parallel
@@ -67,7 +68,7 @@ def audit(generic: str, context: AscendContext) -> Artifact:
         asm={"linalg": context.linalg, "hivm": readable},
         memory=memory.used_memory(final) | ({"workspace": abi.workspace_bytes} if abi.workspace_bytes else {}),
         buffers=buffers,
-        remarks=context.remarks,
+        remarks=context.remarks + scalar_remarks(final, source_map),
         binary=context.outcome.binary,
         aliasing=context.aliasing,
         metadata={

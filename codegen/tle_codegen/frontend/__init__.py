@@ -36,6 +36,7 @@ class _BuilderOptions:
     num_warps: int
     default_dot_input_precision: str
     calls_vendor_routines: bool
+    has_sort: bool
     max_num_imprecise_acc_default: int
     #: The stages of a ``dsa.pipeline`` that does not say how many.
     default_stages: int
@@ -57,6 +58,7 @@ def kernel_source(
         options.get("num_warps") or 4,
         options.get("default_dot_input_precision", target.default_dot_precision),
         target.calls_vendor_routines,
+        target.has_sort,
         options.get("max_num_imprecise_acc_default", target.default_imprecise_depth),
         min(max(options.get("num_stages", 2), 1), MAX_STAGES) if target.backend in ("cuda", "hip") else 2,
     )

@@ -27,7 +27,7 @@ from tle_codegen.frontend.comments import comment_hints, own_lines
 from tle_codegen.frontend.pending_ir import PendingOp
 from tle_codegen.frontend.reads import Reads
 from tle_codegen.frontend.semantic import Semantic
-from tle_codegen.frontend.sorting import call_padded, is_network
+from tle_codegen.frontend.sorting import call_network, is_network
 from tle_codegen.frontend.statements import BlockStatement, LoopIterator
 from tle_codegen.frontend.substitutes import substitute
 from tle_codegen.hints import Hint
@@ -260,7 +260,9 @@ class Generator(StockGenerator):
         calls.append((function, self.here))
         try:
             if is_network(function):
-                return call_padded(self.builder, self.call_stock_helper, function, *args)
+                return call_network(
+                    self.builder, self.builder.options.has_sort, self.call_stock_helper, function, *args
+                )
             return self.call_stock_helper(function, *args, **kwargs)
         except KeyError as error:
             # Triton looks up the result type of a function that it is still visiting.

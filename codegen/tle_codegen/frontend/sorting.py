@@ -18,10 +18,18 @@ def is_network(function: object) -> bool:
     return any(function is network for network in (tl.sort, tl.topk, tl.flip))
 
 
-def call_padded(
-    builder: ir.Builder, call: Callable[..., tl.tensor], function: Any, args: Sequence[Any], keywords: Mapping[str, Any]
+def call_network(
+    builder: ir.Builder,
+    has_sort: bool,
+    call: Callable[..., tl.tensor],
+    function: Any,
+    args: Sequence[Any],
+    keywords: Mapping[str, Any],
 ) -> tl.tensor:
-    """Pads the tensor with elements that end up out of the way, has ``call`` run the network, and crops the result."""
+    """Pads the tensor with elements that end up out of the way, has ``call`` run the network, and crops the result.
+
+    A target that ``has_sort`` needs no network for sorting.
+    """
     bound = inspect.signature(function.fn).bind(*args, **keywords)
     bound.apply_defaults()
     arguments, tensor = bound.arguments, bound.arguments["x"]
@@ -31,10 +39,14 @@ def call_padded(
     if axis not in range(-len(shape), len(shape)) or count not in (None, *range(1, shape[-1] + 1)):
         return call(function, args, keywords)  # for Triton to refuse
     flips, axis = function is tl.flip, axis % len(shape)
+    descending = bool(unwrap(arguments.get("descending", True)))
+    # Triton refuses any other way to name the last axis, and takes a maximum for the best element.
+    if has_sort and not flips and unwrap(arguments["dim"]) in (None, len(shape) - 1) and (count or shape[-1]) > 1:
+        return _sorted(builder, tensor, descending, (*shape[:-1], count or shape[-1]))
     whole = [size if flips and each != axis else triton.next_power_of_2(size) for each, size in enumerate(shape)]
     zeros = [builder.constant(0)] * len(shape)
     if tuple(whole) != shape:
-        filler = 0 if flips else _last_in_order(tensor.dtype, unwrap(arguments.get("descending", True)))
+        filler = 0 if flips else _last_in_order(tensor.dtype, descending)
         padding = builder.constant(filler, ir.shaped(whole, tensor.handle.element))
         padded = builder.value(
             "tle.insert_slice", [padding, tensor.handle, *zeros], padding.type, strides=(1,) * len(shape)
@@ -47,6 +59,14 @@ def call_padded(
         return result
     starts = [builder.constant(wide - size) for wide, size in zip(whole, shape)] if flips else zeros
     return tl.tensor(builder.extract_slice(result.handle, starts, sizes), tl.block_type(result.dtype, list(sizes)))
+
+
+def _sorted(builder: ir.Builder, tensor: tl.tensor, descending: bool, sizes: tuple[int, ...]) -> tl.tensor:
+    rows, unsigned = tensor.handle, tensor.dtype.is_int_unsigned()
+    ordered = builder.value("tle.sort", [rows], rows.type, descending=descending, unsigned=unsigned)
+    if sizes != rows.shape:
+        ordered = builder.extract_slice(ordered, [builder.constant(0)] * len(sizes), sizes)
+    return tl.tensor(ordered, tl.block_type(tensor.dtype, list(sizes)))
 
 
 def _last_in_order(dtype: tl.dtype, descending: bool) -> int | float:

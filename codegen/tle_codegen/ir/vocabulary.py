@@ -73,6 +73,7 @@ _pure(
 _pure("tt.reduce", "tensors*", "axis", results=None, regions=1)
 _pure("tt.scan", "tensors*", "axis reverse?", results=None, regions=1)
 _pure("tt.map_elementwise", "tensors*", "pack", results=None, regions=1)
+_pure("tle.sort", "tensor", "descending unsigned", rules=[rules.one_type])
 _pure("tt.gather", "tensor indices", "axis")
 _pure("tt.histogram", "values mask?")
 _external("tt.elementwise_inline_asm", "values*", "asm constraints pure pack", results=None)

@@ -217,7 +217,7 @@ REPRODUCERS = {
     Fault.UNSIGNED_BROADCAST: Reproducer(WRONG, form(broadcast_bytes)),
     Fault.SPLAT_ROUNDING: Reproducer(WRONG, form(rounded_splat)),
     Fault.BFLOAT_FROM_NARROW: Reproducer(REFUSAL, form(byte_as_bfloat), hidden_by=(Fault.SPLAT_ROUNDING,)),
-    Fault.UNIT_AXIS_BYTES: Reproducer(OVERFLOW, case(odd.test_a_tile_with_an_axis_of_one_wraps_into_bytes)),
+    Fault.TRANSPOSED_BYTES: Reproducer(OVERFLOW, case(odd.test_a_tile_with_an_axis_of_one_wraps_into_bytes)),
     Fault.BROADCAST_SUBTRACTION: Reproducer(REFUSAL, case(odd.test_a_number_is_subtracted_from_a_broadcast)),
     Fault.INACCURATE_NEAR_ZERO: Reproducer(WRONG, compute_near_zero),
     Fault.POW_LIMITS: Reproducer(WRONG, arithmetic.test_powers_at_their_limits),

@@ -84,7 +84,7 @@ def tiles(context):
     if context.chance(0.6):
         index = context.draft.name("i")
         inner, total = context.inner(index), context.declare("tensor", shape, "float32")
-        update = f"{total} + {_value(inner, shape, axis)}"
+        update = f"{total} + {_value(inner, shape, axis if shape in _MATRICES else 0)}"
         update = _product(inner, shape, total) if shape in _MATRICES and context.chance(0.5) else update
         lines += [f"{total} = tl.full({listed(shape)}, {context.random.randint(0, 1)}, tl.float32)"]
         lines += [f"for {index} in range({context.random.choice(['2', 'n % 3'])}):", *indented([f"{total} = {update}"])]

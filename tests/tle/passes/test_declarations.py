@@ -32,7 +32,9 @@ def kernel(*lines):
 
 #: Only a target with `calls_vendor_routines` is given the first, and only a GPU can run the second.
 CUSTOM, ASSEMBLY = "tle.custom", "tt.elementwise_inline_asm"
-EXPANDED = ops.SHARED_OPS - {*passes.EXPAND_DESCRIPTORS.removes}
+#: Only a target that `has_sort` is given this, and it has a pass for it.
+SORT = "tle.sort"
+EXPANDED = ops.SHARED_OPS - {*passes.EXPAND_DESCRIPTORS.removes, SORT}
 SEQUENTIAL = EXPANDED - {*passes.FORM_THREADS.removes, *passes.INTERLEAVE_THREADS.removes, CUSTOM}
 IN_LINALG = {*linalg.LOWERINGS, *EXPANSIONS, *ops.TERMINATORS, *(name for step in PASSES for name in step.removes)}
 #: `buffers_to_values` leaves none of these.
@@ -46,7 +48,7 @@ COVERAGE = {
         {*MEANINGS, *ops.TERMINATORS},
     ),
     "cpu": (SEQUENTIAL | declared("memory", "libm", "math") - {"memory.update_box"}, IN_LINALG),
-    "ascend": (ops.SHARED_OPS | declared("memory", "ascend"), {*IN_LINALG, *vendor_ops.LOWERINGS}),
+    "ascend": (ops.SHARED_OPS - {SORT} | declared("memory", "ascend"), {*IN_LINALG, *vendor_ops.LOWERINGS}),
     "gpu padding": (FOR_TRITON, {*padding._RULES}),
     "gpu text": (FOR_TRITON - ops.SLICES, {*ttir._PRINTERS}),
     "hopper": (declared("hopper") | ops.ASYNCHRONOUS_OPS | ops.BUFFER_ACCESSES, {*emitter._RULES, "tle.bulk_load"}),

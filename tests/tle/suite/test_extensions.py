@@ -6,7 +6,6 @@ import triton.language as tl
 import tle
 import tle.dsa.ascend as dsa
 from helpers import SENTINEL, Output, random
-from support import ON_910B
 from tle.dsa.ascend import libdevice
 
 
@@ -24,7 +23,7 @@ def sort_and_flip(x, out, DIM: tl.constexpr):
 
 @pytest.mark.parametrize(
     ("dim", "dtype"),
-    [(-1, torch.float32), pytest.param(0, torch.int32, marks=pytest.mark.falls_back(*ON_910B, match="scalar unit"))],
+    [(-1, torch.float32), (0, torch.int32)],
     ids=str,
 )
 def test_sort_and_flip_any_size(device, dim, dtype):

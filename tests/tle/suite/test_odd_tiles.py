@@ -257,7 +257,6 @@ def chosen_by_narrow_integers(tests, x, out):
     tl.store(out + dense, total)
 
 
-@pytest.mark.falls_back(*ON_910B, match="scalar unit")
 def test_a_comparison_of_integers_whose_rows_are_padded_unlike_its_result(device):
     tests, x = random(510, torch.int16, device), random(800, torch.int32, device)
     out = Output((10, 5, 10), torch.int32, device)

@@ -74,13 +74,12 @@ def _bytes_in(memory: str, shape: Sequence[int], element: ir.ElementType) -> int
     def padded(size: int, unit: int) -> int:
         return -(-size // unit) * unit
 
-    if memory == "UB":
-        *rows, columns = [size for size in shape if size > 1] or [1]
-        return math.prod(rows) * padded(columns * element.bytes, BLOCK_BYTES)
-    rows_, columns = shape[-2:]
+    if memory == "UB":  # Whether rows are padded there is the vendor compiler's choice, which its overflows tell.
+        return math.prod(shape) * element.bytes
+    rows, columns = shape[-2:]
     if memory == "L0C":
-        return padded(rows_, _BLOCK_ROWS) * padded(columns, _BLOCK_ROWS) * ir.F32.bytes
-    return padded(rows_, _BLOCK_ROWS) * padded(columns * element.bytes, BLOCK_BYTES)
+        return padded(rows, _BLOCK_ROWS) * padded(columns, _BLOCK_ROWS) * ir.F32.bytes
+    return padded(rows, _BLOCK_ROWS) * padded(columns * element.bytes, BLOCK_BYTES)
 
 
 def _data_operands(op: ir.Operation) -> list[ir.Value]:

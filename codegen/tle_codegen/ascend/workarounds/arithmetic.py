@@ -109,16 +109,6 @@ def _round_uniform(builder: RuleRewriter, call: Call) -> ir.Value | None:
     return builder.value(call.name, [builder.value("ascend.in_ub", [value], value.type)], call.type, **call.attrs)
 
 
-@RULES.of("trunci", fault=Fault.UNIT_AXIS_BYTES)
-def _truncate_without_unit_axes(builder: RuleRewriter, call: Call) -> ir.Value | None:
-    """To wrap into bytes the vendor compiler transposes the tile, and pads an inner axis of one element to 32."""
-    (value,) = call.operands
-    shape = tuple(size for size in value.shape if size > 1)
-    if call.result != ir.I8 or len(shape) < 2 or 1 not in value.shape[1:]:
-        return None
-    return builder.reshape(builder.convert("trunci", builder.reshape(value, shape), ir.I8), value.shape)
-
-
 @RULES.of("sitofp", "uitofp", fault=Fault.BFLOAT_FROM_NARROW)
 def _narrow_to_brain_float(builder: RuleRewriter, call: Call) -> ir.Value | None:
     """No instruction casts 8 or 16 bits to ``bf16``, which the vendor compiler forgets for splats and broadcasts."""

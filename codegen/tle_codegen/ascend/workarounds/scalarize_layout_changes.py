@@ -30,8 +30,6 @@ def _long_axes(shape: Sequence[int]) -> list[int]:
 def _out_of_place(builder: RuleRewriter, call: Call) -> ir.Value | None:
     """The vendor's own scalar loops for these ops may write over their operand, with other padding."""
     is_scalar_work = call.source == ir.I64 or (call.source == ir.I32 and call.short_name == "remsi")
-    if call.short_name == "cmpi" and call.source in (ir.I16, ir.I32):
-        is_scalar_work = call.source == ir.I16 or call.attrs["predicate"] not in ("eq", "ne")
     return builder.on_scalar_unit(call) if is_scalar_work and len(_long_axes(call.operands[0].shape)) > 1 else None
 
 

@@ -7,6 +7,9 @@ from dataclasses import dataclass
 
 from tle_codegen import ir
 
+#: Memories pad short rows, so cutting one to fewer elements than this saves nothing.
+_MIN_ROW = 16
+
 
 @dataclass(frozen=True)
 class Tiles:
@@ -22,7 +25,9 @@ class Tiles:
     bytes_in: Callable[[str, Sequence[int], ir.ElementType], int]
 
     def _share(self, memory: str, value: ir.Value, shape: Sequence[int] = ()) -> float:
-        return self.bytes_in(memory, shape or value.shape, value.element) / self.limits[memory]
+        *rows, columns = shape or value.shape
+        columns = max(columns, min(value.shape[-1], _MIN_ROW)) if rows else columns
+        return self.bytes_in(memory, (*rows, columns), value.element) / self.limits[memory]
 
     def share(self, value: ir.Value, shape: Sequence[int] = ()) -> float:
         """The size of a tile, or of a part of that shape, as a multiple of its limit."""

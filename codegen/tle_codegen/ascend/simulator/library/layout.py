@@ -55,6 +55,16 @@ def _gather(core: Core, source: Memref, indices: Memref, result: Memref, *scratc
     finish(core, [(result.as_bits(), np.where(in_range, values.take(positions, mode="clip"), poison))], scratch)
 
 
+@routine(r"sort_1d_(?:half|float)")
+def _sort(core: Core, source: Memref, result: Memref, scratch: Memref, descending: bool) -> None:
+    """The routine pads its source in place to runs of 32, and keeps two lists of 8-byte pairs and the positions."""
+    (length,), size = source.sizes, source.element.bits // 8
+    require(length % 32 == 0 and source.strides == result.strides == (1,), "contiguous runs of 32 elements to sort")
+    require(scratch.sizes[0] * size >= length * (20 + size * (not descending)), "more scratch memory to sort")
+    values = core.read(source)
+    finish(core, [(result, -np.sort(-values) if descending else np.sort(values))], [scratch])
+
+
 @routine(rf"interleave_1d_{TYPE}")
 def _interleave(core: Core, even: Memref, odd: Memref, result: Memref, *scratch: Memref) -> None:
     finish(core, [(result, np.stack([core.read(even), core.read(odd)], axis=1).ravel())], scratch)
