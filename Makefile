@@ -3,7 +3,8 @@ PYTHON ?= python3
 TORCH ?= torch==2.13.0
 VENV := .venv
 BIN := $(VENV)/bin
-PYTEST := $(BIN)/python -m pytest -q -n auto --dist worksteal
+# The tests already use every core, so more threads in NumPy's products would only spin.
+PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto --dist worksteal
 export PATH := $(abspath $(BIN)):$(PATH)
 
 NATIVE_SOURCES := CMakeLists.txt $(shell find mlir_ext -type f -not -path 'mlir_ext/test/*' -not -name '*.pyc')

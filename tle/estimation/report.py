@@ -53,8 +53,8 @@ def _kernel(launches: Sequence[LaunchRecord]) -> Iterator[str]:
     repeats = f" in {len(launches)} launches" if len(launches) > 1 else ""
     yield f"{first.name}, grid {first.grid}: {duration(seconds)}{repeats}"
     facts = [f"{moved / 1e6:,.2f} MB of global memory at {moved / seconds / 1e9:,.0f} GB/s"]
-    if timing.known_blocks < timing.block_count:
-        facts.append(f"{timing.known_blocks} of {timing.block_count} blocks sampled")
+    if timing.sampled < 1:
+        facts.append(f"{timing.sampled:.1%} of the programs sampled")
     yield "  " + "; ".join([*facts, *dict.fromkeys(launch.results.value for launch in launches)])
     pipes = busiest_first(launches)
     yield "  " + " ".join([*(f"The busiest pipe is {name}." for name, _, _ in pipes[:1]), *limits(launches)])

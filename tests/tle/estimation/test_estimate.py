@@ -71,6 +71,15 @@ def halve_until_small(x, out):
     tl.store(out + tl.arange(0, 64), values)
 
 
+@triton.jit
+def exp_of_product(a, b, out):
+    tile = tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64)[None, :]
+    total = tl.zeros((64, 64), tl.float32)
+    for step in range(8):
+        total += tl.exp(tl.dot(tl.load(a + tl.program_id(0) * 4096 + tile), tl.load(b + step * 4096 + tile)))
+    tl.store(out + tl.program_id(0) * 4096 + tile, total)
+
+
 def doubled(n, programs=40, **options):
     x, out = torch.arange(n, dtype=torch.float32), torch.zeros(n)
     with tle.estimate(**options) as estimate:
@@ -179,9 +188,23 @@ def test_a_sample_of_unequal_programs_comes_close_to_all_of_them(monkeypatch):
     whole = estimated()
     monkeypatch.setattr(sampling, "MAX_EFFORT", 100_000)
     sampled = estimated()
-    assert "blocks sampled" in str(sampled) and "blocks sampled" not in str(whole)
+    assert "programs sampled" in str(sampled) and "programs sampled" not in str(whole)
     assert sampled.seconds == pytest.approx(whole.seconds, rel=0.1)
     assert sampled.global_bytes == pytest.approx(whole.global_bytes, rel=0.1)
+
+
+def test_the_long_blocks_of_a_persistent_kernel_are_sampled_in_parts(monkeypatch):
+    def estimated():
+        a = torch.empty(2000, 64, 64, dtype=torch.float16)
+        with timing_only(CHIP.name) as estimate:
+            exp_of_product[(2000,)](a, a, torch.empty(a.shape))
+        return estimate, estimate._launches[0].timing
+
+    whole, _ = estimated()
+    monkeypatch.setattr(sampling, "MAX_EFFORT", 30_000)
+    sampled, timing = estimated()
+    assert timing.block_count == CHIP.cube_cores and timing.sampled < 1 / CHIP.cube_cores
+    assert sampled.seconds == pytest.approx(whole.seconds, rel=0.1)
 
 
 def test_the_report_names_the_busiest_pipe_and_its_line():

@@ -72,13 +72,13 @@ class Kernel:
 
     def run(self, grid: Grid, arguments: Mapping[str, Any]) -> None:
         """``arguments`` are the kernel's tensors and numbers, in order and by name."""
-        launch, values = self.bind(grid, arguments)
+        launch, values = self.bind(grid, arguments, self.abi.block_count(grid))
         poison(launch.global_memory.workspace.memory)
         self.run_blocks((Block(launch, index) for index in range(launch.block_count)), self._programs, values)
 
-    def bind(self, grid: Grid, arguments: Mapping[str, Any]) -> tuple[Launch, list[Any]]:
+    def bind(self, grid: Grid, arguments: Mapping[str, Any], block_count: int) -> tuple[Launch, list[Any]]:
         """What the blocks share, and the arguments of the entry functions."""
-        abi, block_count = self.abi, self.abi.block_count(grid)
+        abi = self.abi
         lock = Buffer.in_global_memory("the lock", np.full(abi.lock_count, abi.lock_init, np.int64).view(np.uint8))
         workspace = Buffer.in_global_memory("the workspace", reserved(abi.workspace_bytes * block_count))
         launch = Launch(block_count, self._core_kinds, self.chip.memories, GlobalMemory(workspace))

@@ -88,7 +88,7 @@ class Memref(NamedTuple):
         return False
 
     def typed(self, element: Element) -> Memref:
-        return self._replace(element=element)
+        return Memref(self.buffer, element, self.offset, self.sizes, self.strides)
 
     def as_bits(self) -> Memref:
         """The same elements as unsigned integers."""

@@ -39,6 +39,7 @@ class Pipe:
         self.finished = 0
         #: Its time when the current instruction began. A routine orders its own accesses.
         self.began = 0
+        self._followed: Clock = []
 
     def tick(self) -> int:
         self.clock[self.index] += 1
@@ -46,14 +47,13 @@ class Pipe:
 
     def follow(self, clock: Clock) -> None:
         self.finished = max(self.finished, clock[self.index])
-        self.clock = [ours if ours > theirs else theirs for ours, theirs in zip(self.clock, clock)]
+        if clock != self._followed:  # Each instruction follows the scalar pipe, whose clock seldom moves.
+            self.clock = [ours if ours > theirs else theirs for ours, theirs in zip(self.clock, clock)]
+            self._followed = clock.copy()
 
 
-class _Access(NamedTuple):
-    time: int
-    span: tuple[int, int]
-    view: Memref
-    op: Op
+#: Its time, its span, its view and its op.
+_Access = tuple[int, tuple[int, int], Memref, Op]
 
 
 def _overlap(first: Memref, second: Memref) -> bool:
@@ -75,20 +75,23 @@ class RaceDetector:
 
     def record(self, pipe: Pipe, view: Memref, span: tuple[int, int], writes: bool, op: Op) -> list[Race]:
         logs, races = self._logs[id(view.buffer.memory)], []
+        low, high = span
         for (other, other_writes), log in logs.items():
             if (other is pipe and pipe.is_in_order) or not (writes or other_writes):
                 continue
             finished = pipe.finished if other is pipe else pipe.clock[other.index]
             rewrites = pipe.may_rewrite and writes
-            for access in reversed(log):
-                if access.time <= finished:
+            for time, (start, end), earlier, earlier_op in reversed(log):
+                if time <= finished:
                     break
-                if other is pipe and (access.time > pipe.began or (rewrites and access.op is op)):
+                if start >= high or low >= end:
                     continue
-                if access.span[0] < span[1] and span[0] < access.span[1] and _overlap(access.view, view):
-                    races.append(Race(other, other_writes, access.op))
+                if other is pipe and (time > pipe.began or (rewrites and earlier_op is op)):
+                    continue
+                if _overlap(earlier, view):
+                    races.append(Race(other, other_writes, earlier_op))
                     break
         if (pipe, writes) not in logs:
             logs[pipe, writes] = deque(maxlen=_HISTORY)
-        logs[pipe, writes].append(_Access(pipe.tick(), span, view, op))
+        logs[pipe, writes].append((pipe.tick(), span, view, op))
         return races

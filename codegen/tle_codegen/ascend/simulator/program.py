@@ -17,7 +17,7 @@ class Step(NamedTuple):
     """An op's results, as a function of its operands."""
 
     function: Callable[..., Any]
-    #: The same as a Python expression with a field for each operand, which saves a call.
+    #: The same as a Python expression with a field for each operand, which saves the ``{call}``.
     expression: str | None = None
     #: Whether the core comes before the operands.
     takes_core: bool = False
@@ -157,10 +157,12 @@ class Translator:
             self._names[op.results[0]] = f"({constant})" if type(constant) is int else self._bound(constant)
             self._invariant.update(op.results)
             return
-        if step.expression:
-            value = step.expression.format(*operands)
-        else:
-            value = f"{self._bound(step.function)}({', '.join(['core'] * step.takes_core + operands)})"
+        if step.expression == "{0}":
+            self._names[op.results[0]] = operands[0]
+            self._invariant.update(op.results if op.operands[0] in self._invariant else ())
+            return
+        call = f"{self._bound(step.function)}({', '.join(['core'] * step.takes_core + operands)})"
+        value = step.expression.format(*operands, call=call) if step.expression else call
         if not op.results:
             self._write(f"if (rest := {value}) is not None: yield from rest")
             return

@@ -18,7 +18,7 @@ from tle_codegen.target import Grid
 from .figures import BLOCK_DISPATCH_SECONDS, LAUNCH_SECONDS
 from .instructions import Segment
 from .relevance import WORKSPACE
-from .sampling import Samples, sample
+from .sampling import Samples, block_count_for, sample
 from .timeline import BlockTime, Load, Span, Timeline
 from .tracing import Tracer
 from .traffic import Traffic
@@ -46,8 +46,8 @@ class LaunchTiming:
     is_bandwidth_bound: bool
     block_count: int
     resident_blocks: int
-    #: How many blocks were traced, or are known to be like one that was.
-    known_blocks: int
+    #: The share of the programs that were traced, or are known to be like one that was.
+    sampled: float
     core_kinds: Sequence[str]
     #: How many accesses to memory the simulator would make for the whole launch.
     accesses: int
@@ -69,9 +69,10 @@ class LaunchTiming:
 
 def time_launch(kernel: Kernel, grid: Grid, arguments: Mapping[str, Any]) -> LaunchTiming:
     """Takes what ``Kernel.run`` does, and changes no tensor."""
-    launch, values = kernel.bind(grid, arguments)
+    block_count = kernel.abi.block_count(grid)
+    tracer = _tracer(kernel, kernel.bind(grid, arguments, 1)[1])
+    launch, values = kernel.bind(grid, arguments, block_count_for(kernel, tracer, grid, arguments))
     chip, kinds, names = kernel.chip, launch.core_kinds, dict(enumerate(arguments, WORKSPACE + 1))
-    tracer = _tracer(kernel, values)
     samples = sample(kernel, tracer, launch, values)
     weights = Counter(samples.choices)
     counts: Counter[Segment] = Counter()
@@ -79,7 +80,7 @@ def time_launch(kernel: Kernel, grid: Grid, arguments: Mapping[str, Any]) -> Lau
         for segments in trace:
             counts.update({segment: count * weights[position] for segment, count in Counter(segments).items()})
     sizes = {position: _extent(arguments[name]) for position, name in names.items()}
-    sizes[WORKSPACE] = kernel.abi.workspace_bytes * launch.block_count
+    sizes[WORKSPACE] = kernel.abi.workspace_bytes * block_count
     traffic, slots = Traffic(chip, counts, sizes), kernel.abi.resident_blocks
     overhead = LAUNCH_SECONDS * chip.rates["clock"]
 
@@ -105,9 +106,9 @@ def time_launch(kernel: Kernel, grid: Grid, arguments: Mapping[str, Any]) -> Lau
         busy,
         traffic.bytes,
         slowdown > 1,
-        launch.block_count,
+        block_count,
         slots,
-        samples.known,
+        samples.known / launch.block_count,
         kinds,
         accesses=sum(segment.calls * count for segment, count in counts.items()),
         outputs={names.get(each or 0) for each in tracer.outputs if each is None or each in names},

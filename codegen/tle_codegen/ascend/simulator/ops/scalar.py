@@ -42,9 +42,24 @@ _SIGNLESS: dict[str, Callable[..., int]] = {
     "arith.xori": operator.xor,
     "arith.shli": lambda a, b: a << (b & 63),
 }
-_SYMBOLS = {"arith.addi": "+", "arith.subi": "-", "arith.muli": "*", "arith.andi": "&", "arith.ori": "|"}
+_SYMBOLS = {
+    "arith.addi": "+",
+    "arith.subi": "-",
+    "arith.muli": "*",
+    "arith.andi": "&",
+    "arith.ori": "|",
+    "arith.xori": "^",
+}
 _CASTS = ("arith.extsi", "arith.trunci", "arith.index_cast")
-_RELATIONS = ("==", "!=", "<", "<=", ">", ">=")
+#: Of operands wider than a bit. A division is inline only where Python's rounds the same way.
+_INLINE = {
+    "arith.maxsi": "{0} if {0} > {1} else {1}",
+    "arith.minsi": "{0} if {0} < {1} else {1}",
+    "arith.divsi": "{0} // {1} if {0} >= 0 < {1} else {call}",
+    "arith.remsi": "{0} % {1} if {0} >= 0 < {1} else {call}",
+    "arith.extui": "{0} if {0} >= 0 else {call}",
+}
+_RELATIONS = ["==", "!="] + ["<", "<=", ">", ">="] * 2
 _SIGNED: dict[str, Callable[..., int]] = {
     "arith.divsi": _truncating_division,
     "arith.remsi": _remainder,
@@ -109,7 +124,9 @@ def _result_scalar(op: mlir.Op) -> Callable[[Any], Any]:
 def _wrapped(op: mlir.Op, expression: str) -> str:
     """Python source that wraps an integer at the width of the op's result."""
     half = 1 << element_of(op.results[0].type).bits - 1
-    return f"({expression}) & 1" if half == 1 else f"(({expression}) + {half} & {2 * half - 1}) - {half}"
+    if half == 1:
+        return f"({expression}) & 1"
+    return f"t if {-half} <= (t := {expression}) < {half} else (t + {half} & {2 * half - 1}) - {half}"
 
 
 @decodes("arith.constant", "llvm.mlir.constant")
@@ -129,7 +146,7 @@ def _arithmetic(op: mlir.Op) -> Step:
 def _arithmetic_with_sign(op: mlir.Op) -> Step:
     function, read = (_SIGNED[op.name], signed) if op.name in _SIGNED else (_UNSIGNED[op.name], unsigned)
     bits, scalar = _operand_bits(op), _result_scalar(op)
-    expression = None
+    expression = _INLINE.get(op.name) if bits > 1 else None
     if op.name in _CASTS and bits > 1:
         expression = "{0}" if element_of(op.results[0].type).bits >= bits else _wrapped(op, "{0}")
     return Step(lambda *operands: scalar(function(*[read(operand, bits) for operand in operands])), expression)
@@ -151,7 +168,9 @@ def _wide_product(op: mlir.Op) -> Step:
 def _compare_integers(op: mlir.Op) -> Step:
     predicate, bits = op.attributes["predicate"], _operand_bits(op)
     compare, read = _INTEGER_PREDICATES[predicate], signed if predicate < 6 else unsigned
-    expression = f"1 if {{0}} {_RELATIONS[predicate]} {{1}} else 0" if predicate < 6 and bits > 1 else None
+    expression = f"1 if {{0}} {_RELATIONS[predicate]} {{1}} else 0"
+    if predicate >= 6 or (predicate >= 2 and bits == 1):
+        expression = f"({expression}) if {{0}} >= 0 <= {{1}} else {{call}}" if bits > 1 else "{call}"
     return Step(lambda a, b: int(compare(read(a, bits), read(b, bits))), expression)
 
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 from typing import Any
 
 from tle_codegen import mlir_text as mlir
@@ -18,6 +20,7 @@ from ..program import Step, acting, decodes
 
 #: In a list of static offsets, sizes or strides, this stands for the next operand.
 _DYNAMIC = -(2**63)
+_CACHED_LAYOUTS = 16
 
 
 def _result_type(op: mlir.Op) -> mlir.ShapedType:
@@ -27,12 +30,21 @@ def _result_type(op: mlir.Op) -> mlir.ShapedType:
 
 
 def _filled(static: Sequence[int | None], operands: Iterator[int]) -> list[int]:
-    return [next(operands) if value is None or value == _DYNAMIC else value for value in static]
+    return [next(operands) if value in (None, _DYNAMIC) else value for value in static]
 
 
-def _geometry(op: mlir.Op, operands: Sequence[int]) -> list[list[int]]:
-    dynamic = iter(operands)
-    return [_filled(op.attributes[key], dynamic) for key in ("static_offsets", "static_sizes", "static_strides")]
+def _geometry(op: mlir.Op) -> Callable[[tuple[int, ...]], list[tuple[int, ...]]]:
+    """A view's offsets, sizes and strides, as a function of the operands that stand for some of them."""
+    groups = [op.attributes[key] for key in ("static_offsets", "static_sizes", "static_strides")]
+    static = tuple(value for group in groups for value in group)
+    positions, dynamic = itertools.count(), itertools.count(len(static))
+    sources = [[next(dynamic) if static[at := next(positions)] == _DYNAMIC else at for _ in group] for group in groups]
+
+    def geometry(operands: tuple[int, ...]) -> list[tuple[int, ...]]:
+        value_at = (static + operands).__getitem__
+        return [tuple(map(value_at, group)) for group in sources]
+
+    return geometry
 
 
 @decodes("hivm.hir.pointer_cast")
@@ -84,9 +96,11 @@ def _view(op: mlir.Op) -> Step:
 
 @decodes("memref.reinterpret_cast")
 def _reinterpret_cast(op: mlir.Op) -> Step:
+    geometry = _geometry(op)
+
     def reinterpret(source: Memref, *operands: int) -> Memref:
-        (offset,), sizes, strides = _geometry(op, operands)
-        return Memref(source.buffer, source.element, offset, tuple(sizes), tuple(strides))
+        (offset,), sizes, strides = geometry(operands)
+        return Memref(source.buffer, source.element, offset, sizes, strides)
 
     return Step(reinterpret)
 
@@ -105,11 +119,11 @@ def _kept_axes(op: mlir.Op) -> list[int]:
 
 @decodes("memref.subview")
 def _subview(op: mlir.Op) -> Step:
-    kept, layout = _kept_axes(op), _result_type(op).layout
+    geometry, kept, layout = _geometry(op), _kept_axes(op), _result_type(op).layout
     declared = layout.strides if isinstance(layout, mlir.Strided) else [None] * len(kept)
 
     def subview(source: Memref, *operands: int) -> Memref:
-        offsets, sizes, steps = _geometry(op, operands)
+        offsets, sizes, steps = geometry(operands)
         strides = [known or source.strides[axis] * steps[axis] for axis, known in zip(kept, declared)]
         return source.at(offsets).laid_out([sizes[axis] for axis in kept], strides)
 
@@ -120,12 +134,12 @@ def _subview(op: mlir.Op) -> Step:
 def _collapse_shape(op: mlir.Op) -> Step:
     groups = op.attributes["reassociation"]
 
-    def collapse(source: Memref) -> Memref:
-        sizes = [math.prod([source.sizes[axis] for axis in group]) for group in groups]
-        innermost = [max([axis for axis in group if source.sizes[axis] != 1] or group) for group in groups]
-        return source.laid_out(sizes, [source.strides[axis] for axis in innermost])
+    @lru_cache(_CACHED_LAYOUTS)
+    def collapsed(sizes: tuple[int, ...], strides: tuple[int, ...]) -> tuple[list[int], list[int]]:
+        innermost = [max([axis for axis in group if sizes[axis] != 1] or group) for group in groups]
+        return [math.prod([sizes[axis] for axis in group]) for group in groups], [strides[axis] for axis in innermost]
 
-    return Step(collapse)
+    return Step(lambda source: source.laid_out(*collapsed(source.sizes, source.strides)))
 
 
 @decodes("memref.expand_shape")
