@@ -39,6 +39,8 @@ def modules(exported: dict[str, Any]) -> dict[str, ModuleType | dict[str, Any]]:
         "alloc": adapters.alloc_dtype_first,
         "address_space": AddressSpace,
         "buffer": dsa.Buffer,
+        "builtin": adapters.builtin,
+        "is_builtin": adapters.is_builtin,
     }
     deeplink = extension | {
         "alloc": adapters.alloc_filled_tensor,

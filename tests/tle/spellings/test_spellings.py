@@ -26,6 +26,7 @@ SPELLINGS = {
     "from triton.language.extra.deeplink.cann import extension as dl": f"dl.{SLICE}",
     "import triton.language.extra.deeplink.libdevice as math": "math.trunc(tl.arange(2, 6) + 0.5)",
     "from triton.language.extra.deeplink.cann.buffer import to_buffer": "to_buffer(tl.arange(2, 6)).to_tensor()",
+    "from triton.language.extra.cann.libdevice import flip": "flip(5 - tl.arange(0, 4), 0)",
     "from triton.backends.ascend.testing import do_bench_npu": f"tl.{SLICE}",
     "import triton.language.extra.cann.libdevice": "tl.extra.cann.libdevice.trunc(tl.arange(2, 6) + 0.5)",
 }

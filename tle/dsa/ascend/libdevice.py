@@ -9,6 +9,7 @@ from typing import Any
 import triton.language as tl
 
 from tle.dsa._arguments import builtin
+from tle.dsa.ascend._vectors import flip as flip
 
 _FROM_LIBDEVICE = """acos acosh asin asinh atan atan2 atanh copysign cosh cyl_bessel_i0 div_rz erfinv expm1 fast_dividef
     fast_expf float_as_int fmod hypot ilogb isinf isnan ldexp lgamma log10 log1p nearbyint nextafter pow rint round
@@ -67,3 +68,5 @@ _FUNCTIONS: dict[str, Callable[..., tl.tensor]] = {
 }
 globals().update({name: _widening(name, function) for name, function in _FUNCTIONS.items()})
 __all__ = sorted(_FUNCTIONS)
+# triton-ascend's module also has this and `flip`.
+umulhi = tl.umulhi
