@@ -20,7 +20,7 @@ _OVERRIDDEN = (aten._to_copy.default, aten.copy_.default, aten.convolution.defau
 _ALLOCATIONS = (aten.empty, aten.empty_strided)
 _AUTOCAST = (aten.linear, aten.matmul, aten.mm, aten.bmm, aten.addmm, aten.baddbmm, aten.conv1d, aten.conv2d)
 #: The vendor's allocator leaves room after a tensor, so kernels that overrun a little pass there. Here they would
-#: damage the heap. The checker and the simulator are not shown this room.
+#: damage the heap. The checker reports an access to this room, and the simulator warns of it.
 _SLACK_BYTES = 1 << 14
 #: A registration lasts as long as its library.
 _libraries: list[torch.library.Library] = []
@@ -38,7 +38,9 @@ def is_on_npu(value: Any) -> bool:
 
 def host_view(tensor: torch.Tensor, with_slack: bool = True) -> torch.Tensor:
     storage = tensor.untyped_storage().host_bytes.untyped_storage()  # type: ignore[attr-defined]
-    storage = storage if with_slack else storage[: tensor.untyped_storage().nbytes()]
+    if not with_slack:
+        whole, storage = storage, storage[: tensor.untyped_storage().nbytes()]
+        storage.slack_bytes = whole.nbytes() - storage.nbytes()
     view = torch._C._VariableFunctions.empty(0, dtype=tensor.dtype, device="cpu")
     view.set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
     view = view.conj() if tensor.is_conj() else view

@@ -43,6 +43,15 @@ def test_a_host_tensor_is_refused_by_name():
         add_to[(1,)](torch.ones(4), torch.ones(4).npu(), 4)
 
 
+def test_a_small_overrun_passes_as_on_an_npu_but_not_in_the_checker():
+    x, total = torch.ones(10).npu(), torch.zeros(12).npu()
+    with tle.target("sim"), pytest.warns(tle.KernelWarning, match="past the end of `x`"):
+        add_to[(1,)](x, total, 12)
+    assert total[:10].tolist() == [1] * 10
+    with tle.target("check"), pytest.raises(tle.CheckError, match="element 10 of `x`"):
+        add_to[(1,)](x, total, 12)
+
+
 OPERATIONS = [
     lambda x: x.T.contiguous().view(-1)[3:9] // 0.3,
     lambda x: x[x > 0].sort().values,

@@ -26,9 +26,10 @@ class GlobalMemory:
     def bind(self, name: str, tensor: Any) -> Buffer:
         """Tensors that share storage share a memory, so that races between them show."""
         storage = (tensor if isinstance(tensor, torch.Tensor) else tensor.base).untyped_storage()
-        start, size = storage.data_ptr(), storage.nbytes()
+        slack = getattr(storage, "slack_bytes", 0)  # The stand-in for torch_npu leaves room after a tensor.
+        start, size = storage.data_ptr(), storage.nbytes() + slack
         memory = np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(start))
-        whole = self._storages.setdefault(start, Buffer.in_global_memory(name, memory))
+        whole = self._storages.setdefault(start, Buffer.in_global_memory(name, memory, slack))
         return whole._replace(name=name, base=tensor.data_ptr() - start)
 
     def at(self, address: int) -> Buffer:

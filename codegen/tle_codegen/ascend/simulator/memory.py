@@ -5,12 +5,14 @@ from __future__ import annotations
 import math
 import mmap
 import operator
+import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tle_codegen.ascend.chips import BLOCK_BYTES
+from tle_codegen.errors import KernelWarning
 
 from .elements import ELEMENTS, Element
 from .faults import Fault
@@ -54,8 +56,9 @@ class Buffer(NamedTuple):
     is_global: bool = False
 
     @classmethod
-    def in_global_memory(cls, name: str, memory: np.ndarray) -> Buffer:
-        return cls(name, memory, 0, len(memory), 0, is_global=True)
+    def in_global_memory(cls, name: str, memory: np.ndarray, slack: int = 0) -> Buffer:
+        """An access to the last ``slack`` bytes of the memory, which are past the buffer's end, only warns."""
+        return cls(name, memory, 0, len(memory) - slack, 0, is_global=True)
 
 
 class Memref(NamedTuple):
@@ -114,11 +117,14 @@ class Memref(NamedTuple):
                 last += (size - 1) * stride
             else:
                 first += (size - 1) * stride
-        name, _, start, end, base, _ = self.buffer
+        name, memory, start, end, base, is_global = self.buffer
         low, high = base + first * self.element.bits // 8, base + ((last + 1) * self.element.bits + 7) // 8
         if low < start or high > end:
             reach = f"bytes {low - start} to {high - start}"
-            raise Fault("out-of-bounds", f"an access reaches {reach} of {name}, which has {end - start}")
+            if not (is_global and start <= low and high <= len(memory)):
+                raise Fault("out-of-bounds", f"an access reaches {reach} of {name}, which has {end - start}")
+            advice = "An NPU may have unused memory there, as the stand-in has; the target 'check' names the line"
+            warnings.warn(f"a kernel reaches past the end of {name}. {advice}", KernelWarning, stacklevel=1)
         return low, high
 
     def read(self, span: tuple[int, int]) -> np.ndarray:
