@@ -97,7 +97,7 @@ def copy(
         dst: The same.
         shape: That of both sides.
         offsets: Where a descriptor's block starts.
-        barrier: Gets one arrival when the copy is complete.
+        barrier: Gets one arrival when the copy is complete. Other roles must wait for this barrier before they read.
         mask: For pointers, the elements to copy. The others of a buffer get zero.
     """
     sizes = check.constants("shape", shape)
@@ -126,6 +126,7 @@ def copy(
         if as_barrier("barrier", barrier).expect_bytes != size:
             raise ValueError(f"this copies {size} bytes, and its barrier's `expect_bytes` is {barrier.expect_bytes}")
         barrier_arrive(barrier, phaseIdx=0, _semantic=_semantic)
+        _semantic.builder.block.ops[-1].attrs["ends_copy"] = True
 
 
 def _shaped(semantic: Any, tensor: tl.tensor, shape: tuple[int, ...]) -> tl.tensor:

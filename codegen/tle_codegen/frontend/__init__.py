@@ -53,6 +53,7 @@ def kernel_source(
 ) -> KernelSource:
     """``reads`` is filled in when the IR is built."""
     debug = bool(options.get("debug")) or target.checks_assertions
+    stages = options.get("num_stages")
     builder_options = _BuilderOptions(
         debug,
         options.get("num_warps") or 4,
@@ -60,7 +61,7 @@ def kernel_source(
         target.calls_vendor_routines,
         target.has_sort,
         options.get("max_num_imprecise_acc_default", target.default_imprecise_depth),
-        min(max(options.get("num_stages", 2), 1), MAX_STAGES) if target.backend in ("cuda", "hip") else 2,
+        min(max(stages, 1), MAX_STAGES) if isinstance(stages, int) and target.backend in ("cuda", "hip") else 2,
     )
     build = partial(_build, kernel, specialization, target, builder_options, reads)
     return KernelSource(kernel.__name__, definition_of(kernel), list(parameters_of(specialization)), build)

@@ -332,7 +332,7 @@ class Generator(StockGenerator):
         if isinstance(loop, PendingOp) and loop.name == "scf.for" and loop.location == self.builder.location:
             loop.attrs |= iterator.attrs if iterator else {}
             if loop.attrs.get("pipeline") == 0:
-                loop.attrs["pipeline"] = self.builder.options.default_stages
+                loop.attrs["pipeline"] = self.semantic.builder.options.default_stages
             loop.advice += advice
 
     def _ignores_promise(self, value: object) -> bool:

@@ -134,7 +134,11 @@ BUFFER_ACCESSES = (
 _sync = partial(_statement, synchronises=True)
 declare("tle.pipe", "buffers*", "capacity name readers arrivals?", discardable=True)
 _pipe_op = partial(_sync, operands="pipe step", rules=[rules.pipe_step])
-PIPE_OPS = _pipe_op("tle.pipe_acquire pipe_commit") | _pipe_op("tle.pipe_wait pipe_release", attrs="reader")
+PIPE_OPS = (
+    _pipe_op("tle.pipe_acquire")
+    | _pipe_op("tle.pipe_commit", attrs="ends_copy?")
+    | _pipe_op("tle.pipe_wait pipe_release", attrs="reader")
+)
 SYNC_OPS = (
     PIPE_OPS
     | _sync(

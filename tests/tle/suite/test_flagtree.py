@@ -104,7 +104,6 @@ def two_products(a, table, out, count, steps):
 
 
 @SERIALISED
-@pytest.mark.falls_back("cuda", match="TMA")
 def test_roles_joined_by_barriers_with_phases(device):
     a, table = (random(shape, torch.int8, device).half() for shape in ((64, 64), (5 * 64, 64)))
     out, count = Output((2, 64, 64), device=device), Output(1, torch.int32, device)

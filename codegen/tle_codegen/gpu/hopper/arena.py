@@ -124,7 +124,8 @@ def assign_addresses(function: ir.Function, context: GpuContext) -> ir.Function:
     for root in shared_buffers(function):
         assert root.op
         root.op.attrs["address"] = arena.addresses[root]
-    ops, epilogue = function.body.ops, []
+    ops = function.body.ops
+    epilogue: list[ir.Operation] = []
     while ops and not any(value in arena.addresses for op in ops[-1].walk() for value in map(ir.root_of, op.operands)):
         epilogue.insert(0, ops.pop())
     may_need_scratch = any(value.shape for outer in epilogue for op in outer.walk() for value in op.operands)

@@ -124,10 +124,12 @@ class _Selector(ir.Rewriter):
         root, role = ir.root_of(copy.named.dst), role_of(copy)
         if role is None or root not in self.between_roles:
             return []
-        pipe = self.guards.get(root)
-        if not (pipe and pipe.op) or pipe.op.attrs["capacity"] > _MAX_CAPACITY or pipe.op.attrs.get("arrivals", 1) > 1:
-            return None
         if any(ir.root_of(view) is root for op in role.walk() for view in shared_reads(op)):
+            return None
+        if commit := _own_commit(copy):
+            return commit.operands if self._has_own_barriers(root, commit) else None
+        pipe = self.guards.get(root)
+        if not (pipe and pipe.op) or pipe.op.attrs["capacity"] > _MAX_CAPACITY:
             return None
         place = copy
         while place.parent and not (held := _held_around(place, pipe)):
@@ -138,6 +140,24 @@ class _Selector(ir.Rewriter):
         footprint = Counts().footprint(copy.named.dst)
         others = (view for outer in held for op in outer.walk() if op is not copy for view in shared_writes(op))
         return None if any(footprint.overlaps(Counts().footprint(view)) for view in others) else held[0].operands
+
+    def _has_own_barriers(self, root: ir.Value, commit: ir.Operation) -> bool:
+        """Whether every write to a buffer has a barrier of its own, and each phase of this one is one such write."""
+        ops, (pipe, step) = list(self.function.walk()), commit.operands
+        assert pipe.op
+        writes = (op for op in ops if root in map(ir.root_of, shared_writes(op)))
+        commits = (op for op in ops if op.name == commit.name and op.operands[0] is pipe)
+        is_plain = (
+            pipe.op.attrs["arrivals"] == 1 and pipe.op.attrs["capacity"] <= _MAX_CAPACITY and step in self.mapping
+        )
+        return is_plain and all(map(_own_commit, writes)) and all(role_of(op) is role_of(commit) for op in commits)
+
+
+def _own_commit(copy: ir.Operation) -> ir.Operation | None:
+    """The commit that the author has named as the end of a copy."""
+    assert copy.parent
+    following = next(op for op in copy.parent.ops[copy.parent.ops.index(copy) + 1 :] if not ir.ops.is_pure(op))
+    return following if following.attrs.get("ends_copy") else None
 
 
 def _held_around(op: ir.Operation, pipe: ir.Value) -> list[ir.Operation]:

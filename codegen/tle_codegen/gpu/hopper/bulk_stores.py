@@ -138,7 +138,7 @@ class _Selector(ir.Rewriter):
             )
             self.op("tt.store", [pointers, self.to_tensor(self.subview(root, offsets, [count])), mask])
 
-        self.for_(*map(self.constant, (0, math.prod(buffer.shape[:-1]), 1)), [], store_row)
+        self.for_(self.constant(0), self.constant(math.prod(buffer.shape[:-1])), self.constant(1), [], store_row)
 
     def _is_alone(self, store: ir.Operation) -> bool:
         """TMA is not ordered with other accesses to its tensor."""
