@@ -47,6 +47,8 @@ class AscendContext(LinalgContext):
     defaults: dict[str, bool] = field(default_factory=dict)
     #: How many consecutive programs each block runs.
     programs_per_block: int = 1
+    #: The ops and their operands, as the last simplification left them.
+    simplified: list[object] = field(default_factory=list)
     #: What each block needs of the workspace for buffers that its cores share.
     shared_bytes: int = 0
     #: The vendor compiler's input in this attempt, and its answer.

@@ -64,7 +64,7 @@ def used_memory(final: FinalIR) -> dict[str, int]:
 
 
 def planned_buffers(final: FinalIR, source_map: SourceMap) -> list[BufferReport]:
-    reports = dict.fromkeys(_report(storage, source_map) for storage in _planned(final))
+    reports = dict.fromkeys(_report(storage, source_map) for storage in dict.fromkeys(_planned(final)))
     return sorted(reports, key=lambda report: (report.space, report.address))
 
 
@@ -122,12 +122,12 @@ def _report(storage: _Storage, source_map: SourceMap) -> BufferReport:
 
 def _identify(storage: _Storage, source_map: SourceMap) -> tuple[str, Location | None, str, int]:
     """The name, line and kind of what the storage holds, and the bytes that it would take without padding."""
-    ops = source_map.ops_at(storage.place)
+    ops, element, size = source_map.ops_at(storage.place), storage.element, storage.bytes
     written = [buffer for op in ops for buffer in ir.ops.buffers_written(op)]
     held = [
         value
         for value in written + [result for op in ops for result in op.results]
-        if value.shape and str(value.element) == storage.element and _bytes(value) <= storage.bytes
+        if value.shape and str(value.element) == element and _bytes(value) <= size
     ]
     if not held:
         return _TEMPORARY, source_map.location(storage.place), _TEMPORARY, storage.bytes

@@ -62,10 +62,10 @@ from tle_codegen.passes import (
     FORM_THREADS,
     INTERLEAVE_THREADS,
     RESOLVE_BUFFERS,
-    SIMPLIFY,
     resolve_buffers,
 )
 from tle_codegen.passes.dead_code import remove_dead_code
+from tle_codegen.passes.simplify import simplify
 from tle_codegen.passes.slices import push_slices
 from tle_codegen.passes.threads import check_scopes
 from tle_codegen.passes.threads.grouping import group_scopes
@@ -87,6 +87,10 @@ def _against(fault: Fault) -> Condition:
 
 def _aliasing(run: Callable[[ir.Function, AliasAssumptions], ir.Function]) -> Pass:
     return Pass(run.__name__, lambda function, context: run(function, context.aliasing))
+
+
+def _containing(*names: str) -> Condition:
+    return lambda function, context: function.contains(*names)
 
 
 def _merges_programs(function: ir.Function, context: AscendContext) -> bool:
@@ -144,7 +148,24 @@ def survey(function: ir.Function, context: AscendContext) -> None:
     context.has_own_syncs, context.divides_itself = has_own_syncs(function), divides_itself(function)
 
 
+def _simplify_if_changed(function: ir.Function, context: AscendContext) -> ir.Function:
+    """Most passes find nothing to do in a given kernel, and comparing is far cheaper than simplifying."""
+    if _dataflow(function) != context.simplified:
+        function = simplify(function)
+        context.simplified = _dataflow(function)
+    return function
+
+
+def _dataflow(function: ir.Function) -> list[object]:
+    numbers: dict[ir.Value, int] = {}
+    return [
+        (op.name, [numbers.setdefault(value, len(numbers)) for value in (*op.operands, *op.results)])
+        for op in function.walk()
+    ]
+
+
 _of, _using = Pass.of, Pass.using_context
+SIMPLIFY, _slices = Pass("simplify", _simplify_if_changed), _containing(*ir.ops.SLICES)
 # fmt: off
 PASSES = [
     EXPAND_DESCRIPTORS, _using(check_kernel), _using(merge_programs, when=_merges_programs),
@@ -154,7 +175,9 @@ PASSES = [
     *_only(lambda function, context: context.fused and not context.serialized, _using(roles.fuse_roles), SIMPLIFY),
     *_only(_has_threads, _using(roles.check_loaders), _aliasing(place_threads)),
     _of(access_contents, when=lambda function, context: _has_pointers(function, context) and not context.serialized),
-    *_only(_is_concurrent, _of(cores.threads_to_scopes), _of(pipes_to_events), _of(workspace.share_through_workspace)),
+    *_only(_is_concurrent, _of(cores.threads_to_scopes)),
+    *_only(lambda function, context: not context.serialized and function.contains("tle.scope", "tle.pipe"),
+           _of(pipes_to_events), _of(workspace.share_through_workspace)),
     SIMPLIFY.only_if(_is_concurrent),
     *_only(lambda function, context: context.serialized, FORM_THREADS, _of(serialize_threads), SIMPLIFY,
            _using(choose_single_core), INTERLEAVE_THREADS, RESOLVE_BUFFERS),
@@ -166,18 +189,18 @@ PASSES = [
     _using(schedule_cores, when=wants_schedule),
     *_only(_is_scheduled, _of(workspace.place_off_chip), SIMPLIFY),
     _of(mark_stages), _using(l1_buffers.keep_in_l1, needs=Level.RESOLVED, when=_keeps_operands),
-    _using(buffers_to_tensors, needs=Level.RESOLVED), SIMPLIFY,
-    Pass("push_slices", lambda function, context: push_slices(function, repeatable=lambda load: False)), SIMPLIFY,
-    _of(drop_stale_tails), SIMPLIFY,
+    _using(buffers_to_tensors, needs=Level.RESOLVED, when=_containing("tle.alloc")), SIMPLIFY,
+    Pass("push_slices", lambda function, context: push_slices(function, repeatable=lambda load: False), when=_slices),
+    SIMPLIFY, _of(drop_stale_tails, when=_containing("arith.select")), SIMPLIFY,
     linalg.CARRY_OFFSETS, _aliasing(merge_interleaved).only_if(_pads_strides),
     _using(fit_tiles, when=lambda function, context: not (context.replacement or context.is_scheduled)),
-    _of(accesses.load_repeats_once), _of(push_slices), SIMPLIFY,
-    _of(accesses.unflatten_stores), _of(accesses.transpose_column_major),
+    _of(accesses.load_repeats_once), _of(push_slices, when=_slices), SIMPLIFY,
+    _of(accesses.unflatten_stores, when=_multiplies), _of(accesses.transpose_column_major),
     _of(accesses.pad_strided_accesses, makes=Level.LOWERED, when=_pads_strides),
     _of(lower_sorts, makes=Level.LOWERED, removes={"tle.sort"}),
     _of(reductions.use_vector_routines, makes=Level.LOWERED), _using(functions.expand_in_single_precision),
     # Matrix products.
-    _of(dots.unbatch_dots), SIMPLIFY,
+    _of(dots.unbatch_dots, when=_multiplies), SIMPLIFY,
     *_only(lambda function, context: context.on_single_core and _multiplies(function, context),
            _of(run_on_single_core), _of(variables_to_values), SIMPLIFY),
     _of(l1_buffers.release_from_l1, when=_keeps_operands),
@@ -200,7 +223,7 @@ PASSES = [
     _using(check_own_syncs, when=_is_concurrent),
     _using(order_accesses, when=_against(Fault.UNORDERED_POINTERS)),
     _using(bufferize_loop_carried), _using(control.guard_loops), _using(survey),
-    _using(workspace.lay_out_workspace, when=lambda function, context: function.contains("ascend.workspace")),
+    _using(workspace.lay_out_workspace, when=_containing("ascend.workspace")),
     _of(workspace.separate_ring_loads, when=_is_scheduled),
     _of(control.confine_buffers, when=_against(Fault.CUBE_COPIES)),
     _using(choose_defaults), _using(double_buffer_sums, when=_multiplies), _using(annotate),

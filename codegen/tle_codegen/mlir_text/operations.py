@@ -7,10 +7,11 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from .attributes import AttributeReader
-from .model import Block, Op, Region, Type, Value
+from .model import Block, FunctionType, Op, Region, Type, Value
 
 _VALUE_NAME = re.compile(r"%[\w.$-]+(?:#\d+)?")
 _BLOCK_NAME = re.compile(r"\^[\w.$-]+")
+_MAX_KNOWN_SIGNATURE = 1024
 
 
 @dataclass
@@ -27,6 +28,7 @@ class OperationReader(AttributeReader):
         super().__init__(text)
         self._scopes = [_Scope()]
         self._line, self._line_position = 1, 0
+        self._signatures: dict[str, FunctionType] = {}
 
     def module(self) -> Op:
         self.skip_alias_definitions()
@@ -56,7 +58,7 @@ class OperationReader(AttributeReader):
         if self.at("{"):
             op.attributes.update(self.dictionary())
         self.expect(":")
-        signature = self.function_type()
+        signature = self._signature()
         op.location = self.trailing_location()
 
         result_names = [name for group in result_groups for name in group]
@@ -68,6 +70,18 @@ class OperationReader(AttributeReader):
             self._define(Value(name, type_, op, op.location)) for name, type_ in zip(result_names, signature.results)
         ]
         return op
+
+    def _signature(self) -> FunctionType:
+        """Most ops repeat the type of an earlier one, which then need not be read again."""
+        start, end = self.position, self.text.find(" loc(", self.position, self.position + _MAX_KNOWN_SIGNATURE)
+        spelling = self.text[start:end] if end >= 0 else ""
+        if known := self._signatures.get(spelling):
+            self.move_to(end)
+            return known
+        signature = self.function_type()
+        if self.position == end + 1:
+            self._signatures[spelling] = signature
+        return signature
 
     def _value_name(self) -> str:
         return self.expect_pattern(_VALUE_NAME, "a value")
