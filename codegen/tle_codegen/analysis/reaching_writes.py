@@ -29,9 +29,9 @@ class Writes:
     def __init__(self, function: ir.Function) -> None:
         #: The ops that write each allocation, and those that read it.
         self.of: dict[ir.Value, list[ir.Operation]] = defaultdict(list)
-        self._reads: dict[ir.Value, list[ir.Operation]] = defaultdict(list)
+        self.reads: dict[ir.Value, list[ir.Operation]] = defaultdict(list)
         for op in function.walk():
-            for found, buffers in ((self.of, ir.ops.buffers_written(op)), (self._reads, ir.ops.buffers_read(op))):
+            for found, buffers in ((self.of, ir.ops.buffers_written(op)), (self.reads, ir.ops.buffers_read(op))):
                 for buffer in buffers:
                     found[ir.root_of(buffer)].append(op)
         #: The copies that leave only undefined elements, because every write of their buffer leaves the same ones.
@@ -88,7 +88,7 @@ class Writes:
     def innermost_home(self, root: ir.Value) -> ir.Block:
         """The block that could allocate a buffer: its own, or a loop's body that fills all of it before any read."""
         assert root.op and root.op.parent
-        uses = [*self.of[root], *self._reads[root]]
+        uses = [*self.of[root], *self.reads[root]]
         for loop in uses[0].ancestors():
             if loop.name != "scf.for" or loop in root.op.ancestors():
                 continue
@@ -101,7 +101,7 @@ class Writes:
         for op in ops:
             if op.name == "scf.if" and all(self._overwrites(side.ops, root) for side in op.regions):
                 return True
-            if any(inner in self._reads[root] for inner in op.walk()):
+            if any(inner in self.reads[root] for inner in op.walk()):
                 break
             if op in self.of[root] and self.is_total(op) and _is_fixed(_target(op)):
                 parts.add(_target(op))

@@ -46,7 +46,7 @@ from tle_codegen.ascend.optimisations.short_axes import flatten_short_axes
 from tle_codegen.ascend.optimisations.stale_tails import drop_stale_tails
 from tle_codegen.ascend.scheduler import schedule_cores, wants_schedule
 from tle_codegen.ascend.support import check_supported
-from tle_codegen.ascend.workarounds import arithmetic, control, slices
+from tle_codegen.ascend.workarounds import arithmetic, control, resident_buffers, slices
 from tle_codegen.ascend.workarounds import scalarize_layout_changes as scalar
 from tle_codegen.ascend.workarounds.accumulators import route_accumulators
 from tle_codegen.ascend.workarounds.buffer_accesses import access_contents
@@ -203,13 +203,13 @@ PASSES = [
     _of(dots.unbatch_dots, when=_multiplies), SIMPLIFY,
     *_only(lambda function, context: context.on_single_core and _multiplies(function, context),
            _of(run_on_single_core), _of(variables_to_values), SIMPLIFY),
-    _of(l1_buffers.release_from_l1, when=_keeps_operands),
+    _of(resident_buffers.release_from_l1, when=_keeps_operands),
     *_only(_multiplies, _of(fuse_dots), SIMPLIFY, _using(dots.route_operands), SIMPLIFY),
     *_only(_multiplies, _using(route_accumulators), SIMPLIFY, _using(dots.route_results), SIMPLIFY),
     # Boxes in place of pointers, and only the ops that the vendor compiler gets right.
     _using(lower_batched_accesses, when=_is_scheduled),
     linalg.LOWER_ACCESSES.only_if(lambda function, context: not context.is_scheduled),
-    _of(l1_buffers.use_vendor_loads, when=_keeps_operands), linalg.POINTERS_TO_OFFSETS, SIMPLIFY,
+    _of(resident_buffers.use_vendor_loads, when=_keeps_operands), linalg.POINTERS_TO_OFFSETS, SIMPLIFY,
     *_only(_is_scheduled, _of(skip_full_masks), _of(remove_dead_code)),
     _using(lower_atomics), _using(order_cores, when=lambda function, context: not divides_itself(function)),
     _using(fit_boxes), _of(flatten_short_axes), SIMPLIFY,

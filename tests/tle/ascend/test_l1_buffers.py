@@ -67,6 +67,19 @@ def padded_in_either_arm(a, b, out, n):
 
 
 @staying
+def loaded_in_either_arm_and_staged_in_l0(a, b, out, n):
+    left, staged = l1(a), dsa.alloc([32, 32], a.dtype.element_ty, dsa.L0A)
+    if n > 1:
+        described = tl.make_tensor_descriptor(a, [20 + n, 128], [128, 1], [32, 32])
+        dsa.to_buffer(described.load([0, 32]), bind_buffer=left)
+    else:
+        dsa.to_buffer(tl.load(part(a, 0, 0)), bind_buffer=left)
+    for trip in range(n):
+        dsa.copy(left, staged)
+        multiply(staged, b, out, trip)
+
+
+@staying
 def old_rows_are_kept(a, b, out, n):
     left = l1(a)
     for trip in range(n):
@@ -185,6 +198,25 @@ def beside_vector_work(a, b, out, n):
 def test_a_buffer_stays_in_l1_beside_vector_work():
     reports = compare(beside_vector_work)._artifact.buffers
     assert {report.space for report in reports if report.name == "left"} == {"L1"}
+
+
+@triton.jit
+def too_large_for_l0c(a, b, out, n):
+    left = l1(a, (256, 16))
+    for trip in range(n - 1):
+        if trip == 0:
+            dsa.copy(a + tile(256, 16), left)
+        product = tl.dot(dsa.to_tensor(left), tl.load(b + trip + tile(16, 256)))
+        tl.store(out + trip * 65536 + tile(256, 256), product)
+
+
+def test_a_buffer_whose_product_is_cut_into_tiles():
+    a, b = torch.randint(-3, 4, (2, 4112)).half()
+    out = torch.zeros(2, 256, 256)
+    with tle.target("sim"):
+        too_large_for_l0c[(1,)](a, b, out, 3)
+    rights = torch.stack([b[:4096], b[1:4097]]).view(2, 16, 256)
+    torch.testing.assert_close(out, a[:4096].view(256, 16).float() @ rights.float(), rtol=0, atol=0)
 
 
 @triton.jit

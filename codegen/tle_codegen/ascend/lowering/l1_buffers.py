@@ -6,27 +6,30 @@ multi-buffered. Any other would become a tensor that a vector core has to put to
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 from tle_codegen import ir
+from tle_codegen.analysis.dependence import may_synchronise
 from tle_codegen.analysis.footprints import window_of_view
 from tle_codegen.analysis.integers import IntegerAnalysis, alignment_of
 from tle_codegen.analysis.reaching_writes import Writes
 from tle_codegen.analysis.slice_ranges import Span
 from tle_codegen.analysis.snapshots import Snapshots
-from tle_codegen.analysis.units import CUBE, FOR_CUBE, is_in_l1, placed_on
+from tle_codegen.analysis.units import CUBE, FOR_CUBE, placed_on
 from tle_codegen.ascend.chips import BLOCK_BYTES, FRACTAL_ROWS
 from tle_codegen.ascend.context import AscendContext
 from tle_codegen.ascend.lowering.dots import READ_OPERAND, CubeAccesses, is_zero, untransposed
 from tle_codegen.ascend.lowering.multi_buffering import MULTI_BUFFER, innermost_loop
-from tle_codegen.ascend.lowering.vendor_ops import VENDOR_LOAD
 from tle_codegen.errors import Note
 from tle_codegen.passes.buffer_values import buffers_to_values
+from tle_codegen.passes.simplify import simplify
 
 T = TypeVar("T")
-OPERAND_SPACES = (ir.Space.L1, ir.Space.L0A, ir.Space.L0B)
+
+
+def holds_operands(value: ir.Value) -> bool:
+    return isinstance(value.type, ir.BufferType) and value.type.space in (ir.Space.L1, ir.Space.L0A, ir.Space.L0B)
 
 
 class _Plan(NamedTuple):
@@ -38,7 +41,9 @@ class _Plan(NamedTuple):
 
 def keep_in_l1(function: ir.Function, context: AscendContext) -> ir.Function:
     """Marks the allocations that stay, and their copies. Each dot then reads its operands by ``READ_OPERAND``."""
-    planner, plans = _Planner(function, context), {}
+    if not (direct := _with_direct_copies(function)):
+        return function
+    planner, plans = _Planner(direct, context), {}
     for root, reads in planner.reads.items():
         if not planner.writes.of[root] or all(map(planner.writes.has_one_source, reads)):
             continue
@@ -53,46 +58,47 @@ def keep_in_l1(function: ir.Function, context: AscendContext) -> ir.Function:
             if copy.hints.get(MULTI_BUFFER, 1) > 1 and innermost_loop(copy) is not loop:
                 remark = f"the buffer `{root.name}` has one copy, because a trip may read what an earlier one wrote"
                 context.remarks.append(Note(remark, copy.location))
-    return _InPlace(plans).run(function) if plans else function
+    return _InPlace(plans).run(direct) if plans else function
 
 
-def release_from_l1(function: ir.Function) -> ir.Function:
-    """Turns a buffer into tensors after all, if a later pass has given it a reader that is no dot."""
-    users = function.users()
-    reads = (op for op in function.walk() if op.name == READ_OPERAND)
-    allocs = {ir.root_of(op.operands[0]).op for op in reads if _dots_of(op.result, users) is None}
-    if not allocs:
-        return function
-    released = _Release(allocs)
-    return buffers_to_values(released.run(function), keep=lambda alloc: alloc not in released.allocs)
+def _with_direct_copies(function: ir.Function) -> ir.Function | None:
+    """The kernel without the buffers and tensors that only hand an operand on, if any other operand buffer is left."""
+    writes = Writes(function)
+    passing, lasting = set(), False
+    for root, reads in writes.reads.items():
+        if holds_operands(root):
+            if all(read.name in ("tle.to_tensor", "tle.copy") and writes.has_one_source(read) for read in reads):
+                passing.add(root.op)
+            else:
+                lasting = True
+    if not lasting:
+        return None
+    function = simplify(buffers_to_values(function, lambda alloc: alloc not in passing, writes.fresh))
+    return simplify(_LoadsAsCopies().run(function))
 
 
-def use_vendor_loads(function: ir.Function) -> ir.Function:
-    """Spells as the vendor's own loads the writes to L1 that its compiler would get wrong. Runs on lowered IR.
-
-    It takes a fill for vector work, unless that pads a buffer's only load. And it gives each copy the column offset of
-    some view of the buffer, which may not have been computed yet.
-    """
-    return _VendorLoads(function).run(function)
-
-
-class _VendorLoads(ir.Rewriter):
-    def __init__(self, function: ir.Function) -> None:
-        super().__init__()
-        views = (op for op in function.walk() if op.name == "tle.subview" and is_in_l1(op.result))
-        self.shifted = {view.named.buffer for view in views if ir.constant_of(view.operands[-1]) is None}
-
+class _LoadsAsCopies(ir.Rewriter):
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
-        if op.name in ("memory.fill", "tle.write") and is_in_l1(op.named.buffer):
-            nowhere = self.value("ascend.workspace", [], ir.I64, area="nothing", bytes=0)
-            return self.op("ascend.clear", [nowhere, self[op.named.buffer]]).results
-        new = self.clone(op)
-        if op.name == "memory.read_box" and ir.root_of(op.named.local) in self.shifted:
-            new.attrs[VENDOR_LOAD] = True
-        return new.results
+        load = op.named.tensor.defined_by("tt.load") if op.name == "tle.write" and not op.named.mask else None
+        if not (load and holds_operands(op.named.buffer) and _reads_the_same_at(load, op)):
+            return super().rewrite(op)
+        pointers, mask, other = (
+            value and self[value] for value in (load.named.pointers, load.named.mask, load.named.other)
+        )
+        padding = mask and (other or self.constant(0, load.result.type))
+        self.copy(ir.Copy(pointers, self[op.named.buffer], (), mask, padding)).hints = dict(load.hints)
+        return []
 
 
-def _dots_of(tensor: ir.Value, users: dict[ir.Value, list[ir.Operation]]) -> list[ir.Operation] | None:
+def _reads_the_same_at(load: ir.Operation, later: ir.Operation) -> bool:
+    if load.parent is None or load.parent is not later.parent:
+        return False
+    ops = load.parent.ops
+    between = (inner for op in ops[ops.index(load) : ops.index(later)] for inner in op.walk())
+    return not any(ir.ops.pointers_written(op) or op.declaration.synchronises or may_synchronise(op) for op in between)
+
+
+def dots_of(tensor: ir.Value, users: dict[ir.Value, list[ir.Operation]]) -> list[ir.Operation] | None:
     """The dots that multiply a matrix or its transpose, if nothing else uses it."""
     turned = [tensor, *(user.result for user in users.get(tensor, ()) if user.name == "tt.trans")]
     uses = [
@@ -109,16 +115,11 @@ class _Planner:
     def __init__(self, function: ir.Function, context: AscendContext) -> None:
         self.users, self.snapshots = function.users(), Snapshots(function)
         self.writes, self.for_cube = Writes(function), CubeAccesses(function, context)
-        reads: dict[ir.Value, list[ir.Operation]] = defaultdict(list)
-        for op in function.walk():
-            for buffer in ir.ops.buffers_read(op):
-                if isinstance(buffer.type, ir.BufferType) and buffer.type.space in OPERAND_SPACES:
-                    reads[ir.root_of(buffer)].append(op)
         #: The reads of each buffer that is only multiplied.
         self.reads = {
             root: ops
-            for root, ops in reads.items()
-            if all(op.name == "tle.to_tensor" and _dots_of(op.result, self.users) for op in ops)
+            for root, ops in self.writes.reads.items()
+            if holds_operands(root) and all(op.name == "tle.to_tensor" and dots_of(op.result, self.users) for op in ops)
         }
 
     def obstacles(self, root: ir.Value, transposed: bool) -> Iterator[Note]:
@@ -126,7 +127,7 @@ class _Planner:
             rows, _ = _matrix_window(read.operands[0], transposed)
             if not _has_whole_strips(read.operands[0], transposed) or rows.size < root.shape[-2 + transposed]:
                 yield Note("the cube can multiply only whole blocks of its columns", read.location)
-            if not all(self.snapshots.still_holds(read, dot) for dot in _dots_of(read.result, self.users) or ()):
+            if not all(self.snapshots.still_holds(read, dot) for dot in dots_of(read.result, self.users) or ()):
                 yield Note("it changes before this value is multiplied", read.location)
         for write in self.writes.of[root]:
             if reason := self._why_not_loaded(write, transposed):
@@ -264,20 +265,3 @@ class _InPlace(ir.Rewriter):
         mask, other = (tile and as_matrix(tile) for tile in (copy.mask, copy.other))
         new = self.copy(ir.Copy(as_matrix(copy.src), self._matrix(copy.dst), extents, mask, other))
         new.attrs, new.hints = op.attrs | {FOR_CUBE: True}, dict(op.hints)
-
-
-class _Release(ir.Rewriter):
-    def __init__(self, allocs: Collection[ir.Operation | None]) -> None:
-        super().__init__()
-        self.old = allocs
-        #: The new allocations that stand for them.
-        self.allocs: set[ir.Operation] = set()
-
-    def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
-        new = self.clone(op)
-        if op in self.old:
-            self.allocs.add(new)
-        elif any(ir.root_of(operand).op in self.old for operand in op.operands):
-            new.name = "tle.to_tensor" if op.name == READ_OPERAND else op.name
-            new.attrs.pop(FOR_CUBE, None)
-        return new.results

@@ -5,7 +5,7 @@ from __future__ import annotations
 from tle_codegen import ir
 from tle_codegen.ascend.context import AscendContext
 from tle_codegen.ascend.lowering.dots import CubeAccesses
-from tle_codegen.ascend.lowering.l1_buffers import OPERAND_SPACES
+from tle_codegen.ascend.lowering.l1_buffers import holds_operands
 from tle_codegen.ascend.lowering.multi_buffering import MULTI_BUFFER
 from tle_codegen.errors import Note
 from tle_codegen.passes.threads.fusion import Unsuited, fuse_into_one_thread, steady_loads
@@ -53,8 +53,7 @@ def _loads_of_operands(function: ir.Function, context: AscendContext) -> list[ir
         op
         for op in function.walk()
         if op.name == "tle.copy"
-        and isinstance(type := op.named.dst.type, ir.BufferType)
-        and type.space in OPERAND_SPACES
-        and type.shape == ir.root_of(op.named.dst).shape[-2:]
+        and holds_operands(op.named.dst)
+        and op.named.dst.shape == ir.root_of(op.named.dst).shape[-2:]
         and any(for_cube.takes(op, transposed) for transposed in (False, True))
     ]

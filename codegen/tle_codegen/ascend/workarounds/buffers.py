@@ -1,8 +1,8 @@
-"""Most buffers become tensors, which the vendor compiler places itself.
+"""Gives each write of a buffer storage of its own, by way of tensors, unless the buffer has to stay in place.
 
 The vendor compiler follows what flows through tensors, but hardly what flows through memory. It miscompiles a buffer
 that is written twice, in parts, or for another core, and a load overwrites the elements next to its own. As a tensor,
-each write is a value of its own, and each load has fresh storage.
+each write is a value of its own, and each copy into the buffer later gets an allocation of the TLE dialect.
 """
 
 from __future__ import annotations
