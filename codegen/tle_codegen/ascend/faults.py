@@ -30,7 +30,7 @@ _NO_CACHE = "the simulator has no scalar cache, so this needs an NPU"
 # fmt: off
 class Fault(Enum):
     BUFFER_DATAFLOW = Record("A buffer that is written in parts, or computed and then multiplied, is wrong.",
-        "Turns buffers into tensors", "lost the sizes of this matrix product")
+        "Gives each write its own storage, or hides the parts in L1", "lost the sizes of this matrix product")
     PARTIAL_ROW_LOAD = Record("A load into part of a row overwrites the rest of its 32-byte blocks.",
         "Loads into fresh storage")
     UB_OPERAND = Record("An operand of `tl.dot` that a vector core has only loaded or sliced does not reach the cube.",

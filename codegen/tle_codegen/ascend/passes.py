@@ -122,7 +122,9 @@ def _has_pointers(function: ir.Function, context: AscendContext) -> bool:
 
 
 def _keeps_operands(function: ir.Function, context: AscendContext) -> bool:
-    return not context.on_single_core and function.contains("tt.dot") and function.contains("tle.alloc")
+    """The compiler for 950 crashes on some buffers that stay in L1."""
+    is_suited = not (context.on_single_core or context.chip.has(Feature.A5_COMPILER))
+    return is_suited and function.contains("tt.dot") and function.contains("tle.alloc")
 
 
 def _pads_strides(function: ir.Function, context: AscendContext) -> bool:

@@ -50,7 +50,7 @@ class _Annotator(ir.Rewriter):
         if source is not op and Fault.MASKED_OPERAND in self.faults and self._loses_padding(source):
             results = [self.value("ascend.freeze_whole", self.mapped(op.operands), op.result.type)]
         else:
-            results = super().rewrite(op)
+            results = list(super().rewrite(op))
         if source is not op and self._loses_copies(source):
             self._multi_buffer(op, results[0], source)
         if SUM_COPIES in op.hints:
@@ -65,7 +65,7 @@ class _Annotator(ir.Rewriter):
         load, new = self.loads.get(scratch.result), self.clone(scratch)
         if load and (FOR_CUBE in load.attrs or FILLS_BUFFER in load.hints):
             space = ir.Space.L1 if FOR_CUBE in load.attrs else ir.Space.UB
-            new.name, new.result.type = "tle.alloc", replace(new.result.type, space=space)
+            new.name, new.result.type = "tle.alloc", replace(load.named.local.type, space=space)
         if load and not self._loses_copies(load):
             self._multi_buffer(scratch, new.result, load)
         return new.result

@@ -253,6 +253,7 @@ def read_box(emitter: Emitter, op: ir.Operation) -> None:
 def clear(emitter: Emitter, op: ir.Operation) -> None:
     """The vendor compiler must not see that the load has no rows."""
     address, buffer = op.operands
+    assert isinstance(buffer.element, ir.ScalarType)
     none = emitter.value(f"arith.minsi {emitter.grid_sizes[0]}, {emitter.constant(0, ir.I32)} : i32", ir.I32)
     sizes: list[Mixed] = [emitter.value(f"arith.index_cast {none} : i32 to index", "index"), buffer.shape[-1]]
     base = _global_memory(emitter, emitter[address], ir.PointerType(buffer.element))
