@@ -12,7 +12,7 @@ from tle.dsa import _arguments as check
 from tle.dsa._arguments import builtin, describe
 from tle.dsa._buffer import Buffer, stored_dtype
 from tle.dsa._pointers import PointedBuffer, local_ptr
-from tle.gpu._barriers import as_barrier, barrier_arrive
+from tle.gpu._barriers import as_barrier
 from tle_codegen.frontend.descriptors import Descriptor
 
 smem = dsa.SHARED
@@ -103,14 +103,14 @@ def copy(
     sizes = check.constants("shape", shape)
     described, buffer = (src, dst) if isinstance(src, Descriptor) else (dst, src)
     if not isinstance(described, Descriptor):
-        sides = [
+        source, destination = (
             local_ptr(side, _semantic=_semantic) if isinstance(side, PointedBuffer) else side for side in (src, dst)
-        ]
+        )
         other = 0 if mask is not None and isinstance(dst, Buffer) else None
         if mask is not None and isinstance(dst, PointedBuffer):
-            store_tensor(tl.load(sides[0], mask, 0, _semantic=_semantic), dst, _semantic=_semantic)
+            store_tensor(tl.load(source, mask, 0, _semantic=_semantic), dst, _semantic=_semantic)
         else:
-            dsa.copy(*sides, sizes, mask=mask, other=other, _semantic=_semantic, _generator=_generator)
+            dsa.copy(source, destination, sizes, mask=mask, other=other, _semantic=_semantic, _generator=_generator)
     elif offsets is None or mask is not None or math.prod(sizes) != math.prod(described.handle.shape):
         block = list(described.handle.shape)
         raise ValueError(f"a copy through this descriptor needs `offsets`, no `mask`, and its block's shape {block}")
@@ -125,8 +125,7 @@ def copy(
         size = _bytes(sizes, (dst if isinstance(dst, Buffer | PointedBuffer) else src).dtype)
         if as_barrier("barrier", barrier).expect_bytes != size:
             raise ValueError(f"this copies {size} bytes, and its barrier's `expect_bytes` is {barrier.expect_bytes}")
-        barrier_arrive(barrier, phaseIdx=0, _semantic=_semantic)
-        _semantic.builder.block.ops[-1].attrs["ends_copy"] = True
+        _semantic.builder.op("tle.pipe_commit", [barrier.handle, barrier._index.handle], ends_copy=True)
 
 
 def _shaped(semantic: Any, tensor: tl.tensor, shape: tuple[int, ...]) -> tl.tensor:

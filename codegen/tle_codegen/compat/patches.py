@@ -105,6 +105,11 @@ class LazyModules(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         return self._contents.get(name)
 
 
+def _add_methods(ours: Extensions) -> None:
+    for name in ours.methods.keys() - vars(tl.tensor).keys():
+        setattr(tl.tensor, name, ours.methods[name])
+
+
 def _add_modules(ours: Extensions) -> None:
     """A real module is left alone, with all that is under it."""
     real: list[str] = []
@@ -179,13 +184,7 @@ PATCHES = [
         "Older releases of triton-ascend have them there.",
         lambda ours: [vars(tl).setdefault(name, builtin) for name, builtin in ours.builtins.items()],
     ),
-    Patch(
-        "new methods of tl.tensor",
-        "FlagTree has them.",
-        lambda ours: [
-            setattr(tl.tensor, *method) for method in ours.methods.items() if method[0] not in vars(tl.tensor)
-        ],
-    ),
+    Patch("new methods of tl.tensor", "FlagTree has them.", _add_methods),
     Patch("tl.math.tanh", "triton-ascend has it.", lambda ours: vars(tl.math).setdefault("tanh", ours.tanh)),
     Patch(
         "CUDABackend.make_ttgir",

@@ -64,7 +64,7 @@ def _buffers_behind(function: ir.Function) -> dict[ir.Value, list[ir.Value]]:
         makers = [source.defined_by("tle.local_ptr") for source in sources]
         if any(makers) and not all(makers):
             op = pointer.owner if isinstance(pointer.owner, ir.Operation) else pointer.owner.parent
-            raise CompileError("this may point into a buffer or into global memory", op and op.location)
+            raise CompileError("this may point into a buffer or into global memory", op.location if op else None)
         if any(makers):
             found[pointer] = list(dict.fromkeys(maker.operands[0] for maker in makers if maker))
     return found
@@ -260,9 +260,10 @@ class _Resolver(OneToNRewriter):
             return None
         sizes, steps, order = [], [], []
         for room, along in zip(buffer.shape, strides):
-            (axis, step), *others = [(axis, step) for axis, step in enumerate(along) if step != 0] or [(None, 1)]
+            moving = [axis for axis, step in enumerate(along) if step != 0]
+            axis, step = (moving[0], along[moving[0]]) if moving else (None, 1)
             sizes.append(1 if axis is None else shape[axis])
-            if others or not isinstance(step, int) or not (step > 0 and (sizes[-1] - 1) * step < room):
+            if len(moving) > 1 or not isinstance(step, int) or not (step > 0 and (sizes[-1] - 1) * step < room):
                 return None
             steps.append(step)
             order += [] if axis is None else [axis]

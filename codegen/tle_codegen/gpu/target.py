@@ -99,9 +99,8 @@ class GpuTarget(Target):
             raise CompileError(f"invalid launch option for {self.name}: {error}", source.location) from None
         obstacle = "`num_ctas` is over 1" if (options.get("num_ctas") or 1) > 1 else None
         if obstacle and (buffers := addressed_buffers(source.function)):
-            raise CompileError(
-                f"a buffer cannot have pointers into it if {obstacle}", buffers[0].op and buffers[0].op.location
-            )
+            assert buffers[0].op
+            raise CompileError(f"a buffer cannot have pointers into it if {obstacle}", buffers[0].op.location)
         return self._attempt(source.function, options, obstacle=obstacle)
 
     def _attempt(self, function: ir.Function, options: Options, **limits: Any) -> Artifact:

@@ -10,6 +10,7 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 from helpers import Output, random
 
 SERIALISED = pytest.mark.falls_back("Ascend", "sim", match="serialised")
+THROUGH_BUFFERS = pytest.mark.falls_back("Ascend", "sim", match="through buffers")
 
 
 @triton.jit
@@ -104,6 +105,7 @@ def two_products(a, table, out, count, steps):
 
 
 @SERIALISED
+@THROUGH_BUFFERS
 def test_roles_joined_by_barriers_with_phases(device):
     a, table = (random(shape, torch.int8, device).half() for shape in ((64, 64), (5 * 64, 64)))
     out, count = Output((2, 64, 64), device=device), Output(1, torch.int32, device)
@@ -144,6 +146,7 @@ def sum_until_closed(x, out, n):
 
 
 @SERIALISED
+@THROUGH_BUFFERS
 def test_a_reader_runs_until_its_pipe_is_closed(device):
     x, out = random((5, 32), torch.int8, device).float(), Output(32, device=device)
     sum_until_closed[(1,)](x, out.tensor, 5)

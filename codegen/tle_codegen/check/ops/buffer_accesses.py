@@ -24,33 +24,33 @@ from tle_codegen.check.poison import Elements, data_of, marked, marks_of, undefi
 class _Places(NamedTuple):
     """Where the elements of an access lie, whose type need not be the buffer's.
 
-    ``index`` has a row for each of them, and a column for each element of the buffer that it covers. If it covers
+    ``indices`` has a row for each of them, and a column for each element of the buffer that it covers. If it covers
     only a part of one, ``part`` says which.
     """
 
     buffer: Buffer
     dtype: np.dtype
-    index: tuple[Array, ...]
+    indices: tuple[Array, ...]
     part: Array
 
     def rows(self, chosen: Array) -> _Places:
-        return self._replace(index=tuple(axis[chosen] for axis in self.index), part=self.part[chosen])
+        return self._replace(indices=tuple(axis[chosen] for axis in self.indices), part=self.part[chosen])
 
     @property
     def marks(self) -> Array:
-        return self.buffer.marks[self.index].max(axis=1, initial=0)
+        return self.buffer.marks[self.indices].max(axis=1, initial=0)
 
     def _cells(self) -> Array:
         is_narrow = self.dtype.itemsize < self.buffer.data.itemsize
         return self.buffer.data[..., None].view(self.dtype if is_narrow else self.buffer.data.dtype)
 
     def get(self) -> Array:
-        return np.ascontiguousarray(self._cells()[(*self.index, self.part)]).view(self.dtype).ravel()
+        return np.ascontiguousarray(self._cells()[(*self.indices, self.part)]).view(self.dtype).ravel()
 
     def set(self, values: Array, marks: Array) -> None:
         cells = self._cells()
-        cells[(*self.index, self.part)] = np.ascontiguousarray(values)[:, None].view(cells.dtype)
-        self.buffer.marks[self.index] = marks[:, None]
+        cells[(*self.indices, self.part)] = np.ascontiguousarray(values)[:, None].view(cells.dtype)
+        self.buffer.marks[self.indices] = marks[:, None]
 
 
 def _locate(
@@ -125,9 +125,9 @@ def _on_each_peer(access: Callable[..., Elements]) -> Callable[..., Elements]:
 @_on_each_peer
 def load(thread: Thread, op: ir.Operation, buffer: Buffer, offsets: Elements, mask: Elements) -> Elements:
     places, active = _locate(thread, op, "reads", buffer, offsets, active_elements(thread, op, mask))
-    buffer.show_to_warps(thread, op, places.index, writes=False)
+    buffer.show_to_warps(thread, op, places.indices, writes=False)
     if buffer.shadow:
-        buffer.shadow.read(buffer.visit(thread, op, places.index))
+        buffer.shadow.read(buffer.visit(thread, op, places.indices))
     return _result(thread, op, places.get(), places.marks, active)
 
 
@@ -138,9 +138,11 @@ def store(thread: Thread, op: ir.Operation, buffer: Buffer, offsets: Elements, m
     places, active = _locate(thread, op, "writes", buffer, offsets, active_elements(thread, op, mask))
     values, marks = (vector_of(np.asarray(part(value)), active) for part in (data_of, marks_of))
     unchanged = unsigned(places.get()) == unsigned(values)
-    buffer.show_to_warps(thread, op, places.index, writes=True)
+    buffer.show_to_warps(thread, op, places.indices, writes=True)
     if buffer.shadow:
-        buffer.shadow.write(buffer.visit(thread, op, places.index), lambda: unchanged.repeat(places.index[0].shape[1]))
+        buffer.shadow.write(
+            buffer.visit(thread, op, places.indices), lambda: unchanged.repeat(places.indices[0].shape[1])
+        )
     thread.launch.progress += not (thread.is_polling and unchanged.all())
     places.set(values, marks)
 
@@ -154,9 +156,9 @@ def atomic(
     values, *expected = (
         vector_of(np.asarray(thread.defined(each, op, "an operand", active)), active) for each in operands
     )
-    buffer.show_to_warps(thread, op, places.index, writes=True)
+    buffer.show_to_warps(thread, op, places.indices, writes=True)
     if buffer.shadow:
-        record_update(thread, op, buffer.shadow, buffer.visit(thread, op, places.index))
+        record_update(thread, op, buffer.shadow, buffer.visit(thread, op, places.indices))
     kind, old, marks = op.attrs["kind"], np.empty_like(values), np.zeros(values.size, np.int32)
     addresses = vector_of(np.asarray(data_of(offsets)), active)
     for chosen, _ in rounds(np.arange(values.size), addresses):

@@ -186,7 +186,8 @@ def access(self: TileBuilder, op: ir.Operation) -> Sequence[ir.Value]:
         offsets, masks, *values = ([self.as_register(self[operand])] for operand in op.operands[1:])
     copies = sum(1 << bit for bit, steps in enumerate(layout.threads) if not any(steps))
     is_first = self.compare("eq", self.binary("andi", self.thread().value, copies), 0)
-    width, origin, results = min(_own_width(op), layout.vector), self.origin(layout), {}
+    width, origin = min(_own_width(op), layout.vector), self.origin(layout)
+    results: dict[int, ir.Value] = {}
     for first in layout.real_registers(shape or (1,), width):
         if is_load:
             found = code.load(offsets[first], masks[first : first + width])

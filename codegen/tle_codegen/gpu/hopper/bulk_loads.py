@@ -142,11 +142,17 @@ class _Selector(ir.Rewriter):
         return None if any(footprint.overlaps(Counts().footprint(view)) for view in others) else held[0].operands
 
     def _has_own_barriers(self, root: ir.Value, commit: ir.Operation) -> bool:
-        """Whether every write to a buffer has a barrier of its own, and each phase of this one is one such write."""
+        """Whether every write to a buffer has a barrier of its own, and each phase of this one is one such write.
+
+        A role that reads the buffer must wait for this barrier, as no later arrival publishes what TMA writes.
+        """
         ops, (pipe, step) = list(self.function.walk()), commit.operands
         assert pipe.op
         writes = (op for op in ops if root in map(ir.root_of, shared_writes(op)))
         commits = (op for op in ops if op.name == commit.name and op.operands[0] is pipe)
+        waiting = {role_of(op) for op in ops if op.name == "tle.pipe_wait" and op.operands[0] is pipe}
+        if any(role_of(op) not in {None, *waiting} for op in ops if root in map(ir.root_of, shared_reads(op))):
+            return False
         is_plain = (
             pipe.op.attrs["arrivals"] == 1 and pipe.op.attrs["capacity"] <= _MAX_CAPACITY and step in self.mapping
         )
