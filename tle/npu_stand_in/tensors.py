@@ -21,7 +21,7 @@ _ALLOCATIONS = (aten.empty, aten.empty_strided)
 _AUTOCAST = (aten.linear, aten.matmul, aten.mm, aten.bmm, aten.addmm, aten.baddbmm, aten.conv1d, aten.conv2d)
 #: The vendor's allocator leaves room after a tensor, so kernels that overrun a little pass there. Here they would
 #: damage the heap. The checker reports an access to this room, and the simulator warns of it.
-_SLACK_BYTES = 1 << 14
+_SLACK_BYTES = 1 << 17
 #: A registration lasts as long as its library.
 _libraries: list[torch.library.Library] = []
 
