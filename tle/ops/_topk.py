@@ -57,8 +57,8 @@ def _select(device: Device, level: Level, out: torch.Tensor) -> None:
         _select(device, level._replace(rows=view(maxima), columns=count, SPAN=span), groups)
         size = _GROUP * k
     block = min(max(next_power_of_2(size), _MIN_BLOCK), _largest_block(device))
-    options = device.options(warps=max(block // 1024, 1))
-    select_largest[(rows,)](level, groups, out, size, k, size <= block, _GROUP, block, **options)
+    kept, options = min(max(next_power_of_2(k), _MIN_BLOCK), block), device.options(warps=max(block // 1024, 1))
+    select_largest[(rows,)](level, groups, out, size, k, size <= block, _GROUP, block, kept, **options)
 
 
 def select_into(

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import triton
 import triton.language as tl
 
+import tle.dsa.ascend as dsa
 from tle.runtime.api import jit
 
 #: Every so many steps, the search moves its limits to the nearest scores, which ends it soon if they are tied.
@@ -141,15 +142,20 @@ def _search(candidates, held, k, GROUP: tl.constexpr, BLOCK: tl.constexpr):
     return _float(low), reaching, exceeding
 
 
-@jit
-def select_largest(level, groups, out, size, k, IS_HELD: tl.constexpr, GROUP: tl.constexpr, BLOCK: tl.constexpr):
-    """One program takes a row's ``size`` candidates. If they fit in a block, it ``IS_HELD`` on the chip."""
+@triton.jit
+def select_largest(
+    level, groups, out, size, k, IS_HELD: tl.constexpr, GROUP: tl.constexpr, BLOCK: tl.constexpr, KEPT: tl.constexpr
+):
+    """One program takes a row's ``size`` candidates. If they fit in a block, it ``IS_HELD`` on the chip.
+
+    At most ``KEPT`` of a block are selected.
+    """
     number = tl.program_id(0).to(tl.int64)
     candidates = Candidates(_row(level, number), None if groups is None else groups + number * k, size)
     out += number * k
     held = _scores(candidates, None, 0, GROUP, BLOCK) if IS_HELD else None
     threshold, reaching, exceeding = _search(candidates, held, k, GROUP, BLOCK)
-    stored, free_ties = 0, k - exceeding
+    stored, free_ties, chosen = 0, k - exceeding, dsa.alloc([KEPT], tl.int32, dsa.UB)
     for first in range(0, BLOCK if IS_HELD else size, BLOCK):
         values = _scores(candidates, held, first, GROUP, BLOCK)
         kept = tl.where(values >= threshold, 1, 0)
@@ -158,9 +164,10 @@ def select_largest(level, groups, out, size, k, IS_HELD: tl.constexpr, GROUP: tl
             kept -= tl.where(tl.cumsum(ties, 0) > free_ties, ties, 0)
             free_ties -= tl.sum(ties, 0)
         columns = _columns(candidates, first, GROUP, BLOCK).reshape(BLOCK)
-        tl.store(out + (stored - 1 + tl.cumsum(kept, 0)), columns, kept != 0)
-        if not IS_HELD:
-            stored += tl.sum(kept, 0)
+        tl.store(dsa.local_ptr(chosen, (0,)) + (tl.cumsum(kept, 0) - 1), columns, kept != 0)
+        count = tl.minimum(reaching, k) if IS_HELD else tl.sum(kept, 0)
+        dsa.copy(chosen, out + stored + tl.arange(0, KEPT), [count])
+        stored += count
     for first in range(reaching, k, 256):
         slots = first + tl.arange(0, 256)
         tl.store(out + slots, -1, slots < k)
