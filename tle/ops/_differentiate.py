@@ -16,7 +16,6 @@ from tle.ops._kernels.row_sums import RowSums
 from tle.ops._row_sums import sum_rows
 from tle_codegen.machine import Feature
 
-Queries = tuple[torch.Tensor, torch.Tensor | None]
 _PRODUCT_ROWS = 8
 
 
@@ -53,13 +52,18 @@ def _tiles(device: Device, heads: int, width: int, has_values: bool, fits_async_
 
 
 def differentiate(
-    queries: Queries, source: Source, sinks: torch.Tensor | None, scale: float, upstream: Upstream, d_queries: Queries
-) -> tuple[torch.Tensor, torch.Tensor]:
-    """Fills ``d_queries``, and returns the gradients of the source's rows and of the sinks, in float32.
+    query: torch.Tensor,
+    query_rope: torch.Tensor | None,
+    source: Source,
+    sinks: torch.Tensor | None,
+    scale: float,
+    upstream: Upstream,
+) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    """The gradients of the queries, of the source's ``[page, row, KV head, column]`` and of the sinks.
 
-    The rows are ``[page, row, KV head, column]``, with the columns of the key, of its rope and of a separate value.
+    The rope's columns follow those of a query or a key. Then come those of a separate value.
     """
-    (query, query_rope), lse = queries, upstream.lse.contiguous()
+    lse = upstream.lse.contiguous()
     batches, tokens, heads, width = query.shape
     rope_width, has_values = 0 if query_rope is None else query_rope.shape[-1], source.values is not None
     d_out = upstream.d_out.contiguous()
@@ -78,13 +82,12 @@ def differentiate(
         source.selector, tl.constexpr(heads), batches * tokens, source.slots, None, tl.constexpr(source.kv_heads)
     )
     pages, page_size = source.keys.data.shape[:2]
+    d_queries = query.new_empty((batches, tokens, heads, width + rope_width))
 
     def launch(first: int, programs: int, sums: RowSums) -> None:
-        outputs = *map(view, d_queries), sums
-        attention_gradients[(programs,)](
-            *inputs, statistics, *outputs, work, first, page_size, scale, width, rope_width, **tiles
-        )
+        sizes = work, first, page_size, scale, width, rope_width
+        attention_gradients[(programs,)](*inputs, statistics, d_queries, sums, *sizes, **tiles)
 
-    columns = width + rope_width + width * has_values
-    sums = sum_rows(launch, query, count, source.slots, pages * page_size * source.kv_heads, columns)
-    return sums.view(pages, page_size, source.kv_heads, columns), d_sinks
+    shape = pages, page_size, source.kv_heads, width + rope_width + width * has_values
+    sums = sum_rows(launch, query, count, source.slots, pages * page_size * source.kv_heads, shape[-1])
+    return d_queries, sums.view(shape).to(query.dtype), d_sinks

@@ -134,7 +134,7 @@ def _gradients(
     factors = weights.contiguous(), d_scores.contiguous(), d_losses.contiguous()
 
     def launch(first: int, programs: int, sums: RowSums) -> None:
-        indexer_gradients[(programs,)](*inputs, *factors, view(d_q[None]), d_weights, sums, work, first, width, **tiles)
+        indexer_gradients[(programs,)](*inputs, *factors, d_q, d_weights, sums, work, first, width, **tiles)
 
     sums = sum_rows(launch, index_q, queries * cdiv(heads, tiles["BLOCK_H"]), source.slots, len(index_k), width)
     return d_q, d_k.copy_(sums), d_weights

@@ -12,12 +12,12 @@ from triton import cdiv, next_power_of_2
 from tle.ops._arguments import contiguous
 from tle.ops._attend import view
 from tle.ops._devices import Device, describe, floor_power_of_2
-from tle.ops._kernels.scores import Keys, index_scores
+from tle.ops._kernels.scores import Keys, fill_outside, index_scores
 from tle_codegen.machine import Feature
 
 #: The scores that a selection holds at a time. A CPU keeps them in its cache.
 _DEVICE_CHUNK_BYTES, _HOST_CHUNK_BYTES = 192 * 2**20, 16 * 2**20
-_MIN_COLUMNS_PER_PROGRAM = 1024
+_MIN_COLUMNS_PER_PROGRAM, _FILL_BLOCK = 1024, 2048
 
 
 class Indexer(NamedTuple):
@@ -69,7 +69,7 @@ def score_into(out: torch.Tensor, indexer: Indexer, fills: bool = True) -> torch
     device, (batches, tokens, heads, width), columns = describe(out.device), indexer.q.shape, out.shape[-1]
     q, k = device.readable(indexer.q), device.readable(indexer.k)
     tiles = _tiles(device, tokens, heads, next_power_of_2(width) * (2 if k.dtype == torch.int8 else k.itemsize))
-    keys = Keys(view(k), view(indexer.scales), indexer.capacity)
+    keys = Keys(view(k), view(indexer.scales))
     if indexer.page_table is not None:
         page_size = max(k.shape[1], 1)
         keys = keys._replace(page_table=view(indexer.page_table), pages=len(k), PAGE_SIZE=tl.constexpr(page_size))
@@ -78,21 +78,12 @@ def score_into(out: torch.Tensor, indexer: Indexer, fills: bool = True) -> torch
     programs = batches * cdiv(tokens, tiles["BLOCK_T"])
     splits = cdiv(device.cores * (24 if device.is_gpu else 2), programs)
     columns_per_program = cdiv(cdiv(columns, splits), _MIN_COLUMNS_PER_PROGRAM) * _MIN_COLUMNS_PER_PROGRAM
-    index_scores[programs, cdiv(columns, columns_per_program)](
-        view(q),
-        indexer.weights.contiguous(),
-        keys,
-        contiguous(indexer.starts),
-        indexer.ends.contiguous(),
-        out,
-        tokens,
-        columns,
-        columns_per_program,
-        HEADS=heads,
-        WIDTH=width,
-        FILLS=fills,
-        **tiles,
-    )
+    bounds, limit = (contiguous(indexer.starts), indexer.ends.contiguous()), min(indexer.capacity, columns)
+    inputs, sizes = (view(q), indexer.weights.contiguous(), keys), (tokens, limit, columns, columns_per_program)
+    index_scores[programs, cdiv(columns, columns_per_program)](*inputs, *bounds, out, *sizes, heads, width, **tiles)
+    if fills:
+        grid = batches * tokens, min(cdiv(4 * device.cores, batches * tokens), cdiv(columns, _FILL_BLOCK))
+        fill_outside[grid](*bounds, out, limit, columns, _FILL_BLOCK)
     return out
 
 

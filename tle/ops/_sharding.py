@@ -69,9 +69,7 @@ def _sparse_flash_attention(arguments: dict[str, Any]) -> Iterator[Layout]:
     query, key = arguments["query"], arguments["key"]
 
     def results(of_queries: int, of_keys: int | Placement, of_sinks: int | Placement) -> list[int | Placement]:
-        return (
-            [of_queries, of_keys, of_keys, of_queries, of_keys, of_sinks] if "d_out" in arguments else [of_queries] * 3
-        )
+        return [of_queries, of_keys, of_sinks] if "d_out" in arguments else [of_queries] * 3
 
     head, kv_head = query.ndim - 2, key.ndim - 2
     heads = _shard(head, rows) | {"sinks": 0}

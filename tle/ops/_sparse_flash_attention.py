@@ -197,25 +197,21 @@ def _gradients(
     scale: float,
     block_size: int,
     causal: bool,
-) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor]:
-    d_query, d_key, d_value, d_query_rope, d_key_rope, _ = _gradient_shapes(query, key, value, query_rope, key_rope)
+) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
     source = _source(key, value, key_rope, indices, block_table, query_lengths, key_lengths, block_size, causal)
-    queries, upstream = (_batched(query), _batched(query_rope)), Upstream(out, lse, d_out, d_lse)
-    d_queries = _batched(d_query), None if query_rope is None else _batched(d_query_rope)
-    d_rows, d_sinks = differentiate(queries, source, sinks, scale, upstream, d_queries)
-    gradients = d_key, d_key_rope, d_value
-    for gradient, columns in zip(gradients, d_rows.split([gradient.shape[-1] for gradient in gradients], -1)):
-        gradient.copy_(columns.view(gradient.shape))
-    return d_query, d_key, d_value, d_query_rope, d_key_rope, d_sinks
+    upstream = Upstream(out, lse, d_out, d_lse)
+    d_queries, d_keys, d_sinks = differentiate(_batched(query), _batched(query_rope), source, sinks, scale, upstream)
+    return d_queries if query.dim() == 4 else d_queries[0], d_keys if key.dim() == 4 else d_keys[0], d_sinks
 
 
-def _gradient_shapes(
-    query: torch.Tensor, key: torch.Tensor, value: Any, query_rope: Any, key_rope: Any
-) -> tuple[torch.Tensor, ...]:
-    """The gradient of an absent tensor has no columns."""
-    pairs = zip((query, key, value, query_rope, key_rope), (query, key, key, query, key))
-    shapes = [(*like.shape[:-1], 0) if tensor is None else tensor.shape for tensor, like in pairs]
-    return *map(query.new_empty, shapes), query.new_empty(query.shape[-2], dtype=torch.float32)
+def _widths(query: torch.Tensor, key: Any, value: Any, *others: Any) -> list[int]:
+    """The columns of a key, of its rope and of a separate value, from the operator's arguments."""
+    return [0 if tensor is None else tensor.shape[-1] for tensor in (key, others[5], value)]
+
+
+def _gradient_shapes(query: torch.Tensor, key: torch.Tensor, *others: Any) -> Outputs:
+    widths, d_sinks = _widths(query, key, *others), query.new_empty(query.shape[-2], dtype=torch.float32)
+    return query.new_empty((*query.shape[:-1], sum(widths[:2]))), key.new_empty((*key.shape[:-1], sum(widths))), d_sinks
 
 
 def _keep(ctx: Any, inputs: tuple[Any, ...], output: Outputs) -> None:
@@ -229,11 +225,13 @@ def _backward(
 ) -> tuple[torch.Tensor | None, ...]:
     *inputs, out, peaks, totals = ctx.saved_tensors
     upstream = out, peaks + totals.log(), or_zeros(d_out, out), or_zeros(d_totals, totals) * totals
-    gradients = torch.ops.tle.sparse_flash_attention_backward(*inputs, *upstream, *ctx.settings)
-    gradients = *gradients[:3], None, None, None, None, *gradients[3:]
+    d_queries, d_keys, d_sinks = torch.ops.tle.sparse_flash_attention_backward(*inputs, *upstream, *ctx.settings)
+    widths = _widths(*inputs)
+    (d_query, d_query_rope), (d_key, d_key_rope, d_value) = d_queries.split(widths[:2], -1), d_keys.split(widths, -1)
+    gradients = d_query, d_key, d_value, None, None, None, None, d_query_rope, d_key_rope, d_sinks
     return tuple(gradients[number] if needed else None for number, needed in enumerate(ctx.needs_input_grad))
 
 
 define("sparse_flash_attention", _run, lambda query, *_: empty_results(query, query.shape[-1]))
-register("sparse_flash_attention_backward", _gradients, lambda *inputs: _gradient_shapes(*inputs[:3], *inputs[7:9]))
+register("sparse_flash_attention_backward", _gradients, _gradient_shapes)
 with_gradients("sparse_flash_attention", _keep, _backward)

@@ -107,10 +107,9 @@ def _gradients(
     d_lse: torch.Tensor,
     sm_scale: float,
 ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-    d_q, d_v = q.new_empty(q.shape), out.shape[-1]
-    source, upstream = flat_source(kv, indices, d_v, topk_length), Upstream(out, lse, d_out, d_lse)
-    d_kv, d_sink = differentiate(split_rope(q, d_v), source, attn_sink, sm_scale, upstream, split_rope(d_q, d_v))
-    return d_q, d_kv[0].to(kv.dtype, copy=True), d_sink
+    source, upstream = flat_source(kv, indices, out.shape[-1], topk_length), Upstream(out, lse, d_out, d_lse)
+    d_q, d_kv, d_sink = differentiate(*split_rope(q, out.shape[-1]), source, attn_sink, sm_scale, upstream)
+    return d_q[0], d_kv[0], d_sink
 
 
 def _gradient_shapes(q: torch.Tensor, kv: torch.Tensor, *_: object) -> Outputs:

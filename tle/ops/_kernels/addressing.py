@@ -199,15 +199,10 @@ def copy_keys(keys, block, buffer, FIRST: tl.constexpr = 0):
 
 
 @triton.jit
-def query_pointers(queries, tile, COLUMNS: tl.constexpr):
-    first = queries.data + tile.selection.batch * queries.strides[0] + tile.selection.token * queries.strides[1]
-    starts = first + tile.heads.to(tl.int64) * queries.strides[2]
-    return starts[:, None] + tl.arange(0, COLUMNS)[None, :].to(tl.int64) * queries.strides[3]
-
-
-@triton.jit
 def copy_queries(queries, tile, buffer):
     """They are read once, and should not push keys out of the cache."""
     if queries is not None:
-        pointers = query_pointers(queries, tile, buffer.shape[1])
+        first = queries.data + tile.selection.batch * queries.strides[0] + tile.selection.token * queries.strides[1]
+        starts = first + tile.heads.to(tl.int64) * queries.strides[2]
+        pointers = starts[:, None] + tl.arange(0, buffer.shape[1])[None, :].to(tl.int64) * queries.strides[3]
         dsa.copy(pointers, buffer, mask=tile.live[:, None], other=0.0, eviction_policy="evict_first")

@@ -62,7 +62,6 @@ def attention_gradients(
     d_out,
     statistics,
     d_queries,
-    d_query_rope,
     sums,
     work,
     first_tile,
@@ -121,6 +120,7 @@ def attention_gradients(
             _add_products(sums, starts, block.valid, ((d_s, q),), 0, CHUNK, KEYS_LAST)
             _add_products(sums, starts, block.valid, ((p, d_o),), WIDTH + ROPE_WIDTH, CHUNK, KEYS_LAST)
 
-    tl.store(addressing.query_pointers(d_queries, tile, WIDTH), d_q, tile.live[:, None])
+    d_rows = d_queries + tile.rows[:, None] * (WIDTH + ROPE_WIDTH)
+    tl.store(d_rows + tl.arange(0, WIDTH)[None, :], d_q, tile.live[:, None])
     if ROPE_WIDTH:
-        tl.store(addressing.query_pointers(d_query_rope, tile, ROPE_WIDTH), d_q_rope, tile.live[:, None])
+        tl.store(d_rows + tl.arange(WIDTH, WIDTH + ROPE_WIDTH)[None, :], d_q_rope, tile.live[:, None])

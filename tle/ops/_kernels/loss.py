@@ -88,5 +88,7 @@ def indexer_gradients(
         d_k = tl.dot(tl.trans(dsa.to_tensor(active)), dsa.to_tensor(q)) * (slope * factor)[:, None]
         row_sums.add(sums, row_sums.locate(sums, block.row, block.valid, start), block.valid, d_k, 0)
 
-    tl.store(addressing.query_pointers(d_queries, tile, WIDTH), d_q * (w * factor), tile.live[:, None])
+    tl.store(
+        d_queries + tile.rows[:, None] * WIDTH + tl.arange(0, WIDTH)[None, :], d_q * (w * factor), tile.live[:, None]
+    )
     tl.store(d_weights + tile.rows, tl.sum(d_w, 1) * factor, tile.live)

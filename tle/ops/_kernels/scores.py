@@ -7,6 +7,7 @@ import triton.language as tl
 
 import tle.dsa.ascend as dsa
 from tle.ops._kernels import float8
+from tle.runtime.api import jit
 
 
 class Keys(NamedTuple):
@@ -14,7 +15,6 @@ class Keys(NamedTuple):
 
     rows: Any  # a View, [page, row, column]
     scales: Any  # a View, [page, row], or None
-    capacity: Any  # the most keys that a batch can have
     page_table: Any = None  # a View, [batch, page]
     pages: Any = None
     PAGE_SIZE: Any = None
@@ -53,10 +53,22 @@ def _find_keys(keys, batch, start, end, BLOCK_N: tl.constexpr):
 
 
 @triton.jit
-def _fill(rows, live, first, end, BLOCK: tl.constexpr):
-    for start in range(first, end, BLOCK):
-        columns = start + tl.arange(0, BLOCK)[None, :]
-        tl.store(rows[:, None] + columns, float("-inf"), live[:, None] & (columns < end))
+def _bounds(starts, ends, row, limit):
+    start = 0 if starts is None else tl.minimum(tl.maximum(tl.load(starts + row), 0), limit)
+    return start, tl.maximum(tl.minimum(tl.load(ends + row), limit), start)
+
+
+@jit
+def fill_outside(starts, ends, out, limit, columns, BLOCK: tl.constexpr):
+    """Writes -inf where ``index_scores`` writes nothing. The grid's second axis shares a row."""
+    row = tl.program_id(0).to(tl.int64)
+    start, end = _bounds(starts, ends, row, limit)
+    for first in range(tl.program_id(1) * BLOCK, start, tl.num_programs(1) * BLOCK):
+        positions = first + tl.arange(0, BLOCK)
+        tl.store(out + row * columns + positions, float("-inf"), positions < start)
+    for first in range(end + tl.program_id(1) * BLOCK, columns, tl.num_programs(1) * BLOCK):
+        positions = first + tl.arange(0, BLOCK)
+        tl.store(out + row * columns + positions, float("-inf"), positions < columns)
 
 
 @triton.jit
@@ -68,32 +80,28 @@ def index_scores(
     ends,
     out,
     tokens,
+    limit,
     columns,
     columns_per_program,
     HEADS: tl.constexpr,
     WIDTH: tl.constexpr,
-    FILLS: tl.constexpr,
     BLOCK_T: tl.constexpr,
     BLOCK_H: tl.constexpr,
     BLOCK_N: tl.constexpr,
     STAGES: tl.constexpr,
 ):
-    """One program takes ``BLOCK_T`` tokens of a batch. Unless it ``FILLS``, it skips keys outside all their bounds."""
+    """One program takes ``BLOCK_T`` tokens of a batch, and some columns. Keys from ``limit`` on do not exist."""
     blocks = tl.cdiv(tokens, BLOCK_T)
     batch, first_token = (tl.program_id(0) // blocks).to(tl.int64), tl.program_id(0) % blocks * BLOCK_T
-    live, rows = first_token + tl.arange(0, BLOCK_T) < tokens, batch * tokens + first_token + tl.arange(0, BLOCK_T)
-    lows = tl.zeros([BLOCK_T], tl.int32) if starts is None else tl.load(starts + rows, live, other=columns)
-    highs = tl.load(ends + rows, live, other=0)
-    first_column = tl.program_id(1) * columns_per_program
-    end_column = tl.minimum(first_column + columns_per_program, columns)
-    first, end = end_column, 0
-    for query in tl.static_range(BLOCK_T):
-        bounds = batch * tokens + tl.minimum(first_token + query, tokens - 1)
-        first = 0 if starts is None else tl.minimum(first, tl.load(starts + bounds))
-        end = tl.maximum(end, tl.load(ends + bounds))
-    first = tl.maximum(first, first_column) // BLOCK_N * BLOCK_N
-    end = tl.maximum(tl.minimum(end, tl.minimum(end_column, keys.capacity)), first)
-    out_rows = out + rows * columns
+    first, end, lows, highs = limit, 0, tl.zeros([BLOCK_T, 1], tl.int32), tl.zeros([BLOCK_T, 1], tl.int32)
+    for number in tl.static_range(BLOCK_T):
+        low, high = _bounds(starts, ends, batch * tokens + tl.minimum(first_token + number, tokens - 1), limit)
+        first, end = tl.minimum(first, low), tl.maximum(end, high)
+        is_mine = (tl.arange(0, BLOCK_T)[:, None] == number) & (first_token + number < tokens)
+        lows, highs = (low, high) if BLOCK_T == 1 else (tl.where(is_mine, low, lows), tl.where(is_mine, high, highs))
+    first = tl.maximum(first // BLOCK_N * BLOCK_N, tl.program_id(1) * columns_per_program)
+    end = tl.minimum(end, (tl.program_id(1) + 1) * columns_per_program)
+    out_rows = out + (batch * tokens + first_token + tl.arange(0, BLOCK_T)[:, None]) * columns
 
     dtype: tl.constexpr = tl.float16 if queries.data.dtype.element_ty == tl.int8 else queries.data.dtype.element_ty
     pairs = tl.arange(0, BLOCK_T * BLOCK_H)
@@ -116,12 +124,7 @@ def index_scores(
         scores = tl.trans(tl.sum(products.reshape(BLOCK_N, BLOCK_T, BLOCK_H), 2))
         if keys.scales is not None:
             scores *= scale[None, :]
+        if keys.page_table is not None:
+            scores = tl.where(valid[None, :], scores, float("-inf"))
         positions = start + tl.arange(0, BLOCK_N)[None, :]
-        if FILLS or keys.page_table is not None:
-            inside = valid[None, :] & (positions >= lows[:, None]) & (positions < highs[:, None])
-            scores = tl.where(inside, scores, float("-inf"))
-        tl.store(out_rows[:, None] + positions, scores, live[:, None] & (positions < (end_column if FILLS else end)))
-
-    if FILLS:
-        _fill(out_rows, live, first_column, first, 1024)
-        _fill(out_rows, live, tl.cdiv(end, BLOCK_N) * BLOCK_N, end_column, 1024)
+        tl.store(out_rows + positions, scores, (positions >= lows) & (positions < highs))
