@@ -6,6 +6,7 @@ from functools import cache
 from typing import NamedTuple
 
 import torch
+from triton import next_power_of_2
 
 from tle.runtime.targets import target_for
 from tle_codegen.machine import Feature, Machine
@@ -26,6 +27,11 @@ class Device(NamedTuple):
         """The bytes of the on-chip memory that limits a program's tiles. A CPU has no such limit."""
         return self.machine.memories.get("shared") or self.machine.memories.get("UB")
 
+    @property
+    def cuts_tiles(self) -> bool:
+        """Whether the compiler divides large tiles among cube and vector cores, if their sides are multiples of 16."""
+        return "UB" in self.machine.memories and not self.machine.has(Feature.A5_COMPILER)
+
     def options(self, warps: int) -> dict[str, int]:
         return {"num_warps": warps} if self.is_gpu else {}
 
@@ -44,6 +50,11 @@ def describe(device: torch.device) -> Device:
     target = get_target(target_for(device))
     cores = _multiprocessors(device) if device.type == "cuda" else target.cores or torch.get_num_threads()
     return Device(target.machine, cores)
+
+
+def fitted(size: int, limit: int) -> int:
+    """The side of a tile for ``size`` rows: a power of two from 16 to ``limit``."""
+    return min(max(next_power_of_2(size), 16), limit)
 
 
 def floor_power_of_2(number: int) -> int:

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import torch
 import triton.language as tl
-from triton import cdiv, next_power_of_2
+from triton import cdiv
 
 from tle.ops._attend import Source, are_aligned, view
-from tle.ops._devices import Device, describe
+from tle.ops._devices import Device, describe, fitted
 from tle.ops._kernels.addressing import Work
 from tle.ops._kernels.backward import Statistics, attention_gradients, row_products
 from tle.ops._kernels.row_sums import RowSums
@@ -37,18 +37,19 @@ def dot_rows(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
     return products
 
 
-def _tiles(device: Device, heads: int, width: int, has_values: bool, fits_async_dots: bool) -> dict[str, int]:
+def _tiles(device: Device, heads: int, slots: int, width: int, has_values: bool, is_regular: bool) -> dict[str, int]:
+    """``is_regular`` rows are aligned, and hold a multiple of 64 elements of 16 bits."""
     if device.tile_memory is None:
-        block_h, block_n, chunk, stages = min(max(next_power_of_2(heads), 16), 128), 128, width, 1
-    elif device.machine.has(Feature.ASYNC_DOT) and fits_async_dots:
+        block_h, block_n, chunk = fitted(heads, 128), 128, width
+    elif device.cuts_tiles and is_regular:
+        block_h, block_n, chunk = fitted(heads, 128), fitted(slots, 256), width
+    elif device.machine.has(Feature.ASYNC_DOT) and is_regular:
         # Such a dot needs 64 rows, which the keys are too few for.
         stages = 1 if has_values and width > 256 else 2
-        return dict(BLOCK_H=64, BLOCK_N=32, CHUNK=128, KEYS_LAST=True, STAGES=stages, num_warps=8)
+        return dict(BLOCK_H=64, BLOCK_N=32, CHUNK=64, KEYS_LAST=True, STAGES=stages, num_warps=8)
     else:
-        block_h, block_n, chunk, stages = 16, 16, 128 if device.is_gpu else width, 1
-    return dict(
-        BLOCK_H=block_h, BLOCK_N=block_n, CHUNK=chunk, KEYS_LAST=False, STAGES=stages, **device.options(warps=4)
-    )
+        block_h, block_n, chunk = 16, 16, 128 if device.is_gpu else width
+    return dict(BLOCK_H=block_h, BLOCK_N=block_n, CHUNK=chunk, KEYS_LAST=False, STAGES=1, **device.options(warps=4))
 
 
 def differentiate(
@@ -74,9 +75,9 @@ def differentiate(
     statistics = Statistics(lse, gates, products.mul_(gates).sub_(upstream.d_lse))
 
     inputs = view(query), view(query_rope), source.keys, source.key_rope, source.values, view(d_out.view(query.shape))
-    fits_async_dots = are_aligned(inputs) and query.itemsize == 2 and not (width % 64 or rope_width % 64)
+    is_regular = are_aligned(inputs) and query.itemsize == 2 and not (width % 64 or rope_width % 64)
     group = heads // source.kv_heads
-    tiles = _tiles(describe(query.device), group, width, has_values, fits_async_dots)
+    tiles = _tiles(describe(query.device), group, source.slots, width, has_values, is_regular)
     count = batches * tokens * source.kv_heads * cdiv(group, tiles["BLOCK_H"])
     work = Work(
         source.selector, tl.constexpr(heads), batches * tokens, source.slots, None, tl.constexpr(source.kv_heads)

@@ -6,11 +6,11 @@ from typing import Any
 
 import torch
 import triton.language as tl
-from triton import cdiv, next_power_of_2
+from triton import cdiv
 
 from tle.ops._arguments import FLOATS, MAX_ROPE_WIDTH, MAX_WIDTH, require, require_indexer_size
 from tle.ops._attend import are_aligned, view
-from tle.ops._devices import describe
+from tle.ops._devices import describe, fitted
 from tle.ops._kernels.addressing import View, Work
 from tle.ops._kernels.loss import indexer_gradients, selected_scores
 from tle.ops._kernels.row_sums import RowSums
@@ -68,11 +68,14 @@ def indexer_loss(
     return losses.sum() / torch.sym_max(queries, 1)
 
 
-def _tiles(q: torch.Tensor, inputs: tuple[View, ...]) -> dict[str, int]:
+def _tiles(q: torch.Tensor, slots: int, inputs: tuple[View, ...]) -> dict[str, int]:
     device, (_, heads, width) = describe(q.device), q.shape
+    is_regular = are_aligned(inputs) and width % 64 == 0
     if device.tile_memory is None:
-        return dict(BLOCK_H=min(max(next_power_of_2(heads), 16), 128), BLOCK_N=128, STAGES=1)
-    if device.machine.has(Feature.ASYNC_DOT) and are_aligned(inputs) and width % 64 == 0:
+        return dict(BLOCK_H=fitted(heads, 128), BLOCK_N=128, STAGES=1)
+    if device.cuts_tiles and is_regular:
+        return dict(BLOCK_H=fitted(heads, 128), BLOCK_N=fitted(slots, 256), STAGES=1)
+    if device.machine.has(Feature.ASYNC_DOT) and is_regular:
         return dict(BLOCK_H=64, BLOCK_N=64, STAGES=2, num_warps=4 if width <= 128 else 8)
     return dict(BLOCK_H=16, BLOCK_N=32, STAGES=1, **device.options(warps=4))
 
@@ -84,7 +87,7 @@ def _sum_over_heads(
     main = min(width, MAX_WIDTH)
     source = flat_source(k, indices, main)
     inputs = *map(view, split_rope(q, main)), source.keys, source.key_rope
-    tiles = _tiles(q, inputs)
+    tiles = _tiles(q, slots, inputs)
     sums = per_head.new_empty((queries, cdiv(heads, tiles["BLOCK_H"]), slots))
     if sums.numel():
         work = Work(source.selector, tl.constexpr(heads), queries, slots, None)
@@ -130,7 +133,10 @@ def _gradients(
     (queries, heads, width), (d_q, d_k, d_weights) = index_q.shape, _gradient_shapes(index_q, index_k, weights)
     source = flat_source(index_k[:, None], indices, width)
     inputs = view(index_q[None]), source.keys
-    tiles, work = _tiles(index_q, inputs), Work(source.selector, tl.constexpr(heads), queries, source.slots, None)
+    tiles, work = (
+        _tiles(index_q, source.slots, inputs),
+        Work(source.selector, tl.constexpr(heads), queries, source.slots, None),
+    )
     factors = weights.contiguous(), d_scores.contiguous(), d_losses.contiguous()
 
     def launch(first: int, programs: int, sums: RowSums) -> None:

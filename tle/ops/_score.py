@@ -9,9 +9,9 @@ import torch
 import triton.language as tl
 from triton import cdiv, next_power_of_2
 
-from tle.ops._arguments import contiguous
+from tle.ops._arguments import MAX_INDEXER_HEADS, contiguous
 from tle.ops._attend import view
-from tle.ops._devices import Device, describe, floor_power_of_2
+from tle.ops._devices import Device, describe, fitted, floor_power_of_2
 from tle.ops._kernels.scores import Keys, fill_outside, index_scores
 from tle_codegen.machine import Feature
 
@@ -48,10 +48,12 @@ class Indexer(NamedTuple):
         )
 
 
-def _tiles(device: Device, tokens: int, heads: int, row_bytes: int) -> dict[str, int]:
-    block_h = max(next_power_of_2(heads), 16)
+def _tiles(device: Device, tokens: int, heads: int, width: int, itemsize: int) -> dict[str, int]:
+    block_h, row_bytes = fitted(heads, MAX_INDEXER_HEADS), next_power_of_2(width) * itemsize
     if device.tile_memory is None:
         pairs, block_n, stages = 256, 128, 1
+    elif device.cuts_tiles and width % 16 == 0:
+        pairs, block_n, stages = 256, 512, 1
     elif device.is_gpu:
         stages = 3 if device.machine.has(Feature.ASYNC_DOT) and row_bytes <= 512 else 2
         rows = floor_power_of_2(device.tile_memory // 3 // row_bytes)
@@ -68,7 +70,7 @@ def score_into(out: torch.Tensor, indexer: Indexer, fills: bool = True) -> torch
         return out
     device, (batches, tokens, heads, width), columns = describe(out.device), indexer.q.shape, out.shape[-1]
     q, k = device.readable(indexer.q), device.readable(indexer.k)
-    tiles = _tiles(device, tokens, heads, next_power_of_2(width) * (2 if k.dtype == torch.int8 else k.itemsize))
+    tiles = _tiles(device, tokens, heads, width, 2 if k.dtype == torch.int8 else k.itemsize)
     keys = Keys(view(k), view(indexer.scales))
     if indexer.page_table is not None:
         page_size = max(k.shape[1], 1)

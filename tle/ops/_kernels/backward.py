@@ -120,7 +120,10 @@ def attention_gradients(
             _add_products(sums, starts, block.valid, ((d_s, q),), 0, CHUNK, KEYS_LAST)
             _add_products(sums, starts, block.valid, ((p, d_o),), WIDTH + ROPE_WIDTH, CHUNK, KEYS_LAST)
 
-    d_rows = d_queries + tile.rows[:, None] * (WIDTH + ROPE_WIDTH)
-    tl.store(d_rows + tl.arange(0, WIDTH)[None, :], d_q, tile.live[:, None])
     if ROPE_WIDTH:
-        tl.store(d_rows + tl.arange(WIDTH, WIDTH + ROPE_WIDTH)[None, :], d_q_rope, tile.live[:, None])
+        whole = dsa.insert_slice(
+            tl.zeros([BLOCK_H, WIDTH + ROPE_WIDTH], dtype), d_q.to(dtype), (0, 0), d_q.shape, (1, 1)
+        )
+        d_q = dsa.insert_slice(whole, d_q_rope.to(dtype), (0, WIDTH), d_q_rope.shape, (1, 1))
+    offsets = tile.rows[:, None] * (WIDTH + ROPE_WIDTH) + tl.arange(0, WIDTH + ROPE_WIDTH)[None, :]
+    tl.store(d_queries + offsets, d_q, tile.live[:, None])

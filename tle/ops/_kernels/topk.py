@@ -13,7 +13,7 @@ import tle.dsa.ascend as dsa
 from tle.runtime.api import jit
 
 #: Every so many steps, the search moves its limits to the nearest scores, which ends it soon if they are tied.
-STEPS_PER_ROUND = tl.constexpr(8)
+STEPS_PER_ROUND = tl.constexpr(12)
 
 
 class Level(NamedTuple):
@@ -48,9 +48,9 @@ def _row(level, number):
         start = tl.minimum(tl.maximum(tl.load(level.starts + number), 0), end)
     if level.ends is not None:
         end = tl.minimum(tl.load(level.ends + number), end)
-    end = tl.where(start < end, tl.cdiv(end, level.SPAN), 0)
+    start, end = start // level.SPAN, tl.where(start < end, tl.cdiv(end, level.SPAN), start // level.SPAN)
     data = level.rows.data + number * level.rows.strides[0]
-    return Row(data, level.rows.strides[1], level.columns, start // level.SPAN, end)
+    return Row(data, level.rows.strides[1], level.columns, start, end)
 
 
 @triton.jit
@@ -108,16 +108,28 @@ def _count(mask):
 
 
 @triton.jit
+def _count_before(mask, RUN: tl.constexpr = 128):
+    """For each element that is on, how many before it are. A run's sums stay within a warp of a GPU."""
+    runs = tl.where(mask, 1.0, 0.0).reshape(mask.shape[0] // RUN, RUN)
+    totals = tl.sum(runs, 1)
+    # From 2**23 on, the low bits of a float count in ones, which spares a slow conversion.
+    counts = tl.cumsum(runs, 1) + (tl.cumsum(totals, 0) - totals + (2**23 - 1))[:, None]
+    return counts.to(tl.int32, bitcast=True).reshape(mask.shape[0]) - 0x4B000000
+
+
+@triton.jit
 def _search(candidates, held, k, GROUP: tl.constexpr, BLOCK: tl.constexpr):
     """A threshold, how many candidates reach it, and, if those are more than ``k``, how many exceed it."""
     extent = candidates.size if held is None else BLOCK
     low, high = tl.full([], -0x7F800000, tl.int32), tl.full([], 0x7F800000, tl.int32)  # ranks; both are included
-    reaching, exceeding, step, side = 0, 0, 0, 0
-    for first in range(0, extent, BLOCK):
-        reaching += _count(_scores(candidates, held, first, GROUP, BLOCK) >= float("-inf"))
+    # Chosen groups may hold fewer than `size` candidates, but never fewer than k.
+    reaching, exceeding, step, side = tl.minimum(candidates.row.end - candidates.row.start, candidates.size), 0, 0, 0
+    if held is not None:
+        least, most = tl.min(held, 0), tl.max(held, 0)  # where these propagate NaN, the search starts from afar
+        low, high = tl.where(least == least, _rank(least), low), tl.where(most == most, _rank(most), high)
     surplus, deficit = (reaching - k).to(tl.float32), tl.cast(k, tl.float32)
     while (reaching > k) & (low < high):
-        if step % STEPS_PER_ROUND == 0:
+        if (step % STEPS_PER_ROUND == 0) & (step > 0 if held is not None else True):
             least, most = float("inf"), float("-inf")
             for first in range(0, extent, BLOCK):
                 values = _scores(candidates, held, first, GROUP, BLOCK)
@@ -158,14 +170,13 @@ def select_largest(
     stored, free_ties, chosen = 0, k - exceeding, dsa.alloc([KEPT], tl.int32, dsa.UB)
     for first in range(0, BLOCK if IS_HELD else size, BLOCK):
         values = _scores(candidates, held, first, GROUP, BLOCK)
-        kept = tl.where(values >= threshold, 1, 0)
         if reaching > k:
-            ties = tl.where(values == threshold, 1, 0)
-            kept -= tl.where(tl.cumsum(ties, 0) > free_ties, ties, 0)
-            free_ties -= tl.sum(ties, 0)
-        columns = _columns(candidates, first, GROUP, BLOCK).reshape(BLOCK)
-        tl.store(dsa.local_ptr(chosen, (0,)) + (tl.cumsum(kept, 0) - 1), columns, kept != 0)
-        count = tl.minimum(reaching, k) if IS_HELD else tl.sum(kept, 0)
+            ties = values == threshold
+            values = tl.where(ties & (_count_before(ties) >= free_ties), float("nan"), values)
+            free_ties -= _count(ties)
+        kept, columns = values >= threshold, _columns(candidates, first, GROUP, BLOCK).reshape(BLOCK)
+        tl.store(dsa.local_ptr(chosen, (0,)) + _count_before(kept), columns, kept)
+        count = tl.minimum(reaching, k) if IS_HELD else _count(kept)
         dsa.copy(chosen, out + stored + tl.arange(0, KEPT), [count])
         stored += count
     for first in range(reaching, k, 256):
