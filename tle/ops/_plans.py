@@ -57,7 +57,7 @@ def plan_for(target: str, cores: int, problem: Problem) -> Plan:
         return portable(16, 16 if separate_values else 32, 1, num_warps=4)
     if target.startswith(("Ascend", "sim")):
         # The scheduler cuts these tiles to fit. It needs multiples of 16, and does not run for the 950 chips.
-        if is_aligned and not (is_quantised or width % 16 or rope_width % 16 or "95" in target):
+        if is_aligned and not (width % 16 or rope_width % 16 or "95" in target):
             return portable(min(fitted, 128), min(max(slots, 32), 512), 1)
         return portable(16, 16 if separate_values else 32, 1)
     return portable(min(fitted, 128), 128, 1)
