@@ -9,6 +9,7 @@ import triton.language as tl
 
 import tle
 from ascend import staged_kernels as kernels
+from ascend.staged_programs import random_kernel
 from ascend.test_dots import tile
 from helpers import Output, line_of, random
 from tle_codegen import ir
@@ -146,6 +147,17 @@ def test_programs_follow_each_other_through_the_stages(staged, grid, sizes):
     a, b, bias, out = small(n, depth), small(depth, columns), small(columns, dtype=torch.float32), Output((n, columns))
     assert staged(kernels.epilogue[grid](a, b, bias, out.tensor, n, *sizes))
     out.check((a.float() @ b.float()).where(torch.arange(columns) < torch.arange(n)[:, None], -1) + bias)
+
+
+@pytest.mark.parametrize("seed", [5, 7])
+def test_random_loops_and_branches_keep_their_results(staged, seed, tmp_path, monkeypatch):
+    monkeypatch.delenv("TLE_STRICT")  # Tiles that swap make the vendor compiler need a fallback.
+    kernel, x, picks = random_kernel(seed, 32, tmp_path), small(92, 32), torch.randint(92, (52,)).int()
+    expected, out = torch.zeros(2, 32, 32), Output((2, 32, 32))
+    with tle.target("check"):
+        kernel[(2,)](x, picks, expected, 5)
+    assert staged(kernel[(2,)](x, picks, out.tensor, 5))
+    out.check(expected)
 
 
 def test_a_tile_is_updated_in_place(staged):

@@ -6,6 +6,9 @@ from collections.abc import Sequence
 
 from tle_codegen import ir
 
+#: With fewer rounds, a last one that is not full takes the first programs, which are most often the shortest.
+_FEW_ROUNDS = 8
+
 
 def loop_over_programs(function: ir.Function) -> ir.Function:
     """The blocks take the programs in rounds, alternately from the start of the grid and from its end.
@@ -27,7 +30,10 @@ class _Programs(ir.Rewriter):
             round = self.binary("divsi", turn, step)
             ahead = self.binary("addi", self.binary("muli", self.binary("shrsi", round, 1), step), first)
             behind = self.binary("subi", self.binary("subi", total, 1), ahead)
-            number = self.select(self.compare("eq", self.binary("andi", round, 1), 0), ahead, behind)
+            is_even = self.compare("eq", self.binary("andi", round, 1), 0)
+            number = self.select(is_even, self.binary("addi", ahead, skipped), behind)
+            is_extra = self.compare("sge", turn, self.binary("subi", total, skipped))
+            number = self.select(is_extra, first, number)
             row = self.binary("divsi", number, x)
             self.ids = [self.binary("remsi", number, x), self.binary("remsi", row, y), self.binary("divsi", row, y)]
             self.inline(function.body, body.args)
@@ -37,6 +43,8 @@ class _Programs(ir.Rewriter):
             x, y, z = (self.value("tt.get_num_programs", [], ir.I32, axis=axis) for axis in range(3))
             first, step = (self.value(f"ascend.block_{name}", [], ir.I32) for name in ("index", "count"))
             total = self.binary("muli", self.binary("muli", x, y), z)
+            is_short = self.compare("slt", total, self.binary("muli", step, _FEW_ROUNDS))
+            skipped = self.select(is_short, self.binary("remsi", total, step), self.constant(0))
             self.for_(first, total, step, [], program).attrs["parallel"] = True
             self.op("tt.return")
         return ir.Function(function.name, body, function.location)

@@ -324,12 +324,9 @@ class Plan:
 
     def _connect(self) -> None:
         """Follows what each phase needs. That may add writes to earlier phases, which are followed in turn."""
-        self._pending = [
-            (phase, root)
-            for phases in self.phases.values()
-            for phase in phases.values()
-            for root in [*phase.effects, *(value for value, _ in phase.writes)]
-        ]
+        for phase in (phase for phases in self.phases.values() for phase in phases.values()):
+            self._pending += [(phase, op) for op in phase.effects]
+            self._pending += [(phase, value) for value, _ in phase.writes]
         while self._pending:
             phase, root = self._pending.pop()
             if phase.unit == CUBE:

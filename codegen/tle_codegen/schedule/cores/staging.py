@@ -20,6 +20,7 @@ from tle_codegen.passes.threads.variables import VariableBuilder, variables_to_v
 from tle_codegen.schedule.cores.hazards import overlapping_stores
 from tle_codegen.schedule.cores.phases import SEGMENT, Channel, Cores, Phase, Plan, Storage, refuse
 from tle_codegen.schedule.cores.products import BLOCK, Products
+from tle_codegen.schedule.cores.scalars import separate_scalars
 from tle_codegen.schedule.cores.sums import separate_addends
 from tle_codegen.schedule.cores.tasks import LOAD_COPIES, Task, plan_tasks
 from tle_codegen.schedule.split import PartRewriter
@@ -41,7 +42,7 @@ def divide_between_cores(
             refuse(f"this dot is batched, or has a side that is no multiple of {BLOCK}", dot)
         if dot.result.element.bits != 32:
             refuse("this dot does not sum in 32 bits", dot)
-    function = simplify(separate_addends(function, cores.machine.memories["L0C"]))
+    function = simplify(separate_scalars(separate_addends(function, cores.machine.memories["L0C"])))
     plan = Plan(function, cores)
     if len(plan.channels) > cores.barrier_id:
         refuse("the stages would need more events than there are", list(plan.channels)[-1].writes[0][0])
@@ -233,7 +234,7 @@ class _Stager(ir.Rewriter, VariableBuilder):
     def _task(self, task: Task) -> None:
         """What is the same in all strips is computed before them, and written after them."""
         axis, core = task.axis, self.value("tle.sub_vec_id", [], ir.I32)
-        cut = [op for op in task.ops if axis and _touches(op, axis.cuts.keys() | axis.dims.keys())]
+        cut = task.ops_of_strips(axis) if axis else []
         whole = [op for op in task.ops if op not in cut or (axis and axis.also_whole.intersection(op.results))]
         for buffer, storage in task.storage.items():
             if not (axis and buffer in axis.dims):
@@ -270,10 +271,6 @@ class _Stager(ir.Rewriter, VariableBuilder):
             if op.name == "tle.write" and _may_overtake_read(op, task):
                 self.op("tt.barrier")
             part.emit([op])
-
-
-def _touches(op: ir.Operation, parts: set[ir.Operation | ir.Value]) -> bool:
-    return any(inner in parts or not parts.isdisjoint(inner.results) for inner in op.walk())
 
 
 def _may_overtake_read(write: ir.Operation, task: Task) -> bool:

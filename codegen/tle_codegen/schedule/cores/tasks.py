@@ -50,6 +50,22 @@ class Task:
     def writes(self) -> list[ir.Operation]:
         return list(filter(ir.ops.has_effects, self.ops))
 
+    def ops_of_strips(self, axis: SharedAxis) -> list[ir.Operation]:
+        """The ops that are cut, and those that need what only a strip makes, such as a scalar from a cut loop."""
+        ops: list[ir.Operation] = []
+        made: set[ir.Value] = set()
+        for op in self.ops:
+            is_cut = any(inner in axis.cuts or not axis.dims.keys().isdisjoint(inner.results) for inner in op.walk())
+            if is_cut or not made.isdisjoint(ir.ops.captured_values(op)):
+                ops.append(op)
+                made.update(set(op.results) - axis.also_whole)
+        return ops
+
+    def can_share(self, axis: SharedAxis) -> bool:
+        """No strip may repeat a write to a buffer, as the next one would read it."""
+        writes = (op for op in self.ops_of_strips(axis) if op.name == "tle.write")
+        return bool(self.divisions(axis)) and all(op in axis.cuts for op in writes)
+
     def layout(self, axis: SharedAxis | None) -> dict[Storage, int | None]:
         """How an axis divides the storage that is the vector cores' own."""
         return {own: axis.dims.get(buffer) if axis else None for buffer, own in self.storage.items() if own.scope}
@@ -177,7 +193,7 @@ def _options(task: Task, room: int) -> list[SharedAxis | None]:
     group = AxisAnalysis(task.ops)
     found = sorted((axis for axis in group.axes if not axis.blockers), key=rank)
     joined = [wider for axis in found if (wider := _widened(axis, found)) is not axis]
-    axes = list(filter(task.divisions, joined + found))
+    axes = list(filter(task.can_share, joined + found))
     fitting = [axis for axis in axes if task.footprint(axis, task.divisions(axis)[-1]) <= 2 * room]
     is_small = all(len(value.shape) < 2 or min(value.shape) == 1 for value in task.data)
     return [*sorted(fitting, key=rank), *([None] if is_small else [])]
