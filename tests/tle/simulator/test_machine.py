@@ -1,8 +1,9 @@
 import pytest
 import torch
 
-from simulator.final_ir_programs import LOAD, STORE, TILE, run
+from simulator.final_ir_programs import LOAD, STORE, TILE, kernel_of, parse, run
 from tle_codegen.ascend.simulator.faults import Fault, Unknown
+from tle_codegen.ascend.timing import time_launch
 
 SET = "hivm.hir.set_flag[<PIPE_MTE2>, <PIPE_MTE3>, <EVENT_ID0>]\n"
 WAIT = "hivm.hir.wait_flag[<PIPE_MTE2>, <PIPE_MTE3>, <EVENT_ID0>]\n"
@@ -211,3 +212,18 @@ def test_scalars_wrap_round_and_compare_as_their_types_do():
           memref.store %f{index}, %y[%i{index}] : !global
         """
     assert dict(zip(SCALAR_CASES, run(vector=body, y=torch.zeros(len(SCALAR_CASES))).tolist())) == SCALAR_CASES
+
+
+def test_control_flow_may_nest_deeper_than_pythons():
+    inner = TILE + "func." + LOAD + "hivm.hir.pipe_barrier[<PIPE_ALL>]\nfunc." + STORE
+    body = f"{inner}%sum0 = arith.addi %c0, %c1 : index\n"
+    for depth in range(1, 41):
+        loop = f"%sum{depth} = scf.for %i{depth} = %c0 to %c1 step %c1 iter_args(%x{depth} = %c0) -> index"
+        body = f"{loop} {{\n{body}scf.yield %sum{depth - 1} : index\n}}\n"
+    body += "scf.for %once = %c0 to %sum40 step %c1 {\n hivm.hir.pipe_barrier[<PIPE_ALL>]\n}\n"
+    assert torch.equal(run(vector=body, x=torch.arange(8.0))[:8], torch.arange(8.0))
+    timing = time_launch(kernel_of(parse(vector=body)), (1, 1, 1), {"x": torch.zeros(8), "y": torch.zeros(8)})
+    assert timing.global_bytes == 64
+    with pytest.raises(Fault, match="`x`") as raised:
+        run(vector=body, x=torch.zeros(4))
+    assert raised.value.op.name == "func.call"

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+import traceback
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -31,7 +33,9 @@ Program = Callable[[Core, Sequence[Any]], Generator[Wait, None, None]]
 
 _DECODERS: dict[str, Decoder] = {}
 TERMINATORS = {"func.return", "scf.yield", "scf.condition", "scope.return"}
-_REGIONS = {"scf.execute_region", "scope.scope"}
+_CONTROL = {"scf.for", "scf.while", "scf.if", "scf.execute_region", "scope.scope"}
+_FILE_NAME, _MAX_NESTING = "<simulated kernel>", 16
+_Line = tuple[str, mlir.Op]
 
 
 def decodes(*names: str) -> Callable[[Decoder], Decoder]:
@@ -73,7 +77,9 @@ class Translator:
 
     def __init__(self, entry: mlir.Op) -> None:
         self._entry = self._op = entry
-        self._lines: list[tuple[str, mlir.Op]] = []
+        #: The functions that are complete, and the body of the one that is being written.
+        self._source: list[_Line] = []
+        self._lines: list[_Line] = []
         self._globals: dict[str, Any] = {"Polling": Polling, "indices": _indices}
         self._names: dict[mlir.Value, str] = {}
         self._indent = self._loops = 0
@@ -82,23 +88,49 @@ class Translator:
         self._computed_once: list[str] = []
 
     def translate(self) -> Program:
-        with self._nested(f"def run(core, {self._list(self._entry.body.arguments)}):"):
-            self._write("yield from ()")
-            self._prologue()
+        arguments = self._list(self._entry.body.arguments)
+        with self._function() as lines:
             self._block(block_of(self._entry.regions[0]))
-        self._lines.insert(1, (" " + " = ".join([*self._computed_once, "_ = None"]), self._entry))
-        exec(compile("\n".join(text for text, _ in self._lines), "<simulated kernel>", "exec"), self._globals)
-        generated, ops = self._globals["run"], [op for _, op in self._lines]
+        self._define("run", arguments, lines)
+        exec(compile("\n".join(text for text, _ in self._source), _FILE_NAME, "exec"), self._globals)
+        generated, ops = self._globals["run"], [op for _, op in self._source]
 
         def run(core: Core, arguments: Sequence[Any]) -> Generator[Wait, None, None]:
             try:
                 yield from generated(core, *arguments)
             except Stop as stop:
-                if not stop.op and stop.__traceback__ and (inside := stop.__traceback__.tb_next):
-                    stop.op = ops[inside.tb_lineno - 1]
+                frames = traceback.walk_tb(stop.__traceback__)
+                inside = [ops[line - 1] for frame, line in frames if frame.f_code.co_filename == _FILE_NAME]
+                stop.op = stop.op or (inside[-1] if inside else None)
                 raise
 
         return run
+
+    @contextmanager
+    def _function(self) -> Iterator[list[_Line]]:
+        """Collects the body of a generator."""
+        outer = self._lines, self._indent, self._loops, self._computed_once
+        self._lines, self._indent, self._loops, self._computed_once = [], 1, 0, []
+        self._write("yield from ()")
+        self._prologue()
+        yield self._lines
+        self._lines.insert(0, (" " + " = ".join([*self._computed_once, "_ = None"]), self._op))
+        self._lines, self._indent, self._loops, self._computed_once = outer
+
+    def _define(self, name: str, parameters: str, lines: Sequence[_Line]) -> None:
+        self._source += [(f"def {name}(core, {parameters}):", self._op), *lines]
+
+    def _outline(self, op: mlir.Op) -> None:
+        """Moves an op into a function of its own, because Python limits how deeply statements nest."""
+        outer = {*self._names.values()}
+        with self._function() as lines:
+            self._control(op)
+            used = dict.fromkeys(name for text, _ in lines for name in re.findall(r"\bv\d+", text))
+            results = self._list(result for result in op.results if self._name(result) in used)
+            self._write(f"return ({results})")
+        name, inputs = f"part{len(self._source)}", ", ".join(name for name in used if name in outer)
+        self._define(name, inputs, lines)
+        self._write(f"({results}) = yield from {name}(core, {inputs})")
 
     def _prologue(self) -> None:
         """Writes what a core does before the first op."""
@@ -143,12 +175,16 @@ class Translator:
         self._op = outer
 
     def _translate(self, op: mlir.Op) -> None:
-        if op.name in _REGIONS:
-            self._region(op.regions[0], op.results)
-        elif control := {"scf.for": self._for, "scf.while": self._while, "scf.if": self._if}.get(op.name):
-            control(op)
+        if op.name in _CONTROL:
+            (self._control if self._indent < _MAX_NESTING else self._outline)(op)
         elif step := decode(op):
             self._step(op, step)
+
+    def _control(self, op: mlir.Op) -> None:
+        if control := {"scf.for": self._for, "scf.while": self._while, "scf.if": self._if}.get(op.name):
+            control(op)
+        else:
+            self._region(op.regions[0], op.results)
 
     def _step(self, op: mlir.Op, step: Step) -> None:
         operands = [*map(self._name, op.operands)]
