@@ -52,7 +52,7 @@ def _kernel(launches: Sequence[LaunchRecord]) -> Iterator[str]:
     moved = sum(launch.timing.global_bytes for launch in launches)
     repeats = f" in {len(launches)} launches" if len(launches) > 1 else ""
     yield f"{first.name}, grid {first.grid}: {duration(seconds)}{repeats}"
-    facts = [f"{moved / 1e6:,.2f} MB of global memory at {moved / seconds / 1e9:,.0f} GB/s"]
+    facts = [f"{moved:,} bytes of global memory at {moved / seconds / 1e9:,.0f} GB/s"]
     if timing.sampled < 1:
         facts.append(f"{timing.sampled:.1%} of the programs sampled")
     yield "  " + "; ".join([*facts, *dict.fromkeys(launch.results.value for launch in launches)])

@@ -33,7 +33,7 @@ def compute_results(
     written = {name: _tensor(value) for name, value in arguments.items() if name in timing.outputs}
     floats = {name: tensor for name, tensor in written.items() if tensor.is_floating_point()}
     # Nothing marks an integer as missing, and the next launch may take it for an index.
-    is_markable = None not in timing.outputs and not written.keys() - floats.keys() - timing.inputs
+    is_markable = floats and None not in timing.outputs and not written.keys() - floats.keys() - timing.inputs
     if cycles <= MAX_NATIVE_CYCLES or not is_markable:
         with suppress_refusals(CompileError, SetupError):
             _native(source)(grid, [*arguments.values()])
@@ -43,10 +43,10 @@ def compute_results(
     for tensor in floats.values():
         once = [size if stride else min(size, 1) for size, stride in zip(tensor.shape, tensor.stride())]
         tensor.detach().as_strided(once, tensor.stride()).fill_(torch.nan)
-    names = ", ".join(f"`{name}`" for name in written)
+    names = ", ".join(f"`{name}`" for name in floats)
     warn(
-        f"this launch is too large to compute here, so it was only timed and its results are missing: of {names}, "
-        "those with floats now hold NaN. Launch it outside tle.estimate to compute them",
+        f"this launch is too large to compute here, so it was only timed. Its results are missing, and NaN now fills "
+        f"{names}; launch it outside tle.estimate to compute them",
         source.location,
     )
     return Results.MISSING

@@ -144,7 +144,7 @@ def test_a_pipeline_overlaps_a_matmuls_loads_and_the_cubes_share_is_that_of_its_
 def test_results_that_are_too_costly_are_nan_with_a_warning(monkeypatch):
     monkeypatch.setattr(results, "MAX_SIMULATED_CYCLES", 0)
     monkeypatch.setattr(results, "MAX_NATIVE_CYCLES", 0)
-    with pytest.warns(tle.KernelWarning, match="results are missing: of `out`"):
+    with pytest.warns(tle.KernelWarning, match="results are missing, and NaN now fills `out`;"):
         estimate, x, out = doubled(5000)
     assert out.isnan().all() and torch.equal(x, torch.arange(5000.0)) and "NO RESULTS" in str(estimate)
     integers, out = torch.arange(5000, dtype=torch.int32), torch.zeros(5000, dtype=torch.int32)

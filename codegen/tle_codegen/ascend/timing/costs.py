@@ -295,15 +295,6 @@ def _flip(name: str, operands: Sequence[Any]) -> Iterable[Instruction]:
     return _one_by_one(math.prod(operands[0].sizes), 2)
 
 
-@_rule("sort")
-def _sort(name: str, operands: Sequence[Any]) -> Iterable[Instruction]:
-    """Runs of 32 pairs of a value and its position are merged four at a time, and then the values are picked out."""
-    runs = -(-operands[0].sizes[0] // 32)
-    merges = math.ceil(math.log(runs, 4))
-    steps = [_vector("unary", _repeats_of(operands[0]), 2), _vector("sort 32", runs), _vector("compress", runs)]
-    return [*steps, *[_vector("merge", runs)] * merges]
-
-
 @_rule("transpose|gather|(de)?interleave")
 def _rearrange(name: str, operands: Sequence[Any]) -> Iterable[Instruction]:
     result = operands[source_count(name)]

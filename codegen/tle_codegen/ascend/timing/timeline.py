@@ -133,7 +133,7 @@ class Timeline:
                     ready = events[other].popleft() if events[other] else start
                     free[pipe] = ready if ready > start else start
                 elif kind == _SIGNAL:
-                    self._signal(core, *other, max(start, done[pipe]))
+                    self._signal(core, other[0], other[1], max(start, done[pipe]))
                 elif kind == _AWAIT:
                     if not core.signals[other]:
                         yield core.signals[other]
