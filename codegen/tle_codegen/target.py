@@ -24,6 +24,8 @@ Launcher = Callable[[Grid, Sequence[Any]], None]
 Options = Mapping[str, Any]
 #: The option by which the runtime, and no user, asks for a kernel whose arguments overlap.
 OVERLAPPING = "overlapping_arguments"
+#: The option that lists those of the overlapping pairs which start at one address.
+IDENTICAL = "identical_arguments"
 
 
 def replacement_in(options: Options) -> str | None:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from tle_codegen.errors import CompileError, InternalError, LaunchError, Note, attempt
-from tle_codegen.target import OVERLAPPING, Grid, KernelSource, Launcher, Options, Target
+from tle_codegen.target import IDENTICAL, OVERLAPPING, Grid, KernelSource, Launcher, Options, Target
 
 _Pairs = tuple[tuple[int, int], ...]
 
@@ -32,7 +32,7 @@ class OverlapGuard:
         self._source = source
         self._options = options
         self._pointers = [position for position, (_, type) in enumerate(source.parameters) if type.startswith("*")]
-        self._careful: dict[_Pairs, Launcher] = {}
+        self._careful: dict[tuple[_Pairs, _Pairs], Launcher] = {}
 
     def __call__(self, grid: Grid, arguments: Sequence[Any]) -> None:
         violated = _overlapping(self._disjoint, self._watched, arguments)
@@ -40,15 +40,16 @@ class OverlapGuard:
             return self._launch(grid, arguments)
         # The second kernel may rely on other pairs than the first, so it is told of all that overlap.
         pairs = _overlapping(combinations(self._pointers, 2), self._pointers, arguments)
-        if pairs not in self._careful:
+        identical = tuple(pair for pair in pairs if _are_identical(*(arguments[position] for position in pair)))
+        if (key := (pairs, identical)) not in self._careful:
             with attempt(self._target.name):
-                careful = self._compile(pairs, violated)
-            self._careful[pairs] = careful
-        self._careful[pairs](grid, arguments)
+                careful = self._compile({OVERLAPPING: pairs, IDENTICAL: identical}, violated)
+            self._careful[key] = careful
+        self._careful[key](grid, arguments)
 
-    def _compile(self, pairs: _Pairs, violated: _Pairs) -> Launcher:
+    def _compile(self, overlaps: Options, violated: _Pairs) -> Launcher:
         try:
-            artifact = self._target.compile(self._source, {**self._options, OVERLAPPING: pairs})
+            artifact = self._target.compile(self._source, {**self._options, **overlaps})
         except InternalError:
             raise
         except CompileError as error:
@@ -63,6 +64,12 @@ class OverlapGuard:
 def _overlapping(pairs: Iterable[tuple[int, int]], positions: Iterable[int], arguments: Sequence[Any]) -> _Pairs:
     extents = {position: extent_of(arguments[position]) for position in positions}
     return tuple([(a, b) for a, b in pairs if extents[a][0] < extents[b][1] and extents[b][0] < extents[a][1]])
+
+
+def _are_identical(first: Any, second: Any) -> bool:
+    return (
+        isinstance(first, torch.Tensor) and isinstance(second, torch.Tensor) and first.data_ptr() == second.data_ptr()
+    )
 
 
 def extent_of(tensor: Any) -> tuple[int, int]:

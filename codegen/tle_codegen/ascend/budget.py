@@ -28,6 +28,8 @@ class TileBudget:
         self.obstacles: list[Note] = []
         #: Whether the vendor compiler may drop the multi-buffering that does not fit.
         self.may_drop_copies = False
+        #: Why the scheduler has given up. It plans its own tiles, so smaller limits do not change that.
+        self.unscheduled: Note | None = None
         #: The last overflow of each memory, in bytes.
         self._overflows: dict[str, int] = {}
 

@@ -8,7 +8,7 @@ from tle_codegen.ascend.chips import Chip
 from tle_codegen.errors import CompileError, warn
 from tle_codegen.location import Location
 from tle_codegen.machine import Feature
-from tle_codegen.target import OVERLAPPING, Options
+from tle_codegen.target import IDENTICAL, OVERLAPPING, Options
 
 #: The vendor compiler's default for ``set_workspace_multibuffer``.
 OVERLAPPED_ITERATIONS = 4
@@ -70,7 +70,7 @@ def settings_of(options: Options, chip: Chip, location: Location | None) -> dict
             )
         settings["auto_blockify_size"] = int(count)
     schedule = next((options[name] for name in _SCHEDULE if options.get(name) is not None), True)
-    return settings | {OVERLAPPING: options.get(OVERLAPPING, ()), "schedule": bool(schedule)}
+    return settings | {name: options.get(name, ()) for name in (OVERLAPPING, IDENTICAL)} | {"schedule": bool(schedule)}
 
 
 def flags_of(settings: dict[str, Any]) -> list[str]:

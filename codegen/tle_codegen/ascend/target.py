@@ -114,7 +114,6 @@ class AscendTarget(Target):
         form: Form,
         causes: Sequence[Note] = (),
         serialized: bool = False,
-        may_schedule: bool = True,
         overflowed: tuple[str, ...] = (),
         fused: Note | None = None,
     ) -> Artifact:
@@ -132,14 +131,14 @@ class AscendTarget(Target):
             outcomes=outcomes,
             serialized=serialized or form.single_core,
             on_single_core=form.single_core,
-            may_schedule=may_schedule,
+            may_schedule=not budget.unscheduled,
             overflowed=overflowed,
             fused=fused,
         )
         may_fuse = not (fused or context.serialized or replacement) and has_only_roles(function)
         try:
             with attempt(self.name):
-                for cause in causes:
+                for cause in filter(None, [*causes, budget.unscheduled]):
                     context.fall_back(*cause)
                 return run_passes(PASSES, function, context)
         except Unsuited as unsuited:
@@ -151,7 +150,8 @@ class AscendTarget(Target):
                 return retry(causes, overflowed=(*overflowed, failure.space))
             reason, location = failure.message.splitlines()[0], failure.location
         if context.is_scheduled:
-            return retry([*causes, Note(f"{_UNSCHEDULED}, {reason}", location)], may_schedule=False)
+            budget.unscheduled = Note(f"{_UNSCHEDULED}, {reason}", location)
+            return retry(causes)
         if may_fuse:
             return retry(causes, fused=Note(reason, location))
         if function.contains("tle.scope", "tle.concurrent"):

@@ -125,7 +125,8 @@ class AccessLowering(ElementRewriter):
         return [self.from_stored(value, result.element) for value, result in zip(results, op.results)]
 
     def _transfer(self, transfer: _Transfer) -> None:
-        shortcut = self.shortcuts.shortcut(transfer.access) if self.profile.checks_wraparound else None
+        may_branch = self.profile.checks_wraparound or transfer.access.op.name == "tt.load"
+        shortcut = self.shortcuts.shortcut(transfer.access) if may_branch else None
         applies = shortcut and self.all_of([test for kink in shortcut.kinks for test in kink.avoided(self._elements())])
         if shortcut and applies:
             self.if_(

@@ -20,8 +20,8 @@ class Profile:
     lowerings: Mapping[str, Callable[..., Any]] = {}
     #: Whether ``arith.maxnumf`` and ``arith.minnumf`` ignore NaN, so that a reduction can start from it.
     max_ignores_nan = True
-    #: Whether an access may branch at run time between a box and single elements: if the integers of its mask may wrap
-    #: around, or if its addresses are evenly spaced in most tiles only.
+    #: Whether any access may branch at run time between a box and single elements: if the integers of its mask may wrap
+    #: around, or if its addresses are evenly spaced in most tiles only. A load always may for the second reason.
     checks_wraparound = True
     #: Whether a gather pads just the rows that its mask cuts, in its loop, or all of them beforehand.
     pads_by_row = True

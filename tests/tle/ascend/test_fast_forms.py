@@ -108,6 +108,24 @@ def test_columns_are_not_merged_across_a_store():
 
 
 @triton.jit
+def wrapped_columns(a, b, out, n, IS_PRODUCT: tl.constexpr):
+    lines, start = tl.arange(0, 32), tl.program_id(0) * 32
+    tile = tl.load(b + lines[:, None] * n + (start + lines[None, :]) % n, lines[:, None] < n - 20, 0.0)
+    result = tl.dot(tl.load(a + lines[:, None] * 32 + lines[None, :]), tile) if IS_PRODUCT else tile
+    tl.store(out + lines[:, None] * 64 + start + lines[None, :], result)
+
+
+@pytest.mark.parametrize("is_product", [False, True])
+def test_columns_that_do_not_wrap_around_in_this_tile_are_one_transfer(is_product):
+    a, b, out = random((32, 32), torch.int8).half(), random((32, 50), torch.int8).half(), Output((32, 64))
+    with tle.target("sim"):
+        compiled = wrapped_columns[(2,)](a, b, out.tensor, 50, is_product)
+    tile = b[:, torch.arange(64) % 50].float() * (torch.arange(32) < 30)[:, None]
+    out.check(a.float() @ tile if is_product else tile)
+    assert "call @load_gm_to_ubuf_2d_half" in compiled.asm["hivm"]
+
+
+@triton.jit
 def compare(x, y, out):
     places = tl.arange(0, 8)[:, None] * 64 + tl.arange(0, 64)[None, :]
     left, right = tl.load(x + places), tl.load(y + places)

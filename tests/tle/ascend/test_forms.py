@@ -41,7 +41,7 @@ def test_tiles_pass_through_buffers_only_if_they_must():
 
 
 @pytest.mark.falls_back(match="scalar unit")
-def test_elements_move_on_the_scalar_unit_with_a_warning(monkeypatch, tmp_path):
+def test_elements_move_on_the_scalar_unit_with_a_warning(monkeypatch, tmp_path, uncut):
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
     with pytest.warns(tle.KernelWarning, match="the scalar unit moves the elements"):
         linalg = linalg_of(fresh(odd.strided_cube_reduced), torch.bfloat16, I32)

@@ -50,6 +50,15 @@ def test_a_long_vector_is_cut_whatever_divides_its_length(block):
     out.check(x + y)
 
 
+def test_the_output_may_be_an_input_but_not_a_shifted_view_of_one():
+    x, y = random(40_001), random(40_000)
+    expected = x[1:] + y
+    run(add, x[1:], y, x[1:], 40_000, 65536)
+    assert torch.equal(x[1:], expected)
+    with pytest.raises(tle.LaunchError, match="pass a copy"):
+        run(add, x[:-1], y, x[1:], 40_000, 65536)
+
+
 def test_tiles_that_fit_are_left_alone():
     x, out = random(8192), Output(8192)
     assert not run(add, x, x, out.tensor, 8192, 8192)

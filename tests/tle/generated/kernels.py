@@ -62,6 +62,7 @@ def draw_case(seed, random, target):
     if seed % 20 == _POINTER_SEED:
         theme = local_pointers.accesses
     refused = {dtype for prefixes, dtypes in _REFUSED.items() if target.startswith(prefixes) for dtype in dtypes}
+    # Most chains for Ascend stay short enough to need no strips.
     max_rows = 64 if target.startswith(("sim", "Ascend")) and seed % 50 < 40 else 128
     context = Context(Draft(random, refused, max_rows), instances=[("pid", math.prod(grid))])
     lines = ["pid = tl.program_id(0)" + " * tl.num_programs(1) + tl.program_id(1)" * (len(grid) - 1)]

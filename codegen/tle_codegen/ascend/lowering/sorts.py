@@ -64,8 +64,8 @@ class _Sorts(ir.Rewriter):
                 words = [gather(self, each, order) for each in words]
         if not is_long:
             return words[0]
-        high = self.binary("shli", self.int_cast(words[1], ir.I64), 32)
-        return self.binary("addi", high, self.int_cast(words[0], ir.I64, signed=False))
+        upper = self.binary("shli", self.int_cast(words[1], ir.I64), 32)
+        return self.binary("addi", upper, self.int_cast(words[0], ir.I64, signed=False))
 
     def _stable_order(self, digits: ir.Value, position_bits: int) -> ir.Value:
         """It uses no bitwise op, for each constant of one takes a tile of UB."""

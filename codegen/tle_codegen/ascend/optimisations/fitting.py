@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 
 from tle_codegen import ir
@@ -18,6 +18,7 @@ from tle_codegen.ascend.memory import tile_overflow
 from tle_codegen.ascend.optimisations.dot_fusion import fuse_dots
 from tle_codegen.passes import simplify
 from tle_codegen.schedule.strips import Tiles, cut_to_fit
+from tle_codegen.target import IDENTICAL
 
 #: The cube holds a matrix as blocks of this many rows.
 _BLOCK_ROWS = 16
@@ -32,6 +33,8 @@ def fit_tiles(function: ir.Function, context: AscendContext) -> ir.Function:
     budget.observe(largest_tiles(homes_of(fused)))
     if budget.is_met:
         return function
+    if identical := context.options[IDENTICAL]:
+        fused = simplify(_with_one_argument_for(fused, identical))
     function, remarks, budget.obstacles = cut_to_fit(
         fused, partial(measure, budget.limits, context.chip.memories["UB"]), context.aliasing
     )
@@ -44,6 +47,17 @@ def fit_tiles(function: ir.Function, context: AscendContext) -> ir.Function:
             size, capacity = _bytes_in(memory, value.shape, value.element), context.chip.memories[memory]
             if size > capacity * (cores if memory == "UB" else 1):
                 raise tile_overflow(value, memory, size, capacity)
+    return function
+
+
+def _with_one_argument_for(function: ir.Function, pairs: Iterable[tuple[int, int]]) -> ir.Function:
+    """A tensor that is passed twice is then seen to be updated in place."""
+    function, same = ir.Rewriter().run(function), dict[ir.Value, ir.Value]()
+    for first, second in ((function.args[one], function.args[other]) for one, other in sorted(pairs)):
+        if first.type == second.type:
+            same.setdefault(second, first)
+    for op in function.walk():
+        op.operands = [same.get(operand, operand) for operand in op.operands]
     return function
 
 

@@ -135,7 +135,7 @@ class Planner:
         crossing = self._crossing(plan)
         held = sum(share for value in crossing if (share := self.tiles.share_if_sliced(value)) > 1)
         weight = _weight(plan.block.terminator)
-        work = sum(_bytes(value) * weight for value in crossing if value in self.tiles.homes)
+        work: float = sum(_bytes(value) * weight for value in crossing if value in self.tiles.homes)
         done: set[ir.Operation] = set()
         for each in plan.passes:
             for op in (inner for member in each.ops + each.sums for inner in member.walk()):
@@ -147,8 +147,8 @@ class Planner:
         tiles = [value for value in op.operands + op.results if value in self.tiles.homes]
         if not tiles or op.name in ir.ops.CONTROL_FLOW | ir.ops.TERMINATORS:
             return 0
-        work = float(sum(_bytes(value) for value in tiles if is_repeated or value not in plan.dims or not is_cut))
-        work += sum(_bytes(value) for value in tiles if value not in plan.dims or not is_cut) * (plan.count - 1)
+        whole = sum(_bytes(value) for value in tiles if value not in plan.dims or not is_cut)
+        work: float = whole * (plan.count - 1) + (sum(map(_bytes, tiles)) if is_repeated else whole)
         for value in tiles if ir.ops.pointers_touched(op) else ():
             row_bytes = plan.shape_of_strip(value)[-1] * value.element.bytes
             if plan.dims.get(value) == len(value.shape) - 1 and row_bytes < _MIN_EFFICIENT_ROW_BYTES:
