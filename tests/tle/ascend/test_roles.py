@@ -235,6 +235,26 @@ def loaded_by_a_role(a, b, out, steps):
         consume(ring.reader(), b, out, steps)
 
 
+@triton.jit
+def loaded_in_pairs(a, b, out):
+    ring = tle.pipe(capacity=2, rows=dsa.alloc([2, 64, 64], tl.float16, dsa.L1))
+    with tle.scope(role="load"):
+        for pair in range(0, 4, 2):
+            for step in tl.static_range(2):
+                dsa.copy(a + tile(pair + step), ring.writer().acquire(pair + step).rows)
+                ring.writer().commit(pair + step)
+    with tle.scope(role="multiply"):
+        consume(ring.reader(), b, out, 4)
+
+
+def test_a_loading_role_that_cannot_be_fused_keeps_a_vector_core():
+    (a, b, *_), _, _ = arguments()
+    out = Output((64, 64))
+    with tle.target("sim"):
+        loaded_in_pairs[(1,)](a, b, out.tensor)
+    out.check(sum(a[step : step + 64].float() for step in range(4)) @ b.float())
+
+
 def test_a_role_that_only_loads_operands_runs_on_the_cube():
     (a, b, *_), _, out = arguments()
     with tle.target("sim"):

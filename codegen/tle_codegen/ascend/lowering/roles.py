@@ -21,19 +21,18 @@ def has_only_roles(kernel: ir.Function) -> bool:
 
 
 def check_loaders(function: ir.Function, context: AscendContext) -> None:
-    """Raises :class:`Unsuited` if a role that would get a vector core makes copies that belong to the cube."""
-    if has_only_roles(context.kernel):
-        for copy in _loads_of_operands(function, context):
-            if (role := ir.ops.role_of(copy)) and all(op.name != "tt.dot" for op in role.walk()):
-                raise Unsuited(Note("the cube makes this copy of a role that does not multiply", copy.location))
+    """Raises :class:`Unsuited` if a role that would get a vector core makes the cube's copies, and can be fused."""
+    for copy in _loads_of_operands(function, context) if has_only_roles(context.kernel) else ():
+        if (role := ir.ops.role_of(copy)) and all(op.name != "tt.dot" for op in role.walk()):
+            try:
+                _fused(function, context)
+            except Unsuited:
+                return  # A vector core can make the copies too, which is better than serialising the roles.
+            raise Unsuited(Note("the cube makes this copy of a role that does not multiply", copy.location))
 
 
 def fuse_roles(function: ir.Function, context: AscendContext) -> ir.Function:
     """Each slot of a pipe in L1 becomes a copy of the multi-buffered operand. Raises :class:`Unsuited`."""
-    if misuse := next(misused_pipes(function), None):
-        raise Unsuited(misuse)
-    if polling := next((op for op in function.walk() if op.name == "tle.concurrent" and may_poll(op)), None):
-        raise Unsuited(Note("these roles may wait for each other through global memory", polling.location))
     function = ir.Rewriter().run(function)
     pipes = (op for op in function.walk() if op.name == "tle.pipe")
     slots = {ir.root_of(ring): pipe.attrs["capacity"] for pipe in pipes for ring in pipe.operands}
@@ -43,6 +42,14 @@ def fuse_roles(function: ir.Function, context: AscendContext) -> ir.Function:
     assert context.fused
     reason, location = context.fused
     context.remarks.append(Note(f"the roles are fused, and each op goes to the core that it needs: {reason}", location))
+    return _fused(function, context)
+
+
+def _fused(function: ir.Function, context: AscendContext) -> ir.Function:
+    if misuse := next(misused_pipes(function), None):
+        raise Unsuited(misuse)
+    if polling := next((op for op in function.walk() if op.name == "tle.concurrent" and may_poll(op)), None):
+        raise Unsuited(Note("these roles may wait for each other through global memory", polling.location))
     return fuse_into_one_thread(function, steady_loads(function, context.aliasing))
 
 
