@@ -10,6 +10,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from tle_codegen import ir
+from tle_codegen.analysis.alias import is_write
+from tle_codegen.analysis.dependence import may_synchronise
 from tle_codegen.analysis.integers import IntegerAnalysis
 from tle_codegen.analysis.pointers import pointer_sources
 from tle_codegen.compat import gpu_syntax
@@ -87,12 +89,14 @@ def _promise(value: ir.Value, divisor: int) -> None:
 
 
 class _Stager(DescriptorExpander):
-    """A load goes to the buffer that its result is written to at once, or else to a new one."""
+    """A load goes to the buffer that its result is written to, or else to a new one."""
 
     def __init__(self, function: ir.Function, context: GpuContext) -> None:
         super().__init__()
         self.context, self.users = context, function.users()
-        self.merged: set[ir.Operation] = set()
+        self.bypassed: set[ir.Operation] = set()
+        #: The pointers, the mask and the padding of the copy that each of these writes becomes.
+        self.merged: dict[ir.Operation, tuple[ir.Value, ir.Value, ir.Value]] = {}
 
     def describe(self, op: ir.Operation) -> list[ir.Value]:
         base, nan, *layout = super().describe(op)
@@ -104,9 +108,17 @@ class _Stager(DescriptorExpander):
         return [base, nan, *layout]
 
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
+        if op in self.bypassed:
+            return op.results
         if op.name == "tt.reshape" and (earlier := self[op.operands[0]].defined_by("tt.reshape")):
             return [self.reshape(earlier.operands[0], op.result.shape)]
-        return [] if op in self.merged else super().rewrite(op)
+        if op not in self.merged:
+            return super().rewrite(op)
+        self._copy(self[op.named.buffer], *self.merged[op])
+        return []
+
+    def _copy(self, buffer: ir.Value, pointers: ir.Value, mask: ir.Value, padding: ir.Value) -> None:
+        self.copy(ir.Copy(pointers, buffer, (), mask, padding)).hints[DESCRIBED] = True
 
     def access(self, op: ir.Operation) -> None:
         if op.name not in ("tle.descriptor_load", "tle.descriptor_store") or op.attrs.get("volatile"):
@@ -133,30 +145,31 @@ class _Stager(DescriptorExpander):
             ] = True
             return None
         assert isinstance(data.element, ir.ScalarType)
-        write = self._write_of(op) if shape == block else None
-        buffer = (
-            self[write.named.buffer]
-            if write
-            else self.value("tle.alloc", [], ir.BufferType(shape, data.element, ir.Space.L1))
-        )
         padding = self.constant(0, data) if ir.constant_of(nan) == 0 else self.padding(nan, data)
-        self.copy(ir.Copy(pointers, buffer, (), mask, padding)).hints[DESCRIBED] = True
-        if write:
-            self.merged.add(write)
-        else:
-            buffer.name = op.result.name or "a descriptor's block"
-            self.mapping[op.result] = self.reshape(self.to_tensor(buffer), block)
-        return None
+        if write := self._write_of(op, shape):
+            self.merged[write] = pointers, mask, padding
+            return None
+        buffer = self.value("tle.alloc", [], ir.BufferType(shape, data.element, ir.Space.L1))
+        buffer.name = op.result.name or "a descriptor's block"
+        self._copy(buffer, pointers, mask, padding)
+        return self.bind(op.results, [self.reshape(self.to_tensor(buffer), block)])
 
-    def _write_of(self, load: ir.Operation) -> ir.Operation | None:
-        """The write of a loaded block to a buffer, if that is its only use and can as well be made at the load."""
+    def _write_of(self, load: ir.Operation, shape: tuple[int, ...]) -> ir.Operation | None:
+        """The write of a loaded block to a buffer, if that is its only use and the load can as well be made there."""
         write, *others = self.users.get(load.result, [load])
+        reshapes = [write] if write.name == "tt.reshape" and not others else []
+        if reshapes:
+            write, *others = self.users.get(write.result, [load])
         if others or write.name != "tle.write" or write.named.mask or write.parent is not load.parent:
             return None
         assert load.parent
         between = load.parent.ops[load.parent.ops.index(load) + 1 : load.parent.ops.index(write)]
-        is_ready = write.named.buffer in self.mapping and all(map(ir.ops.is_pure, between))
-        return write if is_ready else None
+        if write.named.buffer.shape != shape or any(
+            op.regions or is_write(op) or may_synchronise(op) for op in between
+        ):
+            return None
+        self.bypassed.update(reshapes)
+        return write
 
 
 def _type_of(descriptor: ir.Value) -> ir.Type:

@@ -345,7 +345,7 @@ class _Synchroniser(ir.Rewriter):
 
         def handed(access: _Access) -> _Access:
             root, extents = access.footprint
-            is_in_slot = pipe.op and root in pipe.op.operands and extents[0] == slot and access.queue not in _READING
+            is_in_slot = pipe.op and root in pipe.op.operands and extents[0] == slot and access.queue in ("", "copies")
             return access._replace(handed_to=pipe) if is_in_slot else access
 
         held = {(other, kept) for other, kept in state.held if other is not pipe or not kept.overlaps(slot)}

@@ -78,9 +78,8 @@ def described_matmul(a, b, c, m, n, k, shift, BUFFERS: tl.constexpr):
     row, column, total = tl.program_id(0) * 128, tl.program_id(1) * 64, tl.zeros([128, 64], tl.float32)
     if BUFFERS:
         for start in dsa.pipeline(0, k, 64, num_stages=3):
-            left = dsa.alloc([128, 64], tl.float16, dsa.SHARED)
-            dsa.to_buffer(a.load([row, start]), bind_buffer=left)
-            total = tl.dot(dsa.to_tensor(left), b.load([0, column, start]).reshape(64, 64).T, total)
+            left, right = a.load([row, start]), b.load([0, column, start]).reshape(64, 64)
+            total = tl.dot(dsa.to_tensor(dsa.to_buffer(left, dsa.SHARED)), right.T, total)
     else:
         for start in tl.range(0, k, 64):
             total = tl.dot(a.load([row, start]), b.load([0, column, start]).reshape(64, 64).T, total)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property, partial, reduce
 
@@ -13,7 +14,6 @@ from tle_codegen.analysis.refills import is_refill
 from tle_codegen.gpu.context import GpuContext
 from tle_codegen.gpu.hopper.boxes import DenseBoxes
 from tle_codegen.gpu.hopper.copies import is_zero
-from tle_codegen.gpu.hopper.placement import buffers_between_roles
 from tle_codegen.ir.ops import is_shared, role_of
 from tle_codegen.passes import simplify
 from tle_codegen.schedule.waits import guarded_buffers
@@ -101,7 +101,10 @@ class _Selector(ir.Rewriter):
         super().__init__()
         self.function, self.context = function, context
         self.loads = BulkLoads(function, context)
-        self.between_roles = buffers_between_roles(function)
+        self.roles: dict[ir.Value, set[ir.Block | None]] = defaultdict(set)
+        for op in function.walk():
+            for view in shared_reads(op) + shared_writes(op):
+                self.roles[ir.root_of(view)].add(role_of(op))
 
     @cached_property
     def guards(self) -> dict[ir.Value, ir.Value]:
@@ -122,7 +125,7 @@ class _Selector(ir.Rewriter):
     def _slot(self, copy: ir.Operation) -> list[ir.Value] | None:
         """The pipe and the step that hand a copy to other roles: empty if none is needed, ``None`` if unknown."""
         root, role = ir.root_of(copy.named.dst), role_of(copy)
-        if role is None or root not in self.between_roles:
+        if role is None or self.roles[root] <= {role, None}:
             return []
         if any(ir.root_of(view) is root for op in role.walk() for view in shared_reads(op)):
             return None
