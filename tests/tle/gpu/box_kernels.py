@@ -128,3 +128,13 @@ def wide_tiles(a, b, c, m, n, k, SAME_PLACE: tl.constexpr):
             total = tl.dot(dsa.to_tensor(left), dsa.to_tensor(right).T, total)
         on = (rows[:, None] < m) & (columns[None, :] < n)
         tl.store(tile(c, rows - first * SAME_PLACE, columns, n), total.to(tl.float16), on)
+
+
+@triton.jit
+def dequantised_matmul(a, b, c, k):
+    total = tl.zeros([128, 256], tl.float32)
+    for start in dsa.pipeline(0, k, 64, num_stages=3):
+        left = dsa.to_buffer(a.load([0, start]), dsa.SHARED)
+        right = dsa.to_buffer(b.load([start, 0]).to(tl.float16), dsa.SHARED)
+        total = tl.dot(dsa.to_tensor(left), dsa.to_tensor(right), total)
+    c.store([0, 0], total.to(tl.float16))

@@ -167,3 +167,12 @@ def test_a_tile_is_stored_in_parts_and_later_tiles_win(hopper, same_place):
     compiled = fresh(box_kernels.wide_tiles)[(1,)](a, b, c.tensor, m, n, k, same_place)
     c.check(torch.cat([expected[128:], expected[m - 128 : 128]]) if same_place else expected)
     assert (compiled.buffers[-1].reason, compiled.buffers[-1].bytes) == ("stored by TMA", 128 * 256)
+
+
+def test_a_producer_converts_what_it_loads_through_a_descriptor(hopper):
+    a, b = small((100, 264), torch.float16, hopper), small((264, 208), torch.int8, hopper)
+    c = Output((100, 208), torch.float16, hopper)
+    described = map(TensorDescriptor.from_tensor, (a, b, c.tensor), ([128, 64], [64, 256], [128, 256]))
+    compiled = fresh(box_kernels.dequantised_matmul)[(1,)](*described, 264)
+    c.check(a.float() @ b.float())
+    assert sum("filled by TMA" in buffer.reason for buffer in compiled.buffers) == 2

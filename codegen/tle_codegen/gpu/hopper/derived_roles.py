@@ -10,6 +10,7 @@ from tle_codegen.analysis.alias import LOOPS
 from tle_codegen.analysis.dependence import DependenceAnalysis
 from tle_codegen.errors import Note
 from tle_codegen.gpu.context import GpuContext
+from tle_codegen.gpu.declarations import DESCRIBED
 from tle_codegen.gpu.hopper.arena import spare_bytes
 from tle_codegen.gpu.hopper.dots import DotSelector, select_dots_for
 from tle_codegen.gpu.hopper.layouts import TILE_ROWS, WARP, WARPGROUP, Tiling, threads_at
@@ -224,12 +225,13 @@ def _report_dropped_stages(wanted: dict[Channel, int], context: GpuContext) -> N
 
 
 def _producer_in_registers(function: ir.Function) -> ir.Function:
-    """What the producer copies only to convert it needs no shared memory."""
+    """What the producer copies only to convert it needs no shared memory, unless TMA must load it."""
     role = next(op for op in function.body.ops if op.name == "tle.concurrent").regions[_PRODUCER]
     views = (op for op in role.walk() if op.name == "tle.subview")
     indexed = {view.operands[0] for view in views if None in map(ir.constant_of, view.operands[1:])}
+    described = {op.named.dst for op in role.walk() if op.name == "tle.copy" and op.hints.get(DESCRIBED)}
     for op in role.walk():
-        if op.name == "tle.alloc" and op.result not in indexed:
+        if op.name == "tle.alloc" and op.result not in indexed | described:
             op.attrs.pop("shared", None)
     return function
 
