@@ -40,6 +40,10 @@ class Profile:
         """A loop that we made has ``element_loop`` set to ``"read"``, ``"write"``, ``"atomic"`` or ``"compute"``."""
         return ()
 
+    def views_whole_tiles(self, box: ir.Operation) -> bool:
+        """Whether to spell the global side of a box as a part of a whole tile."""
+        return False
+
     def updates_boxes(self, atomic: Access) -> bool:
         """Whether a ``tt.atomic_rmw`` whose result is unused becomes ``memory.update_box``, which the target lowers."""
         return False

@@ -211,3 +211,14 @@ def test_a_remark_says_why_a_kernel_is_left_to_the_vendor_compiler(kernel, reaso
     assert not is_scheduled(compiled)
     (remark,) = (note for note in compiled._artifact.remarks if reason in note.message)
     assert remark.location.line == line_of(kernel, "tl.store")
+
+
+@pytest.mark.parametrize(("n", "sizes"), [(45, (64, 64, 32)), (7, (64, 64, 32)), (61, (48, 40, 24))])
+def test_the_vendor_compiler_gives_masked_accesses_to_both_vector_cores_too(n, sizes):
+    rows, columns, depth = sizes
+    a, b, bias, out = small(n, depth), small(depth, columns), small(columns, dtype=torch.float32), Output((n, columns))
+    with tle.target("sim"):
+        compiled = kernels.epilogue[(triton.cdiv(n, rows),)](a, b, bias, out.tensor, n, *sizes, schedule=False)
+    kept = torch.arange(columns) < torch.arange(n)[:, None]
+    out.check((a.float() @ b.float()).where(kept, -1) + bias * (torch.arange(columns) < n))
+    assert "limit_sub_block_id0" not in compiled.asm["hivm"]

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from tle_codegen import ir, linalg
 from tle_codegen.analysis.pointers import Access, pointer_sources
+from tle_codegen.analysis.units import VECTOR, placed_on, unit_of
 from tle_codegen.ascend.chips import Chip
 from tle_codegen.ascend.faults import Fault
 from tle_codegen.ascend.lowering import vendor_ops
@@ -26,7 +27,7 @@ class AscendProfile(linalg.Profile):
 
     def __init__(self, function: ir.Function, chip: Chip, faults: frozenset[Fault]) -> None:
         self.chip, self.faults = chip, faults
-        self.function = function
+        self.function, self.is_mixed = function, function.contains("tt.dot") and not chip.has(Feature.A5_COMPILER)
         self.lowerings = vendor_ops.A5_LOWERINGS if chip.has(Feature.A5_COMPILER) else vendor_ops.LOWERINGS
         sources = pointer_sources(function)
         self.read, self.written = (
@@ -62,6 +63,18 @@ class AscendProfile(linalg.Profile):
         if BIND_SUB_BLOCK in loop.attrs or BIND_SUB_BLOCK in loop.hints:
             attributes.append(f"{BIND_SUB_BLOCK} = {'true' if BIND_SUB_BLOCK in loop.attrs else 'false'}")
         return attributes
+
+    def views_whole_tiles(self, box: ir.Operation) -> bool:
+        """Only then does the vendor compiler divide a masked store between the two vector cores."""
+        named = box.named
+        return (
+            self.is_mixed
+            and box.name != "memory.update_box"
+            and unit_of(box) == VECTOR
+            and not (placed_on(box) or any("element_loop" in op.attrs for op in box.ancestors()))
+            and all(ir.constant_of(start) == 0 for start in named.starts)
+            and None in map(ir.constant_of, named.sizes)
+        )
 
     def updates_boxes(self, atomic: Access) -> bool:
         return is_done_by_dma(atomic.op)

@@ -37,6 +37,12 @@ class Box(NamedTuple):
     def global_part(self, emitter: Emitter) -> Ref:
         return global_view(emitter, self.base, self.offset, self.sizes, self.strides)
 
+    def global_window(self, emitter: Emitter) -> Ref:
+        """The same memory as a part of the whole tile, for a box that starts at the tile's first element."""
+        tile = global_view(emitter, self.base, self.offset, self.local.shape, self.strides)
+        type = tile.memref.window(self.starts, self.sizes)
+        return emitter.value(f"memref.subview {tile}{window(self.starts, self.sizes)} : {tile.type} to {type}", type)
+
     def local_part(self, emitter: Emitter) -> Ref:
         part = buffer_window if ir.is_buffer(self.local) else sliced
         return part(emitter, self.local, self.starts, self.sizes)
@@ -103,7 +109,8 @@ def move_box(emitter: Emitter, op: ir.Operation) -> None:
         source, destination = (view, local)[::direction]
         copy_box(emitter, source, destination, [] if whole else [emitter.index(size) for size in box.sizes])
         return
-    source, destination = (box.global_part(emitter), box.local_part(emitter))[::direction]
+    remote = box.global_window(emitter) if emitter.profile.views_whole_tiles(op) else box.global_part(emitter)
+    source, destination = (remote, box.local_part(emitter))[::direction]
     if ir.is_buffer(box.local):
         emitter.line(f"memref.copy {source}, {destination} : {source.type} to {destination.type}")
     else:
