@@ -53,6 +53,16 @@ def gathered(table, other, indices, weights, out, steps, ROWS: tl.constexpr):
 
 
 @triton.jit
+def dequantised(a, b, out, steps):
+    """A sum that fills L0C."""
+    total = tl.zeros([128, 256], tl.float32)
+    for step in range(tl.program_id(0) * steps):
+        right = tl.load(b + step * 8192 + tile(32, 256)).to(tl.float16) * 2
+        total = tl.dot(tl.load(a + step * 4096 + tile(128, 32)), right, total)
+    tl.store(out + tl.program_id(0) * 32768 + tile(128, 256), total)
+
+
+@triton.jit
 def recurrent(q, k, v, out, steps):
     """Linear attention, whose state goes from the cube to the vector cores and back."""
     state = tl.zeros([32, 32], tl.float32)

@@ -100,6 +100,12 @@ def test_gathered_rows_are_summed_on_the_cube(staged, steps, is_adjacent):
     out.check(1 + (rows.float() @ weights.float())[:, :steps].sum(1))
 
 
+def test_a_sum_that_fills_l0c_is_zero_after_no_trips(staged):
+    a, b, out = small(3, 128, 32), small(3, 32, 256, dtype=torch.int8), Output((2, 128, 256))
+    assert staged(kernels.dequantised[(2,)](a, b, out.tensor, 3))
+    out.check((a.float() @ b.float()).sum(0) * torch.tensor([0, 2])[:, None, None])
+
+
 def test_a_state_that_feeds_the_cube_again(staged):
     (q, k, v), out = small(3, 4, 32, 32), Output((4, 32, 32))
     assert staged(kernels.recurrent[(1,)](q, k, v, out.tensor, 4))

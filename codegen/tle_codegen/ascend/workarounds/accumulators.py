@@ -10,6 +10,7 @@ from tle_codegen.ascend.context import AscendContext
 from tle_codegen.ascend.faults import Fault
 from tle_codegen.ascend.lowering.dots import PAD_ONLY_K, CubeAccesses, DotRewriter, is_zero, untransposed
 from tle_codegen.ascend.workarounds.empty_sums import store_sum, way_out
+from tle_codegen.schedule.cores import UNUSED_IF_EMPTY
 
 
 def route_accumulators(function: ir.Function, context: AscendContext) -> ir.Function:
@@ -73,7 +74,7 @@ class _Accumulators(DotRewriter):
             left, right, addend = self.mapped(op.operands)
             product = self.clone(op, [left, right, self.constant(0, addend.type)]).result
             return [self.binary("addf" if addend.element.is_float else "addi", product, addend)]
-        if op in self.carried and self.guards_loops and not _always_runs(op):
+        if op in self.carried and self.guards_loops and not (_always_runs(op) or UNUSED_IF_EMPTY in op.attrs):
             return self._guard(op)
         if total := self.stored_sums.get(op):
             store_sum(self, total, way_out(total, self.users))

@@ -8,8 +8,10 @@ units, and gives each value that crosses a buffer. ``tasks`` cuts the vector pha
 from tle_codegen import ir
 from tle_codegen.schedule.cores.phases import Cores
 from tle_codegen.schedule.cores.staging import OFF_CHIP, divide_between_cores
+from tle_codegen.schedule.cores.sums import UNUSED_IF_EMPTY
 
-__all__ = ["OFF_CHIP", "Cores", "divide_between_cores"]
+__all__ = ["OFF_CHIP", "UNUSED_IF_EMPTY", "Cores", "divide_between_cores"]
 
 # The buffer lies in global memory.
 ir.declare_signals(["tle.alloc"], OFF_CHIP)
+ir.declare_signals(["scf.for"], UNUSED_IF_EMPTY)

@@ -21,7 +21,7 @@ from tle_codegen.schedule.cores.hazards import overlapping_stores
 from tle_codegen.schedule.cores.phases import SEGMENT, Channel, Cores, Phase, Plan, Storage, refuse
 from tle_codegen.schedule.cores.products import BLOCK, Products
 from tle_codegen.schedule.cores.scalars import separate_scalars
-from tle_codegen.schedule.cores.sums import separate_addends
+from tle_codegen.schedule.cores.sums import UNUSED_IF_EMPTY, separate_addends
 from tle_codegen.schedule.cores.tasks import LOAD_COPIES, Task, plan_tasks
 from tle_codegen.schedule.split import PartRewriter
 from tle_codegen.target import AliasAssumptions
@@ -205,7 +205,7 @@ class _Stager(ir.Rewriter, VariableBuilder):
         if self.unit == VECTOR and self.plan.is_pipelined(loop.body):
             new.attrs["pipeline"] = LOAD_COPIES
         elif any(phase.effects for phase in phases if phase.unit == CUBE):
-            new.attrs |= {name: op.attrs[name] for name in ("pipeline", "num_stages") if name in op.attrs}
+            new.attrs |= {name: op.attrs[name] for name in ("pipeline", UNUSED_IF_EMPTY) if name in op.attrs}
         self.assign([counter], [self.read(counts[stages[0]])])
         return list(map(self.read, variables[stages[0]]))
 

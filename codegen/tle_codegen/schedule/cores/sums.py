@@ -9,6 +9,9 @@ from tle_codegen import ir
 from tle_codegen.errors import Note
 from tle_codegen.passes.threads.fusion import Unsuited
 
+#: The attribute of a loop whose sums may hold anything if it has no trips.
+UNUSED_IF_EMPTY = "unused_if_empty"
+
 
 def bytes_of(value: ir.Value) -> int:
     return math.prod(value.shape) * value.element.bytes
@@ -22,7 +25,7 @@ def separate_addends(function: ir.Function, capacity: int) -> ir.Function:
 class _Addends(ir.Rewriter):
     def __init__(self, function: ir.Function, capacity: int) -> None:
         super().__init__()
-        self.users = function.users()
+        self.users, self.capacity = function.users(), capacity
         #: For each loop whose dots all add to sums that nothing else in it uses, the positions of those sums.
         self.sums: dict[ir.Operation, list[int]] = {}
         for op in (op for op in function.walk() if op.name == "scf.for"):
@@ -71,7 +74,14 @@ class _Addends(ir.Rewriter):
         sums = self.sums.get(op, [])
         for position in sums:
             operands[3 + position] = self.constant(0, op.results[position].type)
-        results = list(self.clone(op, operands).results)
+        new = self.clone(op, operands)
+        results = list(new.results)
+        # To store zeros after a loop with no trips, the cube would need room for a second sum.
+        if 2 * sum(bytes_of(results[position]) for position in sums) > self.capacity:
+            new.attrs[UNUSED_IF_EMPTY] = True
         for position in sums:
+            if UNUSED_IF_EMPTY in new.attrs:
+                has_run = self.splat(self.compare("slt", *operands[:2]), results[position].shape)
+                results[position] = self.select(has_run, results[position], operands[3 + position])
             results[position] = self._add(results[position], self[op.operands[3 + position]])
         return results
