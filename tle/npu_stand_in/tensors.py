@@ -124,13 +124,22 @@ def _run_autocast(op: Any, /, *args: Any, **kwargs: Any) -> Any:
         return op(*_each(lower, args), **kwargs)
 
 
+def _with_generic_and_cpu_kernels() -> list[Any]:
+    """Torch would choose the generic kernel, which rounds at each of its steps."""
+    cpu, generic = map(torch._C._dispatch_get_registrations_for_dispatch_key, ("CPU", "CompositeExplicitAutograd"))
+    names = [
+        name.removeprefix("aten::").partition(".") for name in set(cpu) & set(generic) if name.startswith("aten::")
+    ]
+    return [getattr(getattr(aten, packet), overload or "default") for packet, _, overload in names]
+
+
 def register_device(device_module: ModuleType) -> None:
     backend_registration._setup_privateuseone_for_python_backend("npu", device_module)
     every, own = torch.library.Library("_", "IMPL"), torch.library.Library("aten", "IMPL")
     _libraries.extend([every, own])
     every.fallback(_run, "PrivateUse1")
     every.fallback(torch.library.fallthrough_kernel, "AutocastPrivateUse1")
-    for op in _OVERRIDDEN:
+    for op in {*_OVERRIDDEN, *_with_generic_and_cpu_kernels()}:
         own.impl(op, functools.partial(_run, op), "PrivateUse1")
     for op in (packet.default for packet in _AUTOCAST):
         own.impl(op, functools.partial(_run_autocast, op), "AutocastPrivateUse1")

@@ -9,6 +9,7 @@ import triton.language as tl
 from triton.language.semantic import TritonSemantic
 
 from tle_codegen.compat.language import Composite, unwrap
+from tle_codegen.errors import warn
 from tle_codegen.frontend.builder import TritonBuilder
 from tle_codegen.frontend.emulated import narrow_to_e4b15, widen_e4b15
 
@@ -61,6 +62,12 @@ class Semantic(TritonSemantic):
         if acc is not None and acc.dtype != result.dtype:  # Triton checks it against `out_dtype` alone
             raise TypeError(f"a dot of {lhs.dtype} needs an accumulator of {result.dtype}, not {acc.dtype}")
         return result
+
+    def dot_scaled(self, lhs: Any, lhs_scale: Any, lhs_format: str, rhs: Any, rhs_scale: Any, *args: Any) -> tl.tensor:
+        if any(isinstance(scale, tl.tensor) and scale.dtype.is_int8() for scale in (lhs_scale, rhs_scale)):
+            meanings = "these int8 scales are read as E8M0, as in Triton, and not as triton-ascend's signed exponents"
+            warn(f"{meanings}; pass uint8, after adding 127 to a signed exponent", self.builder.location)
+        return super().dot_scaled(lhs, lhs_scale, lhs_format, rhs, rhs_scale, *args)
 
     def atom_red_typechecking_impl(
         self, ptr: tl.tensor, val: tl.tensor, mask: tl.tensor | None, op: str

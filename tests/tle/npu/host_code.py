@@ -58,7 +58,7 @@ OPERATIONS = [
     lambda x: torch.cat([x, x.flip(0)]).bfloat16().softmax(-1),
     lambda x: x.view(torch.int32).nonzero(),
     lambda x: torch.nn.functional.conv1d(x[None], x[None, :, :3]),
-    lambda x: torch.nn.functional.layer_norm(x @ x.T, [4]),
+    lambda x: torch.nn.functional.layer_norm(x.bfloat16(), [6], x[0].bfloat16(), x[1].bfloat16()).float(),
     lambda x: x.clone().index_put_([torch.tensor([0, 2])], x[1]),
     lambda x: torch.add(x, 1, out=x.new_empty(0)),
     lambda x: torch.view_as_real(torch.view_as_complex(x.view(4, 3, 2)).conj() * 2),

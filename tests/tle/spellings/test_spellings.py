@@ -138,3 +138,14 @@ def test_a_library_that_probes_for_tanh_stays_with_tritons_compiler():
     compiled = triton.compile(ASTSource(kernel, {"x": "*fp16"}), target=GPUTarget("cuda", 90, 32))
     assert "__nv_tanhf" in compiled.asm["ttir"]
     assert adopts_after_refusal(kernel) and uses_tle(kernel)
+
+
+def test_signed_scales_warn_that_triton_ascend_reads_them_otherwise():
+    @triton.jit
+    def kernel(out):
+        tile, scales = tl.zeros([32, 32], tl.bfloat16), tl.zeros([32, 1], tl.int8)
+        tl.store(out, tl.sum(tl.dot_scaled(tile, scales, "bf16", tile, None, "bf16")))
+
+    with pytest.warns(tle.KernelWarning, match="signed exponents") as caught:
+        tle.compile(kernel, torch.float32, target="check")
+    assert caught[0].lineno == line_of(kernel, "dot_scaled")

@@ -1,8 +1,10 @@
+import pytest
 import torch
 import triton
 import triton.language as tl
 from triton.language.extra import libdevice
 
+import tle
 from helpers import random
 from tiles import check
 
@@ -30,3 +32,17 @@ def test_rounding_and_classification(device):
     special = torch.tensor([float("nan"), float("inf"), float("-inf"), 0, -1, 2, 3e38, -3e38])
     whole = [x.round(), (x + 0.5 * x.sign()).trunc(), x.trunc(), x.copysign(special)]
     check(device, exact, [x, special], [*whole, special.isnan(), special.isinf(), x.signbit()])
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+def test_the_next_float_of_16_bits(device, dtype):
+    @triton.jit
+    def step(x, toward, out):
+        offsets = tl.arange(0, 36)
+        tl.store(out + offsets, tle.dsa.ascend.libdevice.nextafter(tl.load(x + offsets), tl.load(toward + offsets)))
+
+    values = torch.tensor([-1.5, 0.0, 2.0, 1024.0, float("inf"), float("nan")], dtype=dtype)
+    x, toward = values.repeat(6), values.repeat_interleave(6)
+    out = torch.zeros_like(x, device=device)
+    step[(1,)](x.to(device), toward.to(device), out)
+    torch.testing.assert_close(out.cpu(), torch.nextafter(x, toward), rtol=0, atol=0, equal_nan=True)

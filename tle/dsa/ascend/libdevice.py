@@ -57,12 +57,27 @@ def _is_finite(x: tl.tensor, _semantic: Any) -> tl.tensor:
     return _semantic.less_than(tl.abs(x, _semantic=_semantic), _semantic.to_tensor(float("inf")))
 
 
+def _next_after(x: tl.tensor, toward: tl.tensor, _semantic: Any) -> tl.tensor:
+    """libdevice has none for 16 bits. The neighbours of a float differ from it by one in their bits."""
+    if x.dtype.primitive_bitwidth != 16:
+        return _target_function("nextafter")(x, toward, _semantic=_semantic)
+    semantic, zero = _semantic, _semantic.scalar_constant(0, x.dtype)
+    up, down = (semantic.scalar_constant(step, tl.int16) for step in (1, -1))
+    rises = semantic.less_than(x, toward)
+    step = semantic.where(semantic.equal(rises, semantic.greater_than(x, zero)), up, down)
+    smallest = semantic.where(rises, up, semantic.scalar_constant(1 - 2**15, tl.int16))
+    bits = semantic.where(semantic.equal(x, zero), smallest, semantic.add(semantic.bitcast(x, tl.int16), step, False))
+    moves = semantic.or_(rises, semantic.greater_than(x, toward))
+    return semantic.where(moves, semantic.bitcast(bits, x.dtype), semantic.where(semantic.equal(x, x), toward, x))
+
+
 _FUNCTIONS: dict[str, Callable[..., tl.tensor]] = {
     **{name: _target_function(name) for name in _FROM_LIBDEVICE.split()},
     **{name: getattr(tl.math, name) for name in _FROM_MATH.split()},
     "gamma": _target_function("tgamma"),
     "reciprocal": lambda x, _semantic: _semantic.truediv(_semantic.to_tensor(1.0), x),
     "relu": _relu,
+    "nextafter": _next_after,
     "finitef": _is_finite,
     "isfinited": _is_finite,
 }
