@@ -260,9 +260,8 @@ class Generator(StockGenerator):
         calls.append((function, self.here))
         try:
             if is_network(function):
-                return call_network(
-                    self.builder, self.builder.options.has_sort, self.call_stock_helper, function, *args
-                )
+                has_sort = self.semantic.builder.options.has_sort
+                return call_network(self.builder, has_sort, self.call_stock_helper, function, *args)
             return self.call_stock_helper(function, *args, **kwargs)
         except KeyError as error:
             # Triton looks up the result type of a function that it is still visiting.

@@ -102,6 +102,20 @@ def test_a_later_pass_reads_what_the_kernel_read_before_its_store():
 
 
 @triton.jit
+def store_twice(x, out, distance, BLOCK: tl.constexpr):
+    places = tl.arange(0, BLOCK)
+    values = tl.load(x + places)
+    tl.store(out + places, values * 2)
+    tl.store(out + distance + places, values + 1)
+
+
+def test_stores_that_may_overlap_get_a_pass_each():
+    x, out = random(65536), Output(65536 + 24)
+    assert "in 2 passes" in run(store_twice, x, out.tensor, 24, 65536)
+    out.check(torch.cat([x[:24] * 2, x + 1]))
+
+
+@triton.jit
 def statistics(x, best, sums, trips, ROWS: tl.constexpr, COLUMNS: tl.constexpr):
     rows, columns = tl.arange(0, ROWS), tl.arange(0, COLUMNS)
     pointers, total, count = x + rows[:, None] * COLUMNS + columns[None, :], tl.zeros([ROWS, COLUMNS], tl.float32), 0

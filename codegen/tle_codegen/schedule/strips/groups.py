@@ -31,8 +31,8 @@ class StripPass:
     sums: list[ir.Operation]
     #: The tiles that it puts together.
     joined: list[ir.Value]
-    #: Only the last pass stores its strips.
-    is_last: bool
+    #: The ops whose strips it stores. It computes the others only for their values.
+    storing: list[ir.Operation]
 
 
 def summed_operands(op: ir.Operation) -> list[tuple[ir.Value, int]]:
@@ -57,6 +57,8 @@ class StripGroup:
         self.obstacles: list[Note] = []
         #: The ops whose strips must be computed just once, as they read what strips write.
         self.unrepeatable: set[ir.Operation] = set()
+        #: The ops before which a pass must have stored all strips so far.
+        self.after_stores: set[ir.Operation] = set()
         candidates = {op for op in self.block.ops[:-1] if op in allowed and self._can_be_cut(op)}
         sums = {op for op in self.block.ops if op in allowed and self._is_sum(op)}
         run = self._run_around(target, candidates | sums)
@@ -109,12 +111,17 @@ class StripGroup:
         return False
 
     def _run_around(self, target: ir.Operation, candidates: set[ir.Operation]) -> list[ir.Operation]:
-        """The members' accesses move to where the last member stands, so none may cross an op that it depends on."""
+        """The members' accesses move to where their pass stands, so none may cross an op that it depends on."""
         run: list[ir.Operation] = []
         accesses: list[ir.Operation] = []
         is_past_target = False
         for op in self.block.ops:
-            if self._is_fixed(op) or self._conflicts(op, product(accesses, accesses_in(op)), op in candidates):
+            is_fixed = self._is_fixed(op)
+            is_blocked = is_fixed or self._conflicts(op, product(accesses, accesses_in(op)), op in candidates)
+            if is_blocked and not is_fixed and self.unrepeatable.isdisjoint(run) and self._can_store_now(accesses, op):
+                self.after_stores.add(op)
+                accesses = [access for access in accesses if not is_write(access)]
+            elif is_blocked:
                 if is_past_target:
                     break
                 run, accesses = [], []
@@ -123,6 +130,12 @@ class StripGroup:
                 run.append(op)
                 accesses += filter(self._moves, accesses_in(op))
         return run
+
+    def _can_store_now(self, accesses: list[ir.Operation], op: ir.Operation) -> bool:
+        """Whether later passes can repeat the reads among these accesses, after both their writes and an op."""
+        reads = [access for access in accesses if not is_write(access)]
+        pairs = product(reads, [*filter(is_write, accesses), *accesses_in(op)])
+        return all(self.hazards.are_independent(*pair, self.block) for pair in pairs)
 
     def schedule(self, large: Collection[ir.Operation]) -> list[ir.Operation | StripPass] | None:
         """The block's ops and the passes, in their new order. Each member is listed too, for its uncut results.
@@ -143,6 +156,8 @@ class _Scheduler:
         self.steps: list[ir.Operation | StripPass] = []
         self.sums: list[ir.Operation] = []
         self.joined: list[ir.Value] = []
+        #: The members with cut effects that no pass has had yet.
+        self.storing: list[ir.Operation] = []
         #: The pure ops that wait for the next pass, and all results that are missing until then.
         self.deferred: list[ir.Operation] = []
         self.missing: set[ir.Value] = set()
@@ -154,7 +169,7 @@ class _Scheduler:
             self._place(op)
         for op in ops[end:]:
             self._request(op)
-        self._add_pass(is_last=True)
+        self._add_pass(stores=True)
         passes = [step for step in self.steps if isinstance(step, StripPass)]
         if any(group.unrepeatable.intersection(each.ops) for each in passes[:-1]):
             return None
@@ -168,6 +183,8 @@ class _Scheduler:
         self.missing.update(whole)
 
     def _place(self, op: ir.Operation) -> None:
+        if op in self.group.after_stores and self.storing:
+            self._add_pass(stores=True)
         used, is_member = ir.ops.captured_values(op), op in self.members or op in self.group.sums
         if not is_member:
             self._request(op)
@@ -176,20 +193,19 @@ class _Scheduler:
                 self.deferred.append(op)
                 self.missing.update(op.results)
                 return
-            self._add_pass(is_last=False)
+            self._add_pass(stores=False)
         if op in self.group.sums:
             self.sums.append(op)
             self.missing.update(op.results)
         else:
             self.steps.append(op)
+        cut = (inner for inner in op.walk() if inner in self.group.axis.cuts)
+        if op in self.members and any(map(ir.ops.has_effects, cut)):
+            self.storing.append(op)
 
-    def _add_pass(self, is_last: bool) -> None:
+    def _add_pass(self, stores: bool) -> None:
         axis = self.group.axis
-        effects = [
-            op
-            for op in self.group.members
-            if is_last and any(ir.ops.has_effects(inner) for inner in op.walk() if inner in axis.cuts)
-        ]
+        effects, self.storing = (self.storing, []) if stores else ([], self.storing)
         roots = self.joined + [value for op in self.sums for value, _ in summed_operands(op)]
         roots += [value for op in effects for value in ir.ops.captured_values(op)]
         held = {value for step in self.steps if isinstance(step, StripPass) for value in step.joined}
@@ -200,7 +216,7 @@ class _Scheduler:
         needed = {value.op for value in backward_slice(roots, is_computed) if is_computed(value)}.union(effects)
         if needed or self.sums:
             self.steps.append(
-                StripPass([op for op in self.group.members if op in needed], self.sums, self.joined, is_last)
+                StripPass([op for op in self.group.members if op in needed], self.sums, self.joined, effects)
             )
         self.steps += self.deferred
         self.in_strips.difference_update(self.joined)

@@ -58,7 +58,8 @@ class _Loops(ir.Rewriter):
         return self[dot.named.accumulator] if dot and is_sum else self.constant(0, value.type)
 
     def _emit_strip(self, strips: StripPass, index: int | ir.Value, carried: Sequence[ir.Value]) -> list[ir.Value]:
-        strip = _Strip(self, self.plan, index, set() if strips.is_last else self.cut_effects)
+        stored = {op for member in strips.storing for op in member.walk()}
+        strip = _Strip(self, self.plan, index, self.cut_effects - stored)
         strip.emit(strips.ops)
         earlier, totals = iter(carried), list[ir.Value]()
         for op in strips.sums:
