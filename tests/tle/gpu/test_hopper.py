@@ -48,8 +48,8 @@ EVENTS = {
 
 
 class Lowered:
-    def __init__(self, kernel, *args, num_warps=None, tma=False, **kwargs):
-        self.context = context_for("cuda:90", num_warps=num_warps, **{WITHOUT_TMA: not tma})
+    def __init__(self, kernel, *args, num_warps=None, tma=False, schedule=True, **kwargs):
+        self.context = context_for("cuda:90", num_warps=num_warps, schedule=schedule, **{WITHOUT_TMA: not tma})
         self.function = lowered(Dispatcher.of(kernel, "cuda:90").source(args, kwargs).function, self.context)
         self.buffers = {buffer.name: buffer for buffer in self.context.buffers}
         self.remarks = " ".join(remark.message for remark in self.context.remarks)
@@ -145,7 +145,7 @@ def test_a_buffer_is_read_in_place_only_while_it_is_unchanged():
 
 
 def test_gathered_rows_are_fetched_during_the_first_dot_and_a_rescale_can_be_skipped():
-    lowered = Lowered(kernels.gathered, F16, F16, I32, F32, 200, 576, 512, 2)
+    lowered = Lowered(kernels.gathered, F16, F16, I32, F32, 200, 576, 512, 2, schedule=False)
     assert lowered.loops == ["copies<=0 barrier fence dot copy dots<=0 rescale write barrier fence dot dots<=0"]
     assert lowered.buffers["keys"].reason == "filled by cp.async, read in place by wgmma"
 
