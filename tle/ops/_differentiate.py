@@ -9,14 +9,16 @@ import triton.language as tl
 from triton import cdiv
 
 from tle.ops._attend import Source, are_aligned, view
-from tle.ops._devices import Device, describe, fitted
-from tle.ops._kernels.addressing import Work
-from tle.ops._kernels.backward import Statistics, attention_gradients, row_products
+from tle.ops._devices import Device, describe, fitted, floor_power_of_2
+from tle.ops._kernels.addressing import View, Work
+from tle.ops._kernels.backward import Statistics, key_gradients, query_gradients, row_products
 from tle.ops._kernels.row_sums import RowSums
-from tle.ops._row_sums import sum_rows
+from tle.ops._row_sums import Tasks, sum_rows
 from tle_codegen.machine import Feature
 
 _PRODUCT_ROWS = 8
+#: The most keys of a block. Rows of weights are padded to a multiple of it, so that no access to them has a tail.
+_MAX_BLOCK_N = 256
 
 
 class Upstream(NamedTuple):
@@ -37,19 +39,32 @@ def dot_rows(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
     return products
 
 
-def _tiles(device: Device, heads: int, slots: int, width: int, has_values: bool, is_regular: bool) -> dict[str, int]:
+def _query_tiles(device: Device, heads: int, slots: int, has_values: bool, is_regular: bool) -> dict[str, int]:
     """``is_regular`` rows are aligned, and hold a multiple of 64 elements of 16 bits."""
     if device.tile_memory is None:
-        block_h, block_n, chunk = fitted(heads, 128), 128, width
-    elif device.cuts_tiles and is_regular:
-        block_h, block_n, chunk = fitted(heads, 128), fitted(slots, 256), width
+        return dict(BLOCK_H=fitted(heads, 128), BLOCK_N=128, STAGES=1)
+    if device.cuts_tiles and is_regular:
+        return dict(BLOCK_H=fitted(heads, 128), BLOCK_N=fitted(slots, _MAX_BLOCK_N), STAGES=1)
+    if device.machine.has(Feature.ASYNC_DOT) and is_regular:
+        return dict(BLOCK_H=64, BLOCK_N=32 if has_values else 64, STAGES=1, num_warps=8)
+    return dict(BLOCK_H=16, BLOCK_N=16, STAGES=1, **device.options(warps=4))
+
+
+def _key_tiles(device: Device, heads: int, slots: int, width: int, is_regular: bool) -> dict[str, int]:
+    if device.tile_memory is None or (device.cuts_tiles and is_regular):
+        block_h, block_n, columns, stages = 128, fitted(slots, _MAX_BLOCK_N), width, 1
     elif device.machine.has(Feature.ASYNC_DOT) and is_regular:
-        # Such a dot needs 64 rows, which the keys are too few for.
-        stages = 1 if has_values and width > 256 else 2
-        return dict(BLOCK_H=64, BLOCK_N=32, CHUNK=64, KEYS_LAST=True, STAGES=stages, num_warps=8)
+        block_h, block_n, columns, stages = 128, 64, 128 if width % 128 == 0 else 64, 2
     else:
-        block_h, block_n, chunk = 16, 16, 128 if device.is_gpu else width
-    return dict(BLOCK_H=block_h, BLOCK_N=block_n, CHUNK=chunk, KEYS_LAST=False, STAGES=1, **device.options(warps=4))
+        block_h, block_n, columns, stages = (
+            floor_power_of_2(device.tile_memory // (768 if is_regular else 2048)),
+            32,
+            64,
+            1,
+        )
+    chunk = max(size for size in range(1, columns + 1) if width % size == 0)
+    sizes = dict(BLOCK_H=fitted(heads, block_h), BLOCK_N=block_n, CHUNK=chunk, STAGES=stages)
+    return sizes | device.options(warps=8 if chunk > 64 else 4)
 
 
 def differentiate(
@@ -76,19 +91,35 @@ def differentiate(
 
     inputs = view(query), view(query_rope), source.keys, source.key_rope, source.values, view(d_out.view(query.shape))
     is_regular = are_aligned(inputs) and query.itemsize == 2 and not (width % 64 or rope_width % 64)
-    group = heads // source.kv_heads
-    tiles = _tiles(describe(query.device), group, source.slots, width, has_values, is_regular)
-    count = batches * tokens * source.kv_heads * cdiv(group, tiles["BLOCK_H"])
+    device, group = describe(query.device), heads // source.kv_heads
     work = Work(
         source.selector, tl.constexpr(heads), batches * tokens, source.slots, None, tl.constexpr(source.kv_heads)
     )
-    pages, page_size = source.keys.data.shape[:2]
+    (pages, page_size), slots = source.keys.data.shape[:2], cdiv(source.slots, _MAX_BLOCK_N) * _MAX_BLOCK_N
     d_queries = query.new_empty((batches, tokens, heads, width + rope_width))
+    query_tiles = _query_tiles(device, group, source.slots, has_values, is_regular)
+    key_tiles = {size: _key_tiles(device, group, source.slots, size, is_regular) for size in {width, rope_width} - {0}}
 
-    def launch(first: int, programs: int, sums: RowSums) -> None:
-        sizes = work, first, page_size, scale, width, rope_width
-        attention_gradients[(programs,)](*inputs, statistics, d_queries, sums, *sizes, **tiles)
+    def tiles_per_query(tiles: dict[str, int]) -> int:
+        return source.kv_heads * cdiv(group, tiles["BLOCK_H"])
+
+    def launch(first: int, count: int, sums: RowSums) -> None:
+        weights, d_scores = (View(query.new_empty((count * heads, slots)), (slots, 1)) for _ in range(2))
+        arguments = statistics, d_queries, weights, d_scores, work, first, scale, width, rope_width
+        query_gradients[(count * tiles_per_query(query_tiles),)](*inputs, *arguments, **query_tiles)
+
+        def add(offset: int, size: int, *terms: View | None) -> None:
+            grid = (count * tiles_per_query(key_tiles[size]) * size // key_tiles[size]["CHUNK"],)
+            key_gradients[grid](*terms, sums, work, first, page_size, offset, size, **key_tiles[size])
+
+        of_values = weights, inputs[-1]
+        add(0, width, d_scores, inputs[0], *((None, None) if has_values else of_values))
+        if rope_width:
+            add(width, rope_width, d_scores, inputs[1], None, None)
+        if has_values:
+            add(width + rope_width, width, *of_values, None, None)
 
     shape = pages, page_size, source.kv_heads, width + rope_width + width * has_values
-    sums = sum_rows(launch, query, count, source.slots, pages * page_size * source.kv_heads, shape[-1])
+    tasks = Tasks(batches * tokens, tiles_per_query(key_tiles[width]), source.slots, 2 * heads * slots * query.itemsize)
+    sums = sum_rows(launch, query, tasks, pages * page_size * source.kv_heads, shape[-1])
     return d_queries, sums.view(shape).to(query.dtype), d_sinks

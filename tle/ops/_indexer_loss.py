@@ -15,7 +15,7 @@ from tle.ops._kernels.addressing import View, Work
 from tle.ops._kernels.loss import indexer_gradients, selected_scores
 from tle.ops._kernels.row_sums import RowSums
 from tle.ops._registration import define, or_zeros, register, with_gradients
-from tle.ops._row_sums import sum_rows
+from tle.ops._row_sums import Tasks, sum_rows
 from tle.ops._sparse_mla import flat_source, split_rope
 from tle_codegen.machine import Feature
 
@@ -142,7 +142,8 @@ def _gradients(
     def launch(first: int, programs: int, sums: RowSums) -> None:
         indexer_gradients[(programs,)](*inputs, *factors, d_q, d_weights, sums, work, first, width, **tiles)
 
-    sums = sum_rows(launch, index_q, queries * cdiv(heads, tiles["BLOCK_H"]), source.slots, len(index_k), width)
+    tasks = Tasks(queries * cdiv(heads, tiles["BLOCK_H"]), 1, source.slots)
+    sums = sum_rows(launch, index_q, tasks, len(index_k), width)
     return d_q, d_k.copy_(sums), d_weights
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 import triton.language as tl
@@ -10,8 +11,18 @@ import triton.language as tl
 from tle.ops._devices import Device, describe
 from tle.ops._kernels.row_sums import RowSums
 
-#: The stored rows of one launch, unless a program for each core needs more.
-_DEVICE_BATCH_BYTES, _HOST_BATCH_BYTES = 256 * 2**20, 16 * 2**20
+#: The temporaries of one batch of launches, unless a task for each core needs more.
+_DEVICE_BATCH_BYTES, _HOST_BATCH_BYTES = 320 * 2**20, 16 * 2**20
+
+
+class Tasks(NamedTuple):
+    """Equal pieces of work. Each has some tiles, and each of those a gradient for each of its slots."""
+
+    number: int
+    tiles: int
+    slots: int
+    #: The bytes that the launches need for each task, besides its gradients.
+    scratch: int = 0
 
 
 def _uses_atomics(device: Device) -> bool:
@@ -20,25 +31,22 @@ def _uses_atomics(device: Device) -> bool:
 
 
 def sum_rows(
-    launch: Callable[[int, int, RowSums], None], like: torch.Tensor, tiles: int, slots: int, rows: int, width: int
+    launch: Callable[[int, int, RowSums], None], like: torch.Tensor, tasks: Tasks, rows: int, width: int
 ) -> torch.Tensor:
-    """Returns the ``[rows, width]`` sums. ``launch(first, count, sums)`` runs some tiles, each with ``slots`` rows."""
+    """Returns the ``[rows, width]`` sums. ``launch(first, count, sums)`` runs some of the tasks."""
     device = describe(like.device)
-    if not tiles or _uses_atomics(device):
-        sums = like.new_zeros((rows, width), dtype=torch.float32)
-        if tiles:
-            launch(0, tiles, RowSums(sums, None, None, tl.constexpr(width)))
-        return sums
-    fitting = (_HOST_BATCH_BYTES if like.is_cpu else _DEVICE_BATCH_BYTES) // (4 * slots * width)
-    batch = min(max(fitting // device.cores, 1) * device.cores, tiles)
-    sums, stored = (
-        like.new_zeros((rows + slots, width), dtype=torch.float32),
-        like.new_empty((batch * slots, width), dtype=torch.float32),
-    )
-    spare_rows = torch.arange(rows, rows + slots, dtype=torch.int32, device=like.device)  # for slots with no key
-    for first in range(0, tiles, batch):
-        count = min(batch, tiles - first)
-        targets = spare_rows.repeat(count)
-        launch(first, count, RowSums(stored, targets, slots, tl.constexpr(width)))
-        sums.index_add_(0, targets, stored[: len(targets)])
+    stored_rows = 0 if _uses_atomics(device) else tasks.tiles * tasks.slots
+    budget = _HOST_BATCH_BYTES if like.is_cpu else _DEVICE_BATCH_BYTES
+    batch = max(budget // max(4 * stored_rows * width + tasks.scratch, 1) // device.cores, 1) * device.cores
+    sums = like.new_zeros((rows + stored_rows, width), dtype=torch.float32)  # The spare rows take slots with no key.
+    for first in range(0, tasks.number if tasks.tiles else 0, batch):
+        count = min(batch, tasks.number - first)
+        if stored_rows:
+            targets = torch.arange(rows, len(sums), dtype=torch.int32, device=like.device).repeat(count)
+            stored = sums.new_empty((len(targets), width))
+            launch(first, count, RowSums(stored, targets, tasks.slots, tl.constexpr(width)))
+            sums.index_add_(0, targets, stored)
+            del stored
+        else:
+            launch(first, count, RowSums(sums, None, None, tl.constexpr(width)))
     return sums[:rows]

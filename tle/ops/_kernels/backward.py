@@ -1,4 +1,8 @@
-"""The gradients of sparse attention. A program keeps those of its queries, and adds those of each block of keys."""
+"""The gradients of sparse attention, in two passes.
+
+The first finds those of the queries, and stores the weights and the gradients of the scores. The second multiplies
+those by all the heads of a query at once, so that it adds to each key's gradient as seldom as it can.
+"""
 
 from typing import Any, NamedTuple
 
@@ -32,28 +36,20 @@ def row_products(left, right, products, count, WIDTH: tl.constexpr, BLOCK: tl.co
 
 
 @triton.jit
-def _over_heads(factors, rows, FIRST: tl.constexpr, COUNT: tl.constexpr, KEYS_LAST: tl.constexpr, total=None):
-    """``factors.T @ rows``, for some columns of the rows. ``KEYS_LAST`` gives its transpose."""
-    part = dsa.to_tensor(dsa.subview(rows, (0, FIRST), (rows.shape[0], COUNT)))
-    if KEYS_LAST:
-        return tl.dot(tl.trans(part), dsa.to_tensor(factors), total)
-    else:
-        return tl.dot(tl.trans(dsa.to_tensor(factors)), part, total)
+def _factors(factors, work, tile, first_query, start, COUNT: tl.constexpr):
+    """Pointers into a View of ``[query - first_query, head]`` by ``slot``."""
+    rows = tile.rows - first_query.to(tl.int64) * work.heads
+    return factors.data + rows[:, None] * factors.strides[0] + (start + tl.arange(0, COUNT))[None, :]
 
 
 @triton.jit
-def _add_products(sums, starts, valid, terms, OFFSET: tl.constexpr, CHUNK: tl.constexpr, KEYS_LAST: tl.constexpr):
-    """Adds ``factors.T @ rows`` for one or two such ``terms`` to the columns from ``OFFSET`` on."""
-    WIDTH: tl.constexpr = terms[0][1].shape[1]
-    for first in tl.static_range(0, WIDTH, CHUNK):
-        part = _over_heads(terms[0][0], terms[0][1], first, min(CHUNK, WIDTH - first), KEYS_LAST)
-        if len(terms) > 1:
-            part = _over_heads(terms[1][0], terms[1][1], first, min(CHUNK, WIDTH - first), KEYS_LAST, part)
-        row_sums.add(sums, starts, valid, tl.trans(part) if KEYS_LAST else part, OFFSET + first)
+def _tile(work, first_query, number, BLOCK_H: tl.constexpr):
+    BLOCKS: tl.constexpr = (work.heads // work.kv_heads + BLOCK_H - 1) // BLOCK_H
+    return addressing.tile_at(work, first_query * (BLOCKS * work.kv_heads) + number, BLOCK_H)
 
 
-@triton.jit(do_not_specialize=["first_tile"])
-def attention_gradients(
+@triton.jit(do_not_specialize=["first_query"])
+def query_gradients(
     queries,
     query_rope,
     keys,
@@ -62,21 +58,18 @@ def attention_gradients(
     d_out,
     statistics,
     d_queries,
-    sums,
+    weights,
+    d_scores,
     work,
-    first_tile,
-    page_size,
+    first_query,
     scale,
     WIDTH: tl.constexpr,
     ROPE_WIDTH: tl.constexpr,
     BLOCK_H: tl.constexpr,
     BLOCK_N: tl.constexpr,
-    CHUNK: tl.constexpr,
-    KEYS_LAST: tl.constexpr,
     STAGES: tl.constexpr,
 ):
-    """A row of ``sums`` holds the gradients of a key, of its rope, and of its value if that is separate."""
-    tile = addressing.tile_at(work, first_tile + tl.program_id(0), BLOCK_H)
+    tile = _tile(work, first_query, tl.program_id(0), BLOCK_H)
     dtype: tl.constexpr = queries.data.dtype.element_ty
     q, d_o = dsa.alloc([BLOCK_H, WIDTH], dtype, dsa.L1), dsa.alloc([BLOCK_H, WIDTH], dtype, dsa.L1)
     addressing.copy_queries(queries, tile, q)
@@ -103,22 +96,16 @@ def attention_gradients(
         scores = tl.dot(dsa.to_tensor(q), tl.trans(dsa.to_tensor(k)))
         if ROPE_WIDTH:
             scores = tl.dot(dsa.to_tensor(q_rope), tl.trans(dsa.to_tensor(k_rope)), scores)
-        d_weights = tl.dot(dsa.to_tensor(d_o), tl.trans(dsa.to_tensor(v)))
-        weights = tl.exp2(scores * (scale * LOG2E) - lse)
-        d_scores = tl.where(block.valid[None, :], weights * (gate * d_weights - delta) * scale, 0.0)
-        p, d_s = dsa.to_buffer((weights * gate).to(dtype), dsa.L1), dsa.to_buffer(d_scores.to(dtype), dsa.L1)
+        d_p = tl.dot(dsa.to_tensor(d_o), tl.trans(dsa.to_tensor(v)))
+        p = tl.exp2(scores * (scale * LOG2E) - lse)
+        d_s = tl.where(block.valid[None, :], p * (gate * d_p - delta) * scale, 0.0).to(dtype)
+        tl.store(_factors(weights, work, tile, first_query, start, BLOCK_N), p * gate, tile.live[:, None])
+        tl.store(_factors(d_scores, work, tile, first_query, start, BLOCK_N), d_s, tile.live[:, None])
 
-        d_q = tl.dot(dsa.to_tensor(d_s), dsa.to_tensor(k), d_q)
-        rows = (block.page.to(tl.int64) * page_size + block.row) * work.kv_heads + block.kv_head
-        starts = row_sums.locate(sums, rows, block.valid, start)
+        shared = dsa.to_buffer(d_s, dsa.L1)
+        d_q = tl.dot(dsa.to_tensor(shared), dsa.to_tensor(k), d_q)
         if ROPE_WIDTH:
-            d_q_rope = tl.dot(dsa.to_tensor(d_s), dsa.to_tensor(k_rope), d_q_rope)
-            _add_products(sums, starts, block.valid, ((d_s, q_rope),), WIDTH, CHUNK, KEYS_LAST)
-        if values is None:
-            _add_products(sums, starts, block.valid, ((d_s, q), (p, d_o)), 0, CHUNK, KEYS_LAST)
-        else:
-            _add_products(sums, starts, block.valid, ((d_s, q),), 0, CHUNK, KEYS_LAST)
-            _add_products(sums, starts, block.valid, ((p, d_o),), WIDTH + ROPE_WIDTH, CHUNK, KEYS_LAST)
+            d_q_rope = tl.dot(dsa.to_tensor(shared), dsa.to_tensor(k_rope), d_q_rope)
 
     if ROPE_WIDTH:
         whole = dsa.insert_slice(
@@ -127,3 +114,58 @@ def attention_gradients(
         d_q = dsa.insert_slice(whole, d_q_rope.to(dtype), (0, WIDTH), d_q_rope.shape, (1, 1))
     offsets = tile.rows[:, None] * (WIDTH + ROPE_WIDTH) + tl.arange(0, WIDTH + ROPE_WIDTH)[None, :]
     tl.store(d_queries + offsets, d_q, tile.live[:, None])
+
+
+@triton.jit
+def _columns(rows, tile, first, BLOCK_H: tl.constexpr, CHUNK: tl.constexpr):
+    buffer = dsa.alloc([BLOCK_H, CHUNK], rows.data.dtype.element_ty, dsa.L1)
+    addressing.copy_queries(
+        addressing.View(rows.data + first.to(tl.int64) * rows.strides[3], rows.strides), tile, buffer
+    )
+    return buffer
+
+
+@triton.jit
+def _copy_factors(pointers, tile):
+    buffer = dsa.alloc(pointers.shape, pointers.dtype.element_ty, dsa.L1)
+    dsa.copy(pointers, buffer, mask=tile.live[:, None], other=0.0, eviction_policy="evict_first")
+    return buffer
+
+
+@triton.jit(do_not_specialize=["first_query"])
+def key_gradients(
+    factors,
+    rows,
+    more_factors,
+    more_rows,
+    sums,
+    work,
+    first_query,
+    page_size,
+    OFFSET: tl.constexpr,
+    WIDTH: tl.constexpr,
+    BLOCK_H: tl.constexpr,
+    BLOCK_N: tl.constexpr,
+    CHUNK: tl.constexpr,
+    STAGES: tl.constexpr,
+):
+    """Adds ``factors.T @ rows``, and perhaps a second such product, to the columns of ``sums`` from ``OFFSET`` on.
+
+    One program takes ``CHUNK`` columns of a tile.
+    """
+    number, first = tl.program_id(0) // (WIDTH // CHUNK), tl.program_id(0) % (WIDTH // CHUNK) * CHUNK
+    tile = _tile(work, first_query, number, BLOCK_H)
+    right = _columns(rows, tile, first, BLOCK_H, CHUNK)
+    if more_rows is not None:
+        more_right = _columns(more_rows, tile, first, BLOCK_H, CHUNK)
+
+    for start in dsa.pipeline(0, tile.end, BLOCK_N, num_stages=STAGES):
+        block = addressing.find_keys(work.selector, tile, start, BLOCK_N)
+        left = _copy_factors(_factors(factors, work, tile, first_query, start, BLOCK_N), tile)
+        if more_rows is not None:
+            more_left = _copy_factors(_factors(more_factors, work, tile, first_query, start, BLOCK_N), tile)
+        part = tl.dot(tl.trans(dsa.to_tensor(left)), dsa.to_tensor(right))
+        if more_rows is not None:
+            part = tl.dot(tl.trans(dsa.to_tensor(more_left)), dsa.to_tensor(more_right), part)
+        keys = (block.page.to(tl.int64) * page_size + block.row) * work.kv_heads + block.kv_head
+        row_sums.add(sums, part, keys, block.valid, number, start, OFFSET + first)

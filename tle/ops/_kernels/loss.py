@@ -86,7 +86,7 @@ def indexer_gradients(
         d_q = tl.dot(tl.where(scores > 0, slope[None, :], 0.0).to(dtype), dsa.to_tensor(k), d_q)
         active = dsa.to_buffer(tl.where(scores > 0, w, 0.0).to(dtype), dsa.L1)
         d_k = tl.dot(tl.trans(dsa.to_tensor(active)), dsa.to_tensor(q)) * (slope * factor)[:, None]
-        row_sums.add(sums, row_sums.locate(sums, block.row, block.valid, start), block.valid, d_k, 0)
+        row_sums.add(sums, d_k, block.row, block.valid, tl.program_id(0), start, 0)
 
     tl.store(
         d_queries + tile.rows[:, None] * WIDTH + tl.arange(0, WIDTH)[None, :], d_q * (w * factor), tile.live[:, None]

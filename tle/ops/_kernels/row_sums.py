@@ -7,29 +7,23 @@ import triton.language as tl
 
 
 class RowSums(NamedTuple):
-    """Rows of ``WIDTH`` float32 columns. With ``targets``, each program stores its own, to be added in order."""
+    """Rows of ``WIDTH`` float32 columns. With ``targets``, each tile stores its own, to be added in order."""
 
     data: Any
-    targets: Any  # [program, slot]: the row of the sums that each stored row belongs to
-    slots: Any  # of a program
+    targets: Any  # [tile, slot]: the row of the sums that each stored row belongs to
+    slots: Any  # of a tile
     WIDTH: Any
 
 
 @triton.jit
-def locate(sums, rows, valid, start):
-    """Pointers to where the gradients of ``rows`` go, which fill the slots from ``start`` on."""
-    if sums.targets is not None:
-        stored = tl.program_id(0).to(tl.int64) * sums.slots + start + tl.arange(0, rows.shape[0])
-        tl.store(sums.targets + stored, rows.to(tl.int32), valid)
-        return sums.data + stored * sums.WIDTH
+def add(sums, gradients, rows, valid, tile, start, first_column):
+    """The gradients are those of the slots from ``start`` on, of the launch's tile with the number ``tile``."""
+    columns = first_column + tl.arange(0, gradients.shape[1])[None, :]
+    if sums.targets is None:
+        tl.atomic_add(
+            sums.data + rows.to(tl.int64)[:, None] * sums.WIDTH + columns, gradients, valid[:, None], sem="relaxed"
+        )
     else:
-        return sums.data + rows.to(tl.int64) * sums.WIDTH
-
-
-@triton.jit
-def add(sums, starts, valid, gradients, FIRST: tl.constexpr):
-    pointers = starts[:, None] + tl.arange(FIRST, FIRST + gradients.shape[1])[None, :]
-    if sums.targets is not None:
-        tl.store(pointers, gradients, valid[:, None])
-    else:
-        tl.atomic_add(pointers, gradients, valid[:, None], sem="relaxed")
+        stored = tile.to(tl.int64) * sums.slots + start + tl.arange(0, rows.shape[0])
+        tl.store(sums.targets + stored, rows.to(tl.int32), valid & (first_column == 0))
+        tl.store(sums.data + stored[:, None] * sums.WIDTH + columns, gradients, valid[:, None])
