@@ -81,5 +81,8 @@ class _ResultTaker(ir.Rewriter):
             return False
         if any(inner.name == "tle.async_dot" and not ir.is_buffer(inner.operands[0]) for inner in loop.walk()):
             return False  # the next iteration would overwrite registers that are still being read
+        buffers = [operand for operand in value.op.operands if operand.defined_by("tle.alloc")] if value.op else []
+        if any(inner.name == "tle.async_copy" and set(buffers) & set(inner.operands) for inner in loop.walk()):
+            return False  # the next iteration's copy waits for the dot anyway, and ptxas would serialise every dot
         carried = ir.Loop.of(loop).carried[op.operands.index(value)]
         return any(self._is_accumulated(carried, user) for user in self.users.get(carried, ()))

@@ -99,6 +99,11 @@ def test_a_pipelined_matmul_keeps_copies_and_one_dot_running(stages):
     assert [(buffer.placement, buffer.copies) for buffer in lowered.buffers.values()] == [("shared", stages)] * 2
 
 
+def test_a_dot_whose_buffer_the_next_iteration_refills_ends_in_its_own():
+    (loop,) = Lowered(kernels.matmul, F16, F16, F32, 5, 64, 64, 32, 1).loops
+    assert loop.endswith("dot dots<=0")
+
+
 def test_tma_needs_neither_a_barrier_nor_a_fence_before_a_dot():
     lowered = Lowered(kernels.matmul, F16, F16, F16, 5, 64, 64, 32, 3, tma=True)
     assert lowered.loops == ["wait dot dots<=1 barrier wait load signal"]
