@@ -126,7 +126,7 @@ def _run(
         return indices.fill_(-1), values.fill_(-torch.inf)
     for rows, scores, starts, ends in scores_in_chunks(indexer):
         columns = select_into(indices.view(-1, count)[rows], scores, starts, ends)
-        found = scores.gather(1, columns.clamp_min(0).long()).masked_fill_(columns < 0, -torch.inf)
+        found = scores.gather(1, columns.clamp(0, indexer.capacity - 1).long()).masked_fill_(columns < 0, -torch.inf)
         found, order = found.sort(dim=1, descending=True, stable=True)
         positions = columns if starts is None else (columns - starts[:, None]).clamp_min(-1)
         columns.copy_(positions.gather(1, order))

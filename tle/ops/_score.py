@@ -55,7 +55,7 @@ def _tiles(device: Device, tokens: int, heads: int, width: int, itemsize: int) -
     elif device.cuts_tiles and width % 16 == 0:
         pairs, block_n, stages = 256, 512, 1
     elif device.is_gpu:
-        stages = 3 if device.machine.has(Feature.ASYNC_DOT) and row_bytes <= 512 else 2
+        stages = (4 if row_bytes <= 128 else 3) if device.machine.has(Feature.ASYNC_DOT) else 2
         rows = floor_power_of_2(device.tile_memory // 3 // row_bytes)
         pairs, block_n = min(128, rows), min(64, rows)
     else:

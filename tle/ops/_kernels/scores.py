@@ -125,6 +125,6 @@ def index_scores(
         if keys.scales is not None:
             scores *= scale[None, :]
         if keys.page_table is not None:
-            scores = tl.where(valid[None, :], scores, float("-inf"))
+            scores = tl.where((page >= 0) & (page < keys.pages), scores, float("-inf"))
         positions = start + tl.arange(0, BLOCK_N)[None, :]
         tl.store(out_rows + positions, scores, (positions >= lows) & (positions < highs))
