@@ -67,6 +67,9 @@ def _present(*values: Value | None) -> list[Value]:
 
 
 class TritonBuilder(StructureBuilder):
+    #: What the target and the launch say. Triton's code generator sets it.
+    options: Any
+
     def __getattr__(self, method: str) -> Callable[..., Any]:
         """The methods that come in families."""
         verb, _, name = method.partition("_")

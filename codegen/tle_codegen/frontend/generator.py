@@ -260,7 +260,7 @@ class Generator(StockGenerator):
         calls.append((function, self.here))
         try:
             if is_network(function):
-                has_sort = self.semantic.builder.options.has_sort
+                has_sort = self.builder.options.has_sort
                 return call_network(self.builder, has_sort, self.call_stock_helper, function, *args)
             return self.call_stock_helper(function, *args, **kwargs)
         except KeyError as error:
@@ -331,7 +331,7 @@ class Generator(StockGenerator):
         if isinstance(loop, PendingOp) and loop.name == "scf.for" and loop.location == self.builder.location:
             loop.attrs |= iterator.attrs if iterator else {}
             if loop.attrs.get("pipeline") == 0:
-                loop.attrs["pipeline"] = self.semantic.builder.options.default_stages
+                loop.attrs["pipeline"] = self.builder.options.default_stages
             loop.advice += advice
 
     def _ignores_promise(self, value: object) -> bool:
