@@ -91,7 +91,7 @@ def operator_arguments(
     def to_slot(value: Any) -> Any:
         if isinstance(value, torch.Tensor):
             # A view of what is written must see those writes, and so has to stay a view of it in the graph.
-            is_written = written is None or any(torch._C._is_alias_of(value, each) for each in written.values())
+            is_written = written is None or any(torch._C._is_alias_of(value, each) for each in written.values())  # type: ignore[attr-defined]
             kind = "written" if is_written else "read"
         elif isinstance(value, torch.SymInt | torch.SymFloat | torch.SymBool):
             kind = "scalars"

@@ -45,11 +45,25 @@ def test_a_host_tensor_is_refused_by_name():
 
 def test_a_small_overrun_passes_as_on_an_npu_but_not_in_the_checker():
     x, total = torch.ones(10).npu(), torch.zeros(12).npu()
-    with tle.target("sim"), pytest.warns(tle.KernelWarning, match="past the end of `x`"):
+    with tle.target("sim"), pytest.warns(tle.KernelWarning, match="outside `x`"):
         add_to[(1,)](x, total, 12)
     assert total[:10].tolist() == [1] * 10
     with tle.target("check"), pytest.raises(tle.CheckError, match="element 10 of `x`"):
         add_to[(1,)](x, total, 12)
+
+
+def test_the_simulator_lets_a_kernel_read_just_before_a_tensor_but_not_write():
+    @triton.jit
+    def shift(x, out, TO: tl.constexpr):
+        offsets = tl.arange(0, 4)
+        tl.store(out + offsets + TO, tl.where(offsets == 0, 0, tl.load(x + offsets - 1)))
+
+    x, out = torch.arange(1, 5).npu(), torch.ones(4).long().npu()
+    with tle.target("sim"), pytest.warns(tle.KernelWarning, match="reaches outside"):
+        shift[(1,)](x, out, 0)
+        with pytest.raises(tle.CheckError, match="8 bytes before `out`"):
+            shift[(1,)](x, out, -1)
+    assert out.tolist() == [0, 1, 2, 3]
 
 
 OPERATIONS = [

@@ -11,6 +11,9 @@ import torch
 
 from .memory import Buffer, poisoned
 
+#: So many bytes can be read before any allocation.
+_HEAP_HEADER_BYTES = 16
+
 
 def host_address(buffer: Buffer) -> int:
     return buffer.memory.ctypes.data + buffer.base
@@ -27,9 +30,10 @@ class GlobalMemory:
         """Tensors that share storage share a memory, so that races between them show."""
         storage = (tensor if isinstance(tensor, torch.Tensor) else tensor.base).untyped_storage()
         slack = getattr(storage, "slack_bytes", 0)  # The stand-in for torch_npu leaves room after a tensor.
-        start, size = storage.data_ptr(), storage.nbytes() + slack
+        before = _HEAP_HEADER_BYTES if slack else 0
+        start, size = storage.data_ptr() - before, before + storage.nbytes() + slack
         memory = np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(start))
-        whole = self._storages.setdefault(start, Buffer.in_global_memory(name, memory, slack))
+        whole = self._storages.setdefault(start, Buffer.in_global_memory(name, memory, before, slack))
         return whole._replace(name=name, base=tensor.data_ptr() - start)
 
     def at(self, address: int) -> Buffer:

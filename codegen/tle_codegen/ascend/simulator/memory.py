@@ -56,9 +56,9 @@ class Buffer(NamedTuple):
     is_global: bool = False
 
     @classmethod
-    def in_global_memory(cls, name: str, memory: np.ndarray, slack: int = 0) -> Buffer:
-        """An access to the last ``slack`` bytes of the memory, which are past the buffer's end, only warns."""
-        return cls(name, memory, 0, len(memory) - slack, 0, is_global=True)
+    def in_global_memory(cls, name: str, memory: np.ndarray, before: int = 0, after: int = 0) -> Buffer:
+        """The memory may have bytes before the buffer, which can be read, and after it. An access to them warns."""
+        return cls(name, memory, before, len(memory) - after, before, is_global=True)
 
 
 class Memref(NamedTuple):
@@ -121,10 +121,10 @@ class Memref(NamedTuple):
         low, high = base + first * self.element.bits // 8, base + ((last + 1) * self.element.bits + 7) // 8
         if low < start or high > end:
             reach = f"bytes {low - start} to {high - start}"
-            if not (is_global and start <= low and high <= len(memory)):
+            if not (is_global and low >= 0 and high <= len(memory)):
                 raise Fault("out-of-bounds", f"an access reaches {reach} of {name}, which has {end - start}")
             advice = "An NPU may have unused memory there, as the stand-in has; the target 'check' names the line"
-            warnings.warn(f"a kernel reaches past the end of {name}. {advice}", KernelWarning, stacklevel=1)
+            warnings.warn(f"a kernel reaches outside {name}. {advice}", KernelWarning, stacklevel=1)
         return low, high
 
     def read(self, span: tuple[int, int]) -> np.ndarray:
@@ -134,6 +134,10 @@ class Memref(NamedTuple):
         return self.element.decode(self.stored())
 
     def write(self, span: tuple[int, int], values: Any) -> None:
+        if span[0] < min(self.buffer.start, span[1]):
+            raise Fault(
+                "out-of-bounds", f"a write reaches {self.buffer.start - span[0]} bytes before {self.buffer.name}"
+            )
         if self.element.bits == 1:
             bits, view = self._unpacked(span)
             view[...] = values
