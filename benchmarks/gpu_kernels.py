@@ -1,12 +1,10 @@
-"""The TLE kernels that the GPU benchmarks run, besides the operators."""
+"""The plain TLE kernels that the GPU benchmarks run. None has a role, a pipe or a layout in its source."""
 
 import triton
 import triton.language as tl
+from gpu_peers import grouped_blocks, soften
 
-import tle
-import tle.dsa.ascend as dsa
-
-HALVES = tl.constexpr(("top", "bottom"))
+from tle import dsa
 
 
 @triton.jit
@@ -15,9 +13,7 @@ def matmul(
     BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr, STAGES: tl.constexpr,
 ):  # fmt: skip
     """The sizes are multiples of the blocks."""
-    block_m, block_n = tl.swizzle2d(
-        tl.program_id(0) // (N // BLOCK_N), tl.program_id(0) % (N // BLOCK_N), M // BLOCK_M, N // BLOCK_N, 8
-    )
+    block_m, block_n = grouped_blocks(M // BLOCK_M, N // BLOCK_N)
     rows = (block_m * BLOCK_M + tl.arange(0, BLOCK_M))[:, None]
     columns = (block_n * BLOCK_N + tl.arange(0, BLOCK_N))[None, :]
     a = dsa.alloc([BLOCK_M, BLOCK_K], a_ptr.dtype.element_ty, dsa.L1)
@@ -32,96 +28,82 @@ def matmul(
 
 
 @triton.jit
-def _tile(turn, blocks):
-    """The first row of a head, and a block of its queries. Long and short blocks alternate, to even out the work."""
-    pair = tl.program_id(0) + turn // 2 * tl.num_programs(0)
-    short = pair % (blocks // 2)
-    return pair // (blocks // 2) * blocks, tl.where(turn % 2 == 0, blocks - 1 - short, short)
+def _copied(pointers, mask=None):
+    """A tile that goes through a buffer of its own."""
+    buffer = dsa.alloc(pointers.shape, pointers.dtype.element_ty, dsa.SHARED)
+    dsa.copy(pointers, buffer, mask=mask, other=None if mask is None else 0.0)
+    return buffer
 
 
 @triton.jit
-def _send(pipe, step, pointer, block):
-    slot = pipe.writer().acquire(step).rows
-    rows, columns = tl.arange(0, slot.shape[0]), tl.arange(0, slot.shape[1])
-    dsa.copy(
-        pointer + block.to(tl.int64) * rows.numel * columns.numel + rows[:, None] * columns.numel + columns[None, :],
-        slot,
+def scaled_matmul(a_ptr, b_ptr, a_scales, b_scales, c_ptr, M, N, K, BLOCK_M: tl.constexpr, STAGES: tl.constexpr):
+    """8-bit floats, with a scale for each 128 of a row of ``a`` [M, K], and for each 128 x 128 of ``b`` [N, K]."""
+    block_m, block_n = grouped_blocks(M // BLOCK_M, N // 128)
+    rows, columns = block_m * BLOCK_M + tl.arange(0, BLOCK_M), block_n * 128 + tl.arange(0, 128)
+    total = tl.zeros([BLOCK_M, 128], tl.float32)
+    for step in dsa.pipeline(0, K // 128, num_stages=STAGES):
+        depths = step * 128 + tl.arange(0, 128)[None, :]
+        a, b = _copied(a_ptr + rows[:, None] * K + depths), _copied(b_ptr + columns[:, None] * K + depths)
+        factors = tl.load(a_scales + step * M + rows) * tl.load(b_scales + block_n * (K // 128) + step)
+        total += tl.dot(dsa.to_tensor(a), tl.trans(dsa.to_tensor(b))) * factors[:, None]
+    tl.store(c_ptr + rows[:, None] * N + columns[None, :], total)
+
+
+@triton.jit
+def experts_matmul(
+    x_ptr, weights, out_ptr, routes, owners, N, K,
+    CHOSEN: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr, STAGES: tl.constexpr,
+):  # fmt: skip
+    """Each block of ``routes`` has one expert, its owner. A route is ``token * CHOSEN + choice``, or -1."""
+    block_m, block_n = tl.program_id(1), tl.program_id(0)
+    rows, columns = (
+        tl.load(routes + block_m * BLOCK_M + tl.arange(0, BLOCK_M)),
+        block_n * BLOCK_N + tl.arange(0, BLOCK_N),
     )
-    pipe.writer().commit(step)
-
-
-@triton.jit
-def _produce(pipes, q_ptr, k_ptr, v_ptr, turns, blocks):
-    queries, keys, values = pipes
-    step = 0
-    for turn in range(turns):
-        head, block = _tile(turn, blocks)
-        _send(keys, step, k_ptr, head + block)
-        _send(queries, turn, q_ptr, head + block)
-        for back in range(block):
-            _send(keys, step + 1, k_ptr, head + block - 1 - back)
-            _send(values, step, v_ptr, head + block - back)
-            step += 1
-        _send(values, step, v_ptr, head)
-        step += 1
-
-
-@triton.jit
-def _softmax(scores, base, total, scale):
-    """The base may lag the row's peak by 2**8. It then seldom moves, and the compiler skips a rescale by 1."""
-    peak = tl.max(scores, 1) * scale
-    new_base = tl.where(peak > base + 8.0, peak, base)
-    weights, decay = tl.exp2(scores * scale - new_base[:, None]), tl.exp2(base - new_base)
-    return weights, decay, new_base, total * decay + tl.sum(weights, 1)
-
-
-@triton.jit
-def _consume(pipes, out_ptr, turns, blocks, scale, BLOCK: tl.constexpr, WIDTH: tl.constexpr, HALF: tl.constexpr):
-    """Goes back from the diagonal. Each block's softmax runs while the block before is multiplied by its values."""
-    queries, keys, values = pipes[0].reader(HALVES[HALF]), pipes[1].reader(HALVES[HALF]), pipes[2].reader(HALVES[HALF])
-    rows, step = HALF * BLOCK // 2 + tl.arange(0, BLOCK // 2), 0
-    for turn in range(turns):
-        head, block = _tile(turn, blocks)
-        q = dsa.subview(queries.wait(turn).slot.rows, (HALF * BLOCK // 2, 0), (BLOCK // 2, WIDTH))
-        scores = tl.dot(dsa.to_tensor(q), tl.trans(dsa.to_tensor(keys.wait(step).slot.rows)))
-        keys.release(step)
-        scores = tl.where(tl.arange(0, BLOCK)[None, :] <= rows[:, None], scores, float("-inf"))
-        zeros = tl.zeros([BLOCK // 2], tl.float32)
-        weights, decay, base, total = _softmax(scores, zeros - 1e30, zeros, scale)
-        p, out = weights.to(q.dtype), tl.zeros([BLOCK // 2, WIDTH], tl.float32)
-        for _ in range(block):
-            scores = tl.dot(dsa.to_tensor(q), tl.trans(dsa.to_tensor(keys.wait(step + 1).slot.rows)))
-            out = tl.dot(p, dsa.to_tensor(values.wait(step).slot.rows), out)
-            weights, decay, base, total = _softmax(scores, base, total, scale)
-            keys.release(step + 1)
-            values.release(step)
-            p, out = weights.to(q.dtype), out * decay[:, None]
-            step += 1
-        queries.release(turn)
-        out = tl.dot(p, dsa.to_tensor(values.wait(step).slot.rows), out)
-        values.release(step)
-        step += 1
-        first = out_ptr + (head + block).to(tl.int64) * BLOCK * WIDTH
-        tl.store(first + rows[:, None] * WIDTH + tl.arange(0, WIDTH)[None, :], out * (1 / total)[:, None])
-
-
-@triton.jit
-def _ring(dtype: tl.constexpr, SLOTS: tl.constexpr, BLOCK: tl.constexpr, WIDTH: tl.constexpr):
-    return tle.pipe(capacity=SLOTS, readers=HALVES, rows=dsa.alloc([SLOTS, BLOCK, WIDTH], dtype, dsa.L1))
+    weights += tl.load(owners + block_m).to(tl.int64) * N * K
+    total = tl.zeros([BLOCK_M, BLOCK_N], tl.float32)
+    for start in dsa.pipeline(0, K, BLOCK_K, num_stages=STAGES):
+        depths = start + tl.arange(0, BLOCK_K)[None, :]
+        x = _copied(x_ptr + rows[:, None] // CHOSEN * K + depths, rows[:, None] >= 0)
+        w = _copied(weights + columns[:, None] * K + depths)
+        total = tl.dot(dsa.to_tensor(x), tl.trans(dsa.to_tensor(w)), total)
+    tl.store(out_ptr + rows[:, None] * N + columns[None, :], total, rows[:, None] >= 0)
 
 
 @triton.jit
 def causal_attention(
-    q_ptr, k_ptr, v_ptr, out_ptr, heads, length, scale, BLOCK: tl.constexpr, WIDTH: tl.constexpr, STAGES: tl.constexpr
+    q_ptr, k_ptr, v_ptr, out_ptr, length, scale, BLOCK: tl.constexpr, WIDTH: tl.constexpr, STAGES: tl.constexpr
 ):
-    """For contiguous ``[heads, length, WIDTH]`` and an even number of blocks. ``scale`` is positive, with log2(e)."""
-    dtype: tl.constexpr = q_ptr.dtype.element_ty
-    pipes = _ring(dtype, 1, BLOCK, WIDTH), _ring(dtype, STAGES, BLOCK, WIDTH), _ring(dtype, STAGES, BLOCK, WIDTH)
-    blocks = length // BLOCK
-    turns = 2 * tl.cdiv(heads * blocks // 2 - tl.program_id(0), tl.num_programs(0))
-    with tle.scope(role="producer"):
-        _produce(pipes, q_ptr, k_ptr, v_ptr, turns, blocks)
-    with tle.scope(role="top"):
-        _consume(pipes, out_ptr, turns, blocks, scale, BLOCK, WIDTH, 0)
-    with tle.scope(role="bottom"):
-        _consume(pipes, out_ptr, turns, blocks, scale, BLOCK, WIDTH, 1)
+    """For contiguous ``[heads, length, WIDTH]``. ``scale`` is positive, with log2(e). Long blocks start first."""
+    head, first = tl.program_id(1).to(tl.int64) * length * WIDTH, length - (tl.program_id(0) + 1) * BLOCK
+    offsets = tl.arange(0, BLOCK)
+    tile = head + offsets[:, None] * WIDTH + tl.arange(0, WIDTH)[None, :]
+    q = _copied(q_ptr + first * WIDTH + tile)
+    out, peak, total = (
+        tl.zeros([BLOCK, WIDTH], tl.float32),
+        tl.full([BLOCK], -1e30, tl.float32),
+        tl.zeros([BLOCK], tl.float32),
+    )
+    for start in dsa.pipeline(0, first + BLOCK, BLOCK, num_stages=STAGES):
+        k, v = _copied(k_ptr + start * WIDTH + tile), _copied(v_ptr + start * WIDTH + tile)
+        scores = tl.dot(dsa.to_tensor(q), tl.trans(dsa.to_tensor(k)))
+        if start == first:
+            scores = tl.where(offsets[None, :] <= offsets[:, None], scores, float("-inf"))
+        weights, decay, peak, total = soften(scores, peak, total, scale)
+        out = tl.dot(weights.to(q.dtype), dsa.to_tensor(v), out * decay[:, None])
+    tl.store(out_ptr + first * WIDTH + tile, out * (1 / total)[:, None])
+
+
+@triton.jit
+def paged_decode(q_ptr, k_ptr, v_ptr, table, out_ptr, pages, scale, PAGE: tl.constexpr, STAGES: tl.constexpr):
+    """One program takes 16 heads of size 128 that share their keys, and a row of ``table`` lists its full pages."""
+    columns = tl.arange(0, 128)[None, :]
+    heads = (tl.program_id(0) * 16 + tl.arange(0, 16)[:, None]) * 128 + columns
+    q = tl.load(q_ptr + heads)
+    out, peak, total = tl.zeros([16, 128], tl.float32), tl.full([16], -1e30, tl.float32), tl.zeros([16], tl.float32)
+    for page in dsa.pipeline(0, pages, num_stages=STAGES):
+        tile = (tl.load(table + tl.program_id(0) * pages + page) * PAGE + tl.arange(0, PAGE)[:, None]) * 128 + columns
+        k, v = _copied(k_ptr + tile), _copied(v_ptr + tile)
+        weights, decay, peak, total = soften(tl.dot(q, tl.trans(dsa.to_tensor(k))), peak, total, scale)
+        out = tl.dot(weights.to(q.dtype), dsa.to_tensor(v), out * decay[:, None])
+    tl.store(out_ptr + heads, out * (1 / total)[:, None])

@@ -1,6 +1,6 @@
 """TLE's kernels on a Hopper GPU, against plain Triton in the same run, and FlashMLA if `flash_mla` can be imported.
 
-python benchmarks/gpu_speed.py [prefill] [decode] [matmul] [attention]
+python benchmarks/gpu_speed.py [--rounds N] [prefill] [decode] [matmul] [scaled] [experts] [attention] [pages]
 """
 
 from __future__ import annotations
@@ -10,20 +10,17 @@ import importlib.util
 import math
 import random
 import statistics
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import NamedTuple
 
 import baseline_triton
-import gpu_kernels
-import gpu_peers
+import gpu_jobs
 import torch
-import torch.nn.functional as F
 import triton
 import triton.language as tl
+from gpu_jobs import Case, Run, normal, sample
 from triton.testing import do_bench, do_bench_cudagraph
-from triton.tools.tensor_descriptor import TensorDescriptor
 
 import tle
 from tle.ops._kernels.addressing import Selector, View, Work
@@ -33,33 +30,10 @@ from tle_codegen.gpu import Architecture
 
 flash_mla = importlib.import_module("flash_mla") if importlib.util.find_spec("flash_mla") else None
 
-Run = Callable[[], torch.Tensor]
 TOPK, WIDTH, VALUES, PAGE = 2048, 576, 512, 128
 SCALE = WIDTH**-0.5
 FLASH_MLA = "FlashMLA"
-TOLERANCE, ROUNDS, REPEATS = 5e-3, 15, 200
-
-
-class Case(NamedTuple):
-    """The fastest of ``peers`` counts. ``expected`` holds the result at the indices ``checked`` of its first axis."""
-
-    title: str
-    operations: float
-    checked: torch.Tensor
-    expected: torch.Tensor
-    peers: list[Run]
-    others: dict[str, Run]
-    in_graph: bool = False
-
-
-def normal(*shape: int) -> torch.Tensor:
-    return torch.randn(shape, device="cuda", dtype=torch.bfloat16)
-
-
-def sample(size: int, count: int) -> torch.Tensor:
-    """The first and the last index, and a random one from each of ``count`` equal stretches."""
-    stretches = torch.arange(size).tensor_split(min(count, size))
-    return torch.tensor(sorted({0, size - 1, *(random.choice(part.tolist()) for part in stretches)}), device="cuda")
+TOLERANCE, REPEATS = 5e-3, 200
 
 
 def portable(q: torch.Tensor, kv: torch.Tensor, indices: torch.Tensor) -> torch.Tensor:
@@ -68,11 +42,11 @@ def portable(q: torch.Tensor, kv: torch.Tensor, indices: torch.Tensor) -> torch.
     out, statistic = q.new_empty(queries, heads, VALUES), q.new_empty(2, queries, heads, dtype=torch.float32)
     parts = [part[..., columns] for part in (q, kv[:, 0]) for columns in (slice(VALUES), slice(VALUES, None))]
     selector = Selector(View(indices, (0, TOPK, 1)), TOPK, queries, len(kv))
-    work = Work(selector, constant(heads), queries, TOPK, tiles=queries * heads // 64)
+    work = Work(selector, constant(heads), queries, None, tiles=queries * heads // 64)
     views = [View(part, (0, *part.stride())) for part in parts]
     results = Results(out, *statistic, None, constant(True))
     arguments = *views, None, work, results, SCALE * math.log2(math.e), VALUES, WIDTH - VALUES
-    sparse_attention[(work.tiles,)](*arguments, BLOCK_H=64, BLOCK_N=64, STAGES=2, num_warps=8)
+    sparse_attention[(work.tiles,)](*arguments, BLOCK_H=64, BLOCK_N=64, STAGES=2)
     return out
 
 
@@ -96,8 +70,9 @@ def paged(q: torch.Tensor, kv: torch.Tensor, indices: torch.Tensor) -> Run:
     return lambda: attend(query, key, key, indices, SCALE)[0]
 
 
-def sparse(queries: int, heads: int, rows: int, is_main: bool = False) -> Case:
-    q, kv = normal(queries, heads, WIDTH), normal(rows, 1, WIDTH)
+def sparse(queries: int, heads: int, rows: int, is_main: bool = False, gain: int = 1) -> Case:
+    """With a ``gain``, the scores are sharper, and their peaks keep growing for longer."""
+    q, kv = normal(queries, heads, WIDTH) * gain, normal(rows, 1, WIDTH)
     indices = torch.rand(queries, 1, rows, device="cuda").topk(TOPK).indices.int()
     checked = sample(queries, 256)
     keys = kv[indices[checked, 0].long(), 0].double()
@@ -110,72 +85,26 @@ def sparse(queries: int, heads: int, rows: int, is_main: bool = False) -> Case:
             "sparse_flash_attention, paged": paged(q, kv, indices),
             "portable kernel": partial(portable, q, kv, indices),
         }
-    title = f"sparse attention: {queries} queries, {heads} heads, s_kv {rows}, topk {TOPK}"
+    title = (
+        f"sparse attention: {queries} queries, {heads} heads, s_kv {rows}, topk {TOPK}"
+        + f", queries times {gain}" * (gain > 1)
+    )
     peers = [lambda: baseline_triton.sparse_mla(q, kv, indices, SCALE)[0]]
     operations = 2 * queries * heads * TOPK * (WIDTH + VALUES)
-    return Case(title, operations, checked, expected, peers, others, in_graph=queries < 1024)
+    return Case(title, operations, checked, expected, peers, others, in_graph=queries < 1024, library=FLASH_MLA)
 
 
 def prefill() -> Iterator[Case]:
-    yield from (sparse(4096, 128, 8192, is_main=True), sparse(4096, 128, 32768), sparse(4096, 64, 8192))
+    yield from (
+        sparse(4096, 128, 8192, is_main=True),
+        sparse(4096, 128, 8192, gain=6),
+        sparse(4096, 128, 32768),
+        sparse(4096, 64, 8192),
+    )
 
 
 def decode() -> Iterator[Case]:
     yield from (sparse(queries, 128, 32768) for queries in (1, 16, 128))
-
-
-def matmul() -> Iterator[Case]:
-    size = 4096
-    a, b = normal(size, size), normal(size, size)
-
-    def run(kernel, rows: int, columns: int, *constants: int, **options: int) -> torch.Tensor:
-        c = torch.empty_like(a)
-        kernel[(size * size // (rows * columns),)](a, b, c, size, size, size, rows, columns, *constants, **options)
-        return c
-
-    peers = [
-        partial(run, gpu_peers.matmul, *blocks, num_warps=warps, num_stages=stages)
-        for *blocks, warps, stages in gpu_peers.MATMUL_CONFIGS
-    ]
-    others = {"dsa.pipeline": partial(run, gpu_kernels.matmul, 128, 256, 64, 4), "torch.matmul": lambda: a @ b}
-    yield Case(f"matmul: {size} cubed", 2 * size**3, torch.arange(size), a.double() @ b.double(), peers, others)
-
-
-def attention() -> Iterator[Case]:
-    heads, length, width = 32, 8192, 128
-    q, k, v = (normal(heads, length, width) for _ in range(3))
-    scale, cores = width**-0.5 * math.log2(math.e), torch.cuda.get_device_properties().multi_processor_count
-
-    def plain(descriptors: bool, rows: int, keys: int, warps: int, stages: int) -> torch.Tensor:
-        out, inputs = torch.empty_like(q), [q, k, v]
-        if descriptors:
-            inputs = [
-                TensorDescriptor.from_tensor(x.view(-1, width), [n, width]) for x, n in zip(inputs, (rows, keys, keys))
-            ]
-        kernel = gpu_peers.causal_attention[length // rows, heads]
-        kernel(*inputs, out, length, scale, rows, keys, width, num_warps=warps, num_stages=stages)
-        return out
-
-    def roles() -> torch.Tensor:
-        out = torch.empty_like(q)
-        gpu_kernels.causal_attention[(cores,)](q, k, v, out, heads, length, scale, 128, width, 2)
-        return out
-
-    peers = [
-        partial(plain, descriptors, *config) for descriptors in (False, True) for config in gpu_peers.ATTENTION_CONFIGS
-    ]
-    others = {
-        "roles and pipes": roles,
-        "torch SDPA": lambda: F.scaled_dot_product_attention(q[None], k[None], v[None], is_causal=True)[0],
-    }
-    expected = torch.stack(
-        [
-            F.scaled_dot_product_attention(*(x[head].double() for x in (q, k, v)), is_causal=True)
-            for head in range(heads)
-        ]
-    )
-    title = f"causal attention: {heads} heads of size {width}, length {length}"
-    yield Case(title, 2 * heads * length**2 * width, torch.arange(heads), expected, peers, others)
 
 
 def error_of(run: Run, case: Case) -> float:
@@ -194,7 +123,7 @@ def extra_bytes(run: Run) -> int:
     return -run().nbytes + torch.cuda.max_memory_allocated() - before
 
 
-def report(case: Case) -> None:
+def report(case: Case, count: int) -> None:
     """The card runs at its power limit, so the kernels take turns, each for long enough to reach a steady clock."""
 
     def milliseconds(run: Run, duration: int) -> float:
@@ -205,7 +134,7 @@ def report(case: Case) -> None:
     peer = min(case.peers, key=lambda run: milliseconds(run, 60))
     runs = {"plain Triton": peer, **case.others}
     # The clock swings, and a fixed order can give one kernel the dip in every round.
-    orders = [random.sample(list(runs), len(runs)) for _ in range(ROUNDS)]
+    orders = [random.sample(list(runs), len(runs)) for _ in range(count)]
     rounds = [{name: milliseconds(runs[name], 160) for name in order} for order in orders]
     times = {name: statistics.median(taken[name] for taken in rounds) for name in runs}
     print(case.title + (", replayed as a CUDA graph" if case.in_graph else ""))
@@ -215,17 +144,20 @@ def report(case: Case) -> None:
             raise SystemExit(f"{name} gives different results from launch to launch")
         time, error, extra = times[name], error_of(run, case), extra_bytes(run) / 2**20
         speed = f"{time:7.3f} ms {case.operations / time / 1e9:4.0f} TFLOP/s {times['plain Triton'] / time:5.2f}x"
-        if FLASH_MLA in times:
-            speed += f", {times[FLASH_MLA] / time:4.2f}x of {FLASH_MLA}"
+        if case.library in times:
+            speed += f", {times[case.library] / time:4.2f}x of {case.library}"
         checks = f"error {error:.1e}, {REPEATS} launches identical, {extra:.1f} MiB extra"
         print(f"  {name:30} {speed}  {checks}", flush=True)
 
 
 def main() -> None:
-    groups = {group.__name__: group for group in (prefill, decode, matmul, attention)}
+    jobs = gpu_jobs.matmul, gpu_jobs.scaled, gpu_jobs.experts, gpu_jobs.attention, gpu_jobs.pages
+    groups = {group.__name__: group for group in (prefill, decode, *jobs)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("groups", nargs="*", help=f"any of {', '.join(groups)} (default: all)")
-    names = parser.parse_args().groups or groups
+    parser.add_argument("--rounds", type=int, default=15, help="how often each kernel is timed")
+    options = parser.parse_args()
+    names = options.groups or groups
     torch.manual_seed(0)
     random.seed(0)
     print(f"{torch.cuda.get_device_name()}, Triton {triton.__version__}, torch {torch.__version__}")
@@ -237,7 +169,7 @@ def main() -> None:
     for check in checks:
         check.result()
     for case in cases:
-        report(case)
+        report(case, options.rounds)
 
 
 if __name__ == "__main__":

@@ -89,7 +89,12 @@ def attend(
         wanted = max(1, min(plan.busy_programs // programs, source.slots // _MIN_SLOTS_PER_SPLIT))
         slots_per_split = cdiv(cdiv(source.slots, wanted), plan.block_n) * plan.block_n
         splits.append(cdiv(source.slots, slots_per_split))
-        sizes = queries, slots_per_split, programs * splits[-1], tl.constexpr(source.kv_heads)
+        sizes = (
+            queries,
+            slots_per_split if splits[-1] > 1 else None,
+            programs * splits[-1],
+            tl.constexpr(source.kv_heads),
+        )
         launches.append((plan, inputs, Work(source.selector, tl.constexpr(heads), *sizes)))
 
     partials, total = [results], sum(splits)

@@ -25,7 +25,7 @@ from tle_codegen.gpu.hopper.bulk_queues import count_bulk_loads
 from tle_codegen.gpu.hopper.bulk_stores import select_bulk_stores
 from tle_codegen.gpu.hopper.copies import row_layout, select_copies
 from tle_codegen.gpu.hopper.derived_roles import derive_roles
-from tle_codegen.gpu.hopper.dots import mark_rescales, select_dots
+from tle_codegen.gpu.hopper.dots import mark_rescales, select_dots, settle_sums
 from tle_codegen.gpu.hopper.emitter import emit_ptx
 from tle_codegen.gpu.hopper.narrow_dots import transpose_narrow_dots
 from tle_codegen.gpu.hopper.orientation import orient_buffers
@@ -138,6 +138,7 @@ PASSES = [
     Pass.using_context(schedule.place_waits, needs=Level.SCHEDULED, when=_has_arena),
     Pass.of(watch_roles, when=_shares),
     Pass.of(mark_rescales, makes=Level.LOWERED, when=_shares),
+    Pass.of(settle_sums, when=lambda function, context: context.has_roles),
     Pass.using_context(count_bulk_loads, when=lambda function, context: function.contains(*ir.ops.BULK_COPIES)),
     Pass.using_context(emit_ptx, removes={"tle.pipe", *ir.ops.PIPE_OPS, *ir.ops.ASYNCHRONOUS_OPS}, when=_shares),
     Pass.using_context(emit_accesses, makes=Level.LOWERED, removes=ir.ops.BUFFER_ACCESSES, when=_only_addresses),

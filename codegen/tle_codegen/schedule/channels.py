@@ -16,7 +16,7 @@ from tle_codegen import ir
 from tle_codegen.analysis.refills import is_refill
 
 #: A buffer this many times smaller than another travels with it, as holding it for longer costs next to nothing.
-_SMALL_FRACTION = 16
+_SMALL_FRACTION = 8
 _SLOW_OPS = ("tt.dot", "tle.async_dot", "scf.for", "scf.while")
 
 
@@ -154,7 +154,7 @@ def _joined(messages: list[Message]) -> list[Message]:
         return [sum(op.name in _SLOW_OPS for op in message.block.ops[:end]) for end in ends]
 
     def can_join(large: Message, small: Message) -> bool:
-        is_alike = (large.block, large.writer, [*large.read]) == (small.block, small.writer, [*small.read])
+        is_alike = (large.block, large.writer) == (small.block, small.writer) and small.read.keys() <= large.read.keys()
         first_read = min(span.start for message in (large, small) for span in message.read.values())
         if not is_alike or max(large.written.stop, small.written.stop) > first_read or small.fields[0] in large.fields:
             return False
@@ -169,7 +169,7 @@ def _joined(messages: list[Message]) -> list[Message]:
         if is_alone_in_block(message) and (host := next(hosts, None)):
             host.fields += message.fields
             host.written = _hull(host.written, message.written)
-            host.read = {thread: _hull(span, message.read[thread]) for thread, span in host.read.items()}
+            host.read = {thread: _hull(span, message.read.get(thread, span)) for thread, span in host.read.items()}
         else:
             joined.append(message)
     return joined
@@ -206,7 +206,7 @@ def _can_follow(earlier: Message, later: Message, position: Mapping[ir.Operation
 def _value_messages(
     function: ir.Function, reader: int, runs: set[ir.Operation], senders: Mapping[ir.Value, int]
 ) -> Iterator[Message]:
-    """A value is sent just before its first use, with all else that the reader needs and that exists by then."""
+    """The values that exist by the reader's next use of one travel together, as soon as the last of them is made."""
     users = function.users()
     waiting: dict[tuple[ir.Block, int], list[tuple[int, int, ir.Value]]] = defaultdict(list)
     for value in filter(senders.__contains__, users):
@@ -217,6 +217,7 @@ def _value_messages(
     for (block, writer), values in waiting.items():
         while values:
             at = min(used for used, _, _ in values)
-            fields = [value for _, made, value in values if made < at]
-            yield Message(fields, block, writer, Span(at, at), {reader: Span(at, at)})
+            fields = {value: made for _, made, value in values if made < at}
+            ready = Span(max(fields.values()) + 1, max(fields.values()) + 1)
+            yield Message(list(fields), block, writer, ready, {reader: ready})
             values = [entry for entry in values if entry[1] >= at]

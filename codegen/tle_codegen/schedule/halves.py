@@ -7,28 +7,34 @@ from collections.abc import Iterable, Sequence
 
 from tle_codegen import ir
 from tle_codegen.analysis.shared_axes import AxisAnalysis, SharedAxis
+from tle_codegen.passes import resolve_buffers, simplify
+from tle_codegen.passes.slices import push_slices
 from tle_codegen.schedule.channels import Unschedulable
+from tle_codegen.schedule.partial_reads import read_in_part
 from tle_codegen.schedule.split import PartRewriter
 
-#: The hint on the dots of the second half, and that by which the halves of one store have the same number.
+#: The hint on the dots of the right half, and that by which the halves of one store have the same number.
 SECOND_HALF, HALF_OF = "second_half", "half_of"
 
 
 def halve(function: ir.Function, accumulator: ir.Value, dim: int) -> ir.Function:
-    """What both halves need is computed once, and the second half's work comes as late as it can."""
+    """What both halves need is computed once. The second half follows the first, and can reuse its registers."""
     copier = ir.Rewriter()
     function, accumulator = copier.run(function), copier[accumulator]
     reads = {op.result for op in function.walk() if op.name == "tle.to_tensor"}
     axis = AxisAnalysis(function.body.ops[:-1], whole=reads).axis_of((accumulator, dim))
     if axis.blockers or axis.size % 2:
-        raise Unschedulable("this needs all the columns of the accumulator at once", [*axis.blockers, *axis.cuts][0])
-    return _Halver(axis).run(function)
+        raise Unschedulable(
+            f"this needs all the {('rows', 'columns')[dim]} of the accumulator at once", [*axis.blockers, *axis.cuts][0]
+        )
+    halved = _Halver(axis, marks_dots=dim == 1).run(function)
+    return read_in_part(simplify(push_slices(resolve_buffers(halved))))
 
 
 class _Halver(ir.Rewriter):
-    def __init__(self, axis: SharedAxis) -> None:
+    def __init__(self, axis: SharedAxis, marks_dots: bool) -> None:
         super().__init__()
-        self.axis, self.numbers = axis, itertools.count()
+        self.axis, self.marks_dots, self.numbers = axis, marks_dots, itertools.count()
         self.halves = [PartRewriter(self, axis, 2, index) for index in range(2)]
 
     def rewrite_ops(self, ops: Iterable[ir.Operation]) -> None:
@@ -50,7 +56,7 @@ class _Halver(ir.Rewriter):
         start = len(self.block.ops)
         self.halves[1].emit(ops)
         for op in self.block.ops[start:]:
-            op.hints |= {SECOND_HALF: True} if op.name == "tt.dot" else {}
+            op.hints |= {SECOND_HALF: True} if op.name == "tt.dot" and self.marks_dots else {}
         ops.clear()
 
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:

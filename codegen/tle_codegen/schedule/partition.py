@@ -24,16 +24,25 @@ class Partition:
 
     An op with operands from several threads goes to the highest. An op that depends on no pinned op is repeated by each
     thread that needs it, unless it has effects, and then it goes to ``default``. So the caller pins every load that
-    cannot be repeated, and knows that no thread touches global memory that another writes.
+    cannot be repeated, and knows that no thread touches global memory that another writes. An ``offered`` value is
+    computed by one thread for all, and draws no other op to that thread.
 
     Each thread gets its own copy of the control flow. A value that another thread needs is sent through a pipe, and a
     buffer that another thread reads becomes a pipe's ring. Set the capacities of ``channels`` before :meth:`emit`. The
     function must have resolved buffers, and no threads, pipes or events. Raises ``Unschedulable``.
     """
 
-    def __init__(self, function: ir.Function, count: int, pins: Mapping[ir.Operation, int], default: int) -> None:
+    def __init__(
+        self,
+        function: ir.Function,
+        count: int,
+        pins: Mapping[ir.Operation, int],
+        default: int,
+        offered: Mapping[ir.Value, int] | None = None,
+    ) -> None:
         self.function = function
         homes = _homes(function, pins, default)
+        homes.update({value: thread for value, thread in (offered or {}).items() if value not in homes})
         needs = needs_of(function)
         #: For each thread, what it computes, and the values that it is sent with the thread that sends each.
         self.live: list[set[Node]] = [set() for _ in range(count)]

@@ -29,7 +29,9 @@ def prefetch_indices(function: ir.Function, context: Context, layout_for: Layout
     dependences = DependenceAnalysis(function, context.aliasing)
     for op in list(function.walk()):
         if op.name == "tle.pipe_acquire":
-            _hoist([value for copy in copies_after(op) for value in _addressing(copy)], op, dependences)
+            converted = [load.result for load in op.parent.ops if _is_converted(load)] if op.parent else []
+            addresses = [value for copy in copies_after(op) for value in _addressing(copy)]
+            _hoist(converted + addresses, op, dependences)
         elif op.name == "scf.for" and op.attrs.get("prefetches") and op.parent:
             _hoist(op.operands, op.parent.ops[0], dependences)
     return function
@@ -43,6 +45,11 @@ def copies_after(acquire: ir.Operation) -> Iterator[ir.Operation]:
             return
         if is_async_copy(op):
             yield op
+
+
+def _is_converted(op: ir.Operation) -> bool:
+    """Whether an op loads, in vectors, what the role will convert and write to a slot."""
+    return op.name == "tt.load" and "vector" in op.attrs
 
 
 def _addressing(op: ir.Operation) -> list[ir.Value]:
@@ -73,7 +80,7 @@ def _is_quick_consumer(body: ir.Block) -> bool:
     """Whether a loop multiplies what a pipe brings, and for less time than a load takes."""
     dots = (op for op in body.ops if op.name == "tle.async_dot")
     products = sum(math.prod(dot.result.shape) * dot.operands[1].shape[dot.attrs["transposed"][1]] for dot in dots)
-    return 0 < products < _PRODUCTS_PER_LOAD and any(op.name == "tle.pipe_wait" for op in body.ops)
+    return 0 < products <= _PRODUCTS_PER_LOAD and any(op.name == "tle.pipe_wait" for op in body.ops)
 
 
 class _Prefetcher(Lookahead):
@@ -122,7 +129,8 @@ class _Prefetcher(Lookahead):
             return [op.result for op in body.ops if op.name == "tt.load" and math.prod(op.result.shape) <= _MAX_VECTOR]
         if not any(op.name == "tle.pipe_acquire" for op in body.ops) or any(op.name == "scf.for" for op in body.ops):
             return []
-        users = (op for op in body.ops if (op.attrs.get("level") == self.level if self.level else is_async_copy(op)))
+        copies = [op for op in body.ops if is_async_copy(op) or _is_converted(op)]
+        users = [op for op in body.ops if op.attrs.get("level") == self.level] if self.level else copies
         needed = backward_slice(
             (value for op in users for value in _addressing(op)),
             lambda value: value.op and value.op.parent is body and value.op.name != "tt.load",

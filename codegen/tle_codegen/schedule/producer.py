@@ -16,6 +16,15 @@ def is_staged(op: ir.Operation) -> bool:
     return (op.attrs.get("pipeline") or 0) > 1
 
 
+def dots_in(op: ir.Operation) -> list[ir.Operation]:
+    return [inner for inner in op.walk() if inner.name in DOTS]
+
+
+def multiplying_loops(function: ir.Function) -> list[ir.Operation]:
+    """The staged loops that have dots."""
+    return [op for op in function.walk() if is_staged(op) and dots_in(op)]
+
+
 def is_repeatable(op: ir.Operation, dependences: DependenceAnalysis) -> bool:
     """Whether any thread may run an op for itself, at any time."""
     if op.name in DOTS or ir.ops.has_effects(op):

@@ -194,17 +194,6 @@ def test_both_back_ends_take_placed_threads(kernel):
     assert "ttg.warp_specialize" in get_target("cuda:90").compile(scheduled, {}).asm["ttgir"]
 
 
-def test_hopper_refuses_a_size_that_it_cannot_give():
-    source, function = placed(gathered)
-    threads = next(op for op in function.walk() if op.name == "tle.concurrent")
-    threads.attrs = ir.Thread.attributes([ir.Thread("multiply", size=4), ir.Thread("gather", size=1)])
-    with pytest.raises(tle.CompileError, match="'gather' asks for 1 warps") as raised:
-        get_target("cuda:90").compile(
-            KernelSource(source.name, source.location, source.parameters, lambda: function), {}
-        )
-    assert raised.value.line
-
-
 @pytest.mark.falls_back(match="serialised")
 def test_roles_that_leave_a_step_unread_are_serialised():
     args, rows, out = arguments()

@@ -3,7 +3,7 @@
 import math
 from random import Random
 
-from . import chains, control, local_pointers, overlaps, oversized, products, scopes, statements
+from . import chains, control, local_pointers, overlaps, oversized, products, scheduled, scopes, statements
 from .case import Case
 from .context import Context, Draft
 from .model import expected_outputs
@@ -51,6 +51,8 @@ def _dots(context):
 _THEMES = [_mixture, _mixture, _overlap, _mixture, _overlap, _dots, _dots, _dots, _dots, _mixture]
 #: For Ascend, these of every fifty seeds have tiles that must be cut.
 _OVERSIZED_SEEDS = (40, 41, 43, 49)
+#: For Hopper, so many of every fifty have loops for which roles are derived.
+_SCHEDULED_SEEDS = 20
 #: This one of every twenty seeds has pointers into buffers.
 _POINTER_SEED = 13
 
@@ -59,6 +61,8 @@ def draw_case(seed, random, target):
     grid, theme = random.choice([(1,), (2,), (2,), (3,), (2, 2)]), _THEMES[seed % len(_THEMES)]
     if seed % 50 in _OVERSIZED_SEEDS and target.startswith(("sim", "Ascend")):
         grid, theme = grid[:1], oversized.tiles
+    if seed % 50 < _SCHEDULED_SEEDS and target in ("cuda", "cuda:90"):
+        theme = scheduled.plain_loops
     if seed % 20 == _POINTER_SEED:
         theme = local_pointers.accesses
     refused = {dtype for prefixes, dtypes in _REFUSED.items() if target.startswith(prefixes) for dtype in dtypes}

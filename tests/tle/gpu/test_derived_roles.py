@@ -1,16 +1,24 @@
 """The roles that Hopper's scheduler derives: their form, and their numbers in the checker or on a GPU."""
 
 import math
+import os
+import warnings
+from unittest import mock
 
 import pytest
 import torch
 
 import plain_loops as kernels
+import tle
+from generated.compare import defined, launch
+from generated.kernels import generate
+from generated.model import expected_outputs
 from gpu.interpreted import context_for, scheduled
 from gpu.test_hopper_numbers import fresh, hopper  # noqa: F401
 from helpers import Output, line_of
 from tensor_cores import small
 from tle.runtime.dispatcher import Dispatcher
+from tle.runtime.launch import observe_launches
 from tle_codegen import ir
 
 F16, F32, I32 = torch.float16, torch.float32, torch.int32
@@ -123,7 +131,9 @@ def test_causal_attention(hopper):  # noqa: F811
 def test_a_wide_accumulator_is_split_by_columns_and_the_leader_passes_the_weights_on():
     derived = Scheduled(kernels.gathered, F16, F16, None, I32, F32, F32, 96)
     assert list(derived.roles) == [("producer", 4), ("leader", 4), ("follower", 4)]
-    assert derived.innermost_loops(("leader", 4)) == ["wait dot wait(0) acquire commit dot wait(0) release"]
+    assert derived.innermost_loops(("leader", 4)) == [
+        "wait dot wait release wait(0) acquire commit dot wait(0) release"
+    ]
     assert derived.innermost_loops(("follower", 4)) == ["wait release wait dot wait(0) release"]
     dots = [op.result.shape for op in derived.function.walk() if op.name == "tle.async_dot"]
     assert dots == [(64, 32), (64, 256), (64, 256)]
@@ -147,3 +157,31 @@ def test_gathered_attention(hopper, is_quantised):  # noqa: F811
     scores = (q.float().view(3, 64, 512) @ keys.mT).masked_fill(indices[:, None] < 0, -math.inf)
     out.check(weights_of(scores) @ keys, **CLOSE)
     totals.check(scores.exp2().sum(-1), **CLOSE)
+
+
+def test_a_result_that_does_not_fit_beside_the_sums_is_made_half_of_the_rows_at_a_time(hopper):  # noqa: F811
+    derived = product(256, 128, scales=F32)
+    assert derived.innermost_loops(("consumer", 8)) == ["wait dot wait(0) dot wait(0) release"]
+    a, b, scales = small((304, 96), F16, hopper), small((96, 128), F16, hopper), small((3,), F32, hopper)
+    c = Output((304, 128), device=hopper)
+    fresh(kernels.product)[(2,)](a, b, scales, c.tensor, 304, 96, 256, 128, 3)
+    c.check(a.float() @ (b * scales.repeat_interleave(32)[:, None]).float())
+
+
+def test_a_producer_that_converts_needs_no_scratch_and_no_barrier():
+    types = F16, torch.float8_e4m3fn, F32, I32, F32, F32
+    compiled = tle.compile(kernels.gathered, *types, 96, target="cuda:90")
+    assert "`producer` has 4 warps with" in str(compiled.remarks)
+    assert "convert_layout" not in compiled.asm["ttgir"].partition("partition0")[2].partition("wgmma")[0]
+    assert "ld.global.v2.b32" in compiled.asm["ptx"] and "ld.global.b8" not in compiled.asm["ptx"]
+
+
+@pytest.mark.parametrize("seed", [0, 1, 3, 4])
+def test_generated_loops_get_roles_and_agree_with_the_model(hopper, seed):  # noqa: F811
+    case, launched = generate(seed, "cuda:90"), []
+    with defined(case) as kernel, observe_launches(lambda launch: launched.append(launch.compiled) or True):
+        with warnings.catch_warnings(), mock.patch.dict(os.environ, TLE_STRICT="0"):
+            warnings.simplefilter("ignore", tle.KernelWarning)
+            outputs = launch(kernel, case, hopper)
+    assert "the derived role" in str(launched[0].remarks)
+    assert all((outputs[name] == expected).all() for name, expected in expected_outputs(case).items())

@@ -59,7 +59,7 @@ class Work(NamedTuple):
     selector: Any
     heads: Any
     queries: Any
-    slots_per_split: Any
+    slots_per_split: Any  # or None, if the keys are not split
     tiles: Any
     kv_heads: Any = tl.constexpr(1)
 
@@ -137,8 +137,11 @@ def tile_at(work, number, BLOCK_H: tl.constexpr):
     if work.kv_heads > 1:
         heads += number // BLOCKS % work.kv_heads * GROUP
         kv_head = (number // BLOCKS % work.kv_heads).to(tl.int64)
-    selection, first = _select(work.selector, row % work.queries, kv_head), row // work.queries * work.slots_per_split
-    end = tl.minimum(first + work.slots_per_split, selection.slot_count)
+    selection = _select(work.selector, row % work.queries, kv_head)
+    first, end = 0, selection.slot_count
+    if work.slots_per_split is not None:
+        first = row // work.queries * work.slots_per_split
+        end = tl.minimum(first + work.slots_per_split, end)
     return Tile(selection, heads, live, row.to(tl.int64) * work.heads + heads, first, end, kv_head)
 
 

@@ -32,8 +32,8 @@ def sparse_attention(
         q_rope = dsa.alloc([BLOCK_H, ROPE_WIDTH], dtype, dsa.L1)
         addressing.copy_queries(query_rope, tile, q_rope)
 
-    peak, was_valid = softmax.lowest_peak(BLOCK_H), tl.zeros([BLOCK_N], tl.float32)
-    total = tl.zeros([BLOCK_H], tl.float32)
+    peak, best_bias = softmax.lowest_peak(BLOCK_H), tl.full([BLOCK_N], -1.0, tl.float32)
+    base, total = peak, tl.zeros([BLOCK_H], tl.float32)
     out = tl.zeros([BLOCK_H, WIDTH], tl.float32)
     for start in dsa.pipeline(tile.first, tile.end, BLOCK_N, num_stages=STAGES):
         block = addressing.find_keys(work.selector, tile, start, BLOCK_N)
@@ -48,14 +48,15 @@ def sparse_attention(
         scores = tl.dot(dsa.to_tensor(q), tl.trans(dsa.to_tensor(k)))
         if ROPE_WIDTH:
             scores = tl.dot(dsa.to_tensor(q_rope), tl.trans(dsa.to_tensor(k_rope)), scores)
-        scores = tl.where(block.valid[None, :], scores * scale, float("-inf"))
-        was_valid = tl.where(block.valid, 1.0, was_valid)
+        bias = tl.where(block.valid, 0.0, float("-inf"))
+        scores, best_bias = scores * scale + bias[None, :], tl.maximum(best_bias, bias)
 
-        new_peak = softmax.update_peak(peak, scores)
-        weights, decay = tl.exp2(scores - new_peak[:, None]), tl.exp2(peak - new_peak)
+        peak = softmax.update_peak(peak, scores)
+        new_base = softmax.update_base(base, peak)
+        weights, decay = tl.exp2(scores - new_base[:, None]), tl.exp2(base - new_base)
         out = tl.dot(weights.to(dtype), dsa.to_tensor(v), out * decay[:, None])
-        peak, total = new_peak, total * decay + tl.sum(weights, 1)
+        base, total = new_base, total * decay + tl.sum(weights, 1)
 
-    has_keys = tl.full([BLOCK_H], tl.max(was_valid, 0), tl.float32) > 0
-    softmax.store_output(results, tile, out, peak, total, has_keys, WIDTH)
-    softmax.store_statistics(results, tile.rows, tile.live, peak, total, has_keys)
+    has_keys = tl.full([BLOCK_H], tl.max(best_bias, 0), tl.float32) == 0
+    softmax.store_output(results, tile, out, base, total, has_keys, WIDTH)
+    softmax.store_statistics(results, tile.rows, tile.live, peak, total * tl.exp2(base - peak), has_keys)

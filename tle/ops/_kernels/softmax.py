@@ -11,6 +11,8 @@ import triton
 import triton.language as tl
 
 MAX_FLOAT = tl.constexpr(3.4028234663852886e38)
+#: Weights are relative to a base that may lag the peak by this many powers of two.
+LAG = tl.constexpr(8.0)
 LN2 = tl.constexpr(0.6931471805599453)
 
 
@@ -33,6 +35,12 @@ def lowest_peak(ROWS: tl.constexpr):
 @triton.jit
 def update_peak(peak, scores):
     return tl.minimum(tl.maximum(peak, tl.max(scores, 1)), MAX_FLOAT)
+
+
+@triton.jit
+def update_base(base, peak):
+    """The base seldom moves, so most rescales of the sums are by 1, which Hopper skips."""
+    return tl.where(peak - base > LAG, peak, base)
 
 
 @triton.jit

@@ -78,7 +78,12 @@ class ElementBuilder:
         if op.name == "tle.extract_slice":
             for axis, (offset, step) in enumerate(zip(op.operands[1:], op.attrs["strides"])):
                 start = builder.clamp(self.mapped(offset), 0, source[axis] - 1 - (result[axis] - 1) * step)
-                moved[axis] = builder.binary("addi", start, builder.binary("muli", index[axis], step))
+                is_whole = (result[axis], step) == (source[axis], 1)
+                moved[axis] = (
+                    index[axis]
+                    if is_whole
+                    else builder.binary("addi", start, builder.binary("muli", index[axis], step))
+                )
             return moved
         for old_axes, new_axes in reshape_groups(source, result):
             flat = index[new_axes[0]]

@@ -29,15 +29,22 @@ def is_zero(value: ir.Value) -> bool:
 
 
 def copy_layout(copy: ir.Operation, threads: int) -> Layout:
-    """Adjacent threads copy one line of the cache."""
-    buffer = copy.operands[1]
-    return Layout.rows(buffer.shape, threads, copy.attrs["vector"], _LINE_BYTES // buffer.element.bytes)
+    return line_layout(copy.operands[1], copy.attrs["vector"], threads)
+
+
+def line_layout(buffer: ir.Value, vector: int, threads: int) -> Layout:
+    """Adjacent threads fill one line of the cache."""
+    return Layout.rows(buffer.shape, threads, vector, _LINE_BYTES // buffer.element.bytes)
 
 
 def row_layout(block: ir.Block, shape: tuple[int, ...], threads: int) -> Layout | None:
     """How a copy in this block shares out its rows, if it has rows of this shape."""
     copy = next((op for op in block.ops if is_async_copy(op) and op.operands[1].shape[:-1] == shape), None)
-    return copy_layout(copy, threads_at(copy, threads)).along(range(len(shape))) if copy and shape else None
+    converted = (
+        op.attrs.get("layout") for op in block.ops if op.name == "tle.write" and op.operands[0].shape[:-1] == shape
+    )
+    layout = copy_layout(copy, threads_at(copy, threads)) if copy else next(converted, None)
+    return layout.along(range(len(shape))) if layout and shape else None
 
 
 def select_copies(function: ir.Function, context: GpuContext) -> ir.Function:

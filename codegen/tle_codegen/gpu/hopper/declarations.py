@@ -6,6 +6,11 @@ from tle_codegen import ir
 
 # Multiplies each row by its factor, unless all factors are 1.
 ir.declare("hopper.rescale", "accumulator factors", level=ir.Level.LOWERED)
+# The same tensor, which is computed by this point.
+ir.declare("hopper.settle", "accumulator", level=ir.Level.LOWERED)
+# Each thread loads its own elements in this layout: so many as one vector, or one for each run of so many equal ones.
+ir.declare_signals(["tt.load"], "vector repeats")
+ir.declare_signals(["tle.write"], "layout")
 # The watchdog ends this wait if it lasts too long.
 ir.declare_signals(["tle.pipe_acquire", "tle.pipe_wait"], "watched")
 

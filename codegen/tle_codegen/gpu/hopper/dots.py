@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tle_codegen import ir
+from tle_codegen.analysis.backward_slices import backward_slice
 from tle_codegen.analysis.footprints import window_of_view
 from tle_codegen.analysis.integers import alignment_of
 from tle_codegen.analysis.snapshots import Snapshots
@@ -184,3 +185,26 @@ class _RescaleMarker(ir.Rewriter):
                 ):
                     return [self.value("hopper.rescale", self.mapped([tensor, broadcast.operands[0]]), tensor.type)]
         return super().rewrite(op)
+
+
+def settle_sums(function: ir.Function) -> ir.Function:
+    """LLVM and ptxas would put off adding a dot's result to a loop's sum, and hold it during the next dot."""
+    return _SumSettler().run(function)
+
+
+class _SumSettler(ir.Rewriter):
+    def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
+        results, body = super().rewrite(op), op.parent
+        if (
+            op.name != "arith.addf"
+            or len(op.result.shape) != 2
+            or not body
+            or op.result not in body.terminator.operands
+        ):
+            return results
+        later = body.ops[body.ops.index(op) + 1 :]
+        inputs = backward_slice(op.operands, lambda value: value.defined_by(*ir.ops.ELEMENTWISE))
+        products = [value for value in inputs if value.defined_by("tle.dot_result") and value.shape == op.result.shape]
+        if products and op.result.element == ir.F32 and any(inner.name == "tle.async_dot" for inner in later):
+            return [self.value("hopper.settle", results, op.result.type)]
+        return results

@@ -152,5 +152,6 @@ _RULES: dict[str, Callable[[Emitter, ir.Operation], Sequence[ir.Value]]] = {
     "tle.async_dot": wgmma.dot,
     "hopper.rescale": wgmma.rescale,
     "tle.dot_result": wgmma.dot_result,
+    "hopper.settle": wgmma.settle,
 }
 _OPAQUE = ("llvm.inline_asm", "llvm.inttoptr", "tt.elementwise_inline_asm")

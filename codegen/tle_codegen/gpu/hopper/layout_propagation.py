@@ -10,7 +10,7 @@ from tle_codegen import ir
 from tle_codegen.gpu.bridge import layout_text
 from tle_codegen.gpu.hopper.layouts import Layout, Tiling, threads_at
 
-_KEEPING = ir.ops.ELEMENTWISE | {"tt.broadcast", "tt.scan", "hopper.rescale", "tle.dot_result"}
+_KEEPING = ir.ops.ELEMENTWISE | {"tt.broadcast", "tt.scan", "hopper.rescale", "hopper.settle", "tle.dot_result"}
 
 
 class Preference(NamedTuple):

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 from tle_codegen import ir
-from tle_codegen.errors import CapacityError
+from tle_codegen.errors import CompileError
 from tle_codegen.gpu.context import GpuContext
 from tle_codegen.gpu.hopper.layouts import WARP, WARPGROUP, threads_at
 from tle_codegen.gpu.movement import padded
@@ -14,6 +14,8 @@ from tle_codegen.gpu.movement import padded
 #: Registers are handed out in eights, to whole warpgroups. A role that only starts copies makes do with a few.
 GRAIN, MIN_REGISTERS, LIGHT_REGISTERS, MAX_REGISTERS = 8, 24, 72, 240
 _LIGHT_TENSOR_REGISTERS = 8
+#: Those of a role whose copies TMA makes, and those that any role needs for addresses, counters and vectors.
+TMA_REGISTERS, _SCALAR_REGISTERS = MIN_REGISTERS, 32
 
 
 def is_light(role: ir.Block) -> bool:
@@ -27,22 +29,19 @@ def registers_at_launch(context: GpuContext, warpgroups: int) -> int:
     return context.architecture.memories["registers"] // 4 // (warpgroups * WARPGROUP) // GRAIN * GRAIN
 
 
-def consumer_registers(context: GpuContext, warps: int) -> int:
-    """What each thread of so many warps can have, beside a producer that only starts copies."""
-    groups = warps * WARP // WARPGROUP
-    spare = registers_at_launch(context, groups + 1) * (groups + 1) - LIGHT_REGISTERS
-    return min(spare // groups // GRAIN * GRAIN, MAX_REGISTERS)
+def registers_of_roles(context: GpuContext, warpgroups: int) -> int:
+    """The most that one thread of each warpgroup can have in all."""
+    return registers_at_launch(context, warpgroups) * warpgroups
 
 
-def live_registers(ops: Iterable[ir.Operation], threads: int) -> int:
-    """The most registers that the matrices of dots take at once in any loop among the ops, for each thread."""
-    ops = dict.fromkeys(ops)
+def needed_registers(ops: Iterable[ir.Operation], threads: int) -> int:
+    """About what each thread needs for the loops among the ops, from the matrices that are live at once."""
     loops = (ir.Loop.of(op) for op in ops if op.name == "scf.for")
-    return max((_peak_bytes(loop, ops) for loop in loops), default=0) // (4 * threads)
+    return -(-max(map(_peak_bytes, loops), default=0) // (4 * threads * GRAIN)) * GRAIN + _SCALAR_REGISTERS
 
 
-def _peak_bytes(loop: ir.Loop, counted: Container[ir.Operation]) -> int:
-    ops = [op for op in loop.body.ops[:-1] if op in counted]
+def _peak_bytes(loop: ir.Loop) -> int:
+    ops = loop.body.ops[:-1]
     matrices: set[ir.Value] = set()
     for _ in range(2):  # The second round starts from what the loop carries.
         matrices.update(old for old, new in zip(loop.carried, loop.yielded) if new in matrices)
@@ -53,7 +52,7 @@ def _peak_bytes(loop: ir.Loop, counted: Container[ir.Operation]) -> int:
     live, peak = matrices.intersection(loop.yielded), 0
     for op in reversed(ops):
         # A dot's left operand stays in its registers for as long as the dot runs.
-        held = matrices.intersection(op.operands[:1]) if op.name == "tle.async_dot" else set()
+        held = {op.operands[0]} if op.name == "tle.async_dot" and not ir.is_buffer(op.operands[0]) else set()
         peak = max(peak, sum(math.prod(map(padded, value.shape)) * value.element.bytes for value in live | held))
         live = live.difference(op.results) | matrices.intersection(ir.ops.captured_values(op))
     return peak
@@ -82,13 +81,10 @@ class RegisterBudget:
         spent, others = int(sum(filter(math.isfinite, wanted))), wanted.count(math.inf)
         limit, required = average * self.warpgroups, spent + others * MIN_REGISTERS
         if required > limit:
-            raise CapacityError(
+            raise CompileError(
                 f"these roles ask for {required * WARPGROUP:,} registers in all, and {len(groups) * WARPGROUP // WARP} "
                 f"warps can have {limit * WARPGROUP:,}; lower some role's `registers`",
                 op.location,
-                space="registers",
-                required=required * WARPGROUP * 4,
-                limit=limit * WARPGROUP * 4,
             )
         share = min((limit - spent) // max(others, 1) // GRAIN * GRAIN, MAX_REGISTERS)
         needed = -(-(spent + others * share) // (self.warpgroups * GRAIN)) * GRAIN

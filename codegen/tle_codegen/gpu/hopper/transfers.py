@@ -69,7 +69,7 @@ def _layout_for(self: TileBuilder, op: ir.Operation, tensor: ir.Value, widest: i
     """A vector with an entry for each row of a copy nearby is likely to come from that copy's indices."""
     assert op.parent
     nearby = row_layout(op.parent, tensor.shape, self.threads) if op.name == "tle.write" else None
-    if layout := self.preferred_layout(tensor) or nearby:
+    if layout := op.attrs.get("layout") or self.preferred_layout(tensor) or nearby:
         return layout
     share = max(math.prod(map(padded, tensor.shape)) // self.threads, 1)
     return Layout.rows(tensor.shape, self.threads, min(widest, share), padded(tensor.shape[-1]))
@@ -177,6 +177,8 @@ def fetch(self: TileBuilder, op: ir.Operation) -> Sequence[ir.Value]:
 def load(self: TileBuilder, op: ir.Operation) -> Sequence[ir.Value]:
     """Indices that are loaded ahead go straight to the threads that will copy those rows."""
     layout = op.attrs.get("layout")
+    if "vector" in op.attrs:
+        return [_load_vectors(self, op, op.attrs["layout"])]
     if (
         layout is None
         or op.result.element not in (ir.I32, ir.I64)
@@ -192,6 +194,31 @@ def load(self: TileBuilder, op: ir.Operation) -> Sequence[ir.Value]:
             "tt.load", filter(None, [pointer, mask, *optional[1:]]), op.result.element, **op.attrs
         )
     return [self.pack(registers, layout, op.result.type)]
+
+
+def _load_vectors(self: TileBuilder, op: ir.Operation, layout: Layout) -> ir.Value:
+    """A run of ``repeats`` equal elements takes one load. Elements that are off are zero."""
+    (pointers, *masks), shape, element = op.operands[:2], op.result.shape, op.result.element
+    width, repeats = op.attrs["vector"], op.attrs["repeats"]
+    word, sampler = word_type(element, width), Sampler(self, layout)
+    zeros = [self.constant(0, max(word, ir.I16, key=lambda type: type.bits))] * (width * element.bits // word.bits)
+    registers: dict[int, ir.Value] = {}
+    loaded: dict[Position, list[ir.Value]] = {}
+    for first in layout.real_registers(shape, width):
+        offset = layout.offsets[first]
+        offset = (*offset[:-1], offset[-1] // repeats * repeats) if repeats else offset
+        if offset not in loaded:
+            address, distance = _global_address(self, sampler, pointers, offset)
+            guard = self.both(
+                self.within(layout, sampler.origin, offset, shape), *(sampler.at(mask, offset) for mask in masks)
+            )
+            code = (
+                f"ld.global{_vector_suffix(element, width)} {operand_list(0, len(zeros))}, [${len(zeros)}+{distance}];"
+            )
+            words = self.ptx(code, [address], updated=zeros, when=guard)
+            loaded[offset] = self.elements([self.int_cast(value, word) for value in words], element)
+        registers.update(enumerate(loaded[offset], first))
+    return self.pack(registers, layout, op.result.type)
 
 
 def store(self: TileBuilder, op: ir.Operation) -> Sequence[ir.Value]:

@@ -8,7 +8,7 @@ from tle_codegen import ir
 from tle_codegen.analysis.footprints import window_of_view
 from tle_codegen.gpu.hopper.dots import OPERAND_TYPES, STEP_BYTES
 from tle_codegen.gpu.hopper.layouts import TILE_ROWS, WARPGROUP, Tiling
-from tle_codegen.gpu.hopper.ptx_builder import Integer, operand_list
+from tle_codegen.gpu.hopper.ptx_builder import NO_REORDERING, Integer, operand_list
 from tle_codegen.gpu.hopper.storage import CHUNK, PERIOD, Storage
 from tle_codegen.gpu.hopper.tile_builder import TileBuilder
 
@@ -143,6 +143,10 @@ def rescale(self: TileBuilder, op: ir.Operation) -> Sequence[ir.Value]:
     return self.accumulator(
         op.result, self.ptx("\n".join(lines), self.unpack(self[factors], per_row), updated=registers)
     )
+
+
+def settle(self: TileBuilder, op: ir.Operation) -> Sequence[ir.Value]:
+    return self.accumulator(op.result, self.ptx(NO_REORDERING, updated=self.registers_of(op.operands[0])))
 
 
 def dot_result(self: TileBuilder, op: ir.Operation) -> Sequence[ir.Value]:
