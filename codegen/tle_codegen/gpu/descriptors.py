@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from tle_codegen import ir
-from tle_codegen.analysis.alias import is_write
+from tle_codegen.analysis.alias import LOOPS, is_write
 from tle_codegen.analysis.dependence import may_synchronise
 from tle_codegen.analysis.integers import IntegerAnalysis
 from tle_codegen.analysis.pointers import pointer_sources
@@ -271,13 +271,27 @@ class _Keeper(DescriptorExpander):
 
 def finish_descriptors(function: ir.Function) -> ir.Function:
     """Makes Triton's own ops of the accesses, and has each barrier order TMA's accesses as it does the others."""
-    return _Finisher().run(function)
+    writes = [op for op in function.walk() if op.name in ("tma.store", "tma.reduce")]
+    return _Finisher({later for later in writes if any(_may_overtake(later, op, writes) for op in writes)}).run(
+        function
+    )
+
+
+def _may_overtake(later: ir.Operation, earlier: ir.Operation, writes: list[ir.Operation]) -> bool:
+    """Triton waits only until a store has read its block, so two stores to one place could land in either order."""
+    repeats = any(outer.name in LOOPS and outer in earlier.ancestors() for outer in later.ancestors())
+    return "tma.store" in (later.name, earlier.name) and (repeats or writes.index(earlier) < writes.index(later))
 
 
 class _Finisher(ir.Rewriter):
+    def __init__(self, waiting: set[ir.Operation]) -> None:
+        super().__init__()
+        #: The stores that wait for the earlier ones. Triton's own barrier before each then holds for all threads.
+        self.waiting = {op for op in waiting if not any(outer.attrs.get("warp_specialize") for outer in op.ancestors())}
+
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
-        if op.name == "tt.barrier":
-            code = "cp.async.bulk.wait_group 0; fence.proxy.async;"
+        if op.name == "tt.barrier" or op in self.waiting:
+            code = "cp.async.bulk.wait_group 0;" + " fence.proxy.async;" * (op.name == "tt.barrier")
             self.op("llvm.inline_asm", asm_string=code, constraints="~{memory}", has_side_effects=ttir.UNIT)
         if op.name not in (*TMA_ACCESSES, "tma.describe"):
             return super().rewrite(op)
