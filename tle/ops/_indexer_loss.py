@@ -68,7 +68,7 @@ def indexer_loss(
     return losses.sum() / torch.sym_max(queries, 1)
 
 
-def _tiles(q: torch.Tensor, slots: int, inputs: tuple[View, ...]) -> dict[str, int]:
+def _tiles(q: torch.Tensor, slots: int, inputs: tuple[View | None, ...]) -> dict[str, int]:
     device, (_, heads, width) = describe(q.device), q.shape
     is_regular = are_aligned(inputs) and width % 64 == 0
     if device.tile_memory is None:

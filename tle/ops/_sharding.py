@@ -30,7 +30,7 @@ def _rule(*operators: str) -> Callable[[Rule], Rule]:
 
         def strategies(*values: Any) -> list[tuple[list[Placement], list[Placement | None]]]:
             arguments, count = dict(zip(names, values)), len(operator._schema.returns)
-            layouts = [({}, [Replicate()] * count), *rule(arguments)]
+            layouts: list[Layout] = [({}, [Replicate()] * count), *rule(arguments)]
             return [
                 (
                     [Shard(result) if isinstance(result, int) else result for result in results],
