@@ -19,6 +19,8 @@ def choose_defaults(function: ir.Function, context: AscendContext) -> ir.Functio
         return function
     if sum(_reads_an_element(op) for op in function.walk() if innermost_loop(op)) > _MAX_SOLVED_ELEMENTS:
         context.defaults["sync_solver"] = False
+    if context.is_scheduled and not any("element_loop" in op.attrs for op in function.walk()):
+        context.defaults["sync_solver"] = False  # It overlaps more on the cube, as below, but less around a gather.
     if not _is_plain_cube_loop(function, context):
         return function
     # Only the older sync pass lets a product's first operands enter L0 during the previous product.
