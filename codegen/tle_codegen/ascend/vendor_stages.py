@@ -24,6 +24,8 @@ from tle_codegen.passes.threads.fusion import Unsuited
 from tle_codegen.target import Artifact
 
 _SMALLEST_TILE_BYTES = FRACTAL_ROWS * BLOCK_BYTES
+#: The attribute of a branch that only the first vector core takes.
+_ONE_VECTOR_CORE = "limit_sub_block_id0"
 
 
 def lower_buffers(text: str, context: AscendContext) -> str:
@@ -63,6 +65,9 @@ def audit(generic: str, context: AscendContext) -> Artifact:
     unread = _SMALLEST_TILE_BYTES - 1 if context.is_scheduled else 0
     if abi.workspace_bytes > abi.shared_bytes + unread and context.has_own_syncs and not context.serialized:
         raise Unsuited(Note("Huawei's compiler passes data between the cores that no event orders", kernel.location))
+    if _ONE_VECTOR_CORE in generic and not context.has_own_syncs:
+        message = "the vendor compiler does not halve this kernel's tiles, so one vector core makes all stores"
+        context.remarks.append(Note(message, kernel.location))
     barriers = (op for op in kernel.walk() if op.name == "tle.sync_block_all" and op.attrs["mode"] != "all_sub_vector")
     return Artifact(
         asm={"linalg": context.linalg, "hivm": readable},

@@ -217,6 +217,7 @@ def test_a_remark_says_why_a_kernel_is_left_to_the_vendor_compiler(kernel, reaso
     assert not is_scheduled(compiled)
     (remark,) = (note for note in compiled._artifact.remarks if reason in note.message)
     assert remark.location.line == line_of(kernel, "tl.store")
+    assert any("one vector core" in note.message for note in compiled._artifact.remarks)
 
 
 @pytest.mark.parametrize(("n", "sizes"), [(45, (64, 64, 32)), (7, (64, 64, 32)), (61, (48, 40, 24))])
