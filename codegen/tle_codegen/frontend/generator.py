@@ -338,7 +338,7 @@ class Generator(StockGenerator):
         """A promise about a parameter holds on every path, so one in a branch is ignored. Triton ignores them all."""
         return bool(self.context.branches) and value in self.fn.entry.args
 
-    def visit_then_else_blocks(self, *arguments: Any) -> Any:  # type: ignore[override]
+    def visit_then_else_blocks(self, *arguments: Any) -> Any:
         self.context.branches += 1
         blocks = super().visit_then_else_blocks(*arguments)
         self.context.branches -= 1

@@ -87,8 +87,10 @@ def find_channels(
     channels: list[Channel] = []
     for message in sorted(of_buffers, key=lambda message: position[message.block.ops[message.written.start]]):
         earlier = next((each for each in channels if _can_follow(each.messages[-1], message, position)), None)
-        channels += [] if earlier else [earlier := Channel()]
-        earlier.messages.append(message)
+        if earlier:
+            earlier.messages.append(message)
+        else:
+            channels.append(Channel([message]))
     of_values = (_value_messages(function, reader, runs[reader], values) for reader, values in enumerate(received))
     return channels + [Channel([message]) for message in itertools.chain(*of_values)]
 
@@ -100,7 +102,8 @@ def _positions(block: ir.Block, ops: Iterable[ir.Operation]) -> list[int]:
 
 
 def _buffer_messages(function: ir.Function, runs: Sequence[set[ir.Operation]]) -> Iterator[Message]:
-    reads, writes = defaultdict(list), defaultdict(list)
+    reads: dict[ir.Value, list[ir.Operation]] = defaultdict(list)
+    writes: dict[ir.Value, list[ir.Operation]] = defaultdict(list)
     for op in function.walk():
         for found, buffers in ((reads, ir.ops.buffers_read(op)), (writes, ir.ops.buffers_written(op))):
             for buffer in buffers:

@@ -47,7 +47,9 @@ class Partition:
         #: For each thread, what it computes, and the values that it is sent with the thread that sends each.
         self.live: list[set[Node]] = [set() for _ in range(count)]
         self.received: list[dict[ir.Value, int]] = [{} for _ in range(count)]
-        pending = [(home, op) for op, home in homes.items() if isinstance(op, ir.Operation) and _must_run(op)]
+        pending: list[tuple[int, Node]] = [
+            (home, op) for op, home in homes.items() if isinstance(op, ir.Operation) and _must_run(op)
+        ]
         while pending:
             thread, node = pending.pop()
             home = homes.get(node, thread)
