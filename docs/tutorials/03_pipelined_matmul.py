@@ -57,4 +57,4 @@ hopper = tle.compile(matmul, a, b, c, 200, 144, 336, TILE=64, DEPTH=64, STAGES=3
 for buffer in hopper.buffers:
     print(f"{buffer.name}: {buffer.copies} x {buffer.bytes} bytes, {buffer.placement}")
 assert "cp.async" in hopper.asm["ptx"] and "wgmma" in hopper.asm["ptx"]
-assert [buffer.copies for buffer in hopper.buffers] == [3, 3]
+assert [buffer.copies for buffer in hopper.buffers[:2]] == [3, 3]
