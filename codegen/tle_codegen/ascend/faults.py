@@ -62,7 +62,7 @@ class Fault(Enum):
     RACING_HALVES = Record("The two vector cores race if a loop's stores overlap, in a kernel with `tl.dot`.",
         "Ends each trip with a barrier")
     UNORDERED_POINTERS = Record("Accesses through overlapping arguments or derived pointers are not synchronised.",
-        "[Adds barriers](#pointers-that-may-overlap)")
+        "[Adds barriers](../ascend.md#pointers-that-may-overlap)")
     PARALLEL_SCRATCH = Record("The iterations of a `hivm.parallel_loop` race for their scratch memory.",
         "Tags only loops that have none")
     SCALAR_STORE = Record("A scalar store writes back its whole cache line.", "Stores by DMA", unshown=_NO_CACHE)

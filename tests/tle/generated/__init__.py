@@ -1,1 +1,1 @@
-"""Seeded, whole, valid kernels, and the comparison of what targets make of them. See docs/checker.md."""
+"""Seeded, whole, valid kernels, and the comparison of what targets make of them. See docs/internals/testing.md."""
