@@ -25,7 +25,10 @@ LIMITS = {
     "float8e4b8": Limit(("float8e4b8",), ("Ascend", "cuda"), "f8|fp8", "The chip has no such type."),
     "float8e5b16": Limit(("float8e5b16",), ("Ascend", "cuda"), "f8|fp8", "The chip has no such type."),
     "inline assembly": Limit(
-        ("inline_asm_elementwise",), ("cpu", "check", "hip", "Ascend"), "inline", "PTX runs on NVIDIA GPUs alone."
+        ("inline_asm_elementwise",),
+        ("cpu", "check", "hip", "Ascend"),
+        "inline",
+        "PTX runs on NVIDIA GPUs alone, except a single `add`, `sub` or `mul` of two floats or pairs of them.",
     ),
 }
 

@@ -37,6 +37,7 @@ class _BuilderOptions:
     default_dot_input_precision: str
     calls_vendor_routines: bool
     has_sort: bool
+    runs_ptx: bool
     max_num_imprecise_acc_default: int
     #: The stages of a ``dsa.pipeline`` that does not say how many.
     default_stages: int
@@ -60,6 +61,7 @@ def kernel_source(
         options.get("default_dot_input_precision", target.default_dot_precision),
         target.calls_vendor_routines,
         target.has_sort,
+        target.backend == "cuda",
         options.get("max_num_imprecise_acc_default", target.default_imprecise_depth),
         min(max(stages, 1), MAX_STAGES) if isinstance(stages, int) and target.backend in ("cuda", "hip") else 2,
     )

@@ -10,6 +10,7 @@ from tle_codegen import ir
 from tle_codegen.compat.language import unwrap
 from tle_codegen.frontend.emulated import poll
 from tle_codegen.frontend.pending_ir import PendingOp
+from tle_codegen.frontend.portable_ptx import arithmetic_of
 from tle_codegen.frontend.structure_builder import StructureBuilder
 from tle_codegen.ir import Type, Value
 
@@ -143,7 +144,9 @@ class TritonBuilder(StructureBuilder):
 
     def create_inline_asm(
         self, asm: str, constraints: str, args: Sequence[Value], types: Sequence[Type], pure: bool, pack: int
-    ) -> PendingOp:
+    ) -> ir.Operation:
+        if not self.options.runs_ptx and (plain := arithmetic_of(self, asm, args, types, pack)):
+            return plain
         return self.op("tt.elementwise_inline_asm", args, types, asm=asm, constraints=constraints, pure=pure, pack=pack)
 
     def create_map_elementwise(self, inputs: Sequence[Value], types: Sequence[Type], pack: int) -> PendingOp:

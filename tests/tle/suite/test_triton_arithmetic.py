@@ -177,3 +177,21 @@ def funnel_shift(x):
 def test_inline_assembly(device):
     x = torch.randint(0, 2**20, (128,), dtype=torch.int32)
     check(device, funnel_shift, [x], [x << 8])
+
+
+@triton.jit
+def assembled(x, y, CODE: tl.constexpr, CONSTRAINTS: tl.constexpr, PACK: tl.constexpr):
+    return (tl.inline_asm_elementwise(CODE, CONSTRAINTS, [x, y], x.dtype, is_pure=True, pack=PACK),)
+
+
+@pytest.mark.parametrize(
+    "dtype, code, pack, meaning",
+    [
+        (torch.float16, "mul.rn.f16x2 $0, $1, $2;", 2, lambda x, y: x * y),
+        (torch.float32, "sub.f32 $0, $2, $1;", 1, lambda x, y: y - x),
+    ],
+    ids=["pairs", "swapped"],
+)
+def test_one_instruction_of_float_arithmetic_runs_everywhere(device, dtype, code, pack, meaning):
+    x, y = random(256, dtype), random(256, dtype)
+    check(device, assembled, [x, y], [meaning(x, y)], code, "=r,r,r", pack)
