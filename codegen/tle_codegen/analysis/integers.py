@@ -175,6 +175,8 @@ class IntegerAnalysis:
             return step, min(first.common_divisor * last.common_divisor, _MAX_DIVISOR)
         if name == "arith.shli" and (shift := ir.constant_of(op.operands[1])) in range(bits):
             return _scaled(first, 1 << int(shift or 0))[:2]
+        if name in ("arith.shrsi", "arith.shrui") and (shift := ir.constant_of(op.operands[1])) in range(bits):
+            return step, max(first.common_divisor >> int(shift or 0), 1)
         if name in ("arith.extsi", "arith.extui", "arith.trunci"):
             return (first if name == "arith.trunci" else self._widened(first, bits, name == "arith.extsi"))[:2]
         if name in ("arith.remsi", "arith.remui") and steps == [1, 0] and are_whole:
