@@ -205,7 +205,9 @@ class _Resolver(OneToNRewriter):
             ):
                 fill = load.operands[1:2] if named.mask else load.operands[1:]
                 attrs = {**load.attrs, "bounded": False}
-                return self.op("tle.copy", [self[load.operands[0]], box.view, *self.mapped(fill)], **attrs).results
+                copy = self.op("tle.copy", [self[load.operands[0]], box.view, *self.mapped(fill)], **attrs)
+                copy.hints = {name: value for name, value in load.hints.items() if name == "multicast"}
+                return []
             if box and not named.mask:
                 return self._access_box(op, box)
         offsets, number, peer = self.parts[pointers]

@@ -42,6 +42,8 @@ class GpuContext(Context):
     unclaimed: ir.Function | None = None
     #: Why a buffer is in registers after all, by the location of its allocation.
     declined: dict[Location | None, str] = field(default_factory=dict)
+    #: The copies that are to be multicast, and that no pass has yet decided on.
+    multicasts: list[Location | None] = field(default_factory=list)
     #: What to raise if the kernel does not compile without shared memory either.
     shortage: CapacityError | None = None
     buffers: list[BufferReport] = field(default_factory=list)

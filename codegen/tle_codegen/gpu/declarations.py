@@ -63,7 +63,11 @@ TMA_ACCESSES = (
 
 # A barrier for this many threads, which Triton is not to see.
 ir.declare_signals(["tt.barrier"], "hidden_for")
+# It waits for no other program, and only orders this thread's accesses for the cluster.
+ir.declare_signals(["tle.cluster_barrier"], "only_fences")
 # The stores with one number are the pieces of one store.
 ir.declare_signals(["tt.store"], "piece_of")
 #: The hint on a copy or a store that was an access to a descriptor.
 DESCRIBED = "described"
+#: The hint on a copy that all programs of a cluster make.
+MULTICAST = "multicast"

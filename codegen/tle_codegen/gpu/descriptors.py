@@ -18,7 +18,7 @@ from tle_codegen.compat import gpu_syntax
 from tle_codegen.gpu import ttir
 from tle_codegen.gpu.bridge import foreign
 from tle_codegen.gpu.context import GpuContext
-from tle_codegen.gpu.declarations import DESCRIBED, TMA_ACCESSES
+from tle_codegen.gpu.declarations import DESCRIBED, MULTICAST, TMA_ACCESSES
 from tle_codegen.gpu.formulas import Formula
 from tle_codegen.gpu.hopper.placement import OPERAND_SPACES
 from tle_codegen.gpu.movement import padded
@@ -95,8 +95,8 @@ class _Stager(DescriptorExpander):
         super().__init__()
         self.context, self.users = context, function.users()
         self.bypassed: set[ir.Operation] = set()
-        #: The pointers, the mask and the padding of the copy that each of these writes becomes.
-        self.merged: dict[ir.Operation, tuple[ir.Value, ir.Value, ir.Value]] = {}
+        #: The load, the pointers, the mask and the padding of the copy that each of these writes becomes.
+        self.merged: dict[ir.Operation, tuple[ir.Operation, ir.Value, ir.Value, ir.Value]] = {}
 
     def describe(self, op: ir.Operation) -> list[ir.Value]:
         base, nan, *layout = super().describe(op)
@@ -117,8 +117,15 @@ class _Stager(DescriptorExpander):
         self._copy(self[op.named.buffer], *self.merged[op])
         return []
 
-    def _copy(self, buffer: ir.Value, pointers: ir.Value, mask: ir.Value, padding: ir.Value) -> None:
-        self.copy(ir.Copy(pointers, buffer, (), mask, padding)).hints[DESCRIBED] = True
+    def _copy(
+        self, buffer: ir.Value, load: ir.Operation, pointers: ir.Value, mask: ir.Value, padding: ir.Value
+    ) -> None:
+        if buffer.shape != pointers.shape:
+            buffer = self.subview(buffer, [self.constant(0)] * len(buffer.shape), pointers.shape)
+        copy = self.copy(ir.Copy(pointers, buffer, (), mask, padding))
+        copy.hints[DESCRIBED] = True
+        if load.hints.get(MULTICAST):
+            copy.hints[MULTICAST], copy.location = True, load.location
 
     def access(self, op: ir.Operation) -> None:
         if op.name not in ("tle.descriptor_load", "tle.descriptor_store") or op.attrs.get("volatile"):
@@ -147,11 +154,11 @@ class _Stager(DescriptorExpander):
         assert isinstance(data.element, ir.ScalarType)
         padding = self.constant(0, data) if ir.constant_of(nan) == 0 else self.padding(nan, data)
         if write := self._write_of(op, shape):
-            self.merged[write] = pointers, mask, padding
+            self.merged[write] = op, pointers, mask, padding
             return None
         buffer = self.value("tle.alloc", [], ir.BufferType(shape, data.element, ir.Space.L1))
         buffer.name = op.result.name or "a descriptor's block"
-        self._copy(buffer, pointers, mask, padding)
+        self._copy(buffer, op, pointers, mask, padding)
         return self.bind(op.results, [self.reshape(self.to_tensor(buffer), block)])
 
     def _write_of(self, load: ir.Operation, shape: tuple[int, ...]) -> ir.Operation | None:
@@ -164,7 +171,8 @@ class _Stager(DescriptorExpander):
             return None
         assert load.parent
         between = load.parent.ops[load.parent.ops.index(load) + 1 : load.parent.ops.index(write)]
-        if write.named.buffer.shape != shape or any(
+        sizes = write.named.buffer.shape
+        if sizes != (1,) * (len(sizes) - len(shape)) + shape or any(
             op.regions or is_write(op) or may_synchronise(op) for op in between
         ):
             return None

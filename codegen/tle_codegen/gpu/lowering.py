@@ -7,6 +7,7 @@ from functools import partial
 from tle_codegen import ir, schedule
 from tle_codegen.errors import CompileError
 from tle_codegen.gpu.addressed import addressed_buffers, emit_accesses, share_addressed
+from tle_codegen.gpu.clusters import fence_signals, note_multicasts, report_multicasts
 from tle_codegen.gpu.combiners import flatten_combiners
 from tle_codegen.gpu.context import GpuContext
 from tle_codegen.gpu.declarations import TMA_ACCESSES
@@ -101,6 +102,7 @@ def prefetch_indices(function: ir.Function, context: GpuContext) -> ir.Function:
 _ON_BUFFERS = {"tle.alloc", "tle.subview", "tle.copy", "tle.to_tensor", "tle.write", *ir.ops.BUFFER_ARITHMETIC}
 PASSES = [
     Pass.using_context(check_mesh),
+    Pass.using_context(note_multicasts),
     Pass.using_context(lower_descriptors, when=_has_descriptors),
     EXPAND_DESCRIPTORS,
     Pass.using_context(restrain_specialisation, when=lambda function, context: context.architecture.has(Feature.TMA)),
@@ -109,6 +111,7 @@ PASSES = [
     Pass.using_context(choose_roles, when=_may_have_roles),
     INTERLEAVE_THREADS.only_if(lambda function, context: not context.has_roles),
     RESOLVE_BUFFERS,
+    Pass.of(fence_signals, when=lambda function, _: function.contains("tle.cluster_barrier")),
     # The shared-memory path.
     Pass.using_context(claim_buffers, needs=Level.RESOLVED, when=_may_share),
     Pass.of(carry_offsets, when=_shares),
@@ -125,6 +128,7 @@ PASSES = [
     Pass.using_context(choose_warps, when=_only_addresses),
     Pass.using_context(order_accesses, when=_has_arena),
     Pass.using_context(select_bulk_loads, makes=Level.SCHEDULED, when=_shares),
+    Pass.using_context(report_multicasts, when=lambda _, context: context.multicasts),
     Pass.using_context(select_copies, makes=Level.SCHEDULED, when=_shares),
     Pass.using_context(select_dots, when=_shares),
     SIMPLIFY.only_if(_shares),

@@ -195,7 +195,7 @@ def _from_address(op: ir.Operation) -> _Spelt:
 
 @prints("tle.cluster_barrier")
 def _cluster_barrier(op: ir.Operation) -> _Spelt:
-    code = "barrier.cluster.arrive; barrier.cluster.wait;"
+    code = "fence.acq_rel.cluster;" if op.attrs.get("only_fences") else "barrier.cluster.arrive; barrier.cluster.wait;"
     return "llvm.inline_asm", {"asm_string": code, "constraints": "~{memory}", "has_side_effects": UNIT}
 
 

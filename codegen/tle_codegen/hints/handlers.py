@@ -22,7 +22,7 @@ class CommonHints(BaseHintHandler):
 
 
 class NvidiaHints(CommonHints):
-    hints: ClassVar[Places] = {**CommonHints.hints, "shared_memory": ["tt.load"]}
+    hints: ClassVar[Places] = {**CommonHints.hints, "shared_memory": ["tt.load"], "multicast": ["tle.copy", "tt.load"]}
 
 
 class AmdHints(CommonHints):

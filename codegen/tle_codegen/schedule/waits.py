@@ -124,6 +124,11 @@ class _Synchroniser(ir.Rewriter):
         self.aliasing = AliasAnalysis(function, context.aliasing)
         self.counts = Counts()
         self.used = set(function.users())
+        #: The roles that read or write each buffer.
+        self.roles: dict[ir.Value, set[ir.Block | None]] = defaultdict(set)
+        for op in function.walk():
+            for view in shared_reads(op) + shared_writes(op):
+                self.roles[ir.root_of(view)].add(role_of(op))
         self.waits: dict[ir.Operation, dict[str, int]] = defaultdict(dict)
         self.barriers: set[ir.Operation] = set()
         #: For each op with a barrier, the buffers whose writes it may publish.
@@ -280,8 +285,18 @@ class _Synchroniser(ir.Rewriter):
                 or (earlier.queue and self._conflict_globally(earlier.op, op))
             ):
                 yield earlier, earlier.queue != "loads"
-            elif is_boundary or (earlier.queue in _READING and self._needs_end(op, earlier)):
+            elif (
+                is_boundary
+                or self._hands_on(op, earlier)
+                or (earlier.queue in _READING and self._needs_end(op, earlier))
+            ):
                 yield earlier, False
+
+    def _hands_on(self, op: ir.Operation, load: _Access) -> bool:
+        """Whether a signal may give another role what a bulk load of this role's own queue still writes."""
+        return (
+            load.queue == "loads" and op.name in SIGNALS and bool(self.roles[load.footprint.root] - {role_of(op), None})
+        )
 
     def _tallies(self, loop: ir.Operation) -> list[_Access]:
         """Atomics with unused results need no barrier in a loop, so what came before is waited for ahead of it."""

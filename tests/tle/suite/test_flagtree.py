@@ -151,3 +151,47 @@ def test_a_reader_runs_until_its_pipe_is_closed(device):
     x, out = random((5, 32), torch.int8, device).float(), Output(32, device=device)
     sum_until_closed[(1,)](x, out.tensor, 5)
     out.check(3 * x.sum(0))
+
+
+@triton.jit
+def share_blocks(table, tile, full, empty, steps, out):
+    offsets, total = tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64)[None, :], tl.zeros([64, 64], tl.float32)
+    for step in range(steps):
+        tle.gpu.barrier_wait(empty, phaseIdx=step)
+        tle.gpu.copy(table, tile, [1, 64, 64], [step, 0, 0])
+        tle.gpu.barrier_arrive(full, phaseIdx=step)
+        total += tle.gpu.to_tensor(tile.slot(0))
+    tl.store(out + offsets, total)
+
+
+@triton.jit
+def square_blocks(tile, full, empty, steps, out):
+    offsets, total = tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64)[None, :], tl.zeros([64, 64], tl.float32)
+    for step in range(steps):
+        tle.gpu.barrier_wait(full, phaseIdx=step)
+        total = tle.gpu.wgmma(tile.slot(0), tile.slot(0), total)
+        tle.gpu.barrier_arrive(empty, phaseIdx=step)
+    tl.store(out + offsets, total)
+
+
+@triton.jit
+def sums_and_squares(table, sums, squares, steps):
+    tile = tle.gpu.alloc([1, 64, 64], tl.float16)
+    full, empty = tle.gpu.alloc_barrier(), tle.gpu.alloc_barrier(init=tle.gpu.READY)
+    tle.gpu.warp_specialize(
+        [
+            (share_blocks, (table, tile, full, empty, steps, sums)),
+            (square_blocks, (tile, full, empty, steps, squares)),
+        ],
+        [4],
+        [168],
+    )
+
+
+@SERIALISED
+def test_a_role_reads_the_blocks_that_it_loads_for_another(device):
+    table = random((3, 64, 64), torch.int8, device).half()
+    sums, squares = Output((64, 64), device=device), Output((64, 64), device=device)
+    sums_and_squares[(1,)](TensorDescriptor.from_tensor(table, [1, 64, 64]), sums.tensor, squares.tensor, 3)
+    sums.check(table.float().sum(0))
+    squares.check((table.double() @ table.double()).sum(0))

@@ -75,3 +75,53 @@ def test_a_barrier_over_the_grid(device):
     assert torch.equal(x, expected)
     with pytest.raises(tle.LaunchError, match="cooperative grid of 100000 programs"):
         smooth[(100000,)](x, 3, mesh)
+
+
+@triton.jit
+def pass_on(out, flags, MESH: tl.constexpr, FLAG: tl.constexpr):
+    rank, offsets = tle.shard_id(MESH, 0), tl.arange(0, 1024)
+    row, flag = dsa.to_buffer(offsets), dsa.local_ptr(dsa.to_buffer(tl.zeros([1], tl.int32)), (0,))
+    if FLAG == "global":
+        flag, next_flag = flags + tl.program_id(0), flags + tl.program_id(0) + 1
+    else:
+        next_flag = tle.remote(flag, (rank + 1) % MESH.size)
+    tle.distributed_barrier(MESH)
+    if rank > 0:
+        while tl.atomic_add(flag, 0, sem="acquire") == 0:
+            pass
+    if rank < MESH.size - 1:
+        tl.store(dsa.local_ptr(tle.remote(row, rank + 1), (1023 - offsets,)), dsa.to_tensor(row) * 2)
+        tl.atomic_xchg(next_flag, 1, sem="release")
+    else:
+        tl.store(out + tl.program_id(0) // MESH.size * 1024 + offsets, dsa.to_tensor(row))
+
+
+@NEEDS_CLUSTERS
+@pytest.mark.parametrize("flag", ["remote", "global"])
+def test_an_atomic_hands_a_buffer_to_another_program(device, flag):
+    out, flags = Output((3, 1024), torch.int32, device), torch.zeros(12, dtype=torch.int32, device=device)
+    pass_on[(3,)](out.tensor, flags, tle.device_mesh({"block_cluster": 4}), flag)
+    out.check(8 * torch.arange(1024).flip(0).expand(3, -1))
+
+
+@triton.jit
+def shared_left_matmul(a, b, out, depth, MESH: tl.constexpr):
+    rows = tl.program_id(0) // MESH.size * 64 + tl.arange(0, 64)[:, None]
+    columns, along = tle.shard_id(MESH, 0) * 64 + tl.arange(0, 64)[None, :], tl.arange(0, 128)
+    left, right = dsa.alloc([64, 128], tl.float16, dsa.SHARED), dsa.alloc([128, 64], tl.float16, dsa.SHARED)
+    total = tl.zeros([64, 64], tl.float32)
+    for start in dsa.pipeline(0, depth, 128, num_stages=3):
+        dsa.copy(a + rows * depth + start + along[None, :], left)  # @hint: multicast
+        dsa.copy(b + (start + along[:, None]) * (MESH.size * 64) + columns, right)
+        total += tl.dot(dsa.to_tensor(left), dsa.to_tensor(right))
+    tl.store(out + rows * (MESH.size * 64) + columns, total)
+
+
+@NEEDS_CLUSTERS
+@pytest.mark.falls_back("cuda:10", match="not multicast")
+@pytest.mark.parametrize("size", [2, 4])
+def test_a_copy_is_multicast_to_a_cluster(device, size):
+    a, b = (random(shape, torch.int8, device).half() for shape in ((128, 640), (640, size * 64)))
+    out = Output((128, size * 64), device=device)
+    shared_left_matmul[(2,)](a, b, out.tensor, 640, tle.device_mesh({"block_cluster": size}))
+    out.check(a.double() @ b.double())

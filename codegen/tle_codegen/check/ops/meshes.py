@@ -22,7 +22,8 @@ def cluster_barrier(thread: Thread, op: ir.Operation, *buffers: Any) -> Task:
     (x, y, z), size = thread.program.id, op.attrs["size"]
     cluster_of(thread)[x % size] = dict(zip(op.operands, buffers))
     thread.warps.join(op)
-    yield from meet(thread, op, (x // size, y, z), size, "at this barrier, which not all of its cluster reach")
+    if not op.attrs.get("only_fences"):
+        yield from meet(thread, op, (x // size, y, z), size, "at this barrier, which not all of its cluster reach")
 
 
 @meaning("tle.grid_barrier")

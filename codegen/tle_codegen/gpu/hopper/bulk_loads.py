@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property, partial, reduce
 
 from tle_codegen import ir
@@ -11,11 +11,14 @@ from tle_codegen.analysis.alias import writes_in
 from tle_codegen.analysis.dependence import DependenceAnalysis, may_synchronise
 from tle_codegen.analysis.footprints import Counts, shared_reads, shared_writes
 from tle_codegen.analysis.refills import is_refill
+from tle_codegen.analysis.uniformity import ClusterUniformity
 from tle_codegen.gpu.context import GpuContext
+from tle_codegen.gpu.declarations import DESCRIBED, MULTICAST
 from tle_codegen.gpu.hopper.boxes import DenseBoxes
-from tle_codegen.gpu.hopper.copies import is_zero
+from tle_codegen.gpu.hopper.copies import is_zero, vector_of
 from tle_codegen.ir.ops import is_shared, role_of
 from tle_codegen.passes import simplify
+from tle_codegen.passes.meshes import Mesh
 from tle_codegen.schedule.waits import guarded_buffers
 
 #: Each slot of a pipe has one bit in the register that says which phase its barrier is in.
@@ -25,9 +28,9 @@ _MAX_CAPACITY = 32
 _HARMLESS = {*ir.ops.PIPE_OPS, "tt.grid_dependency_wait", "tt.grid_dependency_launch_dependents"}
 
 
-def may_use_tma(function: ir.Function, context: GpuContext) -> bool:
+def may_use_tma(function: ir.Function, context: GpuContext, harmless: Collection[str] = _HARMLESS) -> bool:
     """An atomic or other code that synchronises with other programs would not order TMA's accesses."""
-    return context.may_use_tma and not any(may_synchronise(op) for op in function.walk() if op.name not in _HARMLESS)
+    return context.may_use_tma and not any(may_synchronise(op) for op in function.walk() if op.name not in harmless)
 
 
 class BulkLoads:
@@ -36,13 +39,16 @@ class BulkLoads:
     def __init__(self, function: ir.Function, context: GpuContext) -> None:
         self.boxes = DenseBoxes(function)
         self._dependences, self._writes = DependenceAnalysis(function, context.aliasing), writes_in(function)
-        self._is_allowed = may_use_tma(function, context)
+        # A cluster's barrier, too, passes on only this kernel's writes.
+        self._is_allowed = may_use_tma(function, context, {*_HARMLESS, "tle.cluster_barrier"})
 
     def accepts(self, op: ir.Operation) -> bool:
         """TMA reads through a proxy of its own, so it is kept from tensors that the kernel writes."""
         if not (self._is_allowed and op.name == "tle.copy" and is_shared(op.operands[1])):
             return False
         copy = ir.Copy.of(op)
+        if ir.ops.is_remote(copy.dst):
+            return False
         if ir.is_buffer(copy.src) or (copy.other and not is_zero(copy.other)) or not self.boxes.is_dense(copy):
             return False
         return not self._dependences.may_share_with_any(op, self._writes)
@@ -102,6 +108,8 @@ class _Selector(ir.Rewriter):
         self.function, self.context = function, context
         self.loads = BulkLoads(function, context)
         self.roles: dict[ir.Value, set[ir.Block | None]] = defaultdict(set)
+        mesh = Mesh.of(function)
+        self.cluster_size, self.multicasts = mesh.cluster_size if mesh else 0, False
         for op in function.walk():
             for view in shared_reads(op) + shared_writes(op):
                 self.roles[ir.root_of(view)].add(role_of(op))
@@ -110,17 +118,42 @@ class _Selector(ir.Rewriter):
     def guards(self) -> dict[ir.Value, ir.Value]:
         return guarded_buffers(self.function, self.context)
 
+    @cached_property
+    def uniformity(self) -> ClusterUniformity:
+        return ClusterUniformity(self.function, self.cluster_size)
+
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
+        if op is self.function.body.terminator and self.multicasts:
+            self.op("tle.cluster_barrier", size=self.cluster_size)  # No program ends while it still sends.
         if not self.loads.accepts(op):
             return super().rewrite(op)
         copy, slot = ir.Copy.of(op), self._slot(op)
         if slot is None:
-            return super().rewrite(op)
+            if not op.hints.get(DESCRIBED) or isinstance(vector_of(copy, self.loads.boxes.vectors, self.context), int):
+                return super().rewrite(op)
+            slot = []  # The role waits for it before it signals, which still beats loading element by element.
         box = self.loads.boxes.emit(self, self.__getitem__, copy)
         assert box
         operands = [box.start, *self.mapped([copy.dst, *slot]), *box.axes, *box.mask]
-        self.op("tle.bulk_fill" if slot else "tle.bulk_load", operands, evict=op.attrs.get("evict"))
+        new = self.op("tle.bulk_fill" if slot else "tle.bulk_load", operands, evict=op.attrs.get("evict"))
+        if op.hints.get(MULTICAST):
+            self.context.multicasts = [location for location in self.context.multicasts if location != op.location]
+            if obstacle := self._multicast_obstacle(op):
+                self.context.fall_back(f"this is not multicast, because {obstacle}", op.location)
+            else:
+                new.attrs["multicast"], self.multicasts = self.cluster_size, True
         return []
+
+    def _multicast_obstacle(self, copy: ir.Operation) -> str | None:
+        """Each program gets the data at the same address, and on the same barrier of its queue, as the sender has."""
+        if self.cluster_size < 2:
+            return "the kernel names no mesh with a `block_cluster` of several programs"
+        if not self.uniformity.has_same_operands(copy):
+            advice = f"they may depend on `tl.program_id(0)` only through `tl.program_id(0) // {self.cluster_size}`"
+            return f"its addresses, mask or view may differ between the programs of a cluster; {advice}"
+        if not all(map(self.uniformity.runs_alike, filter(self.loads.accepts, self.function.walk()))):
+            return "the programs of a cluster may differ in the copies that they make by TMA"
+        return None
 
     def _slot(self, copy: ir.Operation) -> list[ir.Value] | None:
         """The pipe and the step that hand a copy to other roles: empty if none is needed, ``None`` if unknown."""

@@ -113,8 +113,8 @@ class _Counter(StateRewriter):
         if not (previous and previous.attrs.get("joins_next")):
             self._await(role, queue.capacity - 1)
         start, buffer, *rest = self.mapped(op.operands)
-        group = self.contents[queue.issued]
-        self.op("tle.bulk_fill", [start, buffer, barriers, group, *rest], evict=op.attrs.get("evict"))
+        group, attrs = self.contents[queue.issued], {name: op.attrs.get(name) for name in ("evict", "multicast")}
+        self.op("tle.bulk_fill", [start, buffer, barriers, group, *rest], **attrs)
         if not op.attrs.get("joins_next"):
             self.op("hopper.arrive", [barriers, group])
             self.contents[queue.issued] = self.binary("addi", group, 1)

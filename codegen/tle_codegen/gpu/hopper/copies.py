@@ -77,7 +77,7 @@ class _CopySelector(ir.Rewriter):
 
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
         if op.name == "tle.copy" and not ir.is_buffer(op.operands[0]) and is_shared(op.operands[1]):
-            vector = self._vector(ir.Copy.of(op))
+            vector = vector_of(ir.Copy.of(op), self.vectors, self.context)
             if isinstance(vector, int):
                 self.op("tle.async_copy", self.mapped(op.operands), **op.attrs, vector=vector).hints = dict(op.hints)
                 return []
@@ -90,13 +90,15 @@ class _CopySelector(ir.Rewriter):
                 self.context.remarks.append(Note(message, op.location))
         return super().rewrite(op)
 
-    def _vector(self, copy: ir.Copy) -> int | str:
-        if copy.other and not is_zero(copy.other):
-            return "`other` is not zero"
-        limit = min([widest_vector(copy.dst), *map(alignment_of, copy.extents[-1:])])
-        width = self.vectors.widest(copy.src, copy.mask, limit)
-        if width * copy.dst.element.bytes < _MIN_BYTES:
-            return f"its rows are not known to come in aligned runs of {_MIN_BYTES} bytes"
-        if not can_sample([copy.src, copy.mask], copy.src.shape, self.context.threads):
-            return "its addresses are rearranged after they are computed"
-        return width
+
+def vector_of(copy: ir.Copy, vectors: Vectors, context: GpuContext) -> int | str:
+    """The elements that one ``cp.async`` moves, or why it cannot make the copy."""
+    if copy.other and not is_zero(copy.other):
+        return "`other` is not zero"
+    limit = min([widest_vector(copy.dst), *map(alignment_of, copy.extents[-1:])])
+    width = vectors.widest(copy.src, copy.mask, limit)
+    if width * copy.dst.element.bytes < _MIN_BYTES:
+        return f"its rows are not known to come in aligned runs of {_MIN_BYTES} bytes"
+    if not can_sample([copy.src, copy.mask], copy.src.shape, context.threads):
+        return "its addresses are rearranged after they are computed"
+    return width

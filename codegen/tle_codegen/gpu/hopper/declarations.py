@@ -11,6 +11,8 @@ ir.declare("hopper.settle", "accumulator", level=ir.Level.LOWERED)
 # Each thread loads its own elements in this layout: so many as one vector, or one for each run of so many equal ones.
 ir.declare_signals(["tt.load"], "vector repeats")
 ir.declare_signals(["tle.write"], "layout")
+# So many programs make this copy together, and each fetches a part of it for all.
+ir.declare_signals(["tle.bulk_load", "tle.bulk_fill"], "multicast")
 # The watchdog ends this wait if it lasts too long.
 ir.declare_signals(["tle.pipe_acquire", "tle.pipe_wait"], "watched")
 

@@ -57,7 +57,7 @@ def _coordinates(self: TileBuilder, op: ir.Operation, rank: int) -> list[ir.Valu
 
 
 def copy(self: TileBuilder, op: ir.Operation) -> Sequence[ir.Value]:
-    """One instruction moves each piece of the buffer."""
+    """One instruction moves each piece of the buffer. The programs of a multicast take the pieces in turn."""
     named, buffer, described = op.named, op.operands[1], tensor_map(op)
     storage, rank, is_store = Storage.of(buffer), len(described.box), op.name == "tle.bulk_store"
     is_first_warp = self.compare("ult", self.thread().value, WARP)
@@ -73,7 +73,12 @@ def copy(self: TileBuilder, op: ir.Operation) -> Sequence[ir.Value]:
     if not is_store:
         size = math.prod(buffer.shape) * storage.element_bytes
         lines.append(f"@chosen mbarrier.expect_tx.relaxed.cta.shared::cta.b64 [$3], {size};")
-    for corner in itertools.product(*map(range, [0] * rank, buffer.shape[-rank:], described.box)):
+    if programs := op.attrs.get("multicast"):
+        # Once a program is here, its buffer is free and its barrier is in the right phase.
+        lines.append("barrier.cluster.arrive.relaxed; barrier.cluster.wait;")
+        lines.append(".reg .pred turn; .reg .b32 rank; .reg .b16 receivers;")
+        lines.append(f"mov.u32 rank, %cluster_ctarank; mov.b16 receivers, {(1 << programs) - 1};")
+    for piece, corner in enumerate(itertools.product(*map(range, [0] * rank, buffer.shape[-rank:], described.box))):
         lines += [f"add.s32 at{axis}, ${4 + axis}, {step};" for axis, step in enumerate(reversed(corner))]
         place = f"[$1, {{{''.join(f'at{axis}, ' for axis in range(rank))}${4 + rank}, ${5 + rank}}}]"
         shared = f"[$2+{storage.offset([*[0] * (len(storage.shape) - rank), *corner])}]"
@@ -81,7 +86,11 @@ def copy(self: TileBuilder, op: ir.Operation) -> Sequence[ir.Value]:
             form, operands = "global.shared::cta.bulk_group", f"{place}, {shared}"
         else:
             form, operands = "shared::cluster.global.mbarrier::complete_tx::bytes", f"{shared}, {place}, [$3]"
-        lines.append(f"@chosen cp.async.bulk.tensor.{rank + 2}d.{form}{policy.modifier} {operands}{hint};")
+        if programs:
+            lines.append(f"setp.eq.and.u32 turn, rank, {piece % programs}, chosen;")
+            form, operands = f"{form}.multicast::cluster", f"{operands}, receivers"
+        sender = "turn" if programs else "chosen"
+        lines.append(f"@{sender} cp.async.bulk.tensor.{rank + 2}d.{form}{policy.modifier} {operands}{hint};")
     self.ptx("\n".join([*lines, *["cp.async.bulk.commit_group;"] * is_store, "}"]), inputs)
     return []
 
