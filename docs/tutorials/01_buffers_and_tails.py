@@ -3,7 +3,8 @@ Buffers and tails
 =================
 
 In Triton, ``tl.load`` gives a value and the compiler decides where it lives. TLE adds *buffers*: on-chip storage
-that you allocate, fill and reuse. This first kernel adds two vectors through them.
+that you allocate, fill and reuse. This first kernel adds two vectors through them. It asks for ``UB``, the memory
+for any tile that is not the operand of a dot, which is named after :doc:`that of an Ascend vector core <../hardware>`.
 """
 
 import matplotlib.pyplot as plt
@@ -12,7 +13,7 @@ import triton
 import triton.language as tl
 
 import tle
-import tle.dsa.ascend as dsa
+from tle import dsa
 
 
 @triton.jit
@@ -36,13 +37,14 @@ print(f"{kernel.name} ran on {kernel.target} with {kernel.memory['UB']} bytes of
 # The tensors were on the CPU, so the kernel ran there as native code. On CUDA tensors it runs on the GPU.
 # ``BLOCK`` need not be a power of two.
 #
-# The third argument of ``copy`` is the *extent*. It is clamped to the buffer, so only the last program copies less.
+# The third argument of ``copy`` is the *extent*, the number of elements to copy. It is clamped to the buffer's size, so
+# only the last program copies less.
 #
 # What is in the tail?
 # --------------------
 #
-# Past the extent, ``copy`` writes nothing. In a loop, the tail of the buffer still holds the previous tile.
-# This kernel records the buffer after each copy.
+# The *tail* is the part of the buffer past the extent, and ``copy`` writes nothing there. In a loop, it still holds the
+# previous tile. This kernel records the buffer after each copy.
 
 
 @triton.jit

@@ -11,7 +11,7 @@ import triton
 import triton.language as tl
 
 import tle
-import tle.dsa.ascend as dsa
+from tle import dsa
 
 
 def expect(kind, kernel, grid, *arguments):
@@ -69,6 +69,8 @@ expect("undefined-value", undefined_tail, (1,), x, torch.empty(1), 50)
 # %%
 # A promise that is false
 # -----------------------
+#
+# ``dsa.parallel`` promises that a loop's iterations are independent, but each of these reads what the last one wrote.
 
 
 @triton.jit
@@ -83,6 +85,9 @@ expect("race", not_parallel, (1,), x, 50)
 # %%
 # A slot that is never released
 # -----------------------------
+#
+# Here two *roles* run concurrently, and one signals to the other through a *pipe* of two slots, as
+# :doc:`05_roles_by_hand` will show. The consumer never gives a slot back, so the producer cannot take its third step.
 
 
 @triton.jit

@@ -10,7 +10,7 @@ import torch
 import triton
 import triton.language as tl
 
-import tle.dsa.ascend as dsa
+from tle import dsa
 
 
 @triton.jit
