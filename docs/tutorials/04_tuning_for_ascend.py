@@ -108,8 +108,10 @@ axes.set(xlabel="estimated time, us", yticks=range(len(labels)), yticklabels=lab
 axes.invert_yaxis()
 
 # %%
+# A trace holds only the first instructions of each core, and the track "left out" covers the rest.
+#
 # The cube works in bursts, and waits for the vector cores in between. They spend most of their time on the gather,
-# whose rows of 256 bytes each cost a copy and some scalar work. Tiles cannot change that cost. More work for each
-# gathered row would, such as wider rows or more heads.
+# since each short row costs a copy and some scalar work. No choice of tiles changes that. Only more arithmetic for each
+# gathered row, as with wider rows or more heads, would keep the cube busier.
 #
 # :doc:`../ascend` lists what else makes a kernel fast or slow there, and what to do if its buffers do not fit.

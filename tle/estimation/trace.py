@@ -55,9 +55,14 @@ def _slices(launch: LaunchRecord, max_events: int) -> Iterator[_Slice]:
     for index, (slot, start, end) in enumerate(itertools.islice(placements, min(MAX_BLOCKS, limit))):
         yield ("Blocks", f"place {slot}"), f"block {index}", start, end, {}
     origin = placements[block].start
+    numbers = [f" {kinds[:position].count(core)}" * (kinds.count(core) > 1) for position, core in enumerate(kinds)]
+    cores = [f"The longest block's {core} core{number}" for core, number in zip(kinds, numbers)]
     for position, (core, pipe, op), start, end in spans:
         line, callee = launch.line_of(op), op.attributes.get("callee") if op else None
-        number = f" {kinds[:position].count(core)}" if kinds.count(core) > 1 else ""
-        track = f"The longest block's {core} core{number}", PIPE_NAMES[core, pipe]
+        track = cores[position], PIPE_NAMES[core, pipe]
         details = {"line": str(line), "op": callee.name if callee else op and op.name, "block": block}
         yield track, line.source.strip() or str(line) if line else launch.name, origin + start, origin + end, details
+    for position, group in enumerate(cores):  # Without this, a core with more instructions would look idle.
+        starts = [origin + span.start for span in spans if span.position == position]
+        if len(starts) == limit and starts[-1] < placements[block].end:
+            yield (group, "left out"), "more instructions", starts[-1], placements[block].end, {}

@@ -113,6 +113,8 @@ def _annotations(kernel: KernelEntry) -> dict[Place | None, list[tuple[str, str]
         for note in verdict.notes:
             found[note.place].append((verdict.status, note.message))
     for target in kernel.targets:
+        for remark in target.remarks:
+            found[remark.place].append((target.name, remark.message))
         for buffer in target.buffers:
             sentence = f"{buffer.name}, {wording.buffer_size(buffer)} of {buffer.space} ({wording.buffer_path(buffer)})"
             found[buffer.place].append((target.name, sentence))
@@ -142,6 +144,7 @@ def _target(target: TargetEntry, kernel: KernelEntry) -> Iterator[Content]:
     elif not target.usage:
         yield tag("p.dim", "No on-chip buffers.")
     yield map(_usage, target.usage)
+    yield _remarks(target.remarks, kernel)
     if target.buffers:
         rows = [
             (
@@ -154,7 +157,6 @@ def _target(target: TargetEntry, kernel: KernelEntry) -> Iterator[Content]:
             for each in target.buffers
         ]
         yield _table(("Place", "Buffer", "Space", "Size", "Path"), rows)
-    yield _remarks(target.remarks, kernel)
     pictures = [
         draw_memory(usage.space, buffers, usage.capacity, kernel.steps)
         for usage in target.usage

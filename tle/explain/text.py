@@ -63,9 +63,9 @@ def _target(target: TargetEntry, kernel: KernelEntry) -> Iterator[str]:
     usage = ", ".join(f"{entry.space} {wording.usage(entry)}" for entry in target.usage)
     yield f"    {target.name}: {usage or ('not compiled' if target.problem else 'no on-chip buffers')}"
     yield from _remarks([target.problem] if target.problem else [], kernel, indent=6)
+    yield from _remarks(target.remarks, kernel, indent=6)
     rows = [
         (wording.line(each.place, kernel), each.name, each.space, wording.buffer_size(each), wording.buffer_path(each))
         for each in target.buffers
     ]
     yield from _table(rows, indent=6)
-    yield from _remarks(target.remarks, kernel, indent=6)

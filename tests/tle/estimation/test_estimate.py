@@ -12,7 +12,7 @@ import tle
 import tle.dsa.ascend as dsa
 from helpers import line_of
 from tle.cli import main
-from tle.estimation import results
+from tle.estimation import results, trace
 from tle.estimation.api import timing_only
 from tle_codegen.ascend.chips import find_chip
 from tle_codegen.ascend.timing import sampling
@@ -224,7 +224,19 @@ def test_the_trace_has_a_track_for_each_pipe_whose_slices_do_not_overlap(tmp_pat
     assert {"launches", "scalar", "vector", "global to UB", "UB to global"} <= {*tracks.values()}
     assert all(first[0] != second[0] or first[2] <= second[1] + 1e-6 for first, second in itertools.pairwise(slices))
     assert max(end for *_, end in slices) == pytest.approx(estimate.seconds * 1e6, abs=0.01)
-    assert any("tl.load" in event["name"] for event in events)
+    assert any("tl.load" in event["name"] for event in events) and "left out" not in tracks.values()
+
+
+def test_a_trace_that_is_cut_short_covers_the_rest_of_the_block(tmp_path, monkeypatch):
+    monkeypatch.setattr(trace, "MAX_EVENTS", 200)
+    with tle.estimate() as estimate:
+        doubled(400_000, programs=1)
+    estimate.save_trace(tmp_path / "trace.json")
+    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    block, rest = (
+        next(event for event in events if event["name"] == name) for name in ("block 0", "more instructions")
+    )
+    assert block["ts"] < rest["ts"] and rest["ts"] + rest["dur"] == pytest.approx(block["ts"] + block["dur"], abs=0.01)
 
 
 @pytest.mark.parametrize("autotune", [tle.autotune, triton.autotune])

@@ -100,6 +100,12 @@ def test_the_page_stands_alone_and_keeps_source_as_text(explain, tmp_path):
     assert all(link.startswith("#") for link in page.links)
 
 
+def test_the_page_puts_each_remark_beside_its_line(explain, tmp_path):
+    explain("--html", "--", "64", "16", targets=["cuda:90"])
+    text = Page((tmp_path / "script.html").read_text()).text
+    assert text.index("def gather(") < text.index("it spills nothing") < text.index("rows = tl.program_id")
+
+
 def test_html_before_the_script_does_not_overwrite_it(tmp_path, capsys):
     script = tmp_path / "empty.py"
     script.write_text("pass")
