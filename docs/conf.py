@@ -41,9 +41,12 @@ sphinx_gallery_conf = {
     "min_reported_time": 3600,
     "show_signature": False,
     "capture_repr": (),
+    "line_numbers": True,  # remarks and errors name lines
 }
 
 lexers["mlir"] = TextLexer()  # Pygments has none for the dialect reference
 
 html_theme = "furo"
 html_title = "TLE"
+html_static_path = ["_static"]
+html_css_files = ["manual.css"]

@@ -45,9 +45,9 @@ def draw(labels, ratios, title):
     lines = max(label.count("\n") for label in labels) + 1
     figure = Figure(figsize=(8, 0.9 + (0.14 + 0.18 * lines) * len(labels)), layout="tight")
     axes = figure.subplots()
-    axes.bar_label(axes.barh(labels, ratios), fmt="%.2fx", padding=3)
+    axes.bar_label(axes.barh(labels, ratios), fmt="%.2fx", label_type="center", color="white")
     axes.axvline(1, color="grey", linestyle="--")
-    axes.set(xlabel=title, xlim=(0, max(ratios) * 1.15))
+    axes.set(xlabel=title, xlim=(0, max(*ratios, 1) * 1.05))
     axes.invert_yaxis()
     picture = io.StringIO()
     with mpl.rc_context({"svg.hashsalt": title}):

@@ -15,8 +15,6 @@ import triton.language as tl
 import tle
 from tle import dsa
 
-# sphinx_gallery_line_numbers = True
-
 
 @triton.jit
 def attention(q, kv, indices, out, scale, topk, BLOCK: tl.constexpr):

@@ -137,3 +137,42 @@ def test_flip_does_not_overflow_through_its_short_axes():
     with tle.target("sim"):
         mirror[(1,)](x, out)
     assert torch.equal(out, x.flip(1))
+
+
+@triton.jit
+def extremes(x, out):
+    places = tl.arange(0, 16)
+    values = tl.load(x + places)
+    tl.store(out, tl.max(values))
+    tl.store(out + 1, tl.min(values))
+    tl.store(out + 2 + places, tl.maximum(values, 1.0))
+    tl.store(out + 18 + places, tl.minimum(values, 1.0))
+
+
+@pytest.mark.parametrize("target", ["sim", "cpu", "check"])
+def test_only_on_ascend_is_a_maximum_with_nan_nan(target):
+    x, out = torch.ones(16), torch.zeros(34)
+    x[5] = torch.nan
+    with tle.target(target):
+        extremes[(1,)](x, out)
+    assert out.isnan().nonzero().flatten().tolist() == ([0, 1, 7, 23] if target == "sim" else [])
+    assert (out.nan_to_num(1.0) == 1).all()
+
+
+@triton.jit
+def periodic(x, out):
+    places = tl.arange(0, 256)
+    values = tl.load(x + places)
+    tl.store(out + places, tl.sin(values))
+    tl.store(out + 256 + places, tl.cos(values))
+    tl.store(out + 512 + places, libdevice.tan(values * 0.0078125))
+    tl.store(out + 768 + places, values % 3.0)
+
+
+def test_periodic_functions_hold_up_to_their_documented_limits():
+    x, out = (torch.rand(256) * 2 - 1) * 1e7, torch.zeros(4, 256)
+    with tle.target("sim"):
+        periodic[(1,)](x, out)
+    exact = torch.stack([x.double().sin(), x.double().cos(), (x.double() / 128).tan()])
+    torch.testing.assert_close(out[:3].double(), exact, rtol=1e-4, atol=1e-5)
+    assert torch.equal(out[3], x.fmod(3.0))

@@ -157,3 +157,21 @@ def test_a_remark_names_each_line_that_the_scalar_unit_runs():
     expected = {"// 7": "division", "> 5": "64-bit", "cumsum": "scan", "chosen =": "access", "tl.store": "access"}
     assert set(remarks) == {line_of(slow, marker) for marker in expected}
     assert all(words in remarks[line_of(slow, marker)] for marker, words in expected.items())
+
+
+@triton.jit
+def mixed(left, right):
+    return left + right + left * right
+
+
+@triton.jit
+def counted(x, out):
+    values = tl.load(x + tl.arange(0, 256))
+    tl.store(out + tl.arange(0, 16), tl.histogram(values, 16))
+    tl.store(out + 16, tl.reduce(values, 0, mixed))
+
+
+def test_histograms_and_custom_reductions_get_a_remark_too():
+    remarks = scalar_remarks(tle.compile(counted, torch.int32, torch.int32, target="Ascend910B4"))
+    assert "histogram" in remarks[line_of(counted, "tl.histogram")]
+    assert "reduction" in remarks[line_of(counted, "tl.reduce")]

@@ -220,6 +220,27 @@ def test_a_remark_says_why_a_kernel_is_left_to_the_vendor_compiler(kernel, reaso
     assert any("one vector core" in note.message for note in compiled._artifact.remarks)
 
 
+@triton.jit
+def awkward(a, out, n, CASE: tl.constexpr):
+    SIDE: tl.constexpr = 24 if CASE == "side" else 32
+    product = tl.dot(tl.load(a + tile(SIDE, 32)), tl.load(a + tile(32, 32)))
+    if CASE == "while":
+        while n > 0:
+            product = tl.exp(product) + tl.dot(tl.load(a + n + tile(32, 32)), tl.load(a + tile(32, 32)))
+            n -= 32
+    if CASE == "atomic":
+        product += tl.atomic_add(out + 1024, 1.0)
+    tl.store(out + tile(SIDE, 32), tl.exp(product))
+
+
+@pytest.mark.parametrize(
+    ("case", "reason"), [("side", "no multiple of 16"), ("while", "does not move"), ("atomic", "does not move")]
+)
+def test_odd_sides_while_loops_and_used_atomics_are_not_scheduled(case, reason):
+    compiled = tle.compile(awkward, torch.float16, torch.float32, 64, case, target="Ascend910B4")
+    assert not is_scheduled(compiled) and any(reason in note.message for note in compiled.remarks)
+
+
 @pytest.mark.parametrize(("n", "sizes"), [(45, (64, 64, 32)), (7, (64, 64, 32)), (61, (48, 40, 24))])
 def test_the_vendor_compiler_gives_masked_accesses_to_both_vector_cores_too(n, sizes):
     rows, columns, depth = sizes

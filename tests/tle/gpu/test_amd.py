@@ -4,6 +4,7 @@ import re
 
 import pytest
 import torch
+import triton.language as tl
 
 import tle
 from gpu.amd_kernels import product, scaled_product
@@ -125,3 +126,15 @@ def test_a_hint_without_effect_says_why(constants, marker, reason):
         compiled = compile_product(**constants)
     assert warnings[0].lineno == line_of(product, marker)
     assert "has no effect" in compiled.remarks[0].message
+
+
+@tle.jit
+def squared(x, out):
+    tile = tl.arange(0, 32)[:, None] * 32 + tl.arange(0, 32)[None, :]
+    tl.store(out + tile, tl.dot(tl.load(x + tile), tl.load(x + tile), input_precision="tf32"))
+
+
+@pytest.mark.parametrize(("dtype", "operands"), [(torch.float8_e4m3fnuz, "f16"), (torch.float32, "f32")])
+def test_a_dot_that_the_matrix_cores_lack_is_computed_exactly(dtype, operands):
+    assembly = tle.compile(squared, dtype, torch.float32, target="hip:gfx950").asm["amdgcn"]
+    assert {word.rpartition("_")[2] for word in assembly.split() if word.startswith("v_mfma")} == {operands}

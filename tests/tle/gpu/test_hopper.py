@@ -302,6 +302,39 @@ def test_roles_are_serialised_where_barriers_cannot_serve():
     assert not crowded.function.contains("ttg.warp_specialize")
 
 
+@triton.jit
+def entangled(x, out, EVENT: tl.constexpr):
+    """Both roles take a loaded tensor from the code before them, or else an event joins them."""
+    places = tl.arange(0, 128)
+    before = tl.load(x + places)
+    tl.store(x + places, 0.0)
+    with tle.scope(role="first"):
+        tl.store(out + places, before)
+        if EVENT:
+            tle.dsa.ascend.sync_block_set("cube", "vector", 0)
+    with tle.scope(role="second"):
+        if EVENT:
+            tle.dsa.ascend.sync_block_wait("cube", "vector", 0)
+        tl.store(out + 128 + places, 1.0 if EVENT else before)
+
+
+@triton.jit
+def restarted(x, out, steps):
+    for step in range(steps):
+        with tle.scope(role="first"):
+            tl.store(out, step)
+        with tle.scope(role="second"):
+            tl.store(out + 1, step)
+        tl.store(x + step, tl.load(out) + tl.load(out + 1))
+
+
+@pytest.mark.falls_back(match="roles are serialised")
+def test_events_shared_tensors_and_loops_serialise_roles():
+    assert "and not events" in Lowered(entangled, F32, F32, True).remarks
+    assert "exchange tensors" in Lowered(entangled, F32, F32, False).remarks
+    assert "started in a loop" in Lowered(restarted, F32, F32, 5).remarks
+
+
 # Through Triton
 
 

@@ -173,3 +173,15 @@ def test_a_crash_of_the_compiler_is_an_exception():
         gpu_worker.compile_module(Crash())
     source = tle.compile(doubled, FLOATS, FLOATS, 32, target="check")._source
     assert "st.global" in get_target("cuda:80").compile(source, {}).asm["ptx"]
+
+
+@tle.jit
+def reversed_in_place(x):
+    tl.store(x + tl.arange(0, 512), 1.0)
+    tl.store(x + 512 + tl.arange(0, 512), tl.load(x + 511 - tl.arange(0, 512)))
+
+
+@pytest.mark.falls_back(match="num_ctas is 1")
+def test_only_a_kernel_with_a_barrier_loses_its_num_ctas():
+    assert '"ttg.num-ctas" = 2 ' in tle.compile(doubled, FLOATS, FLOATS, 512, target="cuda:90", num_ctas=2).asm["ttgir"]
+    assert '"ttg.num-ctas" = 1 ' in tle.compile(reversed_in_place, FLOATS, target="cuda:90", num_ctas=2).asm["ttgir"]

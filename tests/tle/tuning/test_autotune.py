@@ -220,6 +220,24 @@ def test_named_tiles_and_heuristics():
     assert tuned.best_config.kwargs == {"BLOCK": 8}
 
 
+def test_derived_candidates_join_the_given_ones_and_the_choice_is_printed(capsys):
+    watch, x, out = Stopwatch(lambda meta: 1 / meta["BLOCK"]), random(8), Output(8)
+    tuned = tle.autotune([Config({"BLOCK": 3})], ["n"], **watch.options(hints={"auto_gen_config": True}))(increment)
+    with triton.knobs.autotuning.scope():
+        triton.knobs.autotuning.print = True
+        tuned[blocks(8)](x, out.tensor, 8)
+    out.check(x + 1)
+    assert {3, 8} <= {trial.config.kwargs["BLOCK"] for trial in tuned.trials}
+    assert "'BLOCK': 8" in capsys.readouterr().out
+
+
+def test_a_configuration_may_leave_num_warps_to_the_compiler():
+    watch, x, out = Stopwatch(), random(8), Output(8)
+    configs = [Config({"BLOCK": 4}), Config({"BLOCK": 8}, num_warps=None)]
+    tle.autotune(configs, ["n"], **watch.options())(increment)[blocks(8)](x, out.tensor, 8)
+    assert {(meta["BLOCK"], meta.get("num_warps")) for meta in watch.timed} == {(4, 4), (8, None)}
+
+
 WRONG_FIRST = [
     Config({"BLOCK": 8, "STEP": 2}),
     Config({"BLOCK": 8}),
