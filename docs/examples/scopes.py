@@ -69,3 +69,16 @@ def example_sub_vec_id__sub_vec_num__sync_block_all():
     out = torch.zeros(2)
     kernel[(1,)](torch.empty(2), out)
     assert out.tolist() == [11, 10]
+
+
+def example_shard_id__distributed_barrier__remote():
+    @triton.jit
+    def kernel(out, MESH: tl.constexpr):
+        rank = tle.shard_id(MESH, "x")
+        mine = dsa.to_buffer(tl.full([1], rank * 10, tl.int32))
+        tle.distributed_barrier(MESH)
+        tl.store(out + rank, tl.load(dsa.local_ptr(tle.remote(mine, 1 - rank), (0,))))
+
+    out = torch.zeros(2)
+    kernel[(1,)](out, tle.device_mesh({"block_cluster": [("x", 2)]}))
+    assert out.tolist() == [10, 0]
