@@ -71,7 +71,7 @@ def example_sub_vec_id__sub_vec_num__sync_block_all():
     assert out.tolist() == [11, 10]
 
 
-def example_shard_id__distributed_barrier__remote():
+def example_device_mesh__shard_id__distributed_barrier__remote():
     @triton.jit
     def kernel(out, MESH: tl.constexpr):
         rank = tle.shard_id(MESH, "x")

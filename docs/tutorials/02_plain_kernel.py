@@ -130,4 +130,5 @@ assert any("5 stages that overlap" in remark.message for remark in ascend.remark
 # ``tle explain script.py`` prints all of these reports for each kernel that a script launches, and with ``--html`` it
 # puts them beside the source.
 #
-# The operator :func:`tle.ops.sparse_mla` is this kernel with any sizes and strides, rotary columns and sinks.
+# The operator :func:`tle.ops.sparse_mla` computes the same attention for any head count and strides, and adds rotary
+# columns and sinks.

@@ -2,8 +2,8 @@
 An Ascend project's tests, with no NPU
 ======================================
 
-A project that was written for triton-ascend and ``torch_npu`` can run its tests on any Linux machine, unchanged. TLE
-supplies :doc:`a stand-in for torch_npu <../without-npu>`, and runs the kernels on a target of your choice.
+A project that was written for triton-ascend and ``torch_npu`` can run its tests unchanged on a machine with no NPU.
+TLE supplies :doc:`a stand-in for torch_npu <../without-npu>`, and runs the kernels on a target of your choice.
 
 Here is a test from such a project. It does not mention TLE, and its kernel has a bug.
 """
@@ -49,7 +49,7 @@ def pytest(source, *options):
 # ---------------------
 #
 # ``--tle-npu`` turns the stand-in on, and ``--tle-target`` chooses how kernels run. The load has no mask, so it reads
-# past the end of ``x``. On an NPU that usually lands in unused memory, and the test passes. The checker names the line.
+# past the end of ``x``. On an NPU such a read may well go unnoticed, but the checker names its line.
 
 status, output = pytest(TEST, "--tle-npu", "--tle-target", "check")
 print(output)

@@ -56,7 +56,7 @@ def _slices(launch: LaunchRecord, max_events: int) -> Iterator[_Slice]:
         yield ("Blocks", f"place {slot}"), f"block {index}", start, end, {}
     origin = placements[block].start
     numbers = [f" {kinds[:position].count(core)}" * (kinds.count(core) > 1) for position, core in enumerate(kinds)]
-    cores = [f"The longest block's {core} core{number}" for core, number in zip(kinds, numbers)]
+    cores = [f"{core} core{number} of the longest block" for core, number in zip(kinds, numbers)]
     for position, (core, pipe, op), start, end in spans:
         line, callee = launch.line_of(op), op.attributes.get("callee") if op else None
         track = cores[position], PIPE_NAMES[core, pipe]
