@@ -88,7 +88,7 @@ def parse_type(text: str) -> Any:
         )
     if text == str(types.PipeType()):
         return types.PipeType()
-    return types.ForeignType(text) if "<" in text else types.SCALARS[text]
+    return types.ForeignType(text) if "<" in text or text.startswith("!") else types.SCALARS[text]
 
 
 def _outline(text: str) -> str:

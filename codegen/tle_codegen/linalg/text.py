@@ -39,10 +39,11 @@ class MemRef:
 
     def window(self, starts: Sequence[Mixed], sizes: Sequence[Mixed]) -> MemRef:
         """The type of a ``memref.subview`` with unit steps."""
-        terms = [self.offset, *(static(start) for start in starts)]
-        known = [term * stride for term, stride in zip(terms, (1, *self.static_strides)) if term is not None]
+        strides = self.static_strides if self.strides is None else self.strides
+        terms = [(self.offset, 1), *((static(start), stride) for start, stride in zip(starts, strides) if start != 0)]
+        known = [term * stride for term, stride in terms if term is not None and stride is not None]
         offset = sum(known) if len(known) == len(terms) else None
-        return replace(self, shape=tuple(map(static, sizes)), strides=self.static_strides, offset=offset)
+        return replace(self, shape=tuple(map(static, sizes)), strides=strides, offset=offset)
 
 
 class Ref(NamedTuple):

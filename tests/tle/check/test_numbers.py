@@ -38,7 +38,8 @@ def quiet_numpy():
 def test_every_op_has_a_meaning():
     ops = ir.ops.PURE | ir.ops.ATOMICS | ir.ops.SYNC_OPS | ir.ops.CONTROL_FLOW | ir.ops.BUFFER_ARITHMETIC
     replaced_by_threads = {"tle.scope", "tle.sub_vec_id", "tle.sync_block_set", "tle.sync_block_wait"}
-    assert ops - MEANINGS.keys() == replaced_by_threads | {"tle.make_descriptor", "tt.elementwise_inline_asm"}
+    never_given = {"tle.make_descriptor", "tle.sort", "tt.elementwise_inline_asm"}
+    assert ops - MEANINGS.keys() == replaced_by_threads | never_given
 
 
 @pytest.mark.parametrize("element, dtype", NARROW_FLOATS.items(), ids=str)

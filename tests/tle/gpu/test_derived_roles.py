@@ -132,7 +132,7 @@ def test_a_wide_accumulator_is_split_by_columns_and_the_leader_passes_the_weight
     derived = Scheduled(kernels.gathered, F16, F16, None, I32, F32, F32, 96)
     assert list(derived.roles) == [("producer", 4), ("leader", 4), ("follower", 4)]
     assert derived.innermost_loops(("leader", 4)) == [
-        "wait dot wait release wait(0) acquire commit dot wait(0) release"
+        "wait release wait dot wait(0) acquire commit dot wait(0) release"
     ]
     assert derived.innermost_loops(("follower", 4)) == ["wait release wait dot wait(0) release"]
     dots = [op.result.shape for op in derived.function.walk() if op.name == "tle.async_dot"]
@@ -172,7 +172,9 @@ def test_a_producer_that_converts_needs_no_scratch_and_no_barrier():
     types = F16, torch.float8_e4m3fn, F32, I32, F32, F32
     compiled = tle.compile(kernels.gathered, *types, 96, target="cuda:90")
     assert "`producer` has 4 warps with" in str(compiled.remarks)
-    assert "convert_layout" not in compiled.asm["ttgir"].partition("partition0")[2].partition("wgmma")[0]
+    producer = compiled.asm["ttgir"].partition("default {")[2].partition("partition0")[0]
+    assert "tt.load" in producer and "wgmma" not in producer
+    assert "convert_layout" not in producer
     assert "ld.global.v2.b32" in compiled.asm["ptx"] and "ld.global.b8" not in compiled.asm["ptx"]
 
 

@@ -184,7 +184,8 @@ def arithmetic(ptx):
 @pytest.mark.parametrize("dot", IN_PLACE, ids=str)
 def test_the_shared_memory_path_multiplies_and_adds_as_stock_triton_does(dot):
     kernel = compiled(dot, "shared")
-    assert all("read in place by wgmma" in buffer.reason for buffer in kernel.buffers)
+    in_place = [buffer.name for buffer in kernel.buffers if "read in place by wgmma" in buffer.reason]
+    assert in_place == ["left", "right"]
     assert arithmetic(kernel.asm["ptx"]) == arithmetic(stock_ptx(dot))
 
 

@@ -144,13 +144,14 @@ def test_a_kernel_is_loaded_once_on_each_device(npu):
 
 
 def test_a_mixed_kernel_gets_workspace_for_every_block(npu):
-    x = torch.zeros(256)
-    per_block = tle.compile(triton.jit(exp_of_square), x, x, target="Ascend910B4").memory["workspace"]
-    launcher(exp_of_square, x, x)(5)
+    x, out = torch.zeros(256), torch.zeros(256)
+    per_block = tle.compile(triton.jit(exp_of_square), x, out, target="Ascend910B4").memory["workspace"]
+    launcher(exp_of_square, x, out)(5)
     _, _, load, lookup, *_ = npu.calls()
     assert (load[3], lookup[2]) == ("2=43554245", "exp_of_square")
-    (workspace,) = struct.unpack_from("<Q", npu.last_arguments(), 16)
-    assert npu.tensors[workspace].nbytes == 5 * per_block > 0
+    (address,), (workspace,) = struct.unpack_from("<Q", npu.last_arguments(), 16), npu.tensors.values()
+    assert workspace.nbytes == 5 * per_block > 0
+    assert address == workspace.data_ptr() + workspace.nbytes  # The vendor's share, which is empty, follows the rings.
 
 
 def test_the_lock_is_filled_before_the_queue_is_emptied(npu):

@@ -119,7 +119,8 @@ def test_waits(first, second, needed):
 def test_a_buffer_that_it_writes_is_not_made_a_ring():
     copy = "tle.async_copy %xs, %b, %n {bounded = True, vector = 1}"
     for others, rings in (([], 1), (["new.fill %b, %ys"], 0)):
-        function = schedule.multi_buffer(kernel(*loop(copy, READ, *others, stages=2)), context_for("cuda:90"), 1024)
+        function = kernel(*loop(copy, READ, *others, stages=2))
+        function = schedule.multi_buffer(function, context_for("cuda:90"), fits=lambda function: True)
         assert sum("stages" in op.attrs for op in function.walk()) == rings
 
 

@@ -53,7 +53,8 @@ def test_a_dump_has_every_pass_of_a_cached_kernel_and_of_a_failure(tmp_path, mon
     compile_it()
     (folder,) = (tmp_path / "passes").iterdir()
     times = [line.split() for line in (folder / "times.txt").read_text().splitlines()]
-    assert [(name[4:], unit) for name, _, unit in times[1:]] == [(step.name, "ms") for step in cpu.PASSES]
+    unconditional = [(step.name, "ms") for step in cpu.PASSES if step.name != "meshes_to_workspace"]
+    assert [(name[4:], unit) for name, _, unit in times[1:]] == unconditional
     assert (folder / "000-input.tle").read_text() == compiled.asm["tle"]
     assert all(parse(file.read_text()).name == "kernel" for file in folder.glob("*.tle"))
     assert "func.func" in next(folder.glob("*-emit.txt")).read_text()

@@ -112,7 +112,7 @@ def test_the_vendor_compiler_and_its_children(monkeypatch, tmp_path, jobs):
     sleeper, compiler = Sleeper(tmp_path), tmp_path / "bishengir-compile"
     compiler.write_text(f"#!/bin/sh\n{sleeper.script}\n")
     compiler.chmod(0o755)
-    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setattr("tle_codegen.ascend.toolchain.find_compiler", lambda: (tmp_path, "1.2.0"))
     source = tle.compile(chain, torch.float32, 1, target="check")._source
 
     def compile_for_ascend():

@@ -160,7 +160,7 @@ def specialised_attention(
     q_pipe = tle.pipe(capacity=1, readers=SIDES, q=q, rope=rope)
     found_pipe = tle.pipe(capacity=1, readers=SIDES, has_keys=_slot((1,)))
     left, right = _side(p, WIDTH // 2, ROPE_WIDTH or 1), _side(p, WIDTH // 2, ROPE_WIDTH or 1)
-    with tle.scope(role="gather"):
+    with tle.scope(role="gather", registers=88):
         _gather(work, q_pipe, found_pipe, (left, right), queries, query_rope, keys, key_rope, WIDTH // 2)
     with tle.scope(role="left"):
         _attend(work, q_pipe, found_pipe, left, right, results, scale, WIDTH // 2, 0)
