@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import operator
+from collections.abc import Sequence
 from typing import Any
 
 import triton.language as tl
@@ -15,6 +17,16 @@ from tle_codegen.compat.language import as_kernel_value, is_kernel_value
 
 _RESULT = "result of the first partition"
 _WARPGROUP = 4
+#: The registers of a multiprocessor for each thread of one warpgroup, their grain, and what any role here is left.
+_REGISTERS, _GRAIN, _FEW_REGISTERS = 512, 8, 72
+
+
+def _registers(own_warps: int, warps: Sequence[int], wanted: Sequence[int]) -> Sequence[int | None]:
+    """Roles may be larger here than their author has counted on, so the numbers hold only if they still fit."""
+    own, *groups = (max(count // _WARPGROUP, 1) for count in (own_warps, *warps))
+    counts, total = [max(count, _FEW_REGISTERS) for count in wanted], own + sum(groups)
+    needed = own * _FEW_REGISTERS + sum(map(operator.mul, counts, groups))
+    return counts if needed <= _REGISTERS // total // _GRAIN * _GRAIN * total else [None] * len(counts)
 
 
 @builtin
@@ -27,11 +39,13 @@ def warp_specialize(
         functions_and_args: Pairs of a ``@triton.jit`` function and a tuple of arguments. The first has the kernel's
             ``num_warps``, and its result is returned.
         worker_num_warps: The warps of each of the others. Fewer than 4 become 4, as copies may need them.
-        worker_num_regs: One number for each of the others. It has no effect: the compiler shares out the registers.
+        worker_num_regs: The registers of each thread of the others, of which each gets at least 72. If that leaves
+            the first fewer than 72, the compiler shares them out instead.
     """
     calls = check.entries("functions_and_args", functions_and_args, None)
     if not len(worker_num_warps) == len(worker_num_regs) == len(calls) - 1:
         raise ValueError("`worker_num_warps` and `worker_num_regs` need an entry for each function after the first")
+    registers = None, *_registers(_semantic.builder.options.num_warps, worker_num_warps, worker_num_regs)
     for number, (call, warps) in enumerate(zip(calls, (None, *worker_num_warps))):
         if not (
             isinstance(call, tuple)
@@ -40,7 +54,9 @@ def warp_specialize(
             and isinstance(call[1], tuple)
         ):
             raise TypeError(f"expected a @triton.jit function and a tuple of its arguments, not {describe(call)}")
-        role = scope(role=f"{call[0].__name__} {number}", num_warps=warps and max(warps, _WARPGROUP))
+        role = scope(
+            role=f"{call[0].__name__} {number}", num_warps=warps and max(warps, _WARPGROUP), registers=registers[number]
+        )
         with _generator.region_of("tle.scope", **role.attrs):
             result = _generator.call_JitFunction(call[0], list(map(as_kernel_value, call[1])), {})
             if number == 0 and is_kernel_value(result):

@@ -1,4 +1,4 @@
-"""A copy that signals to a barrier is made by TMA only if that barrier is what its readers wait for."""
+"""FlagTree's roles on Hopper: which copies that signal to a barrier TMA makes, and the registers of a worker."""
 
 import pytest
 import torch
@@ -23,11 +23,15 @@ def square(out, tile, awaited):
 
 
 @triton.jit
-def hand_over(x, out, SIGNALS: tl.constexpr, AWAITS: tl.constexpr):
+def hand_over(
+    x, out, SIGNALS: tl.constexpr, AWAITS: tl.constexpr, WARPS: tl.constexpr = 4, REGISTERS: tl.constexpr = 24
+):
     tile = tle.gpu.alloc([64, 64], tl.float16)
     full, other = tle.gpu.alloc_barrier(expect_bytes=64 * 64 * 2), tle.gpu.alloc_barrier()
     tle.gpu.warp_specialize(
-        [(square, (out, tile, full if AWAITS else other)), (fill, (x, tile, full, other, SIGNALS))], [4], [24]
+        [(square, (out, tile, full if AWAITS else other)), (fill, (x, tile, full, other, SIGNALS))],
+        [WARPS],
+        [REGISTERS],
     )
 
 
@@ -35,3 +39,10 @@ def hand_over(x, out, SIGNALS: tl.constexpr, AWAITS: tl.constexpr):
 def test_tma_completes_on_the_barrier_that_is_awaited(signals, awaits):
     kernel = tle.compile(hand_over, torch.float16, torch.float32, signals, awaits, target="cuda:90")
     assert ("mbarrier::complete_tx" in kernel.asm["ptx"]) == awaits
+
+
+@pytest.mark.parametrize("warps, asked, given", [(4, 104, 104), (1, 24, 72), (8, 232, None)])
+def test_a_worker_gets_the_registers_that_it_asks_for_if_they_fit(warps, asked, given):
+    kernel = tle.compile(hand_over, torch.float16, torch.float32, True, True, warps, asked, target="check")
+    scopes = [op for op in kernel._source.function.walk() if op.name == "tle.scope"]
+    assert [scope.attrs.get("registers") for scope in scopes] == [None, given]
