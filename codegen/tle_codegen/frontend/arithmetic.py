@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import triton
@@ -37,6 +37,27 @@ def _in_float32(function: Callable[..., tl.tensor]) -> Callable[..., tl.tensor]:
 
 
 MATH = {function: _in_float32(function) for function in (getattr(tl, name) for name in _FLOAT_FUNCTIONS.split())}
+
+
+@builtin
+def _narrow_sigmoid(x: tl.tensor, _semantic: Any = None, _generator: Any = None) -> tl.tensor:
+    """Triton's formula would round at each step. It ends in a division, so its result is float32 too."""
+    return _generator.call_JitFunction(tl.sigmoid, [_semantic.cast(x, tl.float32)], {})
+
+
+@builtin
+def _float_cdiv(x: Any, div: Any, _semantic: Any = None) -> tl.tensor:
+    quotient = tl.ceil(_semantic.truediv(unwrap(x), unwrap(div)), _semantic=_semantic)
+    return _semantic.cast(quotient, _semantic.to_tensor(x).dtype)
+
+
+def float_form(function: Any, values: Sequence[Any]) -> Callable[..., tl.tensor] | None:
+    """What takes the place of one of Triton's ``@jit`` helpers, if it is given floats that it is not written for."""
+    if function is tl.sigmoid and any(map(_is_narrow_float, values)):
+        return _narrow_sigmoid
+    if function is tl.cdiv and any(isinstance(value, tl.tensor) and value.dtype.is_floating() for value in values):
+        return _float_cdiv
+    return None
 
 
 def limits(dtype: tl.dtype) -> tuple[Any, Any]:

@@ -245,7 +245,7 @@ class Generator(StockGenerator):
             raise TypeError(f"`{function.__name__}(...)` can only stand in a `{statement}` statement")
         if isinstance(function, InterpretedFunction):
             raise interpreter_error(function, "be called by a kernel that TLE compiles")
-        function = substitute(function, keywords)
+        function = substitute(function, args, keywords)
         result = super().call_Function(node, function, list(args), keywords)
         if not isinstance(getattr(function, "__func__", function), JITFunction):
             self.context.reads.call(function, args, keywords)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Mapping, Sequence
 from types import MethodType
 from typing import Any
 
 import triton.language as tl
 
+from tle_codegen.compat.jit import BOUND_METHODS
 from tle_codegen.compat.language import builtin, stock_advance, unwrap
 from tle_codegen.frontend import arithmetic, block_pointers, descriptors
 from tle_codegen.frontend.block_pointers import BlockPointer
@@ -77,10 +78,13 @@ _SUBSTITUTES = {
 }
 
 
-def substitute(function: Any, keywords: Collection[str]) -> Any:
+def substitute(function: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
     """Our version of a function or of a tensor's method, if there is one."""
-    if isinstance(function, MethodType):
-        return MethodType(substitute(function.__func__, keywords), function.__self__)
+    if isinstance(function, (MethodType, *BOUND_METHODS)):
+        method = substitute(function.__func__, [function.__self__, *args], keywords)
+        return function if method is function.__func__ else MethodType(method, function.__self__)
+    if for_floats := arithmetic.float_form(function, [*args, *keywords.values()]):
+        return for_floats
     if function is tl.max and "propagate_nan" in keywords:
         return arithmetic.max_with_nan_option
     return next((ours for stock, ours in _SUBSTITUTES.items() if stock is function), function)

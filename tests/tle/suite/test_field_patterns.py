@@ -35,6 +35,24 @@ def test_math_takes_narrow_floats(device, dtype):
 
 
 @triton.jit
+def sigmoid_and_cdiv(x, out):
+    lanes = tl.arange(0, 24)
+    values = tl.load(x + lanes)
+    results = tl.sigmoid(values), values.sigmoid(), tl.cdiv(values, 2), values.cdiv(div=0.25), tl.cdiv(lanes, 4)
+    for row in tl.static_range(5):
+        tl.store(out + row * 24 + lanes, results[row])
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+def test_sigmoid_rounds_no_step_and_cdiv_takes_floats(device, dtype):
+    x, out = torch.linspace(-14, 5, 24).to(device, dtype), Output((5, 24), device=device)
+    sigmoid_and_cdiv[(1,)](x, out.tensor)
+    x, lanes = x.float(), torch.arange(24, device=device)
+    expected = [x.sigmoid(), x.sigmoid(), (x / 2).ceil(), (x * 4).ceil(), (lanes / 4).ceil()]
+    out.check(torch.stack(expected), rtol=1e-5, atol=0)
+
+
+@triton.jit
 def saturate_three_ways(x, out):
     lanes = tl.arange(0, 4)
     values = tl.load(x + lanes)
