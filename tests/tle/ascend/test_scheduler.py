@@ -250,3 +250,19 @@ def test_the_vendor_compiler_gives_masked_accesses_to_both_vector_cores_too(n, s
     kept = torch.arange(columns) < torch.arange(n)[:, None]
     out.check((a.float() @ b.float()).where(kept, -1) + bias * (torch.arange(columns) < n))
     assert "limit_sub_block_id0" not in compiled.asm["hivm"]
+
+
+@triton.jit
+def biased_rows(a, b, bias, out, n, pitch):
+    rows, columns = tl.arange(0, 32)[:, None], tl.arange(0, 32)[None, :]
+    product = tl.dot(tl.load(a + rows * 32 + columns), tl.load(b + rows * 32 + columns))
+    total = product + tl.load(bias + rows * pitch + columns, rows < n, 0)
+    tl.store(out + rows * pitch + columns, total, rows < n)
+
+
+def test_such_an_access_may_have_a_stride_that_is_an_argument():
+    a, b, bias, out = small(32, 32), small(32, 32), small(21, 40, dtype=torch.float32), torch.zeros(21, 40)
+    with tle.target("sim"):
+        biased_rows[(1,)](a, b, bias, out, 21, 40, schedule=False)
+    torch.testing.assert_close(out[:, :32], (a.float() @ b.float())[:21] + bias[:, :32])
+    assert not out[:, 32:].any()
