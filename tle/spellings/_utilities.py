@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import os
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Mapping
 from types import SimpleNamespace
 from typing import Any
 
@@ -16,9 +18,31 @@ from tle.runtime.driver import BACKEND
 from tle.testing import do_bench_npu
 from tle.tuning.api import autotune, max_autotune
 from tle_codegen.ascend.chips import CHIPS
+from tle_codegen.errors import KernelWarning
 from tle_codegen.machine import Feature
 
-_TUNERS = {"autotune": autotune, "max_autotune": max_autotune}
+
+def _forgiving(tuner: Callable[..., Callable[[Any], Any]]) -> Callable[..., Callable[[Any], Any]]:
+    """Triton and the forks pass over a name that is no argument, so libraries have such names, and must import."""
+
+    @functools.wraps(tuner)
+    def tune(configs: Any, key: Any, *args: Any, hints: Any = None, **options: Any) -> Callable[[Any], Any]:
+        def decorate(fn: Any) -> Any:
+            names, kept = list(key.values() if isinstance(key, Mapping) else key), dict(hints or {})
+            roles = kept.keys() & {"split_params", "tiling_params"}
+            named = {*names, *(name for role in roles for name in kept[role].values())}
+            if unknown := sorted(named.difference(getattr(fn, "arg_names", named))):
+                warnings.warn(f"the autotuner ignores {unknown}, which this kernel does not take", KernelWarning, 2)
+            for role in roles:
+                kept[role] = {axis: name for axis, name in kept[role].items() if name not in unknown}
+            return tuner(configs, [name for name in names if name not in unknown], *args, hints=kept, **options)(fn)
+
+        return decorate
+
+    return tune
+
+
+_TUNERS = {"autotune": _forgiving(autotune), "max_autotune": _forgiving(max_autotune)}
 
 
 def _replace_autotune() -> dict[str, Any]:

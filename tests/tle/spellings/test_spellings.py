@@ -124,7 +124,12 @@ x, index, out = torch.randn(5, 7), torch.randint(7, (5, 3)), torch.zeros(5, 3)
 libentry()(gather_2d_simd)[(2,)](x, index, out, 5, 7, 3, XBLOCK=3, XBLOCK_SUB=2)
 assert torch.equal(out, x.gather(1, index))
 import triton.backends.ascend.runtime
-assert triton.autotune is tle.autotune
+import pytest
+with pytest.warns(tle.KernelWarning, match="ignores .'GONE', 'stale'., which"):
+    configs, hints = [triton.Config({"XBLOCK": 3, "XBLOCK_SUB": 1})], {"split_params": {"x": "GONE"}}
+    tuned = triton.autotune(configs, ["M", "stale"], hints=hints)(gather_2d_simd)
+tuned[(2,)](x, index, out.zero_(), 5, 7, 3)
+assert torch.equal(out, x.gather(1, index)) and tuned.keys == ["M"] and hasattr(tuned, "trials")
 """
     run_python(script, tmp_path)
 
