@@ -8,12 +8,13 @@ import sys
 from pathlib import Path
 
 import torch
+from triton.compiler import errors
 from triton.runtime import driver
 
 from tle.npu_stand_in import host_services, launches, missing, tensors, torch_module, vendor_package
 from tle.runtime import targets
 from tle.runtime.driver import BACKEND
-from tle_codegen.errors import SetupError
+from tle_codegen.errors import SetupError, ToolchainError
 
 #: Holds a module ``torch_npu`` whose import installs the stand-in, for child processes.
 _IMPORTABLE = Path(__file__).with_name("importable")
@@ -35,6 +36,7 @@ def install() -> bool:
     targets.npu_stand_in = launches.on_host_memory
     targets.default_device_type.cache_clear()
     driver.set_active(BACKEND.driver())
+    vars(errors).setdefault("MLIRCompilationError", ToolchainError)  # triton-ascend's name for it
     sys.path.append(str(_IMPORTABLE))
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(_IMPORTABLE)]))
     return True

@@ -7,9 +7,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map_only
 
-_REFUSALS = ("not implemented for '", "cannot be converted to type")
+_REFUSALS = ("not implemented for '", "cannot be converted to type", "with two bool tensors", "out of bounds for bool")
+#: The CPU's kernels of these round a narrow float at each step, where most compute in float32.
+_ROUNDED_OFTEN = {"rsqrt", "logit", "xlogy", "ldexp", "special_xlog1py", "special_entr", "special_i0e"}
 _INTEGERS = (torch.bool, torch.int8, torch.uint8, torch.int16, torch.uint16, torch.int32, torch.uint32)
 
 
@@ -21,11 +23,17 @@ def _needs_tensors_at(op: Any) -> list[int]:
     return [index for index, each in enumerate(op._schema.arguments) if isinstance(each.type, torch.TensorType)]
 
 
+def _dtypes_in(*values: Any) -> set[torch.dtype]:
+    return {leaf.dtype for leaf in tree_leaves(values) if isinstance(leaf, torch.Tensor)}
+
+
 def run_on_cpu(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     args = list(args)
     for index in _needs_tensors_at(op):
         if index < len(args) and isinstance(number := args[index], int | float | complex):
             args[index] = torch.tensor(number, dtype=torch.float64 if isinstance(number, float) else None, device="cpu")
+    if op._opname.rstrip("_") in _ROUNDED_OFTEN and _dtypes_in(args, kwargs) in ({torch.float16}, {torch.bfloat16}):
+        return _run_widened(op, args, kwargs)
     try:
         return op(*args, **kwargs)
     except RuntimeError as error:

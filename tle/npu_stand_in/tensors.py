@@ -17,6 +17,8 @@ aten = torch.ops.aten
 _CPU_KERNEL = torch.DispatchKeySet(torch.DispatchKey.CPU)
 #: Torch has a kernel of these for any device, which would ask the device for more than its operators.
 _OVERRIDDEN = (aten._to_copy.default, aten.copy_.default, aten.convolution.default, aten.convolution_backward.default)
+#: Torch's kernel of this for any device refuses booleans, which the vendor's takes.
+_MORE_DTYPES = (aten.sub.Tensor,)
 _ALLOCATIONS = (aten.empty, aten.empty_strided)
 _AUTOCAST = (aten.linear, aten.matmul, aten.mm, aten.bmm, aten.addmm, aten.baddbmm, aten.conv1d, aten.conv2d)
 #: The vendor's allocator leaves room after a tensor, so kernels that overrun a little pass there. Here they would
@@ -139,7 +141,7 @@ def register_device(device_module: ModuleType) -> None:
     _libraries.extend([every, own])
     every.fallback(_run, "PrivateUse1")
     every.fallback(torch.library.fallthrough_kernel, "AutocastPrivateUse1")
-    for op in {*_OVERRIDDEN, *_with_generic_and_cpu_kernels()}:
+    for op in {*_OVERRIDDEN, *_MORE_DTYPES, *_with_generic_and_cpu_kernels()}:
         own.impl(op, functools.partial(_run, op), "PrivateUse1")
     for op in (packet.default for packet in _AUTOCAST):
         own.impl(op, functools.partial(_run_autocast, op), "AutocastPrivateUse1")

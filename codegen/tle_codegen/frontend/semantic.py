@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -51,7 +52,10 @@ class Semantic(TritonSemantic):
         return self.or_(self.cast(input, tl.int1), self.cast(other, tl.int1))
 
     def not_(self, input: tl.tensor) -> tl.tensor:
-        if not input.dtype.is_bool():
+        """Importing ``torch_npu`` only lifts a refusal. Those are never cached, so no compiled kernel goes stale."""
+        if input.dtype.is_int() and not input.dtype.is_bool() and "torch_npu" in sys.modules:
+            warn("`not` flips the bits of an integer, as in triton-ascend; write `~x` to say so", self.builder.location)
+        elif not input.dtype.is_bool():
             # Ascend's Triton flips the bits and Python does not, so either choice would surprise someone.
             raise TypeError(f"`not` takes a boolean, not {input.dtype}; write `x == 0`, or `~x` to flip the bits")
         return self.invert(input)

@@ -66,6 +66,20 @@ def test_the_simulator_lets_a_kernel_read_just_before_a_tensor_but_not_write():
     assert out.tolist() == [0, 1, 2, 3]
 
 
+def test_not_flips_bits_as_in_the_fork_once_torch_npu_is_imported(monkeypatch):
+    @triton.jit
+    def flip(x):
+        tl.store(x, not tl.load(x))
+
+    x = torch.tensor([5]).npu()
+    with monkeypatch.context() as before, pytest.raises(tle.CompileError, match="takes a boolean"):
+        before.delitem(sys.modules, "torch_npu")
+        flip[(1,)](x)
+    with pytest.warns(tle.KernelWarning, match="flips the bits"):
+        flip[(1,)](x)
+    assert x.item() == ~5
+
+
 OPERATIONS = [
     lambda x: x.T.contiguous().view(-1)[3:9] // 0.3,
     lambda x: x[x > 0].sort().values,
@@ -98,8 +112,16 @@ def test_operators_take_the_dtypes_that_the_vendors_do():
     assert ((x + x).tolist(), (x + x).dtype, x.max().item()) == ([2, 65534], torch.uint16, 65535)
     assert torch.rand(3, dtype=torch.int32, device="npu").tolist() == [0] * 3
     assert torch.zeros(1, dtype=torch.int8).npu().fill_(257).item() == 1
+    assert ((x > 0) - (x > 1)).tolist() == [True, False]
+    assert torch.randint(-9, 9, [64], dtype=torch.bool, device="npu").any()
     with pytest.warns(match="no float64"):
         assert (x.double().dtype, x.cpu().double().npu().dtype) == (torch.float32, torch.float64)
+
+
+def test_narrow_floats_are_rounded_once():
+    x = torch.linspace(0.1, 9, 200).bfloat16()
+    assert torch.equal(x.npu()[::2].rsqrt().cpu(), x[::2].float().rsqrt().bfloat16())
+    assert torch.equal(x.npu()[::2].rsqrt_().cpu(), x[::2].float().rsqrt().bfloat16())
 
 
 def test_an_operator_s_error_is_a_python_exception():
@@ -190,6 +212,10 @@ def test_the_driver_describes_the_chip(target, chip, cores):
         assert (properties["num_aicore"], properties["num_vectorcore"]) == (cores, 2 * cores)
         assert torch.npu.get_device_name() == chip
         assert torch.npu.get_device_properties(0).vector_core_num == 2 * cores
+
+
+def test_the_forks_name_for_a_failure_of_the_vendors_compiler_exists():
+    assert issubclass(triton.compiler.errors.MLIRCompilationError, tle.CompileError)
 
 
 def test_what_is_missing_fails_by_name():
