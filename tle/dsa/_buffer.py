@@ -50,6 +50,9 @@ class Buffer(Composite):
         return f"a {self.dtype} buffer of shape {list(self.handle.shape)} in {self.space}"
 
     def __getattr__(self, name: str) -> NoReturn:
+        if name == "reshape":
+            advice = "reshape what to_tensor reads, or give the buffer to tle.gpu.alloc as its `alias`"
+            raise AttributeError(f"TLE does not provide FlagTree's `reshape` of a buffer; {advice}")
         raise AttributeError(self.not_a_tensor)
 
     def __iter__(self) -> NoReturn:

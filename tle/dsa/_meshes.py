@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NoReturn
 
 import triton.language as tl
 
@@ -42,6 +42,9 @@ class device_mesh(Global):
             raise ValueError(f"a mesh needs axes with different names and positive sizes, not {topology}")
         vars(self).update(shape=sizes, dim_names=names, _levels=levels)
 
+    def __getitem__(self, index: Any) -> NoReturn:
+        raise NotImplementedError("TLE does not provide FlagTree's slices of a mesh")
+
     @property
     def ndim(self) -> int:
         return len(self.shape)
@@ -65,6 +68,17 @@ def _use(generator: Any, mesh: Any) -> int:
         raise ValueError(f"all clusters of a kernel have one size, of at most {_MAX_CLUSTER} programs, not {size}")
     generator.context.cluster_size = size
     return size
+
+
+def _rank_at(mesh: device_mesh, places: tuple[int, ...]) -> int:
+    rank = 0
+    for name, level, size, place in zip(mesh.dim_names, mesh._levels, mesh.shape, places):
+        if level != "block_cluster" and size > 1:
+            raise ValueError(f"a place along {name!r} may be outside this cluster; give the program's number in it")
+        if place >= size:
+            raise IndexError(f"out of range: place {place} along {name!r}, which has size {size}")
+        rank = rank * size + place
+    return rank
 
 
 @builtin
@@ -112,8 +126,7 @@ def remote(
         raise NotImplementedError(f"TLE does not provide remote memory in the space {describe(space)}")
     size = _MAX_CLUSTER if scope is None else _use(_generator, scope)
     if isinstance(shard_id, tuple) and scope:
-        places = check.constants("shard_id", shard_id, scope.ndim, minimum=0)
-        shard_id = sum(place * math.prod(scope.shape[axis + 1 :]) for axis, place in enumerate(places))
+        shard_id = _rank_at(scope, check.constants("shard_id", shard_id, scope.ndim, minimum=0))
     if isinstance(shard_id, int) and not 0 <= shard_id < size:
         raise IndexError(f"out of range: program {shard_id} of a cluster of {size}")
     if not isinstance(tensor, tl.tensor):

@@ -68,7 +68,7 @@ class PointedBuffer(Composite):
 
 
 def index_tensors(semantic: Semantic, indices: Any, sizes: tuple[int, ...]) -> list[tl.tensor]:
-    """An ``int32`` index for each axis, all of one shape. ``None`` stands for every element."""
+    """An index of 32 or 64 bits for each axis, all of one shape. ``None`` stands for every element."""
     if indices is None:
         ranges = (
             semantic.builder.along(semantic.builder.arange(0, size), axis, sizes) for axis, size in enumerate(sizes)
@@ -79,7 +79,7 @@ def index_tensors(semantic: Semantic, indices: Any, sizes: tuple[int, ...]) -> l
         tensor = semantic.to_tensor(index) if isinstance(index, int) else index
         if not (isinstance(tensor, tl.tensor) and tensor.dtype.is_int()):
             raise TypeError(f"`indices` must hold integers or tensors of them, not {describe(index)}")
-        tensors.append(semantic.cast(tensor, tl.int32))
+        tensors.append(semantic.cast(tensor, tl.int64 if tensor.dtype.int_bitwidth > 32 else tl.int32))
     model = reduce(lambda left, right: semantic.broadcast_impl_value(left, right)[0], tensors)
     return [semantic.broadcast_impl_value(tensor, model)[0] for tensor in tensors]
 

@@ -42,7 +42,12 @@ PASSES = [
     passes.INTERLEAVE_THREADS,
     passes.RESOLVE_BUFFERS,
     Pass("survey", _survey, needs=ir.Level.RESOLVED),
-    Pass.of(meshes_to_workspace, removes=ir.ops.MESH_BARRIERS, when=lambda function, context: Mesh.of(function)),
+    Pass(
+        "meshes_to_workspace",
+        lambda function, _: meshes_to_workspace(function, finds_deadlocks=True),
+        removes=ir.ops.MESH_BARRIERS,
+        when=lambda function, context: Mesh.of(function),
+    ),
     linalg.CARRY_OFFSETS,
     linalg.EXPAND,
     linalg.LOWER_ACCESSES,

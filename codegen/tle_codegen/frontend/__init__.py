@@ -99,7 +99,8 @@ def _build(
         argument.name = parameter.name
     function = settle_scope_boundaries(simplify(ir.verify(function)))
     _refuse_stale_indices(function)
-    return pad_ragged_slices(open_cluster(resolve_local_pointers(function), compilation.cluster_size))
+    function = resolve_local_pointers(function, is_exact=target.checks_promises, guards_peers=target.backend == "cpu")
+    return pad_ragged_slices(open_cluster(function, compilation.cluster_size))
 
 
 def _refuse_stale_indices(function: ir.Function) -> None:

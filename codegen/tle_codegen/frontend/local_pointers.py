@@ -23,11 +23,13 @@ ir.declare("tle.local_ptr", "buffer indices*", pure=True)
 ir.declare("tle.remote_ptr", "pointers rank", pure=True)
 
 _ACCESSES = {"tt.load", "tt.store", *ir.ops.ATOMICS}
-_MISALIGNED = -(1 << 22)
 
 
-def resolve_local_pointers(function: ir.Function) -> ir.Function:
+def resolve_local_pointers(function: ir.Function, is_exact: bool = False, guards_peers: bool = False) -> ir.Function:
     """An access that covers a view of its buffer becomes a read or a write of that view.
+
+    With ``is_exact``, an index that is outside its axis or overflows never comes to lie inside the buffer. With
+    ``guards_peers``, no offset is so large that it names another program.
 
     Before::
 
@@ -54,7 +56,7 @@ def resolve_local_pointers(function: ir.Function) -> ir.Function:
         return function
     local = _buffers_behind(function)
     function = expand_buffer_ops(function, lambda op: any(operand in local for operand in op.operands))
-    return simplify(_Resolver(function).run(function))
+    return simplify(_Resolver(function, is_exact, guards_peers).run(function))
 
 
 def _buffers_behind(function: ir.Function) -> dict[ir.Value, list[ir.Value]]:
@@ -82,8 +84,10 @@ class _Box(NamedTuple):
 class _Resolver(OneToNRewriter):
     """The parts of a pointer are its offset in its buffer, that buffer's number, and a peer's code."""
 
-    def __init__(self, function: ir.Function) -> None:
+    def __init__(self, function: ir.Function, is_exact: bool, guards_peers: bool) -> None:
         super().__init__()
+        self.is_exact, self.guards_peers = is_exact, guards_peers
+        self.counting = ir.I64 if is_exact else ir.I32
         self.buffers = _buffers_behind(function)
         self.origins = buffer_origins(function)
         self.strides = StrideAnalysis(function)
@@ -104,11 +108,14 @@ class _Resolver(OneToNRewriter):
         self.addressed = {origin.alloc for base in self.numbers for origin in self.origins[base]}
 
     def part_types(self, old: ir.Value) -> Sequence[ir.Type] | None:
-        return [ir.shaped(old.shape, ir.I32)] * 3 if old in self.buffers else None
+        return self._types(old) if old in self.buffers else None
+
+    def _types(self, pointers: ir.Value) -> list[ir.Type]:
+        return [ir.shaped(pointers.shape, type) for type in (self.counting, ir.I32, ir.I32)]
 
     def parts_of(self, old: ir.Value) -> Sequence[ir.Value]:
         """What is no pointer into a buffer, and joins one, is undefined."""
-        return self.parts.get(old) or [self.poison(ir.shaped(old.shape, ir.I32))] * 3
+        return self.parts.get(old) or list(map(self.poison, self._types(old)))
 
     def rewrite_ops(self, ops: Iterable[ir.Operation]) -> None:
         for op in ops:
@@ -127,7 +134,7 @@ class _Resolver(OneToNRewriter):
                 self.bind(op.results, self._access(op))
             elif op.name == "tt.addptr":
                 offsets, *others = self.parts[op.operands[0]]
-                self.parts[op.result] = self.binary("addi", offsets, self._narrowed(op.operands[1])), *others
+                self.parts[op.result] = self.binary("addi", offsets, self._counted(op.operands[1])), *others
             elif op.name == "tt.bitcast":
                 offsets, *others = self.parts[op.operands[0]]
                 self.parts[op.result] = self._rescaled(offsets, op.operands[0], op.result), *others
@@ -144,16 +151,32 @@ class _Resolver(OneToNRewriter):
         return first
 
     def _offset(self, buffer: ir.Value, indices: Sequence[ir.Value]) -> ir.Value:
-        terms = map(partial(self.binary, "muli"), indices, self._distances(buffer))
+        counts = (self.int_cast(index, self.counting) for index in indices)
+        terms = map(partial(self.binary, "muli"), counts, self._distances(buffer))
         return reduce(partial(self.binary, "addi"), terms)
 
     def _point(self, op: ir.Operation) -> list[ir.Value]:
         buffer, *indices = op.operands
         offsets, base = self._offset(buffer, self.mapped(indices)), self.bases[buffer]
+        for index, size in zip(self.mapped(indices[1:]), buffer.shape[1:]) if self.is_exact else ():
+            offsets = self._stray_unless(self.compare("ult", index, size), offsets)
         while buffer is not base and buffer.op:
             buffer, *starts = buffer.op.operands
             offsets = self.binary("addi", offsets, self.splat(self._offset(buffer, self.mapped(starts)), offsets.shape))
-        return [offsets, self.constant(self.numbers[base], offsets.type), self.constant(0, offsets.type)]
+        type = ir.shaped(offsets.shape, ir.I32)
+        return [offsets, self.constant(self.numbers[base], type), self.constant(0, type)]
+
+    def _stray_unless(self, condition: ir.Value, offsets: ir.Value) -> ir.Value:
+        return self.select(condition, offsets, self.constant(ir.ops.STRAY_OFFSET, offsets.type))
+
+    def _within(self, offsets: ir.Value, limit: int) -> ir.Value:
+        """The offsets in 32 bits, where those that are ``limit`` or more from zero are astray."""
+        fits = self.binary("andi", self.compare("sgt", offsets, -limit), self.compare("slt", offsets, limit))
+        return self.int_cast(self._stray_unless(fits, offsets), ir.I32)
+
+    def _narrowed(self, offsets: ir.Value) -> ir.Value:
+        is_exact = self.is_exact and offsets.element == ir.I64
+        return self._within(offsets, 1 << 31) if is_exact else self.int_cast(offsets, ir.I32)
 
     def _point_to_peer(self, op: ir.Operation) -> None:
         pointers, rank = op.operands
@@ -163,9 +186,10 @@ class _Resolver(OneToNRewriter):
         code = self.binary("muli", self.binary("addi", self.binary("minui", self[rank], 64), 1), ir.ops.PEER_UNIT)
         self.parts[op.result] = *self.parts[pointers][:2], self.splat(code, pointers.shape)
 
-    def _narrowed(self, offsets: ir.Value) -> ir.Value:
+    def _counted(self, offsets: ir.Value) -> ir.Value:
         cast = offsets.defined_by("arith.extsi", "arith.extui")
-        return self.int_cast(self[cast.operands[0] if cast and cast.operands[0].element == ir.I32 else offsets], ir.I32)
+        is_widened = cast and cast.operands[0].element == self.counting
+        return self.int_cast(self[cast.operands[0] if cast and is_widened else offsets], self.counting)
 
     def _rescaled(self, offsets: ir.Value, source: ir.Value, result: ir.Value) -> ir.Value:
         """An offset counts what its pointer points to. One that is misaligned for that is put out of range."""
@@ -173,19 +197,17 @@ class _Resolver(OneToNRewriter):
         if new <= old:
             return self.binary("muli", offsets, old // new)
         is_aligned = self.compare("eq", self.binary("remsi", offsets, new // old), 0)
-        return self.select(
-            is_aligned, self.binary("divsi", offsets, new // old), self.constant(_MISALIGNED, offsets.type)
-        )
+        return self._stray_unless(is_aligned, self.binary("divsi", offsets, new // old))
 
     def _move(self, op: ir.Operation) -> None:
         """An op that moves pointers moves each of their parts."""
-        types = [ir.shaped(result.shape, ir.I32) for result in op.results]
         moved = []
         for part in range(3):
             operands = [
                 self.parts_of(value)[part] if isinstance(value.element, ir.PointerType) else self[value]
                 for value in op.operands
             ]
+            types = [self._types(result)[part] for result in op.results]
             moved.append(self.op(op.name, operands, types, **op.attrs).results)
         self.parts.update(zip(op.results, zip(*moved)))
 
@@ -211,7 +233,10 @@ class _Resolver(OneToNRewriter):
             if box and not named.mask:
                 return self._access_box(op, box)
         offsets, number, peer = self.parts[pointers]
-        offsets = self.binary("addi", offsets, peer) if pointers in self.remote else offsets
+        offsets = self._narrowed(offsets)
+        if pointers in self.remote:
+            offsets = self._within(offsets, ir.ops.PEER_UNIT // 2) if self.guards_peers else offsets
+            offsets = self.binary("addi", offsets, peer)
         results: list[ir.Value] = []
         for base in bases:
             is_there = self.compare("eq", number, self.numbers[base])
@@ -272,7 +297,7 @@ class _Resolver(OneToNRewriter):
         if sorted(order) != [axis for axis, size in enumerate(shape) if size > 1]:
             return None
         elements = ElementBuilder(self)
-        starts = [elements.element_at(index, [elements.zero] * len(shape)) for index in indices]
+        starts = [self._narrowed(elements.element_at(index, [elements.zero] * len(shape))) for index in indices]
         ranges = (IntegerAnalysis().of(index).range for index in (maker.operands[1:] if maker else ()))
         fits = maker is not None and all(low >= 0 and high < room for (low, high), room in zip(ranges, buffer.shape))
         dropped = min(next((axis for axis, size in enumerate(sizes) if size > 1), len(sizes)), len(sizes) - 1)

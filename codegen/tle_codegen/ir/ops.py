@@ -43,6 +43,8 @@ MAX_EVENT_COUNT = 15
 #: The offsets of a remote access have the peer's rank plus one in their top bits, or zero for the program itself.
 PEER_SHIFT = 24
 PEER_UNIT = 1 << PEER_SHIFT
+#: The offset of a pointer that is known to be astray, though not where. It is outside every buffer.
+STRAY_OFFSET = -(1 << 22)
 #: What each kind of atomic computes from the old value and its operand. The others are ``xchg`` and ``cas``.
 ATOMIC_ARITHMETIC = {
     **{kind: f"arith.{kind}i" for kind in ("and", "or", "xor", "add")},

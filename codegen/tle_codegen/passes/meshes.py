@@ -16,6 +16,8 @@ from tle_codegen.passes.indexing import index_accesses
 from tle_codegen.target import Grid
 
 _LINE_BYTES = 64
+#: What a program that ends adds to its barrier's counter. The bits below count arrivals.
+_ENDED = 1 << 48
 
 
 class Mesh(NamedTuple):
@@ -64,18 +66,22 @@ def split_peer(builder: ir.Builder, offsets: ir.Value, own_rank: ir.Value) -> tu
     return rank, builder.binary("subi", offsets, builder.binary("muli", code, ir.ops.PEER_UNIT))
 
 
-def meshes_to_workspace(function: ir.Function) -> ir.Function:
-    """The function gets one more argument, the address of the workspace."""
+def meshes_to_workspace(function: ir.Function, finds_deadlocks: bool = False) -> ir.Function:
+    """The function gets one more argument, the address of the workspace.
+
+    With ``finds_deadlocks``, a barrier fails if a program that it waits for has ended.
+    """
     barrier = _first_barrier(function)
     assert barrier
     if barrier.operands:
         function = index_accesses(function, ir.ops.is_remote)
-    return _Lowering(function).run(function)
+    return _Lowering(function, finds_deadlocks).run(function)
 
 
 class _Lowering(ir.Rewriter):
-    def __init__(self, function: ir.Function) -> None:
+    def __init__(self, function: ir.Function, finds_deadlocks: bool) -> None:
         super().__init__()
+        self.finds_deadlocks = finds_deadlocks
         mesh, barrier = Mesh.of(function), _first_barrier(function)
         assert mesh and barrier
         self.mesh, self.starts = mesh, dict(zip(barrier.operands, mesh.starts))
@@ -107,23 +113,31 @@ class _Lowering(ir.Rewriter):
         if op.name in ir.ops.MESH_BARRIERS:
             self._barrier()
             return []
+        if op.name == "tt.return" and self.finds_deadlocks:
+            self._count(_ENDED, "release")
         if op.name in ir.ops.BUFFER_ACCESSES and ir.root_of(op.operands[0]) in self.starts:
             return self._access(op)
         return super().rewrite(op)
 
+    def _count(self, amount: int, sem: str) -> ir.Value:
+        operands = [self._pointer(0, ir.I64), self.constant(amount, ir.I64), self.constant(1, ir.I1)]
+        return self.value("tt.atomic_rmw", operands, ir.I64, kind="add", sem=sem, scope="gpu")
+
     def _barrier(self) -> None:
         """The counter only grows. A program waits until it has reached the next multiple of the members."""
-        counter, members = self._pointer(0, ir.I64), self.int_cast(self.members, ir.I64)
-
-        def add(amount: int, sem: str) -> ir.Value:
-            operands = [counter, self.constant(amount, ir.I64), self.constant(1, ir.I1)]
-            return self.value("tt.atomic_rmw", operands, ir.I64, kind="add", sem=sem, scope="gpu")
-
-        goal = self.binary("muli", self.binary("addi", self.binary("divsi", add(1, "acq_rel"), members), 1), members)
+        members, arrivals = self.int_cast(self.members, ir.I64), self._arrivals(self._count(1, "acq_rel"))
+        goal = self.binary("muli", self.binary("addi", self.binary("divsi", arrivals, members), 1), members)
         with self.inside(ir.Block()) as test:
-            self.op("scf.condition", [self.compare("slt", add(0, "acquire"), goal)])
-        self.op("scf.while", [], [], [test, self.region([], lambda: None)])
+            count = self._count(0, "acquire")
+            self.op("scf.condition", [self.compare("slt", count, goal), *[count] * self.finds_deadlocks])
+        types = [ir.I64] * self.finds_deadlocks
+        for count in self.op("scf.while", [], types, [test, self.region(types, lambda *_: None)]).results:
+            message = "a program has ended without reaching this barrier"
+            self.op("tt.assert", [self.compare("sge", self._arrivals(count), goal)], message=message, kind="deadlock")
         self.op("tt.barrier")
+
+    def _arrivals(self, count: ir.Value) -> ir.Value:
+        return self.binary("andi", count, _ENDED - 1) if self.finds_deadlocks else count
 
     def _access(self, op: ir.Operation) -> Sequence[ir.Value]:
         buffer, element = op.operands[0], ir.ops.accessed_type(op)

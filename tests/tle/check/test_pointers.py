@@ -30,6 +30,19 @@ def test_a_pointer_outside_its_view(caught, index):
     assert out.item() == 0
 
 
+@triton.jit
+def mark(out, row, column, step):
+    cells = dsa.to_buffer(tl.zeros([2, 4], tl.int32))
+    tl.store(dsa.local_ptr(cells, (row, column)) + step, 1)
+    tl.store(out, tl.sum(dsa.to_tensor(cells)))
+
+
+@pytest.mark.parametrize("place", [(0, 5, 0), (2**30, 2, 0), (0, 2**32 + 2, 0), (0, 0, 2**32 + 2)], ids=str)
+def test_an_index_that_would_wrap_into_its_buffer(caught, place):
+    with caught("out-of-bounds", mark, "local_ptr", "an index is outside its axis or far too large"):
+        mark[(1,)](torch.zeros(1, dtype=torch.int32), *place)
+
+
 def test_an_atomic_leaves_an_undefined_element_undefined(caught):
     with caught("undefined-value", count_in_row, "tl.store(out", note="dsa.alloc"):
         count_in_row[(1,)](torch.zeros(1, dtype=torch.int32), 3, False)
@@ -85,3 +98,38 @@ def peek(out, peer, MESH: tl.constexpr, WAITING: tl.constexpr):
 def test_faults_in_a_cluster(caught, peer, waiting, kind, at):
     with caught(kind, peek, at):
         peek[(1,)](torch.zeros(2, dtype=torch.int32), peer, PAIR, waiting)
+
+
+def test_the_cpu_fails_at_a_barrier_that_a_program_has_skipped():
+    with tle.target("cpu"), pytest.raises(tle.CheckError, match="has ended without reaching this barrier"):
+        peek[(3,)](torch.zeros(6, dtype=torch.int32), 1, PAIR, 1)
+
+
+@triton.jit
+def poke(out, index, MESH: tl.constexpr, PLACE: tl.constexpr):
+    cell = dsa.to_buffer(tl.zeros([1], tl.int32))
+    tle.distributed_barrier(MESH)
+    tl.atomic_add(dsa.local_ptr(tle.remote(cell, PLACE, MESH), (index,)), 1)
+    tle.distributed_barrier(MESH)
+    tl.store(out + tl.program_id(0), tl.sum(dsa.to_tensor(cell)))
+
+
+def test_a_large_index_reaches_no_other_program(caught):
+    out = torch.ones(2, dtype=torch.int32)
+    with caught("out-of-bounds", poke, "atomic_add", "far too large"):
+        poke[(1,)](out, 2**24, PAIR, 0)
+    with tle.target("cpu"):
+        poke[(1,)](out, 2**24, PAIR, 0)
+    assert out.tolist() == [0, 0]
+
+
+@pytest.mark.parametrize(
+    "topology, place, message",
+    [
+        ({"block_cluster": [("a", 2), ("b", 2)]}, (0, 3), "place 3 along 'b'"),
+        ({"block_cluster": 4, "block": 2}, (1, 0), "may be outside this cluster"),
+    ],
+)
+def test_a_place_that_is_no_program_of_the_cluster(topology, place, message):
+    with pytest.raises(tle.CompileError, match=message):
+        poke[(1,)](torch.ones(4, dtype=torch.int32), 0, tle.device_mesh(topology), place)

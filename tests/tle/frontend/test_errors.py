@@ -48,6 +48,8 @@ MISTAKES = {
     "tl.store(tle.remote(x, 0), 1.0)": "`remote` takes a buffer",
     "tl.store(tle.remote(dsa.local_ptr(buffer), 0), 1.0)": "needs a cluster",
     "tle.shard_id(GPUS, 'device')": "does not provide meshes over several devices",
+    "tle.shard_id(GPUS[0], 0)": "does not provide FlagTree's slices of a mesh",
+    "buffer.reshape([4, 6])": "does not provide FlagTree's `reshape` of a buffer",
     "tle.raw.call(x)": "does not provide FlagTree's `tle.raw`",
     "tle.gpu.alloc([4], tl.float32, scope=tle.gpu.tmem)": "does not provide FlagTree's `tle.gpu.tmem`",
     "tle.gpu.alloc([13], tl.int64, alias=buffer)": "reach outside",

@@ -76,6 +76,9 @@ def _locate(
         element, shape = first + int(starts[~inside][0, 0]) // own, buffer.data.shape
         extent = f"its shape {shape}" if shape == buffer.allocation.shape else f"its view of {shape} at element {first}"
         message = f"this {verb} element {element} of {name_of(buffer.allocation)}, outside {extent}"
+        if starts[~inside][0, 0] == ir.ops.STRAY_OFFSET * dtype.itemsize:
+            cause = "an index is outside its axis or far too large, or the pointer is misaligned"
+            message = f"this {verb} {name_of(buffer.allocation)} outside {extent}: {cause}"
         thread.report("out-of-bounds", op, message)
     active = np.ones(op.operands[1].shape, bool) if active is None else np.array(active)
     active[active.copy()] = inside
