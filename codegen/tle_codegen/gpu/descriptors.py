@@ -57,7 +57,8 @@ def _lose_tma(context: GpuContext, access: ir.Operation, cause: str) -> None:
 def report_plain_accesses(function: ir.Function, context: GpuContext) -> None:
     for op in function.walk():
         if op.hints.get(DESCRIBED) and op.name != "tle.async_copy":
-            _lose_tma(context, op, "its block is not aligned or has no shared buffer, or other lines write its tensor")
+            cause = "its block or the end of its rows is not aligned, it has no buffer, or other lines write its tensor"
+            _lose_tma(context, op, cause)
 
 
 def _parts(make: ir.Operation) -> tuple[ir.Value, ir.Value, list[ir.Value], list[ir.Value]]:
@@ -66,13 +67,34 @@ def _parts(make: ir.Operation) -> tuple[ir.Value, ir.Value, list[ir.Value], list
     return base, nan, layout[:rank], layout[rank:]
 
 
+def _origins(function: ir.Function) -> dict[ir.Operation, list[ir.Operation]]:
+    """For each access to a descriptor, the ops that may have made that."""
+    earlier = defaultdict(list)
+    for source, destination in (edge for op in function.walk() for edge in ir.ops.region_edges(op)):
+        earlier[destination].append(source)
+    return {
+        op: [
+            make
+            for value in ir.ops.reachable([op.named.descriptor], earlier)
+            if (make := value.defined_by("tle.make_descriptor"))
+        ]
+        for op in function.walk()
+        if op.name in ir.ops.DESCRIPTOR_ACCESSES
+    }
+
+
 def _with_promises(function: ir.Function, context: GpuContext) -> ir.Function:
     """Triton's descriptors promise aligned rows. The launch tests what it can of that, and the rest is trusted."""
     function = ir.Rewriter().run(function)
     sources = pointer_sources(function)
+    written = {make for op, makes in _origins(function).items() if is_write(op) for make in makes}
     for make in (op for op in function.walk() if op.name == "tle.make_descriptor"):
-        base, _, _, (*strides, _) = _parts(make)
+        base, _, (*_, width), (*strides, _) = _parts(make)
         size = ir.pointee_of(base.type).bytes
+        if make in written and ir.constant_of(width) is None and (formula := Formula.of(width)):
+            _promise(width, ALIGNMENT // size)  # TMA writes all of the last 16 bytes that it touches in a row.
+            allowed = range(0, 1 << 31, ALIGNMENT // size)
+            context.require(Requirement("the last size of a descriptor that is written", formula, allowed))
         if make.attrs.get("from_host") or any(source.op for source in sources[base]):
             _promise(base, ALIGNMENT)
         for stride in (stride for stride in strides if ir.constant_of(stride) is None):
@@ -191,15 +213,10 @@ class _Keeper(DescriptorExpander):
     def __init__(self, function: ir.Function, context: GpuContext) -> None:
         super().__init__()
         self.context, self.integers = context, IntegerAnalysis(may_overflow=False)
-        earlier = defaultdict(list)
-        for source, destination in (edge for op in function.walk() for edge in ir.ops.region_edges(op)):
-            earlier[destination].append(source)
         #: The accesses that Triton gets, and the descriptors that they may use.
         self.kept: set[ir.Operation] = set()
-        for op in (op for op in function.walk() if op.name in ir.ops.DESCRIPTOR_ACCESSES):
-            origins = ir.ops.reachable([op.named.descriptor], earlier)
-            makes = [make for value in origins if (make := value.defined_by("tle.make_descriptor"))]
-            if obstacle := next(filter(None, [self._access_obstacle(op), *map(self._obstacle, makes)]), None):
+        for op, makes in _origins(function).items():
+            if obstacle := next(filter(None, [self._access_obstacle(op, makes), *map(self._obstacle, makes)]), None):
                 _lose_tma(context, op, obstacle)
             else:
                 self.kept.update([op, *makes])
@@ -219,7 +236,7 @@ class _Keeper(DescriptorExpander):
         ]
         return None if min(divisors) >= ALIGNMENT else f"its rows are not known to be aligned to {ALIGNMENT} bytes"
 
-    def _access_obstacle(self, op: ir.Operation) -> str | None:
+    def _access_obstacle(self, op: ir.Operation, makes: list[ir.Operation]) -> str | None:
         element = ir.pointee_of(op.named.descriptor.type)
         if not hasattr(op.named, "offsets"):
             return "it gathers or scatters"
@@ -230,6 +247,9 @@ class _Keeper(DescriptorExpander):
             return f"its last offset is not known to be a multiple of {ALIGNMENT} bytes"
         if not op.results and any(_MIN_KNOWN_OFFSET < each.range.low < 0 for each in facts):
             return "it may write at a negative offset"
+        widths = (self.integers.of(_parts(make)[2][-1]) for make in makes)
+        if not op.results and any(width.divisor * element.bytes < ALIGNMENT for width in widths):
+            return f"it writes rows whose length is not known to be a multiple of {ALIGNMENT} bytes"
         return None
 
     def part_types(self, old: ir.Value) -> Sequence[ir.Type] | None:

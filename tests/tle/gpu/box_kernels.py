@@ -53,6 +53,18 @@ def masked_matmul(a, b, c, m, n, k, stride, BM: tl.constexpr, BN: tl.constexpr, 
         dsa.copy(dsa.to_buffer(total.to(tl.float16), dsa.SHARED), tile(c, rows, columns, stride), mask=on)
 
 
+@triton.jit
+def ragged_store(x, out, width, FORM: tl.constexpr):
+    """Writes the first ``width`` of the 64 columns of ``out``."""
+    rows = tl.arange(0, 64)
+    buffer = dsa.alloc([64, 64], tl.float32, dsa.UB if FORM == "left to Triton" else dsa.SHARED)
+    dsa.copy(tile(x, rows, rows, 64), buffer)
+    if FORM == "pointers":
+        dsa.copy(buffer, tile(out, rows, rows, 64), mask=rows[None, :] < width)
+    else:
+        tl.make_tensor_descriptor(out, [64, width], [64, 1], [64, 64]).store([0, 0], dsa.to_tensor(buffer))
+
+
 @triton.jit(do_not_specialize=["taken"])
 def relay(x, out, count, taken, WIDTH: tl.constexpr):
     """One role loads ``count`` elements in vectors, and the other stores the first ``taken`` vectors."""

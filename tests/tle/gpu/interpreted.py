@@ -5,8 +5,6 @@ With ``-p gpu.interpreted``, the target "cpu" lowers each kernel for sm_80, and 
 every wait, barrier or fence that is missing.
 """
 
-from functools import partial
-
 import pytest
 
 from tle.ops import _attend, _devices, _plans
@@ -15,7 +13,7 @@ from tle_codegen.check import run_function
 from tle_codegen.errors import attempt, collect_warnings
 from tle_codegen.gpu import Architecture
 from tle_codegen.gpu.addressed import addressed_buffers
-from tle_codegen.gpu.context import GpuContext
+from tle_codegen.gpu.context import WITHOUT_TMA, GpuContext
 from tle_codegen.gpu.descriptors import leaves_descriptors_to_triton
 from tle_codegen.gpu.hopper.arena import Arena
 from tle_codegen.gpu.hopper.placement import report_buffers
@@ -67,11 +65,18 @@ def interpret_on_cpu(patch, name="cuda:80", change=lambda function: function):
             aliasing=context.aliasing, buffers=context.buffers, remarks=context.remarks, metadata=dict(options)
         )
 
-    def load(artifact, source):
+    def load(artifact, source, **options):
         with collect_warnings():
-            function = change(lower(source.function, context := context_for(name, **artifact.metadata)))
-        run = partial(run_function, function, diagnose=is_scheduled, is_scheduled=is_scheduled)
-        return (lambda grid, args: run(*persistent_launch(grid, args, resident=2))) if context.is_persistent else run
+            function = change(lower(source.function, context := context_for(name, **artifact.metadata, **options)))
+
+        def run(grid, args):
+            launched, extended = persistent_launch(grid, args, resident=2) if context.is_persistent else (grid, args)
+            for _, formula, allowed in context.requirements:
+                if formula.evaluate({at: int(extended[at]) for at in formula.arguments()}) not in allowed:
+                    return load(artifact, source, **{WITHOUT_TMA: True})(grid, args)
+            return run_function(function, launched, extended, diagnose=is_scheduled, is_scheduled=is_scheduled)
+
+        return run
 
     cpu, gpu = get_target("cpu"), get_target(name)
     patch.setattr(cpu, "fingerprint", lambda: f"{__name__} {name}")

@@ -7,6 +7,7 @@ import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 import tensor_cores as kernels
+import tle
 from gpu import box_kernels
 from gpu.interpreted import interpret_on_cpu
 from helpers import Output
@@ -93,6 +94,24 @@ def test_a_matmul_with_tails_on_all_sides(hopper, m, n, k):
     compiled = fresh(box_kernels.masked_matmul)[(2,)](a, b, c.tensor, m, n, k, n, 64, 64, 32)
     c.check(a.float() @ b.float().T)
     assert all("TMA" in buffer.reason for buffer in compiled.buffers)
+
+
+@pytest.mark.parametrize("form", ["pointers", "descriptor", "left to Triton"])
+@pytest.mark.parametrize("width", [48, 13])
+def test_a_store_that_ends_inside_16_bytes_leaves_the_rest_of_them_alone(hopper, monkeypatch, form, width):
+    """TMA would write them, so a launch with such a descriptor gets another kernel."""
+    if form != "pointers" and width == 13:
+        monkeypatch.delenv("TLE_STRICT")
+    x, out = torch.randn(64, 64, device=hopper), torch.zeros(64, 64, device=hopper)
+    fresh(box_kernels.ragged_store)[(1,)](x, out, width, form)
+    assert torch.equal(out, x * (torch.arange(64, device=hopper) < width))
+
+
+@pytest.mark.parametrize("form", ["descriptor", "left to Triton"])
+def test_a_launch_checks_the_rows_of_a_descriptor_that_is_written(form):
+    compiled = tle.compile(box_kernels.ragged_store, torch.float32, torch.float32, 13, form, target="cuda:90")
+    (allowed,) = (each.allowed for each in compiled._artifact.metadata["requirements"] if "written" in each.subject)
+    assert 12 in allowed and 13 not in allowed
 
 
 @pytest.mark.parametrize(("count", "taken"), [(16, 1), (2000, 8), (2000, 5)])

@@ -127,7 +127,7 @@ def test_no_queries(name):
 
 @pytest.mark.parametrize("name", ["mqa_logits", "sparse_mla_decode"])
 def test_a_missing_backward_pass_raises(name):
-    arguments = arguments_of(name)
+    arguments = arguments_of(name, "cuda" if torch.cuda.is_available() else "cpu")
     arguments["q"].requires_grad_()
     with pytest.raises(NotImplementedError, match=f"tle.ops.{name} has no backward pass"):
         call(name, arguments)[0].sum().backward()

@@ -8,9 +8,10 @@ import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from helpers import Output, random
+from support import ON_910B
 
 SERIALISED = pytest.mark.falls_back("Ascend", "sim", match="serialised")
-THROUGH_BUFFERS = pytest.mark.falls_back("Ascend", "sim", match="through buffers")
+THROUGH_BUFFERS = pytest.mark.falls_back(*ON_910B, match="through buffers")
 
 
 @triton.jit

@@ -5,6 +5,7 @@ import triton.language as tl
 
 import tle
 from helpers import Output, random
+from support import ON_950
 from tle import dsa
 
 
@@ -55,6 +56,7 @@ def radix_select(x, out, n, K: tl.constexpr, BLOCK: tl.constexpr):
         tl.store(out + places, offsets, chosen)
 
 
+@pytest.mark.falls_back(*ON_950, match="through buffers")
 def test_a_radix_select(device):
     x, out = random(700, device=device), torch.empty(20, dtype=torch.int32, device=device)
     radix_select[(1,)](x, out, 700, 20, 256)
@@ -198,6 +200,7 @@ def reversed_product(a, b, out):
     tl.store(out + rows * 64 + columns, tl.dot(tl.load(a + rows * 64 + columns), tl.load(dsa.local_ptr(right))))
 
 
+@pytest.mark.falls_back(*ON_950, match="one vector core runs")
 def test_a_dot_sees_what_pointers_wrote(device):
     a, b = (random((64, 64), torch.int8, device).half() for _ in range(2))
     out = Output((64, 64), device=device)

@@ -6,7 +6,7 @@ import triton
 import triton.language as tl
 
 from helpers import random
-from support import ON_950, limit
+from support import limit
 from tiles import check
 
 SHAPES_AND_AXES = [((32,), 0), ((8, 16), 0), ((8, 16), 1), ((2, 4, 8), 1), ((4, 1), 1)]
@@ -128,11 +128,7 @@ def ordered(x, bitonic):
     return tl.sort(x), tl.sort(x, descending=True), tl.topk(x, 4), tl.bitonic_merge(bitonic)
 
 
-@pytest.mark.parametrize(
-    "dtype",
-    [torch.float32, pytest.param(torch.int32, marks=pytest.mark.falls_back(*ON_950, match="older vectoriser"))],
-    ids=str,
-)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int32], ids=str)
 def test_sort_topk_and_merge(device, dtype):
     x = random((2, 8), dtype)
     rising = x.sort().values

@@ -14,6 +14,8 @@ from tle_codegen.check.meanings import meaning, move
 from tle_codegen.check.ops import buffers, dots, global_memory
 from tle_codegen.check.poison import Elements, Flawed, data_of, marked, marks_of
 
+_VECTOR_BYTES = 16
+
 
 @meaning("tle.async_copy")
 def async_copy(thread: Thread, op: ir.Operation, *operands: Any) -> None:
@@ -27,13 +29,18 @@ def async_copy(thread: Thread, op: ir.Operation, *operands: Any) -> None:
 
 @meaning(*ir.ops.BULK_COPIES)
 def bulk_copy(thread: Thread, op: ir.Operation, *operands: Any) -> None:
-    """A load gives zeros for the elements that do not exist, and a store leaves them out."""
+    """A load gives zeros for the elements that do not exist, and a store leaves out whole vectors of them."""
     value_of, named = dict(zip(op.operands, operands)), op.named
     buffer, size, take_effect = operands[1], op.operands[1].element.bytes, lambda: None
     if not named.mask or thread.integer(value_of[named.mask], op, "the mask"):
-        offsets, exists = _box([thread.integer(value_of[part], op, "the box") for part in named.box], buffer.data.shape)
+        box, is_store = (
+            [thread.integer(value_of[part], op, "the box") for part in named.box],
+            op.name == "tle.bulk_store",
+        )
+        box[-2] += -box[-2] % (_VECTOR_BYTES // size) * is_store
+        offsets, exists = _box(box, buffer.data.shape)
         start = move(partial(np.broadcast_to, shape=offsets.shape), operands[0])
-        pointers, is_store = marked(data_of(start) + offsets * size, marks_of(start)), op.name == "tle.bulk_store"
+        pointers = marked(data_of(start) + offsets * size, marks_of(start))
         global_memory.show_to_warps(thread, op, data_of(pointers)[exists], size)
         thread.warps.access(op, buffer.allocation, buffer.positions.ravel(), writes=not is_store)
         sides = (buffer, pointers, exists, None) if is_store else (pointers, buffer, exists, np.zeros_like(buffer.data))

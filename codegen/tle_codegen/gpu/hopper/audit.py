@@ -22,6 +22,8 @@ _ARENA_START = re.compile(rf'"{ARENA_MARK}".*\(i32 ptrtoint \(ptr addrspace\(3\)
 _SHARED_POINTER = re.compile(rf"(ptrtoint \()?ptr addrspace\(3\) (?:nonnull )?{_SHARED}")
 _FREEING = re.compile(rf"ttg\.local_dealloc .*\n\s*tt\.return|{FREED_MARK}(?:.*\n)+.*ttg\.local_dealloc ")
 _LABEL = re.compile(r"^([\w.$-]+):", re.M)
+_NAME = re.compile(r"%[\w.$-]+")
+_ADDRESS = re.compile(rf"^ *({_NAME.pattern}) = (getelementptr .*)$", re.M)
 _PIPELINED_LOOP = re.compile(r"^( +)[^\n]* = scf\.for [^\n]*!ttg\.async\.token[^\n]*\n(.*?)^\1\}", re.M | re.S)
 
 
@@ -75,4 +77,13 @@ def _before_freeing(llir: str) -> str:
     blocks = {"": entry, **dict(zip(parts[::2], parts[1::2]))}
     blocks = {label: code.partition(FREED_MARK)[0] for label, code in blocks.items()}
     successors = {label: re.findall(r"label %([\w.$-]+)", code) for label, code in blocks.items()}
-    return before + after + "".join(blocks[label] for label in ir.ops.reachable([""], successors))
+    code = "".join(blocks[label] for label in ir.ops.reachable([""], successors))
+    return before + after + _without_unused_addresses(code)
+
+
+def _without_unused_addresses(code: str) -> str:
+    """LLVM may compute an address long before the access that needs it."""
+    addresses, rest = dict(_ADDRESS.findall(code)), _ADDRESS.sub("", code)
+    operands = {name: _NAME.findall(computation) for name, computation in addresses.items()}
+    used = ir.ops.reachable(_NAME.findall(rest), operands)
+    return "\n".join([rest, *(computation for name, computation in addresses.items() if name in used)])

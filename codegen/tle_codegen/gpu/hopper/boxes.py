@@ -148,6 +148,8 @@ class _Scalars(ElementBuilder):
         index, size = self._wide(upper.moving), self._wide(upper.limit)
         starts_at_zero = bool(lower) or self.boxes.integers.of(upper.moving).range.low >= 0
         is_aligned = not is_last or self._divisor(upper) >= self.vector
+        if is_last and self.is_store:  # TMA writes all of the last 16 bytes that it touches in a row.
+            is_aligned &= alignment_of(upper.limit) >= self.vector
         has_one_index = len(bounds) == 1 + len(lower) and all(bound.moving is upper.moving for bound in lower)
         self.is_complete &= starts_at_zero and is_aligned and has_one_index
         outside = builder.constant(MAX_SIZE, ir.I64)
