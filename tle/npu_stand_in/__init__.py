@@ -11,7 +11,7 @@ import torch
 from triton.compiler import errors
 from triton.runtime import driver
 
-from tle.npu_stand_in import host_services, launches, missing, tensors, torch_module, vendor_package
+from tle.npu_stand_in import cann, host_services, launches, missing, tensors, torch_module, vendor_package
 from tle.runtime import targets
 from tle.runtime.driver import BACKEND
 from tle_codegen.errors import SetupError, ToolchainError
@@ -32,7 +32,8 @@ def install() -> bool:
     tensors.register_device(torch_module)
     host_services.install()
     sys.modules.update(vendor_package.modules())
-    sys.meta_path.append(missing.MissingModules({"torch_npu.contrib.transfer_to_npu": vendor_package.transfer_to_npu}))
+    lazy_modules = {"torch_npu.contrib.transfer_to_npu": vendor_package.transfer_to_npu, **cann.LAZY_MODULES}
+    sys.meta_path.append(missing.MissingModules(lazy_modules))
     targets.npu_stand_in = launches.on_host_memory
     targets.default_device_type.cache_clear()
     driver.set_active(BACKEND.driver())

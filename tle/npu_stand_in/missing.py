@@ -13,19 +13,23 @@ _PACKAGES = ("torch_npu", "torchair", "npugraph_ex")
 
 
 class Missing(type):
-    """A class, so that it can stand in an annotation or an ``isinstance``."""
+    """A class, so that it can stand in an annotation, an ``isinstance`` or the bases of another class."""
 
-    def __new__(cls, name: str) -> Missing:
-        return super().__new__(cls, name, (), {})
+    _path: str
 
-    def __init__(cls, name: str) -> None:
+    def __new__(cls, name: str, bases: tuple[type, ...] = (), contents: dict[str, Any] | None = None) -> Missing:
+        return super().__new__(cls, name, bases, contents or {"_path": name})
+
+    def __init__(cls, name: str, *rest: Any) -> None:
         super().__init__(name, (), {})
 
     def __getattr__(cls, name: str) -> Missing:
-        return _member(cls.__name__, name)
+        if "_path" not in vars(cls):  # A project's own class, which pytest and others probe.
+            raise AttributeError(name)
+        return _member(cls._path, name)
 
     def __call__(cls, *args: Any, **kwargs: Any) -> NoReturn:
-        raise NotImplementedError(f"`{cls.__name__}` is part of Huawei's software, which TLE's stand-in does not have")
+        raise NotImplementedError(f"`{cls._path}` is part of Huawei's software, which TLE's stand-in does not have")
 
 
 def _member(owner: str, name: str) -> Missing:

@@ -214,6 +214,27 @@ def test_the_driver_describes_the_chip(target, chip, cores):
         assert torch.npu.get_device_properties(0).vector_core_num == 2 * cores
 
 
+def test_canns_packages_describe_the_chip():
+    import acl
+    from tbe.common import platform
+    from tbe.common.platform import get_soc_spec
+
+    platform.set_current_compile_soc_info(acl.get_soc_name())
+    assert (acl.get_soc_name(), get_soc_spec("UB_SIZE"), get_soc_spec("CORE_NUM")) == ("Ascend910B4", 192 * 1024, 20)
+    with pytest.raises(NotImplementedError, match="no 'AICORE_TYPE'"):
+        get_soc_spec("AICORE_TYPE")
+
+
+def test_a_class_that_is_derived_from_a_missing_one_fails_by_its_name():
+    from torch_npu.optim import NpuFusedAdam
+
+    class Ours(NpuFusedAdam):
+        pass
+
+    with pytest.raises(NotImplementedError, match=r"torch_npu\.optim\.NpuFusedAdam"):
+        Ours()
+
+
 def test_the_forks_name_for_a_failure_of_the_vendors_compiler_exists():
     assert issubclass(triton.compiler.errors.MLIRCompilationError, tle.CompileError)
 
