@@ -55,6 +55,7 @@ from tle_codegen.ascend.workarounds.buffers import buffers_to_tensors
 from tle_codegen.ascend.workarounds.casts import keep_casts
 from tle_codegen.ascend.workarounds.masks import unpack_masks
 from tle_codegen.ascend.workarounds.ordering import order_accesses
+from tle_codegen.ascend.workarounds.overwritten_loads import copy_overwritten_loads
 from tle_codegen.ir import Level
 from tle_codegen.machine import Feature
 from tle_codegen.passes import (
@@ -219,6 +220,7 @@ PASSES = [
     _of(scalar.scalarize_layout_changes, when=lambda function, context: context.form.scalarized),
     _of(slices.zero_undefined, when=_against(Fault.UNDEFINED_TENSOR)),
     _of(unpack_masks, when=_against(Fault.PACKED_MASK)), _using(slices.fit_slices), SIMPLIFY,
+    _of(copy_overwritten_loads, when=_against(Fault.OVERWRITTEN_LOAD)),
     _using(apply_rules), SIMPLIFY,
     _of(keep_casts, when=_against(Fault.CAST_CHAIN)),
     # Syncs and memory.

@@ -5,6 +5,7 @@ import triton.language as tl
 
 import tle
 from helpers import Output, random
+from tle import dsa
 
 
 @triton.jit
@@ -110,3 +111,31 @@ def test_extract_element_of_booleans(device):
         out = Output(1, torch.bool, device)
         element_of_matrix[(1,)](x, out.tensor, row)
         out.check([row == 5])
+
+
+@tle.jit
+def changed_view(x, changed, kept, count, FORM: tl.constexpr, N: tl.constexpr):
+    offsets = tl.arange(0, N)
+    loaded, row = tl.load(x + offsets), tl.full([8], 100, tl.int32)
+    if FORM == "unaligned":
+        tile = dsa.insert_slice(loaded, row, [0], [8], [1])
+    elif FORM == "row":
+        tile = dsa.insert_slice(loaded.reshape(N // 8, 8), row[None, :], [count - 3, 0], [1, 8], [1, 1])
+    else:
+        tile = loaded if FORM == "plain loop" else loaded.reshape(N // 8, 8)
+        for _ in range(count):
+            tile += offsets.reshape(tile.shape)
+    buffer = dsa.to_buffer(loaded, dsa.UB)
+    tl.store(dsa.local_ptr(buffer, [offsets]), tile.reshape(N), offsets % 2 == 0)
+    tl.store(changed + offsets, dsa.to_tensor(buffer))
+    for index in range(count):
+        tl.store(kept + index, dsa.extract_element(loaded, [index]))
+
+
+@pytest.mark.parametrize("form", ["unaligned", "row", "loop", "plain loop"])
+def test_a_load_outlives_changes_to_its_views(device, form):
+    size = 17 if form == "unaligned" else 32
+    x, changed, kept = torch.arange(size).int(), Output(size, torch.int32, device), Output(3, torch.int32, device)
+    changed_view[(1,)](x.to(device), changed.tensor, kept.tensor, 3, form, size)
+    changed.check(torch.where(x % 2 == 0, x * 4 if "loop" in form else torch.where(x < 8, 100, x), x))
+    kept.check(x[:3])

@@ -1,0 +1,38 @@
+"""A loaded tile that is still needed gets a copy before a view of it is changed in place. Runs on lowered IR."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tle_codegen import ir
+from tle_codegen.analysis.alias import LOOPS
+from tle_codegen.ascend.workarounds.uses import VIEWS
+
+
+def copy_overwritten_loads(function: ir.Function) -> ir.Function:
+    """The vendor compiler takes a view of a loaded tile for storage of its own, which it may overwrite."""
+    return _Copier(function).run(function)
+
+
+class _Copier(ir.Rewriter):
+    def __init__(self, function: ir.Function) -> None:
+        super().__init__()
+        self.users, self.positions = function.users(), {op: at for at, op in enumerate(function.walk())}
+        self.views = {value: [op.result for op in ops if op.name in VIEWS] for value, ops in self.users.items()}
+
+    def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
+        count = 1 if op.name == "tle.insert_slice" else len(op.operands) if op.name in (*LOOPS, "scf.yield") else 0
+        operands = self.mapped(op.operands)
+        for position, tensor in enumerate(op.operands[:count]):
+            if self._shares_a_live_load(tensor, op):
+                operands[position] = self.value("ascend.in_ub", [operands[position]], tensor.type)
+        return self.clone(op, operands).results
+
+    def _shares_a_live_load(self, tensor: ir.Value, op: ir.Operation) -> bool:
+        source = tensor
+        while view := source.defined_by(*VIEWS):
+            source = view.operands[0]
+        if source is tensor or not source.defined_by("memory.freeze", "tle.to_tensor"):
+            return False
+        readers = (reader for value in ir.ops.reachable([source], self.views) for reader in self.users.get(value, ()))
+        return any(self.positions[reader] > self.positions[op] for reader in readers)
