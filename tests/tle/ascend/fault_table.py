@@ -211,7 +211,7 @@ REPRODUCERS = {
         OUT_OF_BOUNDS, case(regressions.test_a_column_of_bytes_inserted_into_its_own_tensor)
     ),
     Fault.FORWARDED_ELEMENT: Reproducer(WRONG, case(odd.test_an_insertion_of_one_element_changes_no_other, 2)),
-    Fault.OVERWRITTEN_LOAD: Reproducer(WRONG, case(slices.test_a_load_outlives_changes_to_its_views, "row")),
+    Fault.OVERWRITTEN_LOAD: Reproducer(WRONG, case(slices.test_a_load_outlives_changes_to_its_views, "row", "buffer")),
     Fault.UNDEFINED_TENSOR: Reproducer(UNLOWERED, case(control_flow.test_early_returns_in_kernels_and_helpers)),
     Fault.PACKED_MASK: Reproducer(WRONG, case(slices.test_extract_element_of_booleans)),
     Fault.WIDE_SELECT: Reproducer(MISUSE, case(odd.test_a_narrow_comparison_selects_64_bit_elements, torch.int32)),

@@ -114,28 +114,34 @@ def test_extract_element_of_booleans(device):
 
 
 @tle.jit
-def changed_view(x, changed, kept, count, FORM: tl.constexpr, N: tl.constexpr):
+def changed_view(x, out, count, CHANGE: tl.constexpr, READ: tl.constexpr, N: tl.constexpr):
+    """The even elements of the result have been changed, and the odd ones are as they were loaded."""
     offsets = tl.arange(0, N)
-    loaded, row = tl.load(x + offsets), tl.full([8], 100, tl.int32)
-    if FORM == "unaligned":
+    loaded, row = tl.load(x + offsets), tl.load(x + tl.arange(0, 8)) + 100
+    if CHANGE == "unaligned":
         tile = dsa.insert_slice(loaded, row, [0], [8], [1])
-    elif FORM == "row":
+    elif CHANGE == "row":
         tile = dsa.insert_slice(loaded.reshape(N // 8, 8), row[None, :], [count - 3, 0], [1, 8], [1, 1])
     else:
-        tile = loaded if FORM == "plain loop" else loaded.reshape(N // 8, 8)
+        tile = loaded.reshape(N // 8, 8)
         for _ in range(count):
-            tile += offsets.reshape(tile.shape)
-    buffer = dsa.to_buffer(loaded, dsa.UB)
-    tl.store(dsa.local_ptr(buffer, [offsets]), tile.reshape(N), offsets % 2 == 0)
-    tl.store(changed + offsets, dsa.to_tensor(buffer))
-    for index in range(count):
-        tl.store(kept + index, dsa.extract_element(loaded, [index]))
+            tile += row[None, :]
+    if READ == "buffer":
+        buffer = dsa.to_buffer(loaded, dsa.UB)
+        tl.store(dsa.local_ptr(buffer, [offsets]), tile.reshape(N), offsets % 2 == 0)
+        tl.store(out + offsets, dsa.to_tensor(buffer))
+    else:
+        tl.store(out + offsets, tile.reshape(N))
+        for index in range(1, N, 2):
+            tl.store(out + index, dsa.extract_element(loaded, [index]))
 
 
-@pytest.mark.parametrize("form", ["unaligned", "row", "loop", "plain loop"])
-def test_a_load_outlives_changes_to_its_views(device, form):
-    size = 17 if form == "unaligned" else 32
-    x, changed, kept = torch.arange(size).int(), Output(size, torch.int32, device), Output(3, torch.int32, device)
-    changed_view[(1,)](x.to(device), changed.tensor, kept.tensor, 3, form, size)
-    changed.check(torch.where(x % 2 == 0, x * 4 if "loop" in form else torch.where(x < 8, 100, x), x))
-    kept.check(x[:3])
+@pytest.mark.parametrize(
+    ("change", "read"), [("unaligned", "buffer"), ("row", "buffer"), ("loop", "buffer"), ("loop", "elements")]
+)
+def test_a_load_outlives_changes_to_its_views(device, change, read):
+    x = torch.arange(17 if change == "unaligned" else 32, dtype=torch.int32)
+    out = Output(len(x), torch.int32, device)
+    changed_view[(1,)](x.to(device), out.tensor, 3, change, read, len(x))
+    changed = x + 3 * (x % 8 + 100) if change == "loop" else torch.where(x < 8, x + 100, x)
+    out.check(torch.where(x % 2 == 0, changed, x).int())
