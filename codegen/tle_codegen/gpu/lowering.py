@@ -26,6 +26,7 @@ from tle_codegen.gpu.hopper.bulk_queues import count_bulk_loads
 from tle_codegen.gpu.hopper.bulk_stores import select_bulk_stores
 from tle_codegen.gpu.hopper.copies import row_layout, select_copies
 from tle_codegen.gpu.hopper.derived_roles import derive_roles
+from tle_codegen.gpu.hopper.direct_loads import loads_to_copies
 from tle_codegen.gpu.hopper.dots import mark_rescales, select_dots, settle_sums
 from tle_codegen.gpu.hopper.emitter import emit_ptx
 from tle_codegen.gpu.hopper.narrow_dots import transpose_narrow_dots
@@ -117,6 +118,7 @@ PASSES = [
     Pass.of(carry_offsets, when=_shares),
     SIMPLIFY.only_if(_shares),
     Pass.of(read_in_part, when=_shares),
+    Pass.using_context(loads_to_copies, when=_shares),
     Pass.of(orient_buffers, when=_shares),
     Pass.using_context(transpose_narrow_dots, when=_shares),
     Pass.using_context(decline_buffers, when=_shares),

@@ -54,6 +54,16 @@ def masked_matmul(a, b, c, m, n, k, stride, BM: tl.constexpr, BN: tl.constexpr, 
 
 
 @triton.jit
+def loaded_operands(a, b, out, rows_on, OVERWRITES: tl.constexpr):
+    rows = tl.arange(0, 64)
+    left = tl.load(tile(a, rows, rows, 64), rows[:, None] < rows_on)
+    if OVERWRITES:
+        tl.store(tile(a, rows, rows, 64), 0.0)
+    first, second = dsa.to_buffer(left, dsa.SHARED), dsa.to_buffer(tl.load(tile(b, rows, rows, 64)), dsa.SHARED)
+    tl.store(tile(out, rows, rows, 64), tl.dot(dsa.to_tensor(first), dsa.to_tensor(second)), rows[:, None] < rows_on)
+
+
+@triton.jit
 def ragged_store(x, out, width, FORM: tl.constexpr):
     """Writes the first ``width`` of the 64 columns of ``out``."""
     rows = tl.arange(0, 64)

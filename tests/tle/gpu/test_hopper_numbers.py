@@ -96,6 +96,14 @@ def test_a_matmul_with_tails_on_all_sides(hopper, m, n, k):
     assert all("TMA" in buffer.reason for buffer in compiled.buffers)
 
 
+@pytest.mark.parametrize("overwrites", [False, True])
+def test_a_load_into_a_buffer_is_a_copy_unless_its_memory_changes_first(hopper, overwrites):
+    (a, b), out = small((2, 64, 64), torch.float16, hopper), Output((50, 64), device=hopper)
+    compiled = fresh(box_kernels.loaded_operands)[(1,)](a.clone(), b, out.tensor, 50, overwrites)
+    out.check(a[:50].float() @ b.float())
+    assert ["filled by" in buffer.reason for buffer in compiled.buffers[:2]] == [not overwrites, True]
+
+
 @pytest.mark.parametrize("form", ["pointers", "descriptor", "left to Triton"])
 @pytest.mark.parametrize("width", [48, 13])
 def test_a_store_that_ends_inside_16_bytes_leaves_the_rest_of_them_alone(hopper, monkeypatch, form, width):
