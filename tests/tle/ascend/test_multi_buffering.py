@@ -74,3 +74,22 @@ def test_operands_that_are_not_cut_get_as_many_copies_as_fit(uncut):
         compiled = multiply_tiles(128, 256, 256, 4)
     assert warned.pop(KernelWarning).lineno == line_of(tiles, "tl.dot")
     assert copies(compiled, "L1") == [2, 2]
+
+
+@triton.jit
+def sum_over_two_levels(a, b, out, steps):
+    for block in dsa.pipeline(2):
+        total = tl.zeros([32, 32], tl.float32)
+        for step in range(steps):
+            for part in range(2):
+                total = tl.dot(tl.load(a + (step * 3 + part) * 1024 + tile(32, 32)), tl.load(b + tile(32, 32)), total)
+            total = tl.dot(tl.load(a + (step * 3 + 2) * 1024 + tile(32, 32)), tl.load(b + tile(32, 32)), total)
+        tl.store(out + block * 1024 + tile(32, 32), total)
+
+
+def test_a_sum_with_two_tiles_may_go_on_after_an_inner_loop():
+    a, b, out = operand(6, 32, 32), operand(32, 32), Output((2, 32, 32))
+    with tle.target("sim"):
+        compiled = sum_over_two_levels[(1,)](a, b, out.tensor, 2)
+    out.check((a.float().sum(0) @ b.float()).expand(2, 32, 32))
+    assert copies(compiled, "L0C") == [2]

@@ -105,7 +105,7 @@ def _sums(function: ir.Function) -> list[_Sum]:
         spanned = [outer for op in ops for outer in (op, *op.ancestors()) if outer not in around]
         positions = [position[inner] for op in spanned for inner in op.walk()]
         # A mark counts as a use, after which the vendor compiler would not add the next product in L0C.
-        last = [op for op in ops if op.name == "tt.dot" and op.parent is made_by[0].parent and op in made_by][-1]
+        last = [op for op in ops if op.name == "tt.dot" and op in made_by][-1]
         sums.append(_Sum(last, ops, min(positions), max(positions)))
     return sums
 
