@@ -228,3 +228,23 @@ def cuts_that_keep_the_results(seed):
 
 def test_generated_kernels_keep_their_results_in_strips():
     assert sum(map(cuts_that_keep_the_results, (1, 2, 3, 4, 6, 7, 8, 12))) > 10
+
+
+@triton.jit
+def centred_product(a, b, out, weights, mixed, width):
+    """The product is cut by rows, in several passes. Its right operand is too large for UB, where it is filled."""
+    rows, depth, few = tl.arange(0, 256), tl.arange(0, 512), tl.arange(0, 16)
+    right = tl.load(b + depth[:, None] * 256 + rows, rows[None, :] < width, other=1)
+    product = tl.dot(tl.load(a + rows[:, None] * 512 + depth), right)
+    again = tl.dot((product > 0).to(tl.float16), tl.load(weights + rows[:, None] * 16 + few))
+    tl.store(mixed + rows[:, None] * 16 + few, again)
+    tl.store(out + rows[:, None] * 256 + rows, product - tl.max(product, 0)[None, :])
+
+
+def test_an_operand_that_several_passes_share_is_loaded_and_cut_in_each():
+    a, b, weights = whole_numbers(256, 512), whole_numbers(512, 256), whole_numbers(256, 16)
+    out, mixed = Output((256, 256)), Output((256, 16))
+    assert "a 512x256 tile" in run(centred_product, a, b, out.tensor, weights, mixed.tensor, 250, schedule=False)
+    product = a.float() @ b.float().index_fill(1, torch.arange(250, 256), 1)
+    out.check(product - product.max(0).values)
+    mixed.check((product > 0).float() @ weights.float())

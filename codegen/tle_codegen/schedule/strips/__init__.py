@@ -10,6 +10,7 @@ from tle_codegen.errors import Note
 from tle_codegen.passes import simplify
 from tle_codegen.schedule.strips.loops import apply_plan
 from tle_codegen.schedule.strips.plans import Plan, Planner
+from tle_codegen.schedule.strips.reloads import reload_at_uses
 from tle_codegen.schedule.strips.tiles import Tiles
 from tle_codegen.target import AliasAssumptions
 
@@ -39,6 +40,9 @@ def cut_to_fit(function: ir.Function, measure: Callable[[ir.Function], Tiles], a
             if plan := planner.best_plan(op, tile):
                 remarks.append(_remark(plan, planner.tiles))
                 function = simplify(apply_plan(function, plan))
+                break
+            if reloaded := reload_at_uses(function, op, aliasing):
+                function = simplify(reloaded)
                 break
             failed[key] = planner.obstacles
         else:
