@@ -45,6 +45,8 @@ class Fault(Enum):
         "Copies the product to UB first")
     EMPTY_DOT_LOOP = Record("The sum of a loop around `tl.dot` is never cleared if the loop has no trips.",
         "Runs one empty trip, or selects the initial value")
+    SCALAR_FOR_CUBE = Record("Both vector cores hand a scalar of their scope to the cube, in the same place.",
+        "Marks the scalar as handed on")
     CUBE_COPIES = Record("The cube gets its own copy of each UB buffer, and of the copies in and out.",
         "Puts those copies in a vector scope", unshown=_NOT_SEEN)
     WRONG_CORE = Record("Work in the scope of the wrong core is deleted.", "Serialises the scopes")

@@ -40,6 +40,10 @@ class Profile:
         """A loop that we made has ``element_loop`` set to ``"read"``, ``"write"``, ``"atomic"`` or ``"compute"``."""
         return ()
 
+    def element_attributes(self, op: ir.Operation) -> Sequence[str]:
+        """Those of the ``tensor.extract`` that gives an op's scalar result."""
+        return ()
+
     def views_whole_tiles(self, box: ir.Operation) -> bool:
         """Whether to spell the global side of a box as a part of a whole tile."""
         return False

@@ -186,6 +186,7 @@ REPRODUCERS = {
     ),
     Fault.SHARED_FLAG: Reproducer(AUDIT, partial(syncs.gather, syncs.gathered_twice, 4)),
     Fault.FLAG_OVERFLOW: Reproducer(AUDIT, partial(syncs.gather, syncs.four_operands, 4), "one iteration at a time"),
+    Fault.SCALAR_FOR_CUBE: Reproducer(RACE, case(regressions.test_a_product_is_stored_under_a_mask_from_memory)),
     Fault.RACING_HALVES: Reproducer(RACE, form(dots.trips_overlap_after_a_product)),
     Fault.UNORDERED_POINTERS: Reproducer(RACE, case(aliasing.test_arguments_that_overlap_wholly_partly_or_not, 0)),
     Fault.PARALLEL_SCRATCH: Reproducer(RACE, share_scratch),

@@ -290,3 +290,17 @@ def test_a_short_loop_of_shallow_products(device, shape):
     chained_products[(1,)](a, b, out.tensor, *shape)
     a, b = a.cpu().float(), b.cpu().float()
     out.check((((a @ b) % 4) @ b.mT).sum(0))
+
+
+@tle.jit
+def scattered_product(a, flags, out, columns):
+    rows, across = tl.arange(0, 32)[:, None], tl.arange(0, 32)[None, :]
+    matrix = tl.load(a + rows * 32 + across)
+    tl.store(out + rows * 32 + across, tl.dot(matrix, matrix) + 1, tl.load(flags + rows) | (across < columns))
+
+
+def test_a_product_is_stored_under_a_mask_from_memory(device):
+    a, flags, out = random((32, 32), torch.float16, device), torch.rand(32) < 0.5, torch.zeros(32, 32, device=device)
+    scattered_product[(1,)](a, flags.to(device), out, 5)
+    expected = (a.float().cpu() @ a.float().cpu() + 1) * (flags[:, None] | (torch.arange(32) < 5))
+    torch.testing.assert_close(out.cpu(), expected, rtol=1e-4, atol=1e-4)

@@ -64,6 +64,11 @@ class AscendProfile(linalg.Profile):
             attributes.append(f"{BIND_SUB_BLOCK} = {'true' if BIND_SUB_BLOCK in loop.attrs else 'false'}")
         return attributes
 
+    def element_attributes(self, op: ir.Operation) -> Sequence[str]:
+        # The vendor compiler leaves alone a scalar that it seems to have handed to the cube already.
+        is_private = self.is_mixed and placed_on(op) == VECTOR and Fault.SCALAR_FOR_CUBE in self.faults
+        return ['"DuplicateTensorExtractForCube::visitedLabel" = 1 : i32'] if is_private else ()
+
     def views_whole_tiles(self, box: ir.Operation) -> bool:
         """Only then does the vendor compiler divide a masked store between the two vector cores."""
         named = box.named

@@ -61,7 +61,9 @@ def reduce(emitter: Emitter, op: ir.Operation) -> list[Ref]:
         with emitter.region(header, results):
             emitter.body(combiner, "linalg.yield")
         emitter.line("}")
-    return results if kept else [extracted(emitter, ref, [], value.element) for ref, value in zip(results, op.results)]
+    return (
+        results if kept else [extracted(emitter, op, ref, [], value.element) for ref, value in zip(results, op.results)]
+    )
 
 
 def _split_first(emitter: Emitter, tensor: ir.Value, axis: int) -> tuple[Ref, Ref]:

@@ -10,7 +10,7 @@ from tle_codegen import ir
 from tle_codegen.analysis.axes import reshape_groups
 from tle_codegen.linalg.emitter import Emitter
 from tle_codegen.linalg.ops.table import lowers
-from tle_codegen.linalg.text import Mixed, Ref, join, static, tensor_text, typed
+from tle_codegen.linalg.text import Mixed, Ref, dictionary, join, static, tensor_text, typed
 
 
 @lowers("tt.make_range")
@@ -88,11 +88,12 @@ def transpose(emitter: Emitter, op: ir.Operation) -> Ref:
 @lowers("tle.extract_element")
 def extract_element(emitter: Emitter, op: ir.Operation) -> Ref:
     tensor, *indices = op.operands
-    return extracted(emitter, emitter[tensor], [emitter.index(index) for index in indices], op.result.element)
+    return extracted(emitter, op, emitter[tensor], [emitter.index(index) for index in indices], op.result.element)
 
 
-def extracted(emitter: Emitter, tensor: Ref, index: Sequence[Ref], element: ir.ElementType) -> Ref:
-    return emitter.value(f"tensor.extract {tensor}[{join(index)}] : {tensor.type}", element)
+def extracted(emitter: Emitter, op: ir.Operation, tensor: Ref, index: Sequence[Ref], element: ir.ElementType) -> Ref:
+    attributes = dictionary(emitter.profile.element_attributes(op))
+    return emitter.value(f"tensor.extract {tensor}[{join(index)}]{attributes} : {tensor.type}", element)
 
 
 @lowers("tle.extract_slice")
