@@ -58,6 +58,8 @@ def targets_of(request):
     """Where a test of the suite runs, and what it is compiled for."""
     target = request.node.callspec.params["device"]
     targets = ["Ascend" if target == "npu" else target, *request.config.getoption("--compile-for")]
+    if refusal(request.node, targets[0]):  # The test then ends before its kernel is compiled for the others.
+        return []
     return [target for target in targets if not refusal(request.node, target)]
 
 

@@ -24,6 +24,10 @@ _FREEING = re.compile(rf"ttg\.local_dealloc .*\n\s*tt\.return|{FREED_MARK}(?:.*\
 _LABEL = re.compile(r"^([\w.$-]+):", re.M)
 _NAME = re.compile(r"%[\w.$-]+")
 _ADDRESS = re.compile(rf"^ *({_NAME.pattern}) = (getelementptr .*)$", re.M)
+#: On Blackwell a kernel starts by passing an address through shared memory, before it has any buffers.
+_TENSOR_MEMORY_SETUP = re.compile(
+    rf".*tcgen05\.alloc.*\n.*barrier.*\n.* = load i32.*\n.*barrier.*(?=(?s:.*){ARENA_MARK})"
+)
 _PIPELINED_LOOP = re.compile(r"^( +)[^\n]* = scf\.for [^\n]*!ttg\.async\.token[^\n]*\n(.*?)^\1\}", re.M | re.S)
 
 
@@ -73,7 +77,7 @@ def _misplaced_arena(ttgir: str, llir: str, shared_bytes: int, arena_bytes: int)
 def _before_freeing(llir: str) -> str:
     """The LLVM IR without the code that can run only after the arena is freed."""
     before, kernel, after = re.split(r"(?ms)(^define [^\n]*(?:ptx|amdgpu)_kernel.*?^\})", llir)
-    entry, *parts = _LABEL.split(kernel)
+    entry, *parts = _LABEL.split(_TENSOR_MEMORY_SETUP.sub("", kernel))
     blocks = {"": entry, **dict(zip(parts[::2], parts[1::2]))}
     blocks = {label: code.partition(FREED_MARK)[0] for label, code in blocks.items()}
     successors = {label: re.findall(r"label %([\w.$-]+)", code) for label, code in blocks.items()}
