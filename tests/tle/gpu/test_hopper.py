@@ -191,6 +191,7 @@ def test_the_work_of_lowering_does_not_double_with_each_level_of_loops(tmp_path,
             Lowered(kernel_from("\n".join(lines), tmp_path), F16, F32, 5)
         return pstats.Stats(profile).total_calls
 
+    calls(1)  # The first compile also imports modules.
     assert calls(8) < 10 * calls(4)
 
 
@@ -459,7 +460,10 @@ def test_the_specialised_kernel_assembles_cleanly(specialised):
     with tle.target("check"), observe_launches(compile_instead):
         tle.ops.sparse_mla(q, kv, torch.empty(16, 1, 256, dtype=torch.int32), 0.5)
     (kernel,) = compiled
-    (resources,) = kernel.remarks
+    resources, *warnings = kernel.remarks
+    # The assembler of older Tritons adds a wait before the rescale of one role.
+    assert len(warnings) <= (not triton.__version__.startswith("3.9"))
+    assert all("warpgroup.wait is injected" in warning.message for warning in warnings)
     assert re.fullmatch(
         r"a thread has 168 registers at the start, and up to 2\d\d in a role; it spills nothing", resources.message
     )
