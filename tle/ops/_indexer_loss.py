@@ -65,7 +65,7 @@ def indexer_loss(
     require("lse", lse, q.shape[:2], [torch.float32], device)
     attention = q.detach(), kv.detach(), indices if head else indices[:, None], lse.detach(), float(sm_scale)
     losses: torch.Tensor = torch.ops.tle.indexer_loss(index_q, index_k, weights.float(), *attention)[0]
-    return losses.sum() / torch.sym_max(queries, 1)
+    return losses.sum() / max(queries, 1)
 
 
 def _tiles(q: torch.Tensor, slots: int, inputs: tuple[View | None, ...]) -> dict[str, int]:

@@ -187,11 +187,11 @@ def test_the_work_of_lowering_does_not_double_with_each_level_of_loops(tmp_path,
                 "tl.store(out + cells, total)",
             )
             lines += ["    " * level + f"for i{level} in range(n):", *("    " * (level + 1) + line for line in body)]
+        source = Dispatcher.of(kernel_from("\n".join(lines), tmp_path), "cuda:90").source((F16, F32, 5), {})
         with cProfile.Profile() as profile:
-            Lowered(kernel_from("\n".join(lines), tmp_path), F16, F32, 5)
+            lowered(source.function, context_for("cuda:90", **{WITHOUT_TMA: True}))
         return pstats.Stats(profile).total_calls
 
-    calls(1)  # The first compile also imports modules.
     assert calls(8) < 10 * calls(4)
 
 

@@ -115,7 +115,8 @@ def test_opcheck_and_torch_compile(name):
         torch.compiler.reset()
         compiled = torch.compile(call, fullgraph=True, backend="inductor" if device == "cuda" else "aot_eager")
         both = [with_gradients(each, name, arguments) for each in (compiled(name, arguments), results)]
-        torch.testing.assert_close(*both, rtol=0, atol=0)
+        is_fused = device == "cuda" and name == "merge_attention"  # Inductor reorders the sums of its gradient.
+        torch.testing.assert_close(*both, **{} if is_fused else {"rtol": 0, "atol": 0})
         # PyTorch's test of the schema multiplies the arguments, which it cannot do in e4m3.
         checks = ["test_faketensor", "test_autograd_registration", "test_aot_dispatch_dynamic"]
         checks += [] if name == "paged_mqa_logits" else ["test_schema"]
