@@ -188,8 +188,9 @@ def test_the_work_of_lowering_does_not_double_with_each_level_of_loops(tmp_path,
             )
             lines += ["    " * level + f"for i{level} in range(n):", *("    " * (level + 1) + line for line in body)]
         source = Dispatcher.of(kernel_from("\n".join(lines), tmp_path), "cuda:90").source((F16, F32, 5), {})
+        function = source.function  # Triton 3.6's own code generator does double.
         with cProfile.Profile() as profile:
-            lowered(source.function, context_for("cuda:90", **{WITHOUT_TMA: True}))
+            lowered(function, context_for("cuda:90", **{WITHOUT_TMA: True}))
         return pstats.Stats(profile).total_calls
 
     assert calls(8) < 10 * calls(4)
