@@ -47,6 +47,8 @@ class Fault(Enum):
         "Runs one empty trip, or selects the initial value")
     SCALAR_FOR_CUBE = Record("Both vector cores hand a scalar of their scope to the cube, in the same place.",
         "Marks the scalar as handed on")
+    LOAD_BEFORE_ATOMIC = Record("A load of what an atomic then updates is taken for its result, and gets a lock.",
+        "Gives the atomic a view of its own")
     CUBE_COPIES = Record("The cube gets its own copy of each UB buffer, and of the copies in and out.",
         "Puts those copies in a vector scope", unshown=_NOT_SEEN)
     WRONG_CORE = Record("Work in the scope of the wrong core is deleted.", "Serialises the scopes")

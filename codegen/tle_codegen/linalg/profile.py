@@ -44,6 +44,10 @@ class Profile:
         """Those of the ``tensor.extract`` that gives an op's scalar result."""
         return ()
 
+    def update_attributes(self) -> Sequence[str]:
+        """Those of the view that an atomic update of a box goes through."""
+        return ()
+
     def views_whole_tiles(self, box: ir.Operation) -> bool:
         """Whether to spell the global side of a box as a part of a whole tile."""
         return False

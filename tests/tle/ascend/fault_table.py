@@ -59,6 +59,7 @@ REFUSAL = Symptom("A refusal", tle.CompileError, "Huawei's compiler cannot compi
 CRASH_ON_950 = Symptom("A crash, for 950 only, where no result can be checked", tle.CompileError, "compiler crashed")
 OVERFLOW = Symptom("An overflow of UB", tle.CapacityError, "bytes of UB")
 DELETION = Symptom("Its output", AssertionError, "the loop is gone")
+LOCK = Symptom("Its output", AssertionError, "takes a lock")
 TWO_COPIES = Symptom("Its output", AssertionError, "copies in L1")
 
 
@@ -142,6 +143,18 @@ def widen_from_inside():
     torch.testing.assert_close(out, torch.arange(4.0, 12.0))
 
 
+@tle.jit
+def add_to_itself(x):
+    pointers = x + tl.program_id(0) * 8 + tl.arange(0, 8)
+    tl.atomic_add(pointers, tl.load(pointers))
+
+
+def double_atomically():
+    x = torch.arange(16.0)
+    assert "sync_block_lock(" not in add_to_itself[(2,)](x).asm["hivm"], "it takes a lock"
+    assert torch.equal(x, 2 * torch.arange(16.0))
+
+
 def divide_for_950():
     types = torch.int32, torch.float16, torch.float16, torch.float32, torch.int32
     compiled = tle.compile(regressions.halves_around_a_loop, *types, 20, 2, torch.int16, target="Ascend950PR_9579")
@@ -187,6 +200,7 @@ REPRODUCERS = {
     Fault.SHARED_FLAG: Reproducer(AUDIT, partial(syncs.gather, syncs.gathered_twice, 4)),
     Fault.FLAG_OVERFLOW: Reproducer(AUDIT, partial(syncs.gather, syncs.four_operands, 4), "one iteration at a time"),
     Fault.SCALAR_FOR_CUBE: Reproducer(RACE, case(regressions.test_a_product_is_stored_under_a_mask_from_memory)),
+    Fault.LOAD_BEFORE_ATOMIC: Reproducer(LOCK, double_atomically),
     Fault.RACING_HALVES: Reproducer(RACE, form(dots.trips_overlap_after_a_product)),
     Fault.UNORDERED_POINTERS: Reproducer(RACE, case(aliasing.test_arguments_that_overlap_wholly_partly_or_not, 0)),
     Fault.PARALLEL_SCRATCH: Reproducer(RACE, share_scratch),

@@ -69,6 +69,9 @@ class AscendProfile(linalg.Profile):
         is_private = self.is_mixed and placed_on(op) == VECTOR and Fault.SCALAR_FOR_CUBE in self.faults
         return ['"DuplicateTensorExtractForCube::visitedLabel" = 1 : i32'] if is_private else ()
 
+    def update_attributes(self) -> Sequence[str]:
+        return ["tle.updated"] if Fault.LOAD_BEFORE_ATOMIC in self.faults else ()
+
     def views_whole_tiles(self, box: ir.Operation) -> bool:
         """Only then does the vendor compiler divide a masked store between the two vector cores."""
         named = box.named

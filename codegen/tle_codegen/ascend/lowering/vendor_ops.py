@@ -184,7 +184,8 @@ def _use_lock(emitter: Emitter, op: ir.Operation, name: str, variable: list[Ref]
 def update_box(emitter: Emitter, op: ir.Operation) -> None:
     box = memory.Box.of(emitter, op)
     kind = f"atomic_kind = #hivm.atomic_kind<{_ATOMIC_KINDS[op.attrs['kind']]}>"
-    _generic(emitter, "hivm.hir.store", [box.local_part(emitter), box.global_part(emitter)], attributes=[kind])
+    target = box.global_part(emitter, *emitter.profile.update_attributes())
+    _generic(emitter, "hivm.hir.store", [box.local_part(emitter), target], attributes=[kind])
 
 
 @lowers("ascend.load_uncached")

@@ -10,7 +10,7 @@ from tle_codegen.linalg.emitter import Emitter
 from tle_codegen.linalg.ops.buffers import copy_box
 from tle_codegen.linalg.ops.shapes import sliced, window
 from tle_codegen.linalg.ops.table import lowers
-from tle_codegen.linalg.text import MemRef, Mixed, Ref, join, static, type_text, typed
+from tle_codegen.linalg.text import MemRef, Mixed, Ref, dictionary, join, static, type_text, typed
 
 _ATOMIC_KINDS = {
     "and": "andi", "or": "ori", "add": "addi", "fadd": "addf", "xchg": "assign",
@@ -34,8 +34,8 @@ class Box(NamedTuple):
         starts, sizes, strides = (list(map(emitter.mixed, numbers)) for numbers in (box.starts, box.sizes, box.strides))
         return cls(emitter[box.base], emitter.index(box.offset), box.local, starts, sizes, strides)
 
-    def global_part(self, emitter: Emitter) -> Ref:
-        return global_view(emitter, self.base, self.offset, self.sizes, self.strides)
+    def global_part(self, emitter: Emitter, *attributes: str) -> Ref:
+        return global_view(emitter, self.base, self.offset, self.sizes, self.strides, *attributes)
 
     def global_window(self, emitter: Emitter) -> Ref:
         """The same memory as a part of the whole tile, for a box that starts at the tile's first element."""
@@ -48,10 +48,12 @@ class Box(NamedTuple):
         return part(emitter, self.local, self.starts, self.sizes)
 
 
-def global_view(emitter: Emitter, base: Ref, offset: Ref, sizes: Sequence[Mixed], strides: Sequence[Mixed]) -> Ref:
+def global_view(
+    emitter: Emitter, base: Ref, offset: Ref, sizes: Sequence[Mixed], strides: Sequence[Mixed], *attributes: str
+) -> Ref:
     strides = [emitter.index(0) if stride == 0 else stride for stride in strides]  # a type cannot hold a stride of 0
     type = MemRef(tuple(map(static, sizes)), base.memref.element, tuple(map(static, strides)), None)
-    layout = f"offset: [{offset}], sizes: [{join(sizes)}], strides: [{join(strides)}]"
+    layout = f"offset: [{offset}], sizes: [{join(sizes)}], strides: [{join(strides)}]{dictionary(attributes)}"
     return emitter.value(f"memref.reinterpret_cast {base} to {layout} : {base.type} to {type}", type)
 
 
