@@ -190,6 +190,7 @@ def sums_and_squares(table, sums, squares, steps):
 
 
 @SERIALISED
+@THROUGH_BUFFERS
 def test_a_role_reads_the_blocks_that_it_loads_for_another(device):
     table = random((3, 64, 64), torch.int8, device).half()
     sums, squares = Output((64, 64), device=device), Output((64, 64), device=device)
