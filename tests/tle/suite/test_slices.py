@@ -145,3 +145,20 @@ def test_a_load_outlives_changes_to_its_views(device, change, read):
     changed_view[(1,)](x.to(device), out.tensor, 3, change, read, len(x))
     changed = x + 3 * (x % 8 + 100) if change == "loop" else torch.where(x < 8, x + 100, x)
     out.check(torch.where(x % 2 == 0, changed, x).int())
+
+
+@tle.jit
+def slice_before_changes(x, out, count):
+    loaded = tl.load(x + offsets_of(8, 8))
+    even_rows = dsa.extract_slice(loaded, [count - 3, 0], [4, 8], [2, 1])
+    for row in range(count):
+        loaded = dsa.insert_slice(loaded, tl.full([1, 8], -1, tl.int32), [row, 0], [1, 8], [1, 1])
+    buffer = dsa.to_buffer(even_rows, dsa.UB)
+    tl.store(dsa.local_ptr(buffer, [3, count]), dsa.extract_element(loaded, [count - 1, 0]))
+    tl.store(out + offsets_of(4, 8), dsa.to_tensor(buffer))
+
+
+def test_a_slice_of_a_load_outlives_changes_to_the_load(device):
+    x, out = torch.arange(64, dtype=torch.int32).view(8, 8), Output((4, 8), torch.int32, device)
+    slice_before_changes[(1,)](x.to(device), out.tensor, 3)
+    out.check(torch.where(x == 51, -1, x)[::2])

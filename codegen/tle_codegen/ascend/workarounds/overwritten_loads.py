@@ -1,4 +1,4 @@
-"""A loaded tile that is still needed gets a copy before a view of it is changed in place. Runs on lowered IR."""
+"""A loaded tile that is still needed gets a copy before it or a view of it is changed. Runs on lowered IR."""
 
 from __future__ import annotations
 
@@ -32,7 +32,8 @@ class _Copier(ir.Rewriter):
         source = tensor
         while view := source.defined_by(*VIEWS):
             source = view.operands[0]
-        if source is tensor or not source.defined_by("memory.freeze", "tle.to_tensor"):
+        if not source.defined_by("memory.freeze", "tle.to_tensor"):
             return False
-        readers = (reader for value in ir.ops.reachable([source], self.views) for reader in self.users.get(value, ()))
+        sharers = set(ir.ops.reachable([source], self.views)) - ({tensor} if source is tensor else set())
+        readers = (reader for value in sharers for reader in self.users.get(value, ()))
         return any(self.positions[reader] > self.positions[op] for reader in readers)
