@@ -9,7 +9,7 @@ from tle_codegen.ascend.budget import TileBudget
 from tle_codegen.ascend.chips import Chip
 from tle_codegen.ascend.fallbacks import Form
 from tle_codegen.ascend.faults import Fault
-from tle_codegen.ascend.toolchain import Outcome, Toolchain
+from tle_codegen.ascend.toolchain import Outcome, Runs, Toolchain
 from tle_codegen.errors import Note
 from tle_codegen.linalg import LinalgContext
 
@@ -26,8 +26,7 @@ class AscendContext(LinalgContext):
     budget: TileBudget
     #: The Linalg that the author gave in place of the kernel's.
     replacement: str | None
-    #: The vendor compiler's answer to each text and flags, in all attempts so far.
-    outcomes: dict[tuple[str, ...], Outcome]
+    runs: Runs
     #: Whether the threads run one after another.
     serialized: bool
     #: Why the roles cannot each have a core, if they are fused into plain code for that reason.

@@ -18,6 +18,8 @@ from tle_codegen.errors import CapacityError, CompileError, Note, ToolchainError
 #: Makes the compiler print the IR that a pass failed on, which holds the buffers that did not fit.
 DUMP_FLAGS = ("--mlir-print-ir-after-failure", "--mlir-print-debuginfo")
 
+#: As a share of UB.
+_PRESUMED_NEED = 1.25
 _PADDING_SYMPTOMS = ("After EnableStrideAlign Failed", "PlanMemory Traverse IR Failed")
 _OVERFLOW = re.compile(r"(\w+) overflow, requires (\d+) bits while (\d+) bits available")
 _ERROR = re.compile(r"^(?P<place>.*?)(?:error|LLVM ERROR): (?P<text>.*)$", re.MULTILINE)
@@ -41,13 +43,21 @@ def overflow_of(outcome: Outcome, source_map: SourceMap) -> CapacityError | None
     return overflow_error(space, -(-int(required) // 8), int(limit) // 8, failed_ir(outcome), source_map)
 
 
+def presumed_overflow(outcome: Outcome, capacity: int, source_map: SourceMap) -> CapacityError:
+    """Steers the next attempt after the planner was stopped. Its figure is a guess, so its message has none."""
+    guess = overflow_error("ub", int(_PRESUMED_NEED * capacity), capacity, _parsed(outcome.unplanned), source_map)
+    message = "Huawei's compiler searches very long for room in UB"
+    return type(guess)(message, guess.location, space=guess.space, required=guess.required, limit=capacity)
+
+
 def failed_ir(outcome: Outcome) -> mlir_text.Op | None:
     """What the last pass to fail was working on. The compiler may have tried again since, with success."""
     _, *dumps = _DUMP_HEADER.split(outcome.log)
-    if not dumps:
-        return None
-    lines = dumps[-1].splitlines()
-    return mlir_text.parse("\n".join(itertools.takewhile(lambda line: line[:1] in '#!"^} ', lines)))
+    return _parsed(dumps[-1]) if dumps else None
+
+
+def _parsed(dump: str) -> mlir_text.Op:
+    return mlir_text.parse("\n".join(itertools.takewhile(lambda line: line[:1] in '#!"^} ', dump.splitlines())))
 
 
 def rejection_of(outcome: Outcome, source_map: SourceMap, reproducer: Path) -> CompileError:

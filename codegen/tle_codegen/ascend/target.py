@@ -21,7 +21,7 @@ from tle_codegen.ascend.lowering.dots import with_negative_arguments
 from tle_codegen.ascend.lowering.roles import has_only_roles
 from tle_codegen.ascend.options import settings_of
 from tle_codegen.ascend.passes import PASSES
-from tle_codegen.ascend.toolchain import Outcome, Toolchain
+from tle_codegen.ascend.toolchain import Runs, Toolchain
 from tle_codegen.errors import CapacityError, CompileError, LaunchError, Note, attempt
 from tle_codegen.passes.threads.fusion import Unsuited
 from tle_codegen.pipeline import run_passes
@@ -73,7 +73,17 @@ class AscendTarget(Target):
             if function.contains("tt.dot", "tt.dot_scaled"):
                 raise CompileError("the Linalg that replaces this kernel's has no syncs for that", source.location)
             settings["inject_barrier_all"] = True
-        compile_as = partial(self._fitted, function, settings, edited, {})
+        runs = Runs(is_patient=bool(edited))
+        try:
+            return self._best_form(function, settings, edited, runs)
+        except (VendorError, CapacityError):
+            finished = {key: outcome for key, outcome in runs.outcomes.items() if not outcome.unplanned}
+            if len(finished) == len(runs.outcomes):
+                raise
+        return self._best_form(function, settings, edited, Runs(finished, is_patient=True))
+
+    def _best_form(self, function: ir.Function, settings: dict[str, Any], edited: str | None, runs: Runs) -> Artifact:
+        compile_as = partial(self._fitted, function, settings, edited, runs)
         try:
             return self._fastest_form(function, compile_as, edited)
         except (VendorError, CapacityError) as failure:
@@ -110,7 +120,7 @@ class AscendTarget(Target):
         function: ir.Function,
         settings: dict[str, Any],
         replacement: str | None,
-        outcomes: dict[tuple[str, ...], Outcome],
+        runs: Runs,
         form: Form,
         causes: Sequence[Note] = (),
         serialized: bool = False,
@@ -118,7 +128,7 @@ class AscendTarget(Target):
         fused: Note | None = None,
     ) -> Artifact:
         """Compiles one form: scheduled, with its threads on cores of their own, fused, or else serialised."""
-        retry = partial(self._attempt, budget, function, settings, replacement, outcomes, form, fused=fused)
+        retry = partial(self._attempt, budget, function, settings, replacement, runs, form, fused=fused)
         context = AscendContext(
             options=settings,
             aliasing=AliasAssumptions.of(settings),
@@ -128,7 +138,7 @@ class AscendTarget(Target):
             form=form,
             budget=budget,
             replacement=replacement,
-            outcomes=outcomes,
+            runs=runs,
             serialized=serialized or form.single_core,
             on_single_core=form.single_core,
             may_schedule=not budget.unscheduled,

@@ -8,16 +8,19 @@ import os
 import resource
 import shlex
 import shutil
+import signal
 import subprocess
 import tempfile
+import time
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
 import triton
 
+from tle_codegen.ascend import slow_planner
 from tle_codegen.ascend.chips import Chip
 from tle_codegen.ascend.installation import find_compiler, find_last_stage
 from tle_codegen.errors import SetupError
@@ -25,6 +28,7 @@ from tle_codegen.interrupts import Adopt, kill_session, run_with_child
 from tle_codegen.machine import Feature
 
 TIMEOUT_SECONDS = 120.0
+_POLL_SECONDS = 0.5
 _INPUT = "kernel.mlir"
 _FINAL_IR = "module.hivm.opt.mlir"
 _ALWAYS = (
@@ -49,6 +53,21 @@ class Outcome:
     final_ir: str = ""
     #: Empty without CANN, which has the last stage.
     binary: bytes = b""
+    #: The function that the memory planner was stuck on, if the compiler was stopped for that.
+    unplanned: str = ""
+
+
+@dataclass
+class Runs:
+    """The compiler's answer to each text and flags, in all attempts at one kernel."""
+
+    outcomes: dict[tuple[str, ...], Outcome] = field(default_factory=dict)
+    #: Whether the memory planner may take as long as it likes.
+    is_patient: bool = False
+
+
+class _PlannerStuck(Exception):
+    """Holds the function that it was given."""
 
 
 @dataclass(frozen=True)
@@ -89,13 +108,19 @@ class Toolchain:
     def _command(self, flags: Sequence[str]) -> list[str]:
         return [str(self._program("bishengir-compile")), _INPUT, f"--target={self.chip.name}", *_ALWAYS, *flags]
 
-    def compile(self, linalg: str, flags: Sequence[str]) -> Outcome:
+    def compile(self, linalg: str, flags: Sequence[str], is_patient: bool = True) -> Outcome:
         """A timeout is remembered in Triton's cache directory, so that no later launch or process waits for it."""
         key = "\0".join([self.fingerprint(), str(TIMEOUT_SECONDS), *self._command(flags), linalg])
         record = Path(triton.knobs.cache.dir) / "tle-timeouts" / hashlib.sha256(key.encode()).hexdigest()
         if os.path.exists(record) and not triton.knobs.compilation.always_compile:
             return Outcome("", None)
-        outcome = self._compile(linalg, flags)
+        is_watched = (
+            not (is_patient or self.chip.has(Feature.A5_COMPILER)) and linalg.count("\n") >= slow_planner.MIN_LINES
+        )
+        try:
+            outcome = self._compile(linalg, [*flags, slow_planner.DUMP_FLAG] if is_watched else flags)
+        except _PlannerStuck as stuck:
+            return Outcome("", -signal.SIGKILL, unplanned=str(stuck))
         with suppress(OSError):
             if outcome.status is None:
                 record.parent.mkdir(parents=True, exist_ok=True)
@@ -147,7 +172,8 @@ class Toolchain:
             try:
                 with suppress(OSError):  # If this process is killed, the limit still ends a compiler that hangs.
                     resource.prlimit(process.pid, resource.RLIMIT_CPU, (math.ceil(TIMEOUT_SECONDS) + 1,) * 2)
-                output, log = process.communicate(text, TIMEOUT_SECONDS)
+                is_watched = slow_planner.DUMP_FLAG in command
+                output, log = _watch(process) if is_watched else process.communicate(text, TIMEOUT_SECONDS)
             finally:
                 kill_session(process)
         return subprocess.CompletedProcess(command, process.returncode, output, log)
@@ -160,6 +186,18 @@ class Toolchain:
             return _write_reproducer(Path(triton.knobs.cache.dir) / "tle-reproducers" / digest, linalg, command, log)
         except OSError:  # Another form of the kernel may yet compile, so an unwritable cache must not end the attempt.
             return _write_reproducer(Path(tempfile.mkdtemp(prefix="tle-reproducer-")), linalg, command, log)
+
+
+def _watch(process: subprocess.Popen[str]) -> tuple[str, str]:
+    watch, deadline = slow_planner.PlannerWatch(process.pid), time.monotonic() + TIMEOUT_SECONDS
+    while True:
+        try:
+            return process.communicate(timeout=_POLL_SECONDS)
+        except subprocess.TimeoutExpired as waiting:
+            if function := watch.stuck_on((waiting.stderr or b"").decode(errors="replace")):
+                raise _PlannerStuck(function) from None
+            if time.monotonic() > deadline:
+                raise
 
 
 def _write_reproducer(directory: Path, linalg: str, command: str, log: str) -> Path:

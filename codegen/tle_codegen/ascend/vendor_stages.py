@@ -37,10 +37,12 @@ def lower_buffers(text: str, context: AscendContext) -> str:
 
 def vendor_compile(text: str, context: AscendContext) -> str:
     """Makes the final IR. A form that changes nothing in this kernel costs no second run."""
-    flags, source_map = _flags(context), SourceMap(context.kernel)
-    if (key := (text, *flags)) not in context.outcomes:
-        context.outcomes[key] = context.toolchain.compile(text, [*flags, *failures.DUMP_FLAGS])
-    outcome = context.outcome = context.outcomes[key]
+    flags, source_map, runs = _flags(context), SourceMap(context.kernel), context.runs
+    if (key := (text, *flags)) not in runs.outcomes:
+        runs.outcomes[key] = context.toolchain.compile(text, [*flags, *failures.DUMP_FLAGS], runs.is_patient)
+    outcome = context.outcome = runs.outcomes[key]
+    if outcome.unplanned:
+        raise failures.presumed_overflow(outcome, context.chip.memories["UB"], source_map)
     if outcome.status != 0 or not outcome.final_ir:
         raise failures.overflow_of(outcome, source_map) or failures.rejection_of(
             outcome, source_map, _reproducer(context)

@@ -16,6 +16,7 @@ from tle_codegen import ir
 from tle_codegen.ascend import passes
 from tle_codegen.ascend.context import AscendContext
 from tle_codegen.ascend.fallbacks import Form
+from tle_codegen.ascend.toolchain import Runs
 from tle_codegen.check import run_function
 from tle_codegen.pipeline import run_passes
 from tle_codegen.target import AliasAssumptions, Artifact, get_target
@@ -47,7 +48,7 @@ def scheduled(function):
         form=Form(),
         budget=None,
         replacement=None,
-        outcomes={},
+        runs=Runs(),
         serialized=False,
         on_single_core=False,
         may_schedule=True,

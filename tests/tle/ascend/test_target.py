@@ -1,6 +1,7 @@
 """The chips, the vendor's ABI and options, large grids, and failures of the vendor compiler."""
 
 import os
+import shlex
 import subprocess
 from pathlib import Path
 
@@ -12,7 +13,7 @@ import triton.language as tl
 import tle
 import tle.dsa.ascend as dsa
 from helpers import Output, line_of
-from tle_codegen.ascend import AscendTarget, portability_warnings, toolchain
+from tle_codegen.ascend import AscendTarget, portability_warnings, slow_planner, toolchain
 from tle_codegen.ascend import target as target_module
 from tle_codegen.ascend.abi import TaskType
 from tle_codegen.ascend.chips import find_chip
@@ -61,7 +62,7 @@ def installed(tmp_path, monkeypatch):
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setattr(toolchain, "find_compiler", lambda: (tmp_path, "1.2.0"))
 
-    def compile_with(script, last_stage=None, **options):
+    def compile_with(script, last_stage=None, source=source, **options):
         for name, text in [("bishengir-compile", script), ("hivmc", last_stage)]:
             if text:
                 (tmp_path / name).write_text(f"#!/bin/sh\nREAL={wheel}/bishengir-compile\n{text}\n")
@@ -120,6 +121,38 @@ def test_a_hang_is_waited_for_once(installed, monkeypatch, tmp_path):
         with pytest.raises(tle.CompileError, match="did not finish"):
             installed(None)
         assert len((tmp_path / "runs").read_text().split()) == runs
+
+
+@triton.jit
+def exponentiate(x):
+    tl.store(x + tl.arange(0, 8192), tl.exp(tl.load(x + tl.arange(0, 8192))))
+
+
+@pytest.fixture
+def stuck_planner(monkeypatch):
+    """Shell code that behaves like the vendor's memory planner when it is stuck."""
+    monkeypatch.setattr(slow_planner, "MIN_LINES", 0)
+    monkeypatch.setattr(slow_planner, "PATIENCE_SECONDS", 0.02)
+    monkeypatch.setattr(toolchain, "_POLL_SECONDS", 0.05)
+    dump = [
+        "// -----// IR Dump Before PlanMemory (hivm-plan-memory) //----- //",
+        '"func.func"() ({',
+        "^bb0(%x: memref<?xf32, #hivm.address_space<gm>>):",
+        "}) : () -> ()",
+    ]
+    return f"printf '%s\\n' {shlex.join(dump)} >&2; while :; do :; done"
+
+
+def test_a_stuck_planner_gets_smaller_tiles(installed, stuck_planner):
+    source = tle.compile(exponentiate, torch.float32, target="check")._source
+    script = f'if grep -q "tensor<8192xf32>" kernel.mlir; then {stuck_planner}; fi; exec $REAL "$@"'
+    assert "scf.for" in installed(script, source=source).asm["linalg"]
+
+
+def test_the_planner_gets_its_time_once_nothing_else_is_left(installed, stuck_planner, tmp_path):
+    script = f'echo "$*" >> {tmp_path}/runs; case "$*" in *ir-before*) {stuck_planner};; esac; exec $REAL "$@"'
+    assert installed(script).memory["UB"]
+    assert ["ir-before" in run for run in (tmp_path / "runs").read_text().splitlines()] == [True, False]
 
 
 def test_the_compiler_has_a_limit_of_its_own_in_case_it_is_orphaned(installed, tmp_path):
