@@ -163,6 +163,13 @@ def test_roles_need_no_barriers_and_a_release_waits_only_for_the_dot_on_its_slot
     assert "wait fence dot dots<=1 signal" in Lowered(kernels.late_release, F16, F16, F32, I32, 5).loops
 
 
+def test_one_lane_arrives_for_its_warp_unless_the_threads_have_copies_to_wait_for():
+    ptx = tle.compile(kernels.roles, F16, F16, F32, 5, 3, target="cuda:90").asm["ptx"]
+    filled, _, _, free = re.findall(r"mbarrier\.init\S+ \S+ (\d+);", ptx)[:4]
+    assert (filled, free) == ("128", "4")
+    assert "@chosen mbarrier.arrive" in ptx and "cp.async.mbarrier.arrive.noinc" in ptx
+
+
 @pytest.mark.parametrize("setting", ["1", "0"])
 def test_the_watchdog_can_be_switched_off(monkeypatch, setting):
     monkeypatch.setenv("TLE_WATCHDOG", setting)

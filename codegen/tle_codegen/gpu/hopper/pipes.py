@@ -1,4 +1,4 @@
-"""The PTX of pipes. Each slot has two ``mbarrier``s, at which every thread of a role arrives for itself."""
+"""The PTX of pipes. Each slot has two ``mbarrier``s, at which each warp or each thread of a role arrives."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from tle_codegen import ir
 from tle_codegen.analysis.footprints import is_async_copy, shared_reads, shared_writes
 from tle_codegen.analysis.snapshots import SIGNALS
-from tle_codegen.gpu.hopper.layouts import threads_at
+from tle_codegen.gpu.hopper.layouts import WARP, threads_at
 from tle_codegen.gpu.hopper.ptx_builder import NO_REORDERING
 from tle_codegen.gpu.hopper.tile_builder import TileBuilder
 from tle_codegen.ir.ops import role_of
@@ -33,6 +33,7 @@ trap;
 over:
 }}"""
 _ARRIVE = "mbarrier.arrive.shared::cta.b64 _, [$0];"
+ELECT = ".reg .pred chosen; elect.sync _|chosen, 0xffffffff;"
 
 
 def pipe_bytes(pipe: ir.Operation) -> int:
@@ -42,6 +43,7 @@ def pipe_bytes(pipe: ir.Operation) -> int:
 def create(self: TileBuilder, op: ir.Operation) -> Sequence[ir.Value]:
     """The barriers that say "filled" come first, and then those that say "free"."""
     ends = {user.attrs.get("reader"): threads_at(user, self.threads) for user in self.users.get(op.result, ())}
+    ends |= {end: count // WARP for end, count in ends.items() if _arrives_by_warps(self, op.result, end)}
     sides = [sum(ends.get(end, self.threads) for end in side) for side in ([None], op.attrs["readers"])]
     sides[0] *= op.attrs.get("arrivals", 1)
     counts = [count for count in sides for _ in range(op.attrs["capacity"])]
@@ -61,15 +63,27 @@ def use(self: TileBuilder, op: ir.Operation) -> Sequence[ir.Value]:
         # A new barrier counts as having just completed an odd phase, so every slot starts free.
         parity = (step // capacity + int(is_about_freeing)) % 2
         self.ptx(_WATCHED_WAIT if op.attrs.get("watched") else _WAIT, [barrier, parity.value])
+    elif _arrives_by_warps(self, pipe, op.attrs.get("reader")):
+        self.ptx(f"{{ bar.warp.sync -1; {ELECT} @chosen {_ARRIVE} }}", [barrier])
     else:
         self.ptx(_arrival(op), [barrier])
     return []
 
 
+def _arrives_by_warps(self: TileBuilder, pipe: ir.Value, reader: str | None) -> bool:
+    """Each arrival takes a turn of shared memory from the dots. But only a thread itself can wait for its copies."""
+    end = (user for user in self.users[pipe] if user.attrs.get("reader") == reader)
+    return not any(map(_starts_copies, {role_of(user) for user in end}))
+
+
+def _starts_copies(role: ir.Block | None) -> bool:
+    return role is not None and any(map(is_async_copy, role.walk()))
+
+
 def _arrival(signal: ir.Operation) -> str:
     """A thread that has started copies arrives when they have landed, without waiting for them."""
     role = role_of(signal)
-    if role is None or not any(map(is_async_copy, role.walk())):
+    if role is None or not _starts_copies(role):
         return _ARRIVE
     earlier = (op for op in _since_last_signal(signal, role) if not op.declaration.queue)
     if any(shared_reads(op) or shared_writes(op) or ir.ops.pointers_written(op) for op in earlier):

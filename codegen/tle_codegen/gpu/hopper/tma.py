@@ -10,14 +10,13 @@ from tle_codegen import ir
 from tle_codegen.gpu.formulas import Formula
 from tle_codegen.gpu.hopper.boxes import piece_of
 from tle_codegen.gpu.hopper.layouts import WARP
-from tle_codegen.gpu.hopper.pipes import BARRIER_BYTES
+from tle_codegen.gpu.hopper.pipes import BARRIER_BYTES, ELECT
 from tle_codegen.gpu.hopper.storage import Storage
 from tle_codegen.gpu.hopper.tile_builder import TileBuilder
 from tle_codegen.gpu.hopper.transfers import cache_policy
 from tle_codegen.gpu.tensor_maps import ADDRESS_SIZE, ADDRESS_STRIDES, TensorMap
 from tle_codegen.ir.ops import BoxAxis
 
-_ELECT = ".reg .pred chosen; elect.sync _|chosen, 0xffffffff;"
 _TRY = "mbarrier.try_wait.parity.shared::cta.b64 done"
 
 
@@ -67,7 +66,7 @@ def copy(self: TileBuilder, op: ir.Operation) -> Sequence[ir.Value]:
     assert condition
     inputs = [condition, self.tensor_maps[described], address, barrier, *_coordinates(self, op, rank), *policy.values]
     hint = f", ${len(inputs) - 1}" * len(policy.values)
-    lines = [f"{{ .reg .b32 at<2>; {_ELECT} and.pred chosen, chosen, $0;"]
+    lines = [f"{{ .reg .b32 at<2>; {ELECT} and.pred chosen, chosen, $0;"]
     if op.attrs.get("repeats"):  # A `tle.wait` only lets the earlier stores read their buffers.
         lines.append("cp.async.bulk.wait_group 0;")
     if not is_store:
@@ -105,7 +104,7 @@ def create_queue(self: TileBuilder, op: ir.Operation) -> Sequence[ir.Value]:
 
 
 def arrive(self: TileBuilder, op: ir.Operation) -> Sequence[ir.Value]:
-    return self.ptx(f"{{ {_ELECT} @chosen mbarrier.arrive.shared::cta.b64 _, [$0]; }}", [_barrier(self, *op.operands)])
+    return self.ptx(f"{{ {ELECT} @chosen mbarrier.arrive.shared::cta.b64 _, [$0]; }}", [_barrier(self, *op.operands)])
 
 
 def await_groups(self: TileBuilder, op: ir.Operation) -> Sequence[ir.Value]:
