@@ -27,7 +27,7 @@ from tle_codegen.gpu.context import WITHOUT_TMA
 from tle_codegen.gpu.hopper.layouts import Layout, Tiling
 from tle_codegen.gpu.hopper.storage import Storage
 from tle_codegen.schedule import waits
-from tle_codegen.target import OVERLAPPING
+from tle_codegen.target import OVERLAPPING, get_target
 
 F16, F32, I32 = (torch.empty(16, dtype=dtype) for dtype in (torch.float16, torch.float32, torch.int32))
 EVENTS = {
@@ -163,11 +163,13 @@ def test_roles_need_no_barriers_and_a_release_waits_only_for_the_dot_on_its_slot
     assert "wait fence dot dots<=1 signal" in Lowered(kernels.late_release, F16, F16, F32, I32, 5).loops
 
 
-def test_one_lane_arrives_for_its_warp_unless_the_threads_have_copies_to_wait_for():
-    ptx = tle.compile(kernels.roles, F16, F16, F32, 5, 3, target="cuda:90").asm["ptx"]
-    filled, _, _, free = re.findall(r"mbarrier\.init\S+ \S+ (\d+);", ptx)[:4]
-    assert (filled, free) == ("128", "4")
-    assert "@chosen mbarrier.arrive" in ptx and "cp.async.mbarrier.arrive.noinc" in ptx
+@pytest.mark.parametrize(("uses_tma", "writers"), [(True, 4), (False, 128)])
+def test_one_lane_arrives_for_its_warp_unless_the_threads_have_copies_to_wait_for(uses_tma, writers):
+    source = Dispatcher.of(kernels.roles, "cuda:90").source([F16, F16, F32, 5, 3], {})
+    ptx = get_target("cuda:90").compile(source, {WITHOUT_TMA: not uses_tma}).asm["ptx"]
+    filled, _, _, free = map(int, re.findall(r"mbarrier\.init\S+ \S+ (\d+);", ptx)[:4])
+    assert (filled, free) == (writers, 8)
+    assert "@chosen mbarrier.arrive" in ptx and ("cp.async.mbarrier.arrive" in ptx) != uses_tma
 
 
 @pytest.mark.parametrize("setting", ["1", "0"])
