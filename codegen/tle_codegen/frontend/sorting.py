@@ -66,7 +66,14 @@ def _sorted(builder: ir.Builder, tensor: tl.tensor, descending: bool, sizes: tup
     ordered = builder.value("tle.sort", [rows], rows.type, descending=descending, unsigned=unsigned)
     if sizes != rows.shape:
         ordered = builder.extract_slice(ordered, [builder.constant(0)] * len(sizes), sizes)
-    return tl.tensor(ordered, tl.block_type(tensor.dtype, list(sizes)))
+    dtype = tensor.dtype
+    # Triton's network drops elements with `tl.max`, which widens them, and a kernel has the same types on every target.
+    if dtype.primitive_bitwidth < 32 and triton.next_power_of_2(sizes[-1]) < triton.next_power_of_2(rows.shape[-1]):
+        if dtype.is_floating():
+            ordered, dtype = builder.value("arith.extf", [ordered], ir.shaped(sizes, ir.F32)), tl.float32
+        else:
+            ordered, dtype = builder.int_cast(ordered, ir.I32, signed=not unsigned), tl.int32
+    return tl.tensor(ordered, tl.block_type(dtype, list(sizes)))
 
 
 def _last_in_order(dtype: tl.dtype, descending: bool) -> int | float:

@@ -168,6 +168,19 @@ def test_sort_topk_and_flip_take_any_sizes(device, dtype):
     check(device, ordered_and_flipped, [x], [rising, rising.flip(1), x.topk(3).values, x.flip(0), x.flip(1)])
 
 
+@triton.jit
+def widened_topk(x):
+    few, most = tl.topk(x, 3), tl.topk(x, 5)
+    tl.static_assert(few.dtype.primitive_bitwidth == 32 and most.dtype == x.dtype)
+    return few, most
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.uint8], ids=str)
+def test_topk_widens_narrow_types_where_triton_does(device, dtype):
+    x = torch.tensor([[3, 200, 7, 130, 0, 9]] * 2).to(dtype)
+    check(device, widened_topk, [x], [x.topk(3).values.float(), x.topk(5).values])
+
+
 def test_a_histogram_of_64_bits_and_the_ceiling_of_integers(device):
     @triton.jit
     def count(x, out):
