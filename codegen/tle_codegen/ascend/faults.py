@@ -77,6 +77,9 @@ class Fault(Enum):
         "Carries them in buffers", unshown=_NOT_SEEN)
     PADDED_CARRY = Record("Memory is planned wrongly if a loop or branch hands on a view, or unevenly padded rows.",
         "Falls back to carrying tiles in buffers")
+    SORTED_SLICE = Record("A slice that a loop or branch hands on is padded apart, which spoils a sort of it.",
+        "Copies the slice, or falls back to carrying tiles in buffers",
+        "sorts elements that are not adjacent, which its routine cannot do")
     LOOP_FROM_BRANCH = Record("If a loop starts from the result of a branch, each trip overwrites what it hands on.",
         "Copies the initial value", "overwrites a tile that a loop or a branch hands on, before this use of it")
     ONE_TRIP_COPIES = Record("A multi-buffered loop of one trip is dropped, but its copies are not.",

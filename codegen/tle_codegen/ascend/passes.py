@@ -222,6 +222,7 @@ PASSES = [
     _of(unpack_masks, when=_against(Fault.PACKED_MASK)), _using(slices.fit_slices), SIMPLIFY,
     _of(copy_overwritten_loads, when=_against(Fault.OVERWRITTEN_LOAD)),
     _using(apply_rules), SIMPLIFY,
+    _of(slices.copy_yielded_slices, when=_against(Fault.SORTED_SLICE)),
     _of(keep_casts, when=_against(Fault.CAST_CHAIN)),
     # Syncs and memory.
     _using(check_own_syncs, when=_is_concurrent),

@@ -211,6 +211,11 @@ REPRODUCERS = {
         "through buffers",
         (Fault.PADDED_LAYOUT,),
     ),
+    Fault.SORTED_SLICE: Reproducer(
+        AUDIT,
+        case(reductions.test_a_loop_carries_the_largest_so_far, torch.float32, 16),
+        hidden_by=(Fault.PADDED_LAYOUT, Fault.PADDED_CARRY),
+    ),
     Fault.LOOP_FROM_BRANCH: Reproducer(AUDIT, case(odd.test_a_loop_starts_from_what_a_branch_gave, 2)),
     Fault.ONE_TRIP_COPIES: Reproducer(AUDIT, memory.test_a_pipeline_of_one_trip_needs_one_copy),
     Fault.PADDED_LAYOUT: Reproducer(OVERFLOW, case(odd.test_a_small_tile_with_no_contiguous_axis_fits), "scalar unit"),

@@ -6,8 +6,9 @@ import triton
 import triton.language as tl
 
 from helpers import random
-from support import limit
+from support import ON_910B, limit
 from tiles import check
+from tle import dsa
 
 SHAPES_AND_AXES = [((32,), 0), ((8, 16), 0), ((8, 16), 1), ((2, 4, 8), 1), ((4, 1), 1)]
 
@@ -179,6 +180,32 @@ def widened_topk(x):
 def test_topk_widens_narrow_types_where_triton_does(device, dtype):
     x = torch.tensor([[3, 200, 7, 130, 0, 9]] * 2).to(dtype)
     check(device, widened_topk, [x], [x.topk(3).values.float(), x.topk(5).values])
+
+
+@triton.jit
+def running_topk(x, out, n, K: tl.constexpr):
+    best = tl.load(x + tl.arange(0, K))
+    for start in range(K, n, 64):
+        both = dsa.insert_slice(tl.zeros([K + 64], best.dtype), best, [0])
+        both = dsa.insert_slice(both, tl.load(x + start + tl.arange(0, 64)), [K])
+        if tl.max(both) > tl.min(best):
+            best = tl.topk(both, K).to(best.dtype)
+    tl.store(out + tl.arange(0, K), best)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "k"),
+    [
+        (torch.float32, 16),
+        (torch.int64, 20),
+        pytest.param(torch.float16, 5, marks=pytest.mark.falls_back(*ON_910B, match="through buffers")),
+    ],
+    ids=str,
+)
+def test_a_loop_carries_the_largest_so_far(device, dtype, k):
+    x, out = torch.randperm(k + 192).to(device, dtype), torch.zeros(k, dtype=dtype, device=device)
+    running_topk[(1,)](x, out, len(x), k)
+    torch.testing.assert_close(out, x.topk(k).values)
 
 
 def test_a_histogram_of_64_bits_and_the_ceiling_of_integers(device):

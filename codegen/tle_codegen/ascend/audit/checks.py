@@ -120,6 +120,8 @@ def _block_faults(call: mlir_text.Op) -> Iterator[Finding]:
         yield Finding.of(Fault.UNALIGNED_ROWS, call)
     if routine.startswith("store_ubuf_to_gm") and _scatters_packed_elements(*call.operands[:2]):
         yield Finding.of(Fault.PACKED_COLUMN, call)
+    if routine.startswith("sort_") and not all(map(_is_contiguous, call.operands[:2])):
+        yield Finding.of(Fault.SORTED_SLICE, call)
 
 
 def _static_type(view: mlir_text.Value) -> mlir_text.ShapedType:
@@ -128,11 +130,15 @@ def _static_type(view: mlir_text.Value) -> mlir_text.ShapedType:
     return type
 
 
+def _is_contiguous(view: mlir_text.Value) -> bool:
+    """Whether the elements along the last axis are adjacent."""
+    layout = _static_type(view).layout
+    return not layout or layout.strides[-1] == 1
+
+
 def _scatters_packed_elements(source: mlir_text.Value, target: mlir_text.Value) -> bool:
-    local, remote = _static_type(source), _static_type(target)
-    is_packed, is_contiguous = (not type.layout or type.layout.strides[-1] == 1 for type in (local, remote))
     has_several = any(set(_static_type(cast.results[0]).shape) != {1} for cast in _storage(source))
-    return is_packed and not is_contiguous and local.shape[-1] != 1 and has_several
+    return _is_contiguous(source) and not _is_contiguous(target) and _static_type(source).shape[-1] != 1 and has_several
 
 
 def _has_rows_inside_blocks(view: mlir_text.Value) -> bool:

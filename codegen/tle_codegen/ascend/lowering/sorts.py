@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from tle_codegen import ir
 from tle_codegen.ascend.lowering.reductions import gather
 
+SORT = "triton_sort"
 #: The unit sorts runs of this length, and the vendor's routine writes past a row that is no multiple of it.
 _RUN = 32
 #: Signed integers of this many bits, taken from ``_KEY_BASE``, are the bits of normal floats in the reverse order.
@@ -44,7 +45,7 @@ class _Sorts(ir.Rewriter):
             filler = self.constant(last, ir.TensorType((*batch, length + -length % _RUN), rows.element))
             padded = self.value("tle.insert_slice", [filler, rows, *origin], filler.type, strides=(1,) * len(origin))
         operands = [padded, self.constant(len(batch), ir.I64), self.constant(descending, ir.I1)]
-        ordered = self.value("ascend.call", operands, padded.type, callee="triton_sort")
+        ordered = self.value("ascend.call", operands, padded.type, callee=SORT)
         return self.extract_slice(ordered, origin, rows.shape) if length % _RUN else ordered
 
     def _sort_wide_integers(self, rows: ir.Value, descending: bool, signed: bool) -> ir.Value:

@@ -10,6 +10,7 @@ from tle_codegen.analysis.integers import alignment_of
 from tle_codegen.ascend.chips import BLOCK_BYTES
 from tle_codegen.ascend.context import AscendContext
 from tle_codegen.ascend.faults import Fault
+from tle_codegen.ascend.lowering.sorts import SORT
 from tle_codegen.ascend.workarounds.uses import VIEWS, Readers, sole_source
 from tle_codegen.machine import Feature
 
@@ -20,6 +21,23 @@ def zero_undefined(function: ir.Function) -> ir.Function:
 
 def fit_slices(function: ir.Function, context: AscendContext) -> ir.Function:
     return _Slices(function, context).run(function)
+
+
+def copy_yielded_slices(function: ir.Function) -> ir.Function:
+    sorts = any(op.name == "ascend.call" and op.attrs["callee"] == SORT for op in function.walk())
+    return _YieldedSlices().run(function) if sorts else function
+
+
+class _YieldedSlices(ir.Rewriter):
+    """A yielded view has strides that are unknown, so the vendor compiler pads all that is computed from it."""
+
+    def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
+        if op.name != "scf.yield":
+            return super().rewrite(op)
+        return self.clone(op, [self._copied_if_slice(value) for value in self.mapped(op.operands)]).results
+
+    def _copied_if_slice(self, value: ir.Value) -> ir.Value:
+        return self.value("ascend.in_ub", [value], value.type) if value.defined_by("tle.extract_slice") else value
 
 
 class _Undefined(ir.Rewriter):
