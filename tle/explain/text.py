@@ -7,6 +7,9 @@ from collections.abc import Iterator, Sequence
 from tle.explain import wording
 from tle.explain.model import KernelEntry, Remark, Report, TargetEntry
 
+#: The vendor compiler for Ascend makes dozens of temporaries.
+_LISTED_TEMPORARIES = 10
+
 
 def render_text(report: Report) -> str:
     parts = ["\n".join(_kernel(kernel)) for kernel in report.kernels] or [wording.NO_KERNELS]
@@ -64,8 +67,15 @@ def _target(target: TargetEntry, kernel: KernelEntry) -> Iterator[str]:
     yield f"    {target.name}: {usage or ('not compiled' if target.problem else 'no on-chip buffers')}"
     yield from _remarks([target.problem] if target.problem else [], kernel, indent=6)
     yield from _remarks(target.remarks, kernel, indent=6)
+    temporaries = [each for each in target.buffers if each.placement in ("tensor", "temporary")]
+    left_out = sorted(temporaries, key=lambda each: each.bytes * each.copies, reverse=True)[_LISTED_TEMPORARIES:]
+    hidden = set(map(id, left_out))  # Entries of one line may be equal.
     rows = [
         (wording.line(each.place, kernel), each.name, each.space, wording.buffer_size(each), wording.buffer_path(each))
         for each in target.buffers
+        if id(each) not in hidden
     ]
     yield from _table(rows, indent=6)
+    if left_out:
+        largest = wording.size(left_out[0].bytes * left_out[0].copies)
+        yield f"      and {len(left_out)} more of at most {largest} each, which --html and --json list"

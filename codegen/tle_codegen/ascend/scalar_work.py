@@ -20,8 +20,8 @@ _SUBJECTS = {
 
 
 def scalar_remarks(final: FinalIR, source_map: SourceMap) -> list[Note]:
-    """One for each place in the kernel whose tile a loop visits element by element."""
-    notes = []
+    """One for each line of the kernel whose tile a loop visits element by element."""
+    notes: dict[object, Note] = {}
     for access, is_global in _element_accesses(final):
         if on_tiles := [op for op in source_map.ops_at(access.location) if _tiles(op)]:
             is_long = any(tile.element == ir.I64 for op in on_tiles for tile in _tiles(op))
@@ -29,8 +29,9 @@ def scalar_remarks(final: FinalIR, source_map: SourceMap) -> list[Note]:
             named += ["this gathered, strided or irregularly masked access"] * is_global
             subject = [*named, "this work on 64-bit integers" if is_long else "this"][0]
             message = f"the scalar unit does {subject} one element at a time, which is much slower than the vector unit"
-            notes.append(Note(message, on_tiles[0].location))
-    return list(dict.fromkeys(notes))
+            location = on_tiles[0].location
+            notes.setdefault((message, location and (location.file, location.line)), Note(message, location))
+    return list(notes.values())
 
 
 def _tiles(op: ir.Operation) -> list[ir.Value]:

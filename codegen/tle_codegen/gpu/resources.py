@@ -12,15 +12,13 @@ _SPILLS = re.compile(r"(\d+) bytes spill stores")
 _WARNING = re.compile(
     r"^ptxas\S* (?:warning\s*: |info\s*: (?=\(C\d+\)))(?:\(C\d+\) )?(.*?)(?: (?:in|for) (?:the )?function '.*')?$", re.M
 )
-_ROLE_REGISTERS = re.compile(r"setmaxnreg\S*\s+(\d+)")
 
 
 def resource_remarks(output: Output) -> Iterator[str]:
     log = output.files["log"].decode()
     if not (used := _REGISTERS.search(log)):
         return
-    most = max(map(int, _ROLE_REGISTERS.findall(output.files["ptx"].decode())), default=0)
-    roles = f" at the start, and up to {most} in a role" if most else ""
+    roles = " before the roles share them out" if b"setmaxnreg" in output.files["ptx"] else ""
     spilled = sum(map(int, _SPILLS.findall(log)))
     yield f"a thread has {used[1]} registers{roles}; it spills {f'{spilled:,} bytes' if spilled else 'nothing'}"
     yield from (f"ptxas warns: {warning}" for warning in dict.fromkeys(_WARNING.findall(log)))

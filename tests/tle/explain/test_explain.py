@@ -60,6 +60,14 @@ def test_the_report_covers_memory_accesses_and_verdicts(explain):
     assert any(line.startswith("line 14 undecided ") for line in lines)
 
 
+def test_the_text_lists_every_buffer_but_only_the_largest_temporaries(explain, monkeypatch):
+    monkeypatch.setattr("tle.explain.text._LISTED_TEMPORARIES", 0)
+    (kernel,) = json.loads(explain("--json", "--", "64", "16", targets=["Ascend910B4"])[1])["kernels"]
+    count = sum(buffer["placement"] != "buffer" for buffer in kernel["targets"][0]["buffers"])
+    text = explain("--", "64", "16", targets=["Ascend910B4"])[1]
+    assert f"and {count} more of at most" in text and "buffer: 8x64xf32" in text and "tensor: " not in text
+
+
 def test_a_faulty_launch_is_reported_and_not_run(explain):
     status, text = explain("--", "64", "16", "15", "16")
     assert (status, text.splitlines()[:3]) == (1, ["sum 2048", "sum 0", "sum 2048"])

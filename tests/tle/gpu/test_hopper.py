@@ -474,9 +474,7 @@ def test_the_specialised_kernel_assembles_cleanly(specialised):
     # The assembler of older Tritons adds a wait before the rescale of one role.
     assert len(warnings) <= (not triton.__version__.startswith("3.9"))
     assert all("warpgroup.wait is injected" in warning.message for warning in warnings)
-    assert re.fullmatch(
-        r"a thread has 168 registers at the start, and up to 2\d\d in a role; it spills nothing", resources.message
-    )
+    assert resources.message == "a thread has 168 registers before the roles share them out; it spills nothing"
     assert {buffer.placement for buffer in kernel.buffers} == {"shared"}
     sass = sass_of(kernel)
     assert "USETMAXREG" in sass
