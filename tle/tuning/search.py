@@ -24,6 +24,8 @@ _OPTIONS: Mapping[str, Mapping[str, tuple[tuple[Any, ...], Any]]] = {
 }
 #: The bytes of the largest tile, for each start of the search.
 _STARTS = (2 << 10, 16 << 10, 64 << 10)
+#: Each step of a cube core has a fixed cost, so small tiles never win there.
+_CUBE_STARTS = (64 << 10, 256 << 10)
 #: For a target without limits. A tile this large has left the caches.
 _LARGEST_BYTES = 4 << 20
 #: 32 threads of 255 registers. Beyond that a tile spills, and takes very long to compile.
@@ -49,8 +51,12 @@ class Search:
         self._capacity = max(target.capacities.values(), default=_LARGEST_BYTES)
         self._shared_bytes = target.capacities.get("shared", 0)
         #: Whether a guess of their speed picks a few of the candidates.
-        self.is_guided = bool(space.dots and self._shared_bytes)
-        options = _OPTIONS.get(target.backend, {})
+        self._is_guided = bool(space.dots and self._shared_bytes)
+        uses_cube = bool(space.dots) and target.backend == "npu"
+        #: Whether candidates take so long to compile that the search ends with the first round that gains little.
+        self.stops_early = self._is_guided or uses_cube
+        # The scheduler chooses the copies of a kernel with dots, whatever `multibuffer` says.
+        options = {} if uses_cube else _OPTIONS.get(target.backend, {})
         self._options = {
             name: option
             for name, option in options.items()
@@ -65,8 +71,8 @@ class Search:
             **{name: values for name, (values, _) in self._options.items()},
         }
         self._smallest = space.largest_tile({name: sizes[0] for name, sizes in space.sizes.items()})
-        self._starts = self._promising() if self.is_guided else []
-        self._starts = self._starts or _distinct(map(self._start, _STARTS))
+        self._starts = self._promising() if self._is_guided else []
+        self._starts = self._starts or _distinct(map(self._start, _CUBE_STARTS if uses_cube else _STARTS))
         self._tried = list(self._starts)
 
     def starts(self) -> list[Point]:
@@ -81,7 +87,7 @@ class Search:
         ]
         for group in groups if leaders else [iter([self._start(self._smallest)])]:
             if fresh := [point for point in _distinct(group) if point not in self._tried]:
-                if self.is_guided:
+                if self._is_guided:
                     fresh = sorted(fresh, key=self._promise, reverse=True)[:_GUIDED_ROUND]
                 fresh = fresh[: _MAX_CANDIDATES - len(self._tried)]
                 self._tried += fresh

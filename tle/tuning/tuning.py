@@ -38,7 +38,7 @@ is_tuning: ContextVar[bool] = ContextVar("is_tuning", default=False)
 _CONFIG_FIELDS = ("num_warps", "num_stages", "num_ctas", "maxnreg", "ir_override")
 _FILE_NAME = "choice.tle"
 _WARMUP_MS, _TIMING_MS = 5, 25
-#: A guided search goes on while each round cuts the best time to this share of itself.
+#: A search that stops early goes on while each round cuts the best time to this share of itself.
 _PROGRESS = 0.97
 
 
@@ -212,7 +212,7 @@ class Tuning:
                 break
             best = trials.best_time()
             trials.run(self._derived(points))
-            if self._search.is_guided and trials.best_time() > best * _PROGRESS:
+            if self._search.stops_early and trials.best_time() > best * _PROGRESS:
                 break
 
     def _launch(self, config: Config, warmup: bool) -> None:

@@ -206,7 +206,8 @@ def test_a_forgotten_constant_is_not_tuned(given):
         tle.autotune([], [])(kernel)[(2,)](torch.zeros(16), **given)
 
 
-def test_named_tiles_and_heuristics():
+@pytest.mark.parametrize("hint", ["split_params", "tiling_params"])
+def test_named_tiles_and_heuristics(hint):
     @triton.heuristics({"EVEN": lambda arguments: arguments["n"] % arguments["BLOCK"] == 0})
     @triton.jit
     def kernel(out, n, EVEN: tl.constexpr, BLOCK: tl.constexpr = 1):
@@ -214,7 +215,7 @@ def test_named_tiles_and_heuristics():
         tl.store(out + offsets, 1.0, None if EVEN else offsets < n)
 
     watch, out = Stopwatch(lambda meta: 1 / meta["BLOCK"]), Output(6)
-    tuned = tle.autotune([], ["n"], **watch.options(hints={"split_params": {"x": "BLOCK"}}))(kernel)
+    tuned = tle.autotune([], ["n"], **watch.options(hints={hint: {"x": "BLOCK"}}))(kernel)
     tuned[blocks(6)](out.tensor, 6)
     out.check(torch.ones(6))
     assert tuned.best_config.kwargs == {"BLOCK": 8}
@@ -344,6 +345,13 @@ def test_max_autotune_crosses_configurations_with_options():
     assert kernel.best_config == Config({"BLOCK": 4, "enable_ubuf_saving": False}, num_stages=2)
 
 
+def test_a_kernel_type_keeps_its_own_options():
+    options = {"unit_flag": [False, True], "tile_mix_cube_loop": [1, 2]}
+    assert len(tle.max_autotune([Config({"BLOCK": 4})], [], **options)(increment).configs) == 4
+    with pytest.warns(tle.KernelWarning, match="tile_mix_cube_loop does nothing for a cube kernel"):
+        assert len(tle.max_autotune([Config({"BLOCK": 4})], [], "cube", **options)(increment).configs) == 2
+
+
 def test_mistakes_in_the_decorators_are_named():
     with pytest.raises(ValueError, match="no argument 'size'"):
         tle.autotune([], ["size"])(increment)
@@ -379,6 +387,12 @@ def test_a_search_on_a_gpu_starts_from_tiles_that_fill_it_with_stages_that_fit(n
     first, *others = Search(space, get_target("cuda:90"), {}, processors=132).starts()
     assert (first["BM"], first["BN"], first["BK"], first["RING"]) == (*tile, 64, 4)
     assert len(others) == 3 and "num_stages" not in first
+
+
+def test_a_search_for_the_cube_starts_from_large_tiles_and_varies_only_their_sizes():
+    search = Search(matmul_space(4096, 4096, 4096), get_target("Ascend910B4"), {})
+    assert search.starts() == [dict.fromkeys(("ROWS", "COLUMNS", "DEPTH"), size) for size in (128, 256)]
+    assert search.stops_early
 
 
 def test_a_count_of_stages_is_tuned():
