@@ -1,4 +1,4 @@
-"""Which copies are multicast, and the fences around atomics between the programs of a cluster."""
+"""Clusters on Hopper: which copies are multicast, the fences around atomics, and what becomes of roles."""
 
 import pytest
 import torch
@@ -69,3 +69,23 @@ def test_fences_stand_on_the_sides_that_an_atomic_orders(sem, expected):
     function = tle.compile(signal, torch.int32, PAIR, sem, target="check")._source.function
     ops = scheduled(function, context_for("cuda:90")).walk()
     assert "".join("F" * ("only_fences" in op.attrs) + "A" * (op.name == "tle.buffer_atomic") for op in ops) == expected
+
+
+@triton.jit
+def hand_over(x, MESH: tl.constexpr):
+    offsets = tl.program_id(0) * 128 + tl.arange(0, 128)
+    ring = tle.pipe(capacity=1, row=dsa.alloc([1, 128], tl.float32))
+    with tle.scope(role="producer"):
+        dsa.copy(x + offsets, ring.writer().acquire(0).row)
+        ring.writer().commit(0)
+    with tle.scope(role="consumer"):
+        tl.store(x + offsets, 2 * dsa.to_tensor(ring.reader().wait(0).slot.row))
+        ring.reader().release(0)
+    if MESH is not None:
+        tle.distributed_barrier(MESH)
+
+
+@pytest.mark.falls_back(match="serialised.*runs in clusters")
+def test_roles_are_serialised_in_a_cluster_only():
+    compiled = [tle.compile(hand_over, torch.float32, mesh, target="cuda:90") for mesh in (None, PAIR)]
+    assert ["warp_specialize" in each.asm["ttgir"] for each in compiled] == [True, False]

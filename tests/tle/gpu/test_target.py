@@ -168,6 +168,16 @@ def test_a_hang_of_the_compiler_is_an_error_at_the_kernel(monkeypatch):
     assert raised.value.location == source.location
 
 
+def test_tritons_variables_reach_a_running_worker_and_its_hooks_do_not(monkeypatch, tmp_path, capsys):
+    source, heard = tle.compile(doubled, FLOATS, FLOATS, 32, target="check")._source, []
+    get_target("cuda:80").compile(source, {})
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    monkeypatch.setenv("MLIR_ENABLE_DUMP", "1")
+    monkeypatch.setattr(triton.knobs.compilation, "listener", lambda **event: heard.append(event))
+    get_target("cuda:80").compile(source, {})
+    assert "IR Dump" in capsys.readouterr().err and list(tmp_path.glob("*/triton.tle")) and not heard
+
+
 def test_a_crash_of_the_compiler_is_an_exception():
     with pytest.raises(gpu_worker.TritonFailure, match="crashed with status 134"):
         gpu_worker.compile_module(Crash())

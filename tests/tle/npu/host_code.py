@@ -239,6 +239,19 @@ def test_the_forks_name_for_a_failure_of_the_vendors_compiler_exists():
     assert issubclass(triton.compiler.errors.MLIRCompilationError, tle.CompileError)
 
 
+def test_the_vendors_sparse_operators_are_ours():
+    assert torch_npu.npu_sparse_flash_attention is tle.ops.sparse_flash_attention
+    assert torch_npu.npu_lightning_indexer is tle.ops.lightning_indexer
+
+
+def test_formats_statistics_and_the_profiler_are_accepted():
+    x = torch.arange(4).npu()
+    assert torch_npu.npu_format_cast(x, torch_npu.Format.FRACTAL_NZ).tolist() == [0, 1, 2, 3]
+    assert torch.npu.memory_allocated() == torch.npu.max_memory_allocated() == 0
+    with pytest.warns(match="records nothing"), torch_npu.profiler.profile() as profile:
+        profile.step()
+
+
 def test_what_is_missing_fails_by_name():
     from torch_npu import npu_rms_norm
 

@@ -82,6 +82,12 @@ def test_no_tensor_has_queries_times_keys(models):
     assert largest.elements < 2048 * 2048
 
 
+def test_attention_dropout_is_refused_in_training():
+    config = AutoConfig.for_model("deepseek_v32", **SIZES, attention_dropout=0.1)
+    with pytest.raises(NotImplementedError, match="no dropout"):
+        use_sparse_attention(AutoModelForCausalLM.from_config(config)).train()(torch.ones(1, 8, dtype=torch.long))
+
+
 def test_another_model_is_refused_by_name():
     config = AutoConfig.for_model(
         "llama", vocab_size=8, hidden_size=8, intermediate_size=8, num_hidden_layers=1, num_attention_heads=1

@@ -1,6 +1,7 @@
 """What host code and tools that were written for Triton or its forks ask of a launch."""
 
 import dataclasses
+import time
 import warnings
 
 import pytest
@@ -11,6 +12,7 @@ from triton.backends.amd.compiler import HIPOptions
 from triton.backends.nvidia.compiler import CUDAOptions
 
 import tle
+from helpers import IMPORTS, run_python
 from tle.runtime.options import LAUNCH_OPTIONS
 
 
@@ -68,6 +70,44 @@ def test_launch_hooks_get_the_kernels_launch_metadata(monkeypatch):
         monkeypatch.setattr(triton.knobs.runtime, hook, lambda lazy: seen.append((lazy.get(), out.sum().item())))
     kernel[(2,)](out, 4, 0)
     assert [(data["name"], data["bytes"], total) for data, total in seen] == [("ramp", 32, 0), ("ramp", 32, 6)]
+
+
+@tle.jit
+def positive(x):
+    tl.device_assert(tl.load(x) > 0, "not positive")
+
+
+def test_assertions_are_off_without_debug():
+    positive[(1,)](torch.zeros(1))
+    compiled = [tle.compile(positive, torch.float32, target="cuda:80", debug=debug) for debug in (False, True)]
+    assert ["__assertfail" in each.asm["ptx"] for each in compiled] == [False, True]
+
+
+def test_triton_debug_turns_assertions_on(tmp_path):
+    script = f"""{IMPORTS}
+@tle.jit
+{positive.src}
+try:
+    positive[(1,)](torch.zeros(1))
+except tle.LaunchError as error:
+    print(error.message)
+"""
+    assert "not positive" in run_python(script, tmp_path, TRITON_DEBUG="1")
+
+
+def test_tritons_compile_hooks_do_not_fire(monkeypatch):
+    seen, out = [], torch.zeros(4)
+    for hook in ("jit_cache_hook", "jit_post_compile_hook"):
+        monkeypatch.setattr(triton.knobs.runtime, hook, lambda **event: seen.append(event))
+    ramp_kernel()[(1,)](out, 4, 0)
+    assert out.tolist() == [0, 1, 2, 3] and not seen
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="Triton's own driver answers")
+def test_without_a_gpu_tritons_driver_and_timer_answer_for_the_cpu():
+    calls = []
+    assert triton.runtime.driver.active.get_active_torch_device().type == "cpu"
+    assert triton.testing.do_bench(lambda: calls.append(time.sleep(0.001)), warmup=1, rep=1) >= 1 and calls
 
 
 def test_the_binary_is_there_for_whoever_asks():

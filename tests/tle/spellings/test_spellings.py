@@ -56,6 +56,42 @@ def kernel(out):
     assert out.item() == 42
 
 
+def test_the_extensions_own_names_for_spaces_copies_and_barriers(tmp_path):
+    source = """import triton.language.extra.cann.extension as al
+@triton.jit
+def kernel(out):
+    tile = dsa.alloc([4], tl.int32, al.ascend_address_space.L1)
+    al.copy_from_ub_to_l1(dsa.to_buffer(tl.arange(2, 6)), tile)
+    al.debug_barrier(al.SYNC_IN_VF.VV_ALL)
+    tl.store(out + tl.arange(0, 4), dsa.to_tensor(tile))
+"""
+    out = torch.zeros(4)
+    assert [buffer.space for buffer in kernel_from(source, tmp_path)[(1,)](out).buffers] == ["L1", "UB"]
+    assert out.tolist() == [2, 3, 4, 5]
+
+
+def test_care_padding_promises_zeros_to_the_checker():
+    @triton.jit
+    def total(x, CARE: tl.constexpr):
+        offsets = tl.arange(0, 8)
+        tl.store(x, tl.sum(tl.load(x + offsets, offsets < 3, care_padding=CARE)))
+
+    x = torch.ones(8)
+    with tle.target("check"):
+        total[(1,)](x, True)
+        with pytest.raises(tle.CheckError, match="undefined-value"):
+            total[(1,)](x, False)
+    assert x[0] == 3
+
+
+def test_the_other_modules_for_host_code():
+    from triton.backends.ascend.driver import NPUUtils
+    from triton.backends.dicp_triton import npu
+    from triton.runtime.libentry import libtuner
+
+    assert npu.NPUUtils is NPUUtils and libtuner is triton.autotune
+
+
 def test_a_real_module_is_never_shadowed(tmp_path):
     (tmp_path / "cann").mkdir()
     (tmp_path / "cann" / "__init__.py").write_text("ORIGIN = 'vendor'")

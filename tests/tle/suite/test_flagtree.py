@@ -197,3 +197,18 @@ def test_a_role_reads_the_blocks_that_it_loads_for_another(device):
     sums_and_squares[(1,)](TensorDescriptor.from_tensor(table, [1, 64, 64]), sums.tensor, squares.tensor, 3)
     sums.check(table.float().sum(0))
     squares.check((table.double() @ table.double()).sum(0))
+
+
+@triton.jit
+def transposed_product(a, b, out):
+    offsets = tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64)[None, :]
+    left, right = tle.gpu.alloc([64, 64], tl.float16), tle.gpu.alloc([64, 64], tl.float16)
+    tle.gpu.copy(a + offsets, left, [64, 64])
+    tle.gpu.copy(b + offsets, right, [64, 64])
+    tl.store(out + offsets, tle.gpu.memory_space(tle.gpu.wgmma(left, right, trans_a=True), "shared_memory"))
+
+
+def test_the_left_operand_may_be_transposed(device):
+    (a, b), out = random((2, 64, 64), torch.float16, device), Output((64, 64), torch.float32, device)
+    transposed_product[(1,)](a, b, out.tensor)
+    out.check(a.float().T @ b.float(), atol=1e-2, rtol=1e-2)

@@ -3,6 +3,7 @@ import torch
 import triton
 import triton.language as tl
 
+import tle
 from helpers import Output, random
 from support import needs
 
@@ -125,6 +126,20 @@ def test_atomic_load_store_and_poll(device):
     publish[(1,)](source, destination.tensor, flag.tensor, seen.tensor, 13, LANES)
     destination.check(source)
     seen.check([1])
+
+
+@triton.jit
+def look(flag, seen, TIMEOUT: tl.constexpr):
+    tl.store(seen, tl.atomic_poll(flag, 3, timeout_ns=TIMEOUT))
+
+
+@needs("atomic_poll")
+def test_a_poll_looks_once_or_waits_without_a_limit(device):
+    flag, seen = torch.zeros(1, dtype=torch.int32, device=device), Output(1, torch.int32, device)
+    look[(1,)](flag, seen.tensor, 0)
+    seen.check([0])
+    with pytest.raises(tle.CompileError, match="`timeout_ns` must be None, or 0"):
+        look[(1,)](flag, seen.tensor, 1000)
 
 
 @triton.jit
