@@ -41,7 +41,7 @@ class pipeline(LoopIterator):
 class parallel(LoopIterator):
     """``range``, with the author's promise that the iterations are independent. The checker tests that promise.
 
-    On Ascend, ``bind_sub_block`` asks for the iterations to be shared between a core's vector units.
+    On Ascend, ``bind_sub_block`` asks for the iterations to be shared between the two vector cores.
     """
 
     def __init__(

@@ -22,9 +22,9 @@ _BARRIERS = ("all_cube", "all_vector", "all", "all_sub_vector")
 
 
 class scope(BlockStatement):
-    """``with scope(role="name"):`` or ``with scope(core_mode="cube" | "vector"):`` runs its body on a thread.
+    """``with scope(role="name"):`` or ``with scope(core_mode="cube" | "vector"):`` gives its body to a role or core.
 
-    Scopes of one role or mode form one thread of control, and different ones run concurrently. Code outside
+    Scopes of one role or mode run in program order, and different ones run concurrently. Code outside
     any scope that touches memory waits for the scopes before it. A vector scope runs once for each
     :func:`~tle.dsa.ascend.sub_vec_id`.
 
@@ -114,7 +114,7 @@ def sync_block_set(
 def sync_block_wait(
     sender: str, receiver: str, event_id: Any, sender_pipe: Any = None, receiver_pipe: Any = None, _semantic: Any = None
 ) -> None:
-    """Waits until that event has been set, and takes one from it. The cube waits for every vector unit."""
+    """Waits until that event has been set, and takes one from it. The cube waits for both vector cores."""
     _signal(_semantic, "tle.sync_block_wait", sender, receiver, event_id, sender_pipe, receiver_pipe)
 
 
@@ -130,11 +130,11 @@ def sync_block_all(mode: str, event_id: int, _semantic: Any = None) -> None:
 
 @builtin
 def sub_vec_id(_semantic: Any = None) -> tl.tensor:
-    """Which of a core's vector units is running: 0 or 1. What depends on it runs once for each."""
+    """Which of a program's vector cores is running: 0 or 1. What depends on it runs once for each."""
     return tl.tensor(_semantic.builder.value("tle.sub_vec_id", [], ir.I32), tl.int32)
 
 
 @builtin
 def sub_vec_num(_semantic: Any = None) -> tl.constexpr:
-    """The number of vector units of a core, as a constexpr: 2."""
+    """The number of vector cores of a program, as a constexpr: 2."""
     return tl.constexpr(ir.ops.VECTOR_UNITS)

@@ -71,7 +71,7 @@ class FixpipeDMAMode(Symbol, enum.Enum):
 
 
 class FixpipeDualDstMode(Symbol, enum.Enum):
-    """Whether :func:`fixpipe` gives each vector unit half of the rows, or half of the columns."""
+    """Whether :func:`fixpipe` gives each vector core half of the rows, or half of the columns."""
 
     NO_DUAL = enum.auto()
     ROW_SPLIT = enum.auto()
