@@ -32,7 +32,7 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     config.addinivalue_line("markers", "refused(*targets, match): targets with these prefixes must refuse the kernel")
     config.addinivalue_line("markers", "falls_back(*targets, match): targets with these prefixes must fall back")
-    config.addinivalue_line("filterwarnings", "ignore::tle_codegen.errors.FallbackWarning")
+    config.addinivalue_line("filterwarnings", "ignore::tle.FallbackWarning")
     pipeline.verify_each_pass = True
 
 

@@ -19,17 +19,25 @@ from tle.runtime.compiled_kernel import CompiledKernel
 from tle.runtime.targets import target
 from tle.tuning.api import autotune, max_autotune
 from tle_codegen.compat import patches as _patches
-from tle_codegen.errors import CapacityError, CheckError, CompileError, KernelWarning, LaunchError, SetupError
+from tle_codegen.errors import (
+    CapacityError,
+    CheckError,
+    CompileError,
+    FallbackWarning,
+    KernelWarning,
+    LaunchError,
+    SetupError,
+)
 from tle_codegen.hints import BaseHintHandler, HintManager
 
 __version__ = "0.1.0"
 __getattr__ = _missing.of_tle
 
 __all__ = [
-    "BaseHintHandler", "CapacityError", "CheckError", "CompileError", "CompiledKernel", "HintManager", "KernelWarning",
-    "LaunchError", "SetupError", "amd", "analysis", "autotune", "compile", "cumsum", "device_mesh",
-    "distributed_barrier", "dsa", "estimate", "extract_tile", "gpu", "insert_tile", "jit", "load", "max_autotune",
-    "ops", "pipe", "remote", "scope", "shard_id", "target", "testing",
+    "BaseHintHandler", "CapacityError", "CheckError", "CompileError", "CompiledKernel", "FallbackWarning",
+    "HintManager", "KernelWarning", "LaunchError", "SetupError", "amd", "analysis", "autotune", "compile", "cumsum",
+    "device_mesh", "distributed_barrier", "dsa", "estimate", "extract_tile", "gpu", "insert_tile", "jit", "load",
+    "max_autotune", "ops", "pipe", "remote", "scope", "shard_id", "target", "testing",
 ]  # fmt: skip
 
 _patches.apply(

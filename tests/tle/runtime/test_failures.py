@@ -59,7 +59,7 @@ def test_an_argument_of_one_hides_no_error_of_a_target(before_compiling, error):
 
 def test_a_toolchain_that_fails_on_a_constant_one_causes_a_fallback(before_compiling, monkeypatch):
     before_compiling(failing_with_constant_n(errors.ToolchainError("it crashed")))
-    with pytest.warns(errors.FallbackWarning, match="arguments that are 1 .* it crashed"):
+    with pytest.warns(tle.FallbackWarning, match="arguments that are 1 .* it crashed"):
         assert "%n: i32" in compile_with_one().asm["tle"]
     monkeypatch.setenv("TLE_STRICT", "1")
     with pytest.raises(tle.CompileError, match="TLE_STRICT"):
