@@ -40,6 +40,12 @@ def before_cast(view: mlir_text.Value) -> mlir_text.Value:
     return view.op.operands[0] if view.op and view.op.name == "memref.cast" else view
 
 
+def static_type(view: mlir_text.Value) -> mlir_text.ShapedType:
+    type = before_cast(view).type
+    assert isinstance(type, mlir_text.ShapedType)
+    return type
+
+
 def space_of(type: mlir_text.Type) -> str:
     """The vendor's name for the memory that a memref lies in, such as ``gm`` or ``cbuf``; else an empty string."""
     space = type.space if isinstance(type, mlir_text.ShapedType) else None

@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from tle_codegen import ir, mlir_text
-from tle_codegen.ascend.final_ir import FinalIR, before_cast, space_of
+from tle_codegen.ascend.chips import BLOCK_BYTES, Chip
+from tle_codegen.ascend.final_ir import FinalIR, before_cast, bytes_of, space_of, static_type
 from tle_codegen.ascend.source_map import SourceMap
 from tle_codegen.errors import Note
+from tle_codegen.location import Location
+from tle_codegen.machine import Feature
 
+_VECTOR_ROUTINE = re.compile(r"copy_ubuf_to_ubuf|v[a-z]+_|(enablevcg?_)?reduce_")
 _SUBJECTS = {
     **dict.fromkeys(["arith.divsi", "arith.divui", "arith.remsi", "arith.remui"], "this integer division"),
     **dict.fromkeys(ir.ops.ATOMICS, "this atomic"),
@@ -19,19 +25,38 @@ _SUBJECTS = {
 }
 
 
-def scalar_remarks(final: FinalIR, source_map: SourceMap) -> list[Note]:
-    """One for each line of the kernel whose tile a loop visits element by element."""
+def scalar_remarks(final: FinalIR, source_map: SourceMap, chip: Chip) -> list[Note]:
+    """One for each line of the kernel whose tile the scalar unit visits element by element."""
     notes: dict[object, Note] = {}
+    for subject, location in _scalar_work(final, source_map, chip):
+        message = f"the scalar unit does {subject} one element at a time, which is much slower than the vector unit"
+        notes.setdefault((message, location and (location.file, location.line)), Note(message, location))
+    return list(notes.values())
+
+
+def _scalar_work(final: FinalIR, source_map: SourceMap, chip: Chip) -> Iterator[tuple[str, Location | None]]:
     for access, is_global in _element_accesses(final):
         if on_tiles := [op for op in source_map.ops_at(access.location) if _tiles(op)]:
             is_long = any(tile.element == ir.I64 for op in on_tiles for tile in _tiles(op))
             named = [_SUBJECTS[op.name] for op in on_tiles if op.name in _SUBJECTS]
             named += ["this gathered, strided or irregularly masked access"] * is_global
-            subject = [*named, "this work on 64-bit integers" if is_long else "this"][0]
-            message = f"the scalar unit does {subject} one element at a time, which is much slower than the vector unit"
-            location = on_tiles[0].location
-            notes.setdefault((message, location and (location.file, location.line)), Note(message, location))
-    return list(notes.values())
+            yield [*named, "this work on 64-bit integers" if is_long else "this"][0], on_tiles[0].location
+    if not chip.has(Feature.A5_COMPILER):  # The routines for 950 step through UB in bytes.
+        for call in filter(_is_unaligned_call, final.module.walk()):
+            yield f"this slice, which starts at no multiple of {BLOCK_BYTES} bytes,", source_map.location(call.location)
+
+
+def _is_unaligned_call(op: mlir_text.Op) -> bool:
+    """Whether a vector routine takes its scalar path, because the rows of an operand start inside a block."""
+    if op.name != "func.call" or not _VECTOR_ROUTINE.match(op.attributes["callee"].name):
+        return False
+    return any(_starts_inside_block(static_type(view)) for view in op.operands if space_of(view.type) == "ub")
+
+
+def _starts_inside_block(type: mlir_text.ShapedType) -> bool:
+    """A row of one block or less costs too little for a remark, and an offset that is not constant may be aligned."""
+    offset = bytes_of(replace(type, shape=(type.layout.offset if type.layout else 0,)))
+    return offset % BLOCK_BYTES != 0 and bytes_of(replace(type, shape=type.shape[-1:])) > BLOCK_BYTES
 
 
 def _tiles(op: ir.Operation) -> list[ir.Value]:

@@ -75,7 +75,7 @@ def audit(generic: str, context: AscendContext) -> Artifact:
         asm={"linalg": context.linalg, "hivm": readable},
         memory=memory.used_memory(final) | ({"workspace": abi.workspace_bytes} if abi.workspace_bytes else {}),
         buffers=buffers,
-        remarks=context.remarks + scalar_remarks(final, source_map),
+        remarks=context.remarks + scalar_remarks(final, source_map, context.chip),
         binary=context.outcome.binary,
         aliasing=context.aliasing,
         metadata={

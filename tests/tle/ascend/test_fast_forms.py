@@ -7,6 +7,7 @@ import triton.language as tl
 
 import tle
 from helpers import Output, line_of, random
+from tle import dsa
 
 
 def run(kernel, *arguments):
@@ -157,6 +158,20 @@ def test_a_remark_names_each_line_that_the_scalar_unit_runs():
     expected = {"// 7": "division", "> 5": "64-bit", "cumsum": "scan", "chosen =": "access", "tl.store": "access"}
     assert set(remarks) == {line_of(slow, marker) for marker in expected}
     assert all(words in remarks[line_of(slow, marker)] for marker, words in expected.items())
+
+
+@triton.jit
+def inserted(x, out, COLUMN: tl.constexpr):
+    whole = dsa.insert_slice(tl.zeros([512], tl.float32), tl.load(x + tl.arange(0, 256)) * 2, [COLUMN])
+    tl.store(out + tl.arange(0, 512), whole)
+
+
+@pytest.mark.parametrize(("column", "is_slow"), [(48, False), (50, True)])
+def test_a_slice_that_starts_inside_a_block_gets_a_remark_and_keeps_the_scalar_unit_busy(column, is_slow):
+    with tle.estimate() as estimate:
+        remarks = scalar_remarks(inserted[(1,)](torch.ones(256), torch.empty(512), column))
+    assert list(remarks) == [line_of(inserted, "insert_slice")] * is_slow
+    assert (max(estimate.busy, key=estimate.busy.get) == "scalar") == is_slow
 
 
 @triton.jit

@@ -16,7 +16,7 @@ from tle_codegen.ascend.audit.inplace_overlap import overtaking_writes
 from tle_codegen.ascend.audit.liveness import overwritten_uses
 from tle_codegen.ascend.chips import BLOCK_BYTES, Chip
 from tle_codegen.ascend.faults import Fault
-from tle_codegen.ascend.final_ir import ACCESSES, ALLOCATION, FinalIR, before_cast, bytes_of, space_of
+from tle_codegen.ascend.final_ir import ACCESSES, ALLOCATION, FinalIR, bytes_of, space_of, static_type
 from tle_codegen.ascend.options import OVERLAPPED_ITERATIONS
 from tle_codegen.machine import Feature
 
@@ -124,25 +124,19 @@ def _block_faults(call: mlir_text.Op) -> Iterator[Finding]:
         yield Finding.of(Fault.SORTED_SLICE, call)
 
 
-def _static_type(view: mlir_text.Value) -> mlir_text.ShapedType:
-    type = before_cast(view).type
-    assert isinstance(type, mlir_text.ShapedType)
-    return type
-
-
 def _is_contiguous(view: mlir_text.Value) -> bool:
     """Whether the elements along the last axis are adjacent."""
-    layout = _static_type(view).layout
+    layout = static_type(view).layout
     return not layout or layout.strides[-1] == 1
 
 
 def _scatters_packed_elements(source: mlir_text.Value, target: mlir_text.Value) -> bool:
-    has_several = any(set(_static_type(cast.results[0]).shape) != {1} for cast in _storage(source))
-    return _is_contiguous(source) and not _is_contiguous(target) and _static_type(source).shape[-1] != 1 and has_several
+    has_several = any(set(static_type(cast.results[0]).shape) != {1} for cast in _storage(source))
+    return _is_contiguous(source) and not _is_contiguous(target) and static_type(source).shape[-1] != 1 and has_several
 
 
 def _has_rows_inside_blocks(view: mlir_text.Value) -> bool:
-    type = _static_type(view)
+    type = static_type(view)
     offset, *pitches = [type.layout.offset, *type.layout.strides[:-1]] if type.layout else [0, *type.shape[1:][-1:]]
     starts = [offset] if set(type.shape) == {1} else [offset, *pitches]
     return any(bytes_of(replace(type, shape=(start,))) % BLOCK_BYTES for start in starts)
