@@ -1,4 +1,4 @@
-"""``tl.sort``, ``tl.topk`` and ``tl.flip`` for any sizes. Triton's own are networks that need powers of two."""
+"""Sorts, merges, top-k and flips of any sizes. Triton's own are networks that need powers of two."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from tle_codegen.compat.language import unwrap
 
 
 def is_network(function: object) -> bool:
-    return any(function is network for network in (tl.sort, tl.topk, tl.flip))
+    return any(function is network for network in (tl.sort, tl.bitonic_merge, tl.topk, tl.flip))
 
 
 def call_network(
@@ -38,6 +38,10 @@ def call_network(
     axis = -1 if axis is None else axis
     if axis not in range(-len(shape), len(shape)) or count not in (None, *range(1, shape[-1] + 1)):
         return call(function, args, keywords)  # for Triton to refuse
+    if function is tl.bitonic_merge:
+        if all(size == triton.next_power_of_2(size) for size in shape):
+            return call(function, args, keywords)
+        function = tl.sort  # A padded row is no longer bitonic.
     flips, axis = function is tl.flip, axis % len(shape)
     descending = bool(unwrap(arguments.get("descending", True)))
     # Triton refuses any other way to name the last axis, and takes a maximum for the best element.

@@ -216,3 +216,12 @@ def test_a_histogram_of_64_bits_and_the_ceiling_of_integers(device):
     out = torch.zeros(4, dtype=torch.int32, device=device)
     count[(1,)](torch.tensor([0, 1, 3, 3, 2**32 + 1, -(2**32), 2, 3], device=device), out)
     assert out.tolist() == [1, 1, 1, 3]
+
+
+def test_a_merge_takes_any_size(device):
+    @triton.jit
+    def merged(x):
+        return tl.bitonic_merge(x), tl.bitonic_merge(x, descending=True)
+
+    x = torch.tensor([[5.0, 2, 1, 3, 4, 6], [0, 2, 9, 7, 3, 1], [1, 2, 3, 4, 5, 6]])
+    check(device, merged, [x], [x.sort().values, x.sort(descending=True).values])
