@@ -5,6 +5,7 @@
 Every test runs with ``TLE_STRICT=1``, and has the IR verified after every pass.
 """
 
+import gc
 import re
 from contextlib import ExitStack
 from functools import partial
@@ -34,6 +35,8 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "falls_back(*targets, match): targets with these prefixes must fall back")
     config.addinivalue_line("filterwarnings", "ignore::tle.FallbackWarning")
     pipeline.verify_each_pass = True
+    # A compile makes very many small objects. At the default threshold, looking for cycles takes a fifth of the time.
+    gc.set_threshold(200_000, 10, 10)
 
 
 def pytest_generate_tests(metafunc):
