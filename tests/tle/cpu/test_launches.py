@@ -269,6 +269,15 @@ def test_a_wild_pointer_is_an_error_at_its_line(threads, count):
     assert torch.equal(out, x + 1)
 
 
+def test_a_load_past_the_end_of_a_mapped_file_is_an_error(tmp_path):
+    with open(tmp_path / "table", "w+b") as file:
+        file.truncate(mmap.PAGESIZE)
+        row = torch.frombuffer(mmap.mmap(file.fileno(), 0), dtype=torch.float32)
+        file.truncate(0)  # A read of the page now raises SIGBUS.
+    with pytest.raises(LaunchError, match="accessed invalid memory"):
+        read_at[(1,)](torch.tensor([row.data_ptr()]), torch.zeros(64))
+
+
 OTHER_HANDLERS = """
 import ctypes, faulthandler, os, signal, torch, triton, triton.language as tl, tle
 

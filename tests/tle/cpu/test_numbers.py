@@ -9,7 +9,8 @@ import triton
 import triton.language as tl
 from triton.language.extra import libdevice
 
-import tle  # noqa: F401
+import tle
+from helpers import line_of
 
 BLOCK = 1024
 NARROW = [torch.float16, torch.bfloat16, torch.float8_e4m3fn, torch.float8_e5m2]
@@ -169,3 +170,14 @@ def test_extrema_of_nan_infinities_and_signed_zeros(jit, dtype, propagates):
         elementwise = [larger(x, y), smaller(x, y), larger(x, 0.0), smaller(0.0, x), smaller(larger(x, 0.0), y)]
         reduced = [extremum(max, False, x, y), extremum(min, False, x, y), extremum(max, True, x, y)]
         assert repr(results) == repr([*elementwise, *reduced, larger(x, y)]), (x, y)
+
+
+@pytest.mark.parametrize("register", [tl.extra.cuda.globaltimer, tl.extra.cuda.smid], ids=["globaltimer", "smid"])
+def test_a_gpus_registers_are_refused(register):
+    @triton.jit
+    def read(out):
+        tl.store(out, register())
+
+    with pytest.raises(tle.CompileError, match="inline_asm_elementwise") as raised:
+        read[(1,)](torch.zeros(1, dtype=torch.int64))
+    assert raised.value.line == line_of(read, "register()")

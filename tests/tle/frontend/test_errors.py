@@ -18,7 +18,7 @@ PRELUDE = """
 import numpy as np
 
 WIDE, TABLE = tl.constexpr(np.int64(16)), tl.constexpr({"columns": 4})
-GPUS = tle.device_mesh({"device": 2})
+GPUS, PAIR, NINE = map(tle.device_mesh, [{"device": 2}, {"block_cluster": 2}, {"block_cluster": 9}])
 
 def undecorated(value):
     return value
@@ -49,6 +49,8 @@ MISTAKES = {
     "tl.store(tle.remote(dsa.local_ptr(buffer), 0), 1.0)": "needs a cluster",
     "tle.shard_id(GPUS, 'device')": "does not provide meshes over several devices",
     "tle.shard_id(GPUS[0], 0)": "does not provide FlagTree's slices of a mesh",
+    "tle.shard_id(NINE, 0)": "at most 8 programs, not 9",
+    "with tle.scope(role='a'):\n    tle.distributed_barrier(PAIR)  #!": "scope",
     "buffer.reshape([4, 6])": "does not provide FlagTree's `reshape` of a buffer",
     "tle.reshard(values)": "does not provide FlagTree's `tle.reshard`",
     "tle.gpu.set_layout(values, None)": "does not provide FlagTree's `tle.gpu.set_layout`",

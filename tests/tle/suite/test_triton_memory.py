@@ -320,3 +320,16 @@ def test_block_pointers(device):
     x, out = random((10, 13), device=device), Output(13, device=device)
     column_sums[(1,)](x, out.tensor, 10, 13)
     out.check(x.sum(0), atol=1e-5)
+
+
+@triton.jit
+def padded_block(x, out, n, PADDING: tl.constexpr):
+    block = tl.make_block_ptr(x, [n], [1], [0], [8], [0])
+    tl.store(out + tl.arange(0, 8), tl.load(block, boundary_check=[0], padding_option=PADDING))
+
+
+@pytest.mark.parametrize(("padding", "filler"), [("", 0.0), ("nan", torch.nan)])
+def test_a_block_pointer_pads_with_zeros_unless_it_is_asked_for_nan(device, padding, filler):
+    x, out = torch.ones(5, device=device), torch.ones(8, device=device)
+    padded_block[(1,)](x, out, 5, padding)
+    torch.testing.assert_close(out.cpu(), torch.tensor([1.0] * 5 + [filler] * 3), equal_nan=True)

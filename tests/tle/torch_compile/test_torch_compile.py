@@ -216,3 +216,18 @@ def test_a_read_sees_a_write_through_another_view(place):
         return out
 
     assert torch.compile(step, backend="aot_eager", fullgraph=True)(torch.zeros(4, device=place)).item() == 5
+
+
+def test_a_launch_in_a_custom_op_can_be_exported(place):
+    @torch.library.custom_op("tle_tests::exported", mutates_args=())
+    def exported(x: torch.Tensor) -> torch.Tensor:
+        return scaled(scale, x, BLOCK=16)
+
+    exported.register_fake(torch.empty_like)
+
+    class Model(torch.nn.Module):
+        def forward(self, x):
+            return exported(x) + 1
+
+    x = torch.arange(20.0, device=place)
+    assert torch.equal(torch.export.export(Model(), (x,)).module()(x), x * 2 + 1)
