@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping
 
-from tle_codegen.ascend.memory import LostCopies
+from tle_codegen.ascend.overflows import LostCopies
 from tle_codegen.errors import CapacityError, Note, ToolchainError
 from tle_codegen.target import Artifact
 

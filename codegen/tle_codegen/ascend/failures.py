@@ -10,7 +10,7 @@ from pathlib import Path
 from tle_codegen import mlir_text
 from tle_codegen.ascend import toolchain
 from tle_codegen.ascend.faults import Fault
-from tle_codegen.ascend.memory import overflow_error
+from tle_codegen.ascend.overflows import overflow_error
 from tle_codegen.ascend.source_map import SourceMap
 from tle_codegen.ascend.toolchain import Outcome
 from tle_codegen.errors import CapacityError, CompileError, Note, ToolchainError

@@ -10,7 +10,7 @@ from tle_codegen import ir
 from tle_codegen.ascend.chips import Chip
 from tle_codegen.ascend.failures import VendorError
 from tle_codegen.ascend.faults import Fault
-from tle_codegen.ascend.memory import PaddingError
+from tle_codegen.ascend.overflows import PaddingError
 from tle_codegen.errors import CapacityError, CompileError
 from tle_codegen.machine import Feature
 

@@ -32,7 +32,6 @@ from tle_codegen.ascend.lowering.rules import RuleRewriter
 from tle_codegen.ascend.lowering.serialize_threads import choose_single_core, serialize_threads
 from tle_codegen.ascend.lowering.single_core_fallback import run_on_single_core
 from tle_codegen.ascend.lowering.sorts import lower_sorts
-from tle_codegen.ascend.memory import check_declared
 from tle_codegen.ascend.optimisations import accesses
 from tle_codegen.ascend.optimisations.default_options import choose_defaults
 from tle_codegen.ascend.optimisations.dot_fusion import fuse_dots
@@ -44,6 +43,7 @@ from tle_codegen.ascend.optimisations.loops import bind_sub_blocks, divides_itse
 from tle_codegen.ascend.optimisations.lower_bound_masks import fold_lower_bound_masks
 from tle_codegen.ascend.optimisations.short_axes import flatten_short_axes
 from tle_codegen.ascend.optimisations.stale_tails import drop_stale_tails
+from tle_codegen.ascend.overflows import check_declared
 from tle_codegen.ascend.scheduler import schedule_cores, wants_schedule
 from tle_codegen.ascend.support import check_supported
 from tle_codegen.ascend.workarounds import arithmetic, control, resident_buffers, slices

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from tle_codegen import native
-from tle_codegen.ascend import failures, memory
+from tle_codegen.ascend import failures, memory, overflows
 from tle_codegen.ascend.abi import KernelAbi
 from tle_codegen.ascend.audit.checks import findings_in
 from tle_codegen.ascend.chips import BLOCK_BYTES, FRACTAL_ROWS
@@ -59,7 +59,7 @@ def audit(generic: str, context: AscendContext) -> Artifact:
         raise failures.vendor_error(what, place, source_map, _reproducer(context), [], fault)
     buffers = memory.planned_buffers(final, source_map)
     if unplanned := failures.failed_ir(context.outcome):
-        memory.report_lost_copies(unplanned, buffers, source_map, context.budget.may_drop_copies)
+        overflows.report_lost_copies(unplanned, buffers, source_map, context.budget.may_drop_copies)
     folded = (context.defaults | settings).get("fold_grid", False)
     abi = KernelAbi.read(final, kernel.name, context.chip, folded, context.shared_bytes, context.is_scheduled)
     abi = replace(abi, programs_per_block=context.programs_per_block)
