@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 import ast
-import dis
 import operator
-import re
-import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -14,16 +11,15 @@ from types import ModuleType
 from typing import Any
 
 import triton.language as tl
-from triton.compiler.errors import CompilationError, CompileTimeAssertionFailure
 from triton.runtime.jit import JITFunction
 
 from tle_codegen.compat.generator import StockGenerator
 from tle_codegen.compat.jit import InterpretedFunction, definition_of, interpreter_error
 from tle_codegen.compat.language import aggregate_members, as_kernel_value, flatten, is_kernel_value, unflatten, unwrap
-from tle_codegen.errors import CompileError, InternalError, StaticAssertError, warn
-from tle_codegen.frontend.advice import clarified
+from tle_codegen.errors import CompileError, warn
 from tle_codegen.frontend.builder import TritonBuilder
 from tle_codegen.frontend.comments import comment_hints, own_lines
+from tle_codegen.frontend.failures import TOO_DEEP, translate
 from tle_codegen.frontend.pending_ir import PendingOp
 from tle_codegen.frontend.reads import Reads
 from tle_codegen.frontend.semantic import Semantic
@@ -36,9 +32,6 @@ from tle_codegen.location import Location
 #: Code from these packages is reported at the line that calls it.
 _LIBRARIES = ("triton.", "tle.dsa.", "tle.gpu.", "tle_codegen.frontend.")
 _MAX_CALL_DEPTH = 32
-_TOO_DEEP = "if the recursion has an end, write it as a loop over `tl.static_range`"
-#: How Python says that a call does not fit the function's parameters.
-_WRONG_CALL = re.compile(r"[\w.<>]+\(\) (got|missing|takes) ")
 #: Nodes that apply Python's operators or conversions to their children.
 _OPERATIONS = (ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.Compare, ast.JoinedStr, ast.For)
 
@@ -75,22 +68,6 @@ class _Evaluated(ast.expr):
 
 def _compares_identity(node: ast.AST) -> bool:
     return isinstance(node, ast.Compare) and all(isinstance(op, ast.Is | ast.IsNot) for op in node.ops)
-
-
-def _is_our_bug(error: BaseException) -> bool:
-    """Whether an exception arose in our code by accident. Our builtins refuse a kernel with a ``raise`` statement.
-
-    This module is left out, since it applies Python's operations to the kernel's own values.
-    """
-    is_ours, entry = False, error.__traceback__
-    while entry:  # The innermost frame outside Python's own library decides.
-        module = entry.tb_frame.f_globals.get("__name__", "")
-        if (package := module.partition(".")[0]) not in sys.stdlib_module_names:
-            is_raise = dis.opname[entry.tb_frame.f_code.co_code[entry.tb_lasti]] in ("RAISE_VARARGS", "RERAISE")
-            is_accident = isinstance(error, AssertionError) or not is_raise
-            is_ours = package in ("tle", "tle_codegen") and module != __name__ and is_accident
-        entry = entry.tb_next
-    return is_ours and not _WRONG_CALL.match(str(error))
 
 
 class Generator(StockGenerator):
@@ -144,33 +121,10 @@ class Generator(StockGenerator):
             error.location = error.location or self.here
             raise
         except Exception as error:
-            translated = self._translate(error, node)
+            translated = translate(error, node, self.parts, self.gscope, self.here)
             raise translated from translated.__cause__
         finally:
             self.cur_node, self.builder.location, self.parts = outer_node, outer_location, outer_parts
-
-    def _translate(self, error: BaseException, node: ast.AST) -> CompileError:
-        """Finds the real complaint under Triton's wrappers, and gives it the kernel's line."""
-        while isinstance(error, CompilationError) and not isinstance(error, CompileError) and error.__cause__:
-            error = error.__cause__
-        if isinstance(error, CompileError):
-            error.location = error.location or self.here
-            return error
-        if isinstance(error, CompileTimeAssertionFailure):
-            return StaticAssertError(f"static assertion failed: {error.error_message or ''}".rstrip(": "), self.here)
-        if isinstance(error, RecursionError):
-            return CompileError(f"calls and expressions nest deeper than Python allows; {_TOO_DEEP}", self.here)
-        if _is_our_bug(error):
-            failure = InternalError(f"TLE failed while reading this, which is a fault of TLE: {error!r}", self.here)
-            failure.__cause__ = error
-            return failure
-        message = error.error_message if isinstance(error, CompilationError) else str(error)
-        if isinstance(error, KeyError):
-            message = f"there is no key {message}"
-        message = message or f"Triton refuses this ({type(error).__name__})"
-        translated = CompileError(clarified(message, error, node, self.parts, self.gscope), self.here)
-        translated.__cause__ = error
-        return translated
 
     # What the kernel reads from Python
 
@@ -255,7 +209,7 @@ class Generator(StockGenerator):
         calls = self.context.calls
         if len(calls) == _MAX_CALL_DEPTH:
             message = f"calls can nest {_MAX_CALL_DEPTH} deep, and this one of `{function.__name__}` is deeper"
-            raise CompileError(f"{message}; {_TOO_DEEP}", self.here)
+            raise CompileError(f"{message}; {TOO_DEEP}", self.here)
         self.context.arguments.append((function, args, kwargs))
         calls.append((function, self.here))
         try:
