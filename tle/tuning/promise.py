@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from tle.tuning.tiles import Sizes, TileSpace
+from tle.tuning.space import Sizes, TileSpace
 
 #: The float32 results that the registers of 8 warps hold beside the rest of a kernel.
 _MAX_RESULTS = 128 * 256

@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from tle.tuning.promise import promise, results_of, stage_bytes
-from tle.tuning.tiles import TileSpace
+from tle.tuning.space import TileSpace
 from tle_codegen.target import Target
 
 Point = dict[str, Any]

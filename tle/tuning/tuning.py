@@ -25,7 +25,8 @@ from tle.runtime.targets import runs_on_host, target_for
 from tle.testing import do_bench
 from tle.tuning.outputs import Outputs
 from tle.tuning.search import Point, Search
-from tle.tuning.tiles import TileSpace, derive_tiles
+from tle.tuning.space import TileSpace
+from tle.tuning.tiles import derive_tiles
 from tle.tuning.trials import UNSUITABLE, UNSUITABLE_IF_DERIVED, Trial, Trials
 from tle_codegen import disk_cache
 from tle_codegen.compat.jit import definition_of
