@@ -19,3 +19,13 @@ class BufferReport:
     reason: str = ""
     copies: int = 1
     address: int | None = None
+    #: Of the copies after the first, unless they follow it directly.
+    later_addresses: tuple[int, ...] = ()
+
+    @property
+    def addresses(self) -> tuple[int, ...]:
+        """Of each copy, if the target gives any."""
+        if self.address is None:
+            return ()
+        adjacent = (self.address + copy * self.bytes for copy in range(1, self.copies))
+        return (self.address, *(self.later_addresses or adjacent))

@@ -74,7 +74,7 @@ class MemoryReporter:
             copies=buffer.copies,
             placement=buffer.placement,
             reason=buffer.reason,
-            addresses=() if buffer.address is None else (buffer.address,),
+            addresses=buffer.addresses,
             lifetime=self._lifetime(buffer.location),
         )
 

@@ -115,7 +115,8 @@ def _annotations(kernel: KernelEntry) -> dict[Place | None, list[tuple[str, str]
     for target in kernel.targets:
         for remark in target.remarks:
             found[remark.place].append((target.name, remark.message))
-        for buffer in target.buffers:
+        # Temporaries would bury the source, and the table of each target lists them.
+        for buffer in (each for each in target.buffers if each.placement != "temporary"):
             sentence = f"{buffer.name}, {wording.buffer_size(buffer)} of {buffer.space} ({wording.buffer_path(buffer)})"
             found[buffer.place].append((target.name, sentence))
         if target.problem:

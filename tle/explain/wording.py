@@ -46,7 +46,8 @@ def buffer_size(buffer: BufferEntry) -> str:
 
 
 def buffer_path(buffer: BufferEntry) -> str:
-    return ": ".join(filter(None, (buffer.placement, buffer.reason)))
+    placement = "" if buffer.placement == buffer.name else buffer.placement  # A temporary has no other name.
+    return ": ".join(filter(None, (placement, buffer.reason)))
 
 
 def estimate(entry: EstimateEntry) -> str:

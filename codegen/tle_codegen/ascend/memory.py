@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tle_codegen import ir, mlir_text
+from tle_codegen.ascend.chips import BLOCK_BYTES
 from tle_codegen.ascend.final_ir import ALLOCATION, FinalIR, address_of, bytes_of, space_of
 from tle_codegen.ascend.source_map import SourceMap
 from tle_codegen.location import Location
@@ -91,9 +92,9 @@ def _report(storage: _Storage, source_map: SourceMap) -> BufferReport:
     name, location, placement, needed = _identify(storage, source_map)
     shape = "x".join(map(str, (*storage.type.shape, storage.element)))
     padding = f", of which {storage.bytes - needed} bytes are padding" if needed < storage.bytes else ""
-    address = storage.addresses[0] if storage.addresses else None
+    address, later = storage.addresses[0] if storage.addresses else None, storage.addresses[1:]
     return BufferReport(
-        name, location, storage.space, storage.bytes, placement, shape + padding, storage.copies, address
+        name, location, storage.space, storage.bytes, placement, shape + padding, storage.copies, address, later
     )
 
 
@@ -112,7 +113,15 @@ def _identify(storage: _Storage, source_map: SourceMap) -> tuple[str, Location |
     if ir.is_buffer(value) and (alloc := ir.root_of(value).op):
         return alloc.results[0].name or "buffer", alloc.location, "buffer", unpadded_bytes(value)
     placement = "tensor" if value.name else TEMPORARY
-    return value.name or TEMPORARY, source_map.location(storage.place), placement, unpadded_bytes(value)
+    is_padded = storage.space != "UB" or size in _padded_bytes(value)  # or else a broadcast, or a routine's scratch
+    needed = unpadded_bytes(value) if is_padded else size
+    return value.name or TEMPORARY, source_map.location(storage.place), placement, needed
+
+
+def _padded_bytes(value: ir.Value) -> tuple[int, int]:
+    """With each row in whole blocks of UB, and with a block for each element."""
+    row_blocks = -(-value.shape[-1] * value.element.bits // (8 * BLOCK_BYTES))
+    return math.prod(value.shape[:-1]) * row_blocks * BLOCK_BYTES, math.prod(value.shape) * BLOCK_BYTES
 
 
 def unpadded_bytes(value: ir.Value) -> int:

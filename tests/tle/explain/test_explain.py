@@ -114,6 +114,34 @@ def test_the_page_puts_each_remark_beside_its_line(explain, tmp_path):
     assert text.index("def gather(") < text.index("it spills nothing") < text.index("rows = tl.program_id")
 
 
+PIPELINED = """\
+import torch, triton, triton.language as tl
+from tle import dsa
+
+@triton.jit
+def causal(a, out, n):
+    rows, columns = tl.arange(0, 64)[:, None], tl.arange(0, 64)[None, :]
+    for start in dsa.pipeline(0, n, 64, num_stages=3):
+        tile = dsa.alloc([64, 64], tl.float16, dsa.L1)
+        dsa.copy(a + (start + rows) * 64 + columns, tile)
+        scores = tl.dot(dsa.to_tensor(tile), dsa.to_tensor(tile))
+        tl.store(out + (start + rows) * 64 + columns, tl.where(columns <= rows + start, scores, 0.0))
+
+causal[(1,)](torch.ones(256, 64).half(), torch.empty(256, 64), 256)
+"""
+
+
+def test_each_copy_has_its_own_address_and_a_broadcast_is_no_padding(explain):
+    (kernel,) = json.loads(explain("--json", source=PIPELINED, targets=["Ascend910B4", "cuda:90"])[1])["kernels"]
+    for target in kernel["targets"]:
+        used = {usage["space"]: usage["bytes"] for usage in target["usage"]}
+        assert max(buffer["copies"] for buffer in target["buffers"]) == 3
+        for buffer in target["buffers"]:
+            assert len(set(buffer["addresses"])) == buffer["copies"]
+            assert max(buffer["addresses"]) + buffer["bytes"] <= used[buffer["memory"]]
+            assert "64xi32, of which" not in buffer["reason"]
+
+
 def test_html_before_the_script_does_not_overwrite_it(tmp_path, capsys):
     script = tmp_path / "empty.py"
     script.write_text("pass")
