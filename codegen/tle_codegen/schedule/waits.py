@@ -144,9 +144,9 @@ class _Synchroniser(ir.Rewriter):
         if guards := self._find_guards(function):
             self.guards, self.waits, self.barriers, self.exits = guards, defaultdict(dict), set(), {}
             self._follow(function.body, _State())
-        #: The accesses that need a fence before a dot or a bulk copy: their buffers, and whether they write.
+        #: The accesses that need a fence before a dot or a bulk copy: their buffers, whether they write, and where.
         self.plain = {
-            (ir.root_of(view), view in shared_writes(op))
+            (ir.root_of(view), view in shared_writes(op), role_of(op))
             for op in function.walk()
             if op.name not in (*ir.ops.BULK_COPIES, "tle.async_dot")
             for view in shared_reads(op) + shared_writes(op)
@@ -156,16 +156,21 @@ class _Synchroniser(ir.Rewriter):
     def _publishes(self, root: ir.Value, user: ir.Operation, op: ir.Operation) -> bool:
         """Whether accesses that ``user`` needs a fence after may become visible to it just before ``op``, or in it."""
         is_write = bool(shared_writes(user))
-        earlier = {
-            touched
-            for touched, writes in self.plain
+        accesses = {
+            (touched, role)
+            for touched, writes, role in self.plain
             if (touched is root and (writes or is_write)) or (is_write and share_storage(touched, root))
         }
+        earlier = {touched for touched, _ in accesses}
         if earlier & (self.seen if is_write else self.landed)[op] or (earlier and op.name == "tle.concurrent"):
             return True
+        if op.name not in ("tle.pipe_wait", "tle.pipe_acquire"):
+            return False
+        # What came before the roles was published at their start, and a role's own accesses are by its barriers.
+        pipe, roles = op.operands[0], {role for touched, role in accesses if touched is root}
+        is_sent = roles if pipe.op and root in pipe.op.operands else roles - {None, role_of(user)}
         is_guarded = root in self.guards and (root, user) not in self.unheld
-        is_wait = root in earlier and op.name in ("tle.pipe_wait", "tle.pipe_acquire")
-        return is_wait and (not is_guarded or op.operands[0] is self.guards[root])
+        return bool(is_sent) and (not is_guarded or pipe is self.guards[root])
 
     def _find_guards(self, function: ir.Function) -> dict[ir.Value, ir.Value]:
         """For each buffer that is written only between an acquire and a commit of one pipe, that pipe."""

@@ -163,6 +163,35 @@ def test_roles_need_no_barriers_and_a_release_waits_only_for_the_dot_on_its_slot
     assert "wait fence dot dots<=1 signal" in Lowered(kernels.late_release, F16, F16, F32, I32, 5).loops
 
 
+@triton.jit
+def resident_operand(a, b, c, steps, IS_OWN: tl.constexpr):
+    offsets, left = tl.arange(0, 64), dsa.alloc([64, 64], tl.float16, dsa.L1)
+    ring = tle.pipe(capacity=2, b=dsa.alloc([2, 64, 64], tl.float16, dsa.L1))
+    gathered = kernels.tile(a, offsets * offsets % 64, offsets, 64)
+    if not IS_OWN:
+        dsa.copy(gathered, left)
+    with tle.scope(role="producer"):
+        for step in range(steps):
+            dsa.copy(kernels.tile(b, step * 64 + offsets, offsets, 64), ring.writer().acquire(step).b)
+            ring.writer().commit(step)
+    with tle.scope(role="consumer"):
+        if IS_OWN:
+            dsa.copy(gathered, left)
+        total = tl.zeros([64, 64], tl.float32)
+        for step in range(steps):
+            total = tl.dot(dsa.to_tensor(left), dsa.to_tensor(ring.reader().wait(step).slot.b), total)
+            ring.reader().release(step)
+        tl.store(kernels.tile(c, offsets, offsets, 64), total)
+
+
+@pytest.mark.parametrize("is_own", [False, True])
+def test_an_operand_that_is_copied_once_costs_the_loop_no_fence_and_no_arrivals(is_own):
+    lowered = Lowered(resident_operand, F16, F16, F32, 5, is_own, tma=True)
+    assert "wait dot dots<=0 signal" in lowered.loops
+    assert "fence wait dot" in events(lowered.function)
+    assert not any("cp.async.mbarrier" in op.attrs.get("asm_string", "") for op in lowered.function.walk())
+
+
 @pytest.mark.parametrize(("uses_tma", "writers"), [(True, 4), (False, 128)])
 def test_one_lane_arrives_for_its_warp_unless_the_threads_have_copies_to_wait_for(uses_tma, writers):
     source = Dispatcher.of(kernels.roles, "cuda:90").source([F16, F16, F32, 5, 3], {})

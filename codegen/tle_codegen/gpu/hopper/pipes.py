@@ -77,7 +77,13 @@ def _arrives_by_warps(self: TileBuilder, pipe: ir.Value, reader: str | None) -> 
 
 
 def _starts_copies(role: ir.Block | None) -> bool:
-    return role is not None and any(map(is_async_copy, role.walk()))
+    """Copies that the role has waited for before its first signal do not count."""
+    is_running = has_signalled = False
+    for op in role.walk() if role else ():
+        has_signalled |= op.name in SIGNALS
+        ends_all = op.name == "tle.wait" and (op.attrs["queue"], op.attrs["pending"]) == ("copies", 0)
+        is_running = is_async_copy(op) or (is_running and not (ends_all and op.parent is role and not has_signalled))
+    return is_running
 
 
 def _arrival(signal: ir.Operation) -> str:
