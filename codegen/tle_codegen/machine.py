@@ -15,6 +15,7 @@ class Feature(enum.Enum):
     CLUSTERS = "groups of programs that reach each other's shared memory"
     WARP_ROLES = "warps of one program that run different code, with registers of their own"
     NAMED_BARRIERS = "barriers for a stated number of threads"
+    WARP_SUMS = "one instruction that sums an integer over a warp"
     VECTOR_REGISTERS = "vector instructions that work on registers, and not on whole blocks of UB"
     STRIDED_COPY = "copies of global memory that may skip elements along the last axis"
     CROSS_CORE_ACCESS = "cube and vector cores that reach into each other's memories"

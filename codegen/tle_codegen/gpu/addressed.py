@@ -11,6 +11,7 @@ from tle_codegen.gpu.hopper.placement import report_buffers
 from tle_codegen.gpu.hopper.ptx_builder import Integer
 from tle_codegen.gpu.ttir import UNIT
 from tle_codegen.ir.ops import is_addressed
+from tle_codegen.machine import Feature
 
 
 def addressed_buffers(function: ir.Function) -> list[ir.Value]:
@@ -46,6 +47,7 @@ def emit_accesses(function: ir.Function, context: GpuContext) -> ir.Function:
     kind = _AmdEmitter if context.architecture.stock.backend == "hip" else Emitter
     emitter = kind(function, arena, context.threads)
     emitter.warp_size = context.architecture.warp_size
+    emitter.has_warp_sums = context.architecture.has(Feature.WARP_SUMS)
     return emitter.run(function)
 
 

@@ -20,6 +20,7 @@ _SHARED_KIB: dict[int | str, int] = {
 _NVIDIA_FEATURES = {
     Feature.NAMED_BARRIERS: range(70, 1000),
     Feature.ASYNC_COPY: range(80, 1000),
+    Feature.WARP_SUMS: range(80, 1000),
     Feature.ASYNC_DOT: (90,),
     Feature.CLUSTERS: range(90, 1000),
     Feature.TMA: range(90, 1000),

@@ -1,10 +1,19 @@
-"""Applies the combiner of a reduction or a scan to whole tensors."""
+"""The combiner of a reduction or a scan."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
 from tle_codegen import ir
+
+
+def sole_step(op: ir.Operation) -> str:
+    """The name of the op that is all there is to an op's combiner; else an empty string."""
+    (combiner,) = op.regions
+    step, *rest = combiner.ops
+    if len(rest) != 1 or set(step.operands) != set(combiner.args) or step.results != combiner.terminator.operands:
+        return ""
+    return step.name
 
 
 def combine(rewriter: ir.Rewriter, combiner: ir.Block, args: Sequence[ir.Value]) -> list[ir.Value]:

@@ -7,6 +7,7 @@ import triton.language as tl
 
 import tle
 from gpu.interpreted import context_for, scheduled
+from suite.test_local_pointers import running_sums
 from tle import dsa
 
 
@@ -61,3 +62,9 @@ def oversized(out):
 def test_a_buffer_must_fit_shared_memory():
     with pytest.raises(tle.CapacityError, match="65,536 bytes, and this one holds 120,000"):
         tle.compile(oversized, torch.float32, target="hip:gfx942")
+
+
+@pytest.mark.parametrize("target, is_ours", [("cuda:80", True), ("cuda:75", False)])
+def test_running_sums_stay_in_the_layout_of_the_accesses(target, is_ours):
+    compiled = tle.compile(running_sums, torch.int32, torch.int32, 512, target=target)
+    assert ("tt.scan" not in compiled.asm["ttir"]) == ("redux.sync" in compiled.asm["ptx"]) == is_ours

@@ -230,3 +230,21 @@ def test_roles_hand_each_other_addressed_slots(device):
     x, out = torch.randint(16, (5, 128), dtype=torch.int32, device=device), Output((5, 16), torch.int32, device)
     piped_counts[(1,)](x, out.tensor, 5)
     out.check(torch.stack([row.bincount(minlength=16).flip(0) for row in x]))
+
+
+@triton.jit
+def running_sums(x, out, SIZE: tl.constexpr):
+    offsets, kept = tl.arange(0, SIZE), dsa.to_buffer(tl.zeros([SIZE], tl.int32))
+    values = tl.load(x + offsets)
+    ones = (values > 0).to(tl.int32)
+    tl.store(dsa.local_ptr(kept, (0,)) + (tl.cumsum(ones, 0) - ones), values, values > 0)
+    tl.store(out + offsets, dsa.to_tensor(kept))
+    tl.store(out + SIZE + offsets, tl.cumsum(values, 0) - tl.sum(values, 0) * tl.sum(ones, 0))
+
+
+@pytest.mark.parametrize("size, warps", [(64, 1), (2048, 4)])
+def test_running_sums_give_the_places_of_a_compaction(device, size, warps):
+    x, out = torch.randint(-99, 99, (size,), dtype=torch.int32), Output(2 * size, torch.int32, device)
+    running_sums[(1,)](x.to(device), out.tensor, size, num_warps=warps)
+    kept = x[x > 0]
+    out.check(torch.cat([kept, x.new_zeros(size - len(kept)), x.cumsum(0) - x.sum() * len(kept)]))

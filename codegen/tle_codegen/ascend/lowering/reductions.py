@@ -9,6 +9,7 @@ from tle_codegen import ir
 from tle_codegen.ascend.lowering.integers import flip_sign
 from tle_codegen.linalg import ElementRewriter
 from tle_codegen.linalg.element_loops import Index
+from tle_codegen.passes.combiners import sole_step
 
 _RENAMED = {"maxnumf": "maximumf", "minnumf": "minimumf"}
 _KNOWN = {
@@ -20,11 +21,7 @@ _CUMULATIVE = {"addf": "triton_cumsum", "addi": "triton_cumsum", "mulf": "triton
 
 def combiner_name(op: ir.Operation) -> str:
     """The ``arith`` op that is all there is to a combiner; else an empty string."""
-    (combiner,) = op.regions
-    step, *rest = combiner.ops
-    if len(rest) != 1 or set(step.operands) != set(combiner.args) or step.results != combiner.terminator.operands:
-        return ""
-    name = step.name.removeprefix("arith.")
+    name = sole_step(op).removeprefix("arith.")
     return _RENAMED.get(name, name)
 
 

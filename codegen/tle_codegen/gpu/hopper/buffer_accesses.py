@@ -67,10 +67,17 @@ def vector_widths(function: ir.Function) -> dict[tuple[int, ...], int]:
 
 
 def _layout(self: TileBuilder, op: ir.Operation) -> Layout:
-    shape = op.operands[1].shape
-    if preferred := next(filter(None, map(self.preferred_layout, op.results + op.operands[3:])), None):
-        return preferred
-    width = min(self.vector_widths[shape], max(math.prod(map(padded, shape)) // self.threads, 1), padded(shape[-1]))
+    preferred = next(filter(None, map(self.preferred_layout, op.results + op.operands[3:])), None)
+    return preferred or layout_of_shape(self, op.operands[1].shape)
+
+
+def layout_of_shape(self: TileBuilder, shape: tuple[int, ...]) -> Layout:
+    """That of the accesses of this shape."""
+    width = min(
+        self.vector_widths.get(shape, CHUNK // 4),
+        max(math.prod(map(padded, shape)) // self.threads, 1),
+        padded(shape[-1]),
+    )
     layout = replace(Layout.rows(shape, self.threads, width, padded(shape[-1])), warp_size=self.warp_size)
 
     def counts(bits: Sequence[tuple[int, ...]]) -> list[int]:
@@ -101,14 +108,18 @@ class _Access:
             start = start * size + index
         self.start = start * self.storage.element_bytes // self.element.bytes
 
-    def _split(self, offset: ir.Value) -> tuple[Integer, ir.Value | None]:
-        """The place in the allocation, and the rank of the program that has it if that may be another."""
+    def _split(self, offset: ir.Value, width: int) -> tuple[Integer, ir.Value | None]:
+        """The place in the allocation, and the rank of the program that has it if that may be another.
+
+        A place outside moves to the allocation's end, which is cheaper than a branch.
+        """
         builder, rank = self.builder, None
         if self.op.attrs.get("remote"):
             own, size = (builder.ptx(f"mov.u32 $0, %{name};", outputs=[ir.I32], pure=True)[0] for name in _CLUSTER)
             rank, offset = split_peer(builder, offset, own)
             rank = builder.binary("minui", rank, builder.binary("subi", size, 1))
-        return self.start + builder.integer(offset), rank
+        place = self.start + builder.integer(offset)
+        return builder.integer(builder.binary("minui", place.value, self.count - width)), rank
 
     def _pointer(self, place: Integer, rank: ir.Value | None) -> ir.Value:
         builder, shape, byte = self.builder, self.storage.shape, place * self.element.bytes
@@ -127,10 +138,9 @@ class _Access:
         return {"alignment": Raw(f"{width * self.element.bytes} : i64")}
 
     def load(self, offset: ir.Value, masks: Sequence[ir.Value]) -> list[ir.Value]:
-        """An element that is off reads inside the buffer too, which is cheaper than a branch."""
+        """An element that is off reads inside the buffer too."""
         builder, width = self.builder, len(masks)
-        place, rank = self._split(offset)
-        pointer = self._pointer(builder.integer(builder.binary("minui", place.value, self.count - width)), rank)
+        pointer = self._pointer(*self._split(offset, width))
         element = _bits_of(self.element) if self.element.bits == 8 else self.element
         type = foreign(f"vector<{width}x{element}>")
         vector = builder.value("llvm.load", [pointer], type, **self._attributes(width))
@@ -140,9 +150,8 @@ class _Access:
         return [builder.select(is_on, value, builder.constant(0, element)) for is_on, value in zip(masks, loaded)]
 
     def update(self, offset: ir.Value, is_on: ir.Value, values: Sequence[ir.Value]) -> list[ir.Value]:
-        builder, (place, rank) = self.builder, self._split(offset)
-        is_on = builder.binary("andi", is_on, builder.compare("ult", place.value, self.count))
-        change = partial(self._atomic if self.op.results else self._store, self._pointer(place, rank), values)
+        builder, pointer = self.builder, self._pointer(*self._split(offset, 1 if self.op.results else len(values)))
+        change = partial(self._atomic if self.op.results else self._store, pointer, values)
         return builder.if_(is_on, change, lambda: [builder.constant(0, values[0].type) for _ in self.op.results])
 
     def _store(self, pointer: ir.Value, values: Sequence[ir.Value]) -> None:

@@ -8,7 +8,7 @@ from functools import partial
 from tle_codegen import ir
 from tle_codegen.gpu.bridge import foreign
 from tle_codegen.gpu.context import GpuContext
-from tle_codegen.gpu.hopper import buffer_accesses, pipes, tma, transfers, wgmma
+from tle_codegen.gpu.hopper import buffer_accesses, pipes, running_sums, tma, transfers, wgmma
 from tle_codegen.gpu.hopper.arena import Arena
 from tle_codegen.gpu.hopper.layouts import Layout, threads_at
 from tle_codegen.gpu.hopper.placement import report_buffers
@@ -43,10 +43,15 @@ def emit_ptx(function: ir.Function, context: GpuContext) -> ir.Function:
 
 
 class Emitter(TileBuilder):
+    #: Whether the GPU sums an integer over a warp in one instruction.
+    has_warp_sums = True
+
     def __init__(self, function: ir.Function, arena: Arena, threads: int) -> None:
         super().__init__(function, arena.addresses, threads)
         self.arena = arena
         self.vector_widths = buffer_accesses.vector_widths(function)
+        #: The last element of each running sum.
+        self.totals: dict[ir.Operation, ir.Value] = {}
 
     def run(self, function: ir.Function) -> ir.Function:
         """Triton allocates the arena as one buffer, and sees no access to it."""
@@ -92,6 +97,11 @@ class Emitter(TileBuilder):
             return op.results
         if op.name == "tle.concurrent":
             return self._concurrent(op)
+        if self.has_warp_sums and running_sums.is_running_sum(self, op):
+            result, self.totals[op] = running_sums.running_sum(self, op)
+            return [result]
+        if totals := [total for scan, total in self.totals.items() if running_sums.is_total(op, scan)]:
+            return totals[:1]
         for copy in copies_after(op) if op.name == "tle.pipe_acquire" else ():
             if all(ir.is_buffer(value) or value in self.mapping for value in copy.operands):
                 self.sources[copy] = transfers.find_sources(self, copy)
