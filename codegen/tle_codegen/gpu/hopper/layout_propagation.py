@@ -58,6 +58,9 @@ def _links(op: ir.Operation) -> Iterator[tuple[ir.Value, ir.Value, int | None]]:
         yield source, destination, None
     if op.name == "tle.extract_slice" and op.result.shape[:-1] == op.operands[0].shape[:-1]:
         yield op.operands[0], op.result, None
+    runs = op.operands[0].defined_by("tt.reshape") if op.name == "tt.reduce" and op.attrs["axis"] == 2 else None
+    if runs and runs.operands[0].shape[:-1] == op.results[0].shape[:-1]:  # Each row stays with its threads.
+        yield runs.operands[0], op.results[0], None
     if op.name in _KEEPING or op.name in ("tt.reduce", "tt.expand_dims"):
         axis = None if op.name in _KEEPING else op.attrs["axis"]
         yield from ((operand, result, axis) for operand in op.operands for result in op.results)

@@ -12,6 +12,7 @@ from tle_codegen.analysis.footprints import window_of_view
 from tle_codegen.gpu.hopper.copies import copy_layout, row_layout
 from tle_codegen.gpu.hopper.layouts import Layout, Position
 from tle_codegen.gpu.hopper.ptx_builder import operand_list, word_type
+from tle_codegen.gpu.hopper.reduced_stores import store_reduced
 from tle_codegen.gpu.hopper.storage import CHUNK, Storage, widest_vector
 from tle_codegen.gpu.hopper.thread_addresses import Sampler, can_sample
 from tle_codegen.gpu.hopper.tile_builder import TileBuilder
@@ -224,6 +225,8 @@ def _load_vectors(self: TileBuilder, op: ir.Operation, layout: Layout) -> ir.Val
 def store(self: TileBuilder, op: ir.Operation) -> Sequence[ir.Value]:
     """Stores a dot's result straight from its layout, where Triton would need shared memory to change that."""
     pointers, tensor, *masks = op.operands
+    if store_reduced(self, op):
+        return []
     mask, layout = next(iter(masks), None), self.preferred_layout(tensor)
     if layout is None or len(tensor.shape) != 2 or tensor.element.bits not in (16, 32) or "cache" in op.attrs:
         return self.clone(op).results
