@@ -10,8 +10,12 @@ import tensor_cores as kernels
 import tle
 from gpu import box_kernels
 from gpu.interpreted import interpret_on_cpu
-from helpers import Output
+from helpers import Output, random
+from operators import assert_near
 from tensor_cores import small
+from tle import dsa
+from tle.ops import _reference, _score
+from tle.runtime.launch import observe_launches
 
 
 @pytest.fixture
@@ -203,3 +207,43 @@ def test_a_producer_converts_what_it_loads_through_a_descriptor(hopper):
     compiled = fresh(box_kernels.dequantised_matmul)[(1,)](*described, 264)
     c.check(a.float() @ b.float())
     assert sum("filled by TMA" in buffer.reason for buffer in compiled.buffers) == 2
+
+
+@triton.jit
+def sums_of_runs(a, b, out, count, ROWS: tl.constexpr, RUN: tl.constexpr):
+    rows, depth = tl.arange(0, ROWS), tl.arange(0, 64)
+    left, right = dsa.alloc([ROWS, 64], tl.float16, dsa.L1), dsa.alloc([64, 64], tl.float16, dsa.L1)
+    dsa.copy(a + rows[:, None] * 64 + depth[None, :], left)
+    dsa.copy(b + depth[:, None] * 64 + depth[None, :], right)
+    product = tl.dot(dsa.to_tensor(left), dsa.to_tensor(right))
+    if RUN == 64:
+        tl.store(out + rows, tl.sum(product, 1) * 2, rows < count)
+    else:
+        sums = tl.trans(tl.sum(product.reshape(ROWS, 64 // RUN, RUN), 2))
+        tl.store(out + tl.arange(0, 64 // RUN)[:, None] * count + rows[None, :], sums * 2, rows[None, :] < count)
+
+
+@pytest.mark.parametrize(("rows", "run", "warps", "shuffles"), [(64, 64, 4, 2), (128, 16, 4, 12), (128, 4, 8, 8)])
+def test_sums_along_a_products_rows_are_stored_from_its_layout(hopper, rows, run, warps, shuffles):
+    a, b = small((rows, 64), torch.float16, hopper), small((64, 64), torch.float16, hopper)
+    out = Output((64 // run, rows - 3), device=hopper)
+    fresh(sums_of_runs)[(1,)](a, b, out.tensor, rows - 3, rows, run, num_warps=warps)
+    out.check(2 * (a.float() @ b.float())[:-3].unflatten(1, (-1, run)).sum(2).T)
+    compiled = tle.compile(sums_of_runs, a, b, out.tensor, rows - 3, rows, run, num_warps=warps, target="cuda:90")
+    assert "st.shared" not in compiled.asm["ptx"]
+    assert compiled.asm["ptx"].count("shfl.sync.bfly") == shuffles
+
+
+@pytest.mark.parametrize(("dtype", "tokens", "heads"), [(torch.float8_e4m3fn, 11, 64), (torch.bfloat16, 16, 24)])
+def test_the_indexers_scores_with_roles(hopper, monkeypatch, dtype, tokens, heads):
+    for name in "specialised_scores", "fill_outside":
+        monkeypatch.setattr(_score, name, fresh(getattr(_score, name)))
+    q, k, launched = random((tokens, heads, 64), dtype, hopper), random((1101, 64), dtype, hopper), []
+    k[700, 3] = q[2, 1, 5] = torch.nan
+    starts, ends = 300 + torch.randint(400, (2, tokens), dtype=torch.int32, device=hopper).cumsum(0).int()
+    starts[8:10], ends[8:10] = torch.tensor([-5, 2**31 - 1]), torch.tensor([9999, -(2**31)])
+    scales = torch.rand(1101, device=hopper) if dtype.itemsize == 1 else None
+    arguments = q, k, scales, random((tokens, heads), device=hopper), starts, ends
+    with observe_launches(lambda launch: not launched.append(launch.kernel)):
+        assert_near(tle.ops.mqa_logits(*arguments), _reference.mqa_logits(*arguments), 1e-3)
+    assert launched[0] is _score.specialised_scores

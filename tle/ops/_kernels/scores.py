@@ -20,13 +20,31 @@ class Keys(NamedTuple):
     PAGE_SIZE: Any = None
 
 
+class Tile(NamedTuple):
+    """A program's tokens, and the columns that it scores for them."""
+
+    batch: Any
+    token: Any  # the first
+    first: Any
+    end: Any
+    lows: Any  # each token's bounds, as a column
+    highs: Any
+
+
 @triton.jit
 def relu(scores):
     return tl.maximum(scores, 0.0, propagate_nan=tl.PropagateNan.ALL)
 
 
 @triton.jit
-def _copy_rows(rows, starts, valid, buffer, other: tl.constexpr = None):
+def sum_heads(products, weights, BLOCK_H: tl.constexpr):
+    """From ``[key, token and head]`` to ``[key, token]``. With keys as rows, a sum stays within a few GPU threads."""
+    terms = relu(products) * weights[None, :]
+    return tl.sum(terms.reshape(terms.shape[0], terms.shape[1] // BLOCK_H, BLOCK_H), 2)
+
+
+@triton.jit
+def copy_rows(rows, starts, valid, buffer, other: tl.constexpr = None):
     pointers = rows.data + starts[:, None] + tl.arange(0, buffer.shape[1])[None, :].to(tl.int64) * rows.strides[-1]
     if rows.data.dtype.element_ty == tl.int8:
         dsa.to_buffer(float8.widen(tl.load(pointers, valid[:, None], other=0)), bind_buffer=buffer)
@@ -53,16 +71,41 @@ def _find_keys(keys, batch, start, end, BLOCK_N: tl.constexpr):
 
 
 @triton.jit
-def _bounds(starts, ends, row, limit):
+def bounds_of(starts, ends, row, limit):
     start = 0 if starts is None else tl.minimum(tl.maximum(tl.load(starts + row), 0), limit)
     return start, tl.maximum(tl.minimum(tl.load(ends + row), limit), start)
+
+
+@triton.jit
+def find_tile(starts, ends, tokens, limit, columns_per_program, BLOCK_T: tl.constexpr, BLOCK_N: tl.constexpr):
+    blocks = tl.cdiv(tokens, BLOCK_T)
+    batch, token = (tl.program_id(0) // blocks).to(tl.int64), tl.program_id(0) % blocks * BLOCK_T
+    first, end, lows, highs = limit, 0, tl.zeros([BLOCK_T, 1], tl.int32), tl.zeros([BLOCK_T, 1], tl.int32)
+    for number in tl.static_range(BLOCK_T):
+        low, high = bounds_of(starts, ends, batch * tokens + tl.minimum(token + number, tokens - 1), limit)
+        first, end = tl.minimum(first, low), tl.maximum(end, high)
+        is_mine = (tl.arange(0, BLOCK_T)[:, None] == number) & (token + number < tokens)
+        lows, highs = (low, high) if BLOCK_T == 1 else (tl.where(is_mine, low, lows), tl.where(is_mine, high, highs))
+    first = tl.maximum(first // BLOCK_N * BLOCK_N, tl.program_id(1) * columns_per_program)
+    return Tile(batch, token, first, tl.minimum(end, (tl.program_id(1) + 1) * columns_per_program), lows, highs)
+
+
+@triton.jit
+def load_queries(queries, weights, batch, first_token, tokens, q, HEADS: tl.constexpr, BLOCK_H: tl.constexpr):
+    """Fills ``q`` with a row for each token and head, and returns the rows' weights."""
+    pairs = tl.arange(0, q.shape[0])
+    token, head = (first_token + pairs // BLOCK_H).to(tl.int64), (pairs % BLOCK_H).to(tl.int64)
+    is_head = (token < tokens) & (head < HEADS)
+    offsets = batch * queries.strides[0] + token * queries.strides[1] + head * queries.strides[2]
+    copy_rows(queries, offsets, is_head, q, other=0.0)
+    return tl.load(weights + (batch * tokens + token) * HEADS + head, is_head, other=0.0).to(tl.float32)
 
 
 @jit
 def fill_outside(starts, ends, out, limit, columns, BLOCK: tl.constexpr):
     """Writes -inf where ``index_scores`` writes nothing. The grid's second axis shares a row."""
     row = tl.program_id(0).to(tl.int64)
-    start, end = _bounds(starts, ends, row, limit)
+    start, end = bounds_of(starts, ends, row, limit)
     for first in range(tl.program_id(1) * BLOCK, start, tl.num_programs(1) * BLOCK):
         positions = first + tl.arange(0, BLOCK)
         tl.store(out + row * columns + positions, float("-inf"), positions < start)
@@ -91,40 +134,23 @@ def index_scores(
     STAGES: tl.constexpr,
 ):
     """One program takes ``BLOCK_T`` tokens of a batch, and some columns. Keys from ``limit`` on do not exist."""
-    blocks = tl.cdiv(tokens, BLOCK_T)
-    batch, first_token = (tl.program_id(0) // blocks).to(tl.int64), tl.program_id(0) % blocks * BLOCK_T
-    first, end, lows, highs = limit, 0, tl.zeros([BLOCK_T, 1], tl.int32), tl.zeros([BLOCK_T, 1], tl.int32)
-    for number in tl.static_range(BLOCK_T):
-        low, high = _bounds(starts, ends, batch * tokens + tl.minimum(first_token + number, tokens - 1), limit)
-        first, end = tl.minimum(first, low), tl.maximum(end, high)
-        is_mine = (tl.arange(0, BLOCK_T)[:, None] == number) & (first_token + number < tokens)
-        lows, highs = (low, high) if BLOCK_T == 1 else (tl.where(is_mine, low, lows), tl.where(is_mine, high, highs))
-    first = tl.maximum(first // BLOCK_N * BLOCK_N, tl.program_id(1) * columns_per_program)
-    end = tl.minimum(end, (tl.program_id(1) + 1) * columns_per_program)
-    out_rows = out + (batch * tokens + first_token + tl.arange(0, BLOCK_T)[:, None]) * columns
-
+    tile = find_tile(starts, ends, tokens, limit, columns_per_program, BLOCK_T, BLOCK_N)
+    out_rows = out + (tile.batch * tokens + tile.token + tl.arange(0, BLOCK_T)[:, None]) * columns
     dtype: tl.constexpr = tl.float16 if queries.data.dtype.element_ty == tl.int8 else queries.data.dtype.element_ty
-    pairs = tl.arange(0, BLOCK_T * BLOCK_H)
-    token, head = (first_token + pairs // BLOCK_H).to(tl.int64), (pairs % BLOCK_H).to(tl.int64)
-    is_head = (token < tokens) & (head < HEADS)
     q = dsa.alloc([BLOCK_T * BLOCK_H, WIDTH], dtype, dsa.L1)
-    offsets = batch * queries.strides[0] + token * queries.strides[1] + head * queries.strides[2]
-    _copy_rows(queries, offsets, is_head, q, other=0.0)
-    w = tl.load(weights + (batch * tokens + token) * HEADS + head, is_head, other=0.0).to(tl.float32)
+    w = load_queries(queries, weights, tile.batch, tile.token, tokens, q, HEADS, BLOCK_H)
 
-    for start in dsa.pipeline(first, end, BLOCK_N, num_stages=STAGES):
-        page, row, valid = _find_keys(keys, batch, start, end, BLOCK_N)
+    for start in dsa.pipeline(tile.first, tile.end, BLOCK_N, num_stages=STAGES):
+        page, row, valid = _find_keys(keys, tile.batch, start, tile.end, BLOCK_N)
         k = dsa.alloc([BLOCK_N, WIDTH], dtype, dsa.L1)
-        _copy_rows(keys.rows, page * keys.rows.strides[0] + row * keys.rows.strides[1], valid, k)
+        copy_rows(keys.rows, page * keys.rows.strides[0] + row * keys.rows.strides[1], valid, k)
         if keys.scales is not None:
             scales = keys.scales.data + page * keys.scales.strides[0] + row * keys.scales.strides[1]
             scale = tl.load(scales, valid, other=0.0)
-        # With keys as rows, the sum over heads stays within a few threads of a GPU.
-        products = relu(tl.dot(dsa.to_tensor(k), tl.trans(dsa.to_tensor(q)))) * w[None, :]
-        scores = tl.trans(tl.sum(products.reshape(BLOCK_N, BLOCK_T, BLOCK_H), 2))
+        scores = tl.trans(sum_heads(tl.dot(dsa.to_tensor(k), tl.trans(dsa.to_tensor(q))), w, BLOCK_H))
         if keys.scales is not None:
             scores *= scale[None, :]
         if keys.page_table is not None:
             scores = tl.where((page >= 0) & (page < keys.pages), scores, float("-inf"))
         positions = start + tl.arange(0, BLOCK_N)[None, :]
-        tl.store(out_rows + positions, scores, (positions >= lows) & (positions < highs))
+        tl.store(out_rows + positions, scores, (positions >= tile.lows) & (positions < tile.highs))
