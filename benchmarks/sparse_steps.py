@@ -78,19 +78,21 @@ def indexer(queries: int, keys: int, topk: int | None = None) -> Step:
             if topk:
                 part.topk(topk, sorted=False)
 
-    def theirs() -> Any:
-        logits = deep_gemm.fp8_mqa_logits(q, (k, scales), weights, starts, ends)
-        return cudnn.indexer_top_k_wrapper(logits, ends, topk, return_val=False) if topk else logits
+    def their_scores() -> Any:
+        return deep_gemm.fp8_mqa_logits(q, (k, scales), weights, starts, ends)
+
+    def their_selection(logits: torch.Tensor) -> Any:
+        their_scores()
+        return cudnn.indexer_top_k_wrapper(logits, ends, topk, return_val=False)
 
     forms, operations = [partial(in_pytorch, size) for size in (1, 8)], 2 * q.numel() * keys
     exact = scores(slice(-2, None), k.double())
     if not topk:
-        peers = {"DeepGEMM": theirs} if deep_gemm else {}
+        peers = {"DeepGEMM": their_scores} if deep_gemm else {}
         return Step(partial(tle.ops.mqa_logits, *arguments, ends), lambda: exact, _last, forms, peers, operations)
-    ours, peers = (
-        partial(tle.ops.select_keys, *arguments, ends, topk),
-        {"DeepGEMM and cuDNN": theirs} if deep_gemm and cudnn else {},
-    )
+    # DeepGEMM pads its rows, and cuDNN would copy such scores first. The peers are spared that copy.
+    peers = {"DeepGEMM and cuDNN": partial(their_selection, their_scores().contiguous())} if deep_gemm and cudnn else {}
+    ours = partial(tle.ops.select_keys, *arguments, ends, topk)
     return Step(ours, lambda: exact.topk(topk).values, partial(_sorted_scores, exact), forms, peers, operations)
 
 
