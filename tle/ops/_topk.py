@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
+from typing import NamedTuple
+
 import torch
 import triton.language as tl
 from triton import cdiv, next_power_of_2
@@ -9,12 +12,17 @@ from triton import cdiv, next_power_of_2
 from tle.ops._arguments import FLOATS, contiguous, require, require_count
 from tle.ops._attend import view
 from tle.ops._devices import Device, describe, floor_power_of_2
+from tle.ops._kernels.radix_topk import BINS, radix_select
 from tle.ops._kernels.topk import Level, group_maxima, select_largest
 from tle.ops._registration import define
+from tle_codegen.machine import Feature
 
 #: This many float32 scores are one sector of a GPU's memory, and one block of an Ascend core's.
 _GROUP = 8
 _MIN_BLOCK, _MAXIMA_BLOCK = 256, 512
+#: Columns are sorted as the bits of finite floats.
+_MAX_SORTED_COLUMNS = 2**30
+_SCORES_PER_WARP = 256
 
 
 def topk_indices(
@@ -58,17 +66,43 @@ def _select(device: Device, level: Level, out: torch.Tensor) -> None:
         size = _GROUP * k
     block = min(max(next_power_of_2(size), _MIN_BLOCK), _largest_block(device))
     kept, options = min(max(next_power_of_2(k), _MIN_BLOCK), block), device.options(warps=max(block // 1024, 1))
-    select_largest[(rows,)](level, groups, out, size, k, size <= block, _GROUP, block, kept, **options)
+    sorts = device.cuts_tiles and level.score_count <= _MAX_SORTED_COLUMNS
+    select_largest[(rows,)](level, groups, out, size, k, size <= block, _GROUP, block, kept, sorts, **options)
+
+
+class _RadixTiles(NamedTuple):
+    capacity: int
+    kept: int
+    block: int
+    streams: bool
+
+
+@lru_cache(256)
+def _radix_tiles(device: Device, has_few_rows: bool, columns: int, k: int) -> _RadixTiles | None:
+    """Three programs share a multiprocessor, unless each row can have its own. ``None`` if the kernel does not suit."""
+    if not (device.is_gpu and device.tile_memory):
+        return None
+    most = floor_power_of_2((device.tile_memory - 8 * BINS.value) // 8)  # a candidate takes 8 bytes
+    warps = 32 if has_few_rows and columns > most and device.machine.has(Feature.WARP_SUMS) else 8
+    block = min(warps * _SCORES_PER_WARP, most // 2)
+    capacity = min(max(next_power_of_2(columns), block), max(4 * block, 2 * next_power_of_2(k)), most)
+    if columns <= capacity:
+        return _RadixTiles(capacity, min(max(next_power_of_2(k), block), capacity), block, streams=False)
+    return _RadixTiles(capacity, capacity, block, streams=True) if k + block <= capacity else None
 
 
 def select_into(
     out: torch.Tensor, scores: torch.Tensor, starts: torch.Tensor | None, ends: torch.Tensor | None
 ) -> torch.Tensor:
-    if not (out.numel() and scores.numel()):
+    (rows, k), columns = out.shape, scores.shape[1]
+    if not rows * k * columns:
         return out.fill_(-1)
-    columns = scores.shape[1]
-    level = Level(view(scores), columns, contiguous(starts), contiguous(ends), columns, tl.constexpr(1))
-    _select(describe(scores.device), level, out)
+    device, bounds = describe(scores.device), (contiguous(starts), contiguous(ends))
+    if tiles := _radix_tiles(device, rows <= device.cores, columns, k):
+        warps = tiles.block // _SCORES_PER_WARP
+        radix_select[(rows,)](scores, *scores.stride(), columns, *bounds, out, k, *tiles, num_warps=warps)
+    else:
+        _select(device, Level(view(scores), columns, *bounds, columns, tl.constexpr(1)), out)
     return out
 
 

@@ -54,8 +54,19 @@ def hard_rows(columns):
 @pytest.mark.parametrize(("columns", "k"), [(203, 40), (2500, 37)], ids=["held", "by groups"])
 def test_topk_with_ties_infinities_and_short_rows(device, monkeypatch, columns, k):
     monkeypatch.setattr(_topk, "_largest_block", lambda device: 256)
+    monkeypatch.setattr(_topk, "_radix_tiles", lambda *_: None)
     scores, starts, ends = (tensor.to(device) for tensor in hard_rows(columns))
     assert torch.equal(tle.ops.topk_indices(scores, k, starts, ends), reference.topk_indices(scores, k, starts, ends))
+
+
+@pytest.mark.parametrize(("columns", "k"), [(203, 40), (2500, 37)], ids=["held", "streamed"])
+def test_topk_by_radix(device, monkeypatch, columns, k):
+    tiles = _topk._RadixTiles(capacity=512, kept=512, block=256, streams=columns > 512)
+    monkeypatch.setattr(_topk, "_radix_tiles", lambda device, *_: None if "UB" in device.machine.memories else tiles)
+    scores, starts, ends = hard_rows(columns)
+    scores[0], scores[4] = scores[0].sort().values, 1 + torch.randint(3000, (columns,)) * 2.0**-23
+    arguments = scores.to(device), k, starts.to(device), ends.to(device)
+    assert torch.equal(tle.ops.topk_indices(*arguments), reference.topk_indices(*arguments))
 
 
 def test_topk_of_more_than_there_are_with_no_bounds(device):

@@ -14,6 +14,7 @@ from tle.runtime.api import jit
 
 #: Every so many steps, the search moves its limits to the nearest scores, which ends it soon if they are tied.
 STEPS_PER_ROUND = tl.constexpr(12)
+ALIGNMENT = tl.constexpr(16)
 
 
 class Level(NamedTuple):
@@ -42,7 +43,7 @@ class Candidates(NamedTuple):
 
 
 @triton.jit
-def _row(level, number):
+def find_row(level, number):
     start, end = 0, level.score_count
     if level.starts is not None:
         start = tl.minimum(tl.maximum(tl.load(level.starts + number), 0), end)
@@ -54,10 +55,16 @@ def _row(level, number):
 
 
 @triton.jit
+def load_near(row, columns):
+    """Also loads some columns outside the bounds, so that a GPU loads whole vectors."""
+    first, end = row.start // ALIGNMENT * ALIGNMENT, tl.minimum(tl.cdiv(row.end, ALIGNMENT) * ALIGNMENT, row.columns)
+    return tl.load(row.data + columns.to(tl.int64) * row.stride, (columns >= first) & (columns < end), other=0.0)
+
+
+@triton.jit
 def _load(row, columns, outside):
-    """NaN counts as infinity. The mask is rounded to multiples of 16, so that a GPU loads whole vectors."""
-    near = (columns >= row.start // 16 * 16) & (columns < tl.minimum(tl.cdiv(row.end, 16) * 16, row.columns))
-    values = tl.load(row.data + columns.to(tl.int64) * row.stride, near, other=0.0).to(tl.float32)
+    """NaN counts as infinity."""
+    values = load_near(row, columns).to(tl.float32)
     values = tl.where(values < float("inf"), values, float("inf"))
     return tl.where((columns >= row.start) & (columns < row.end), values, outside)
 
@@ -66,7 +73,7 @@ def _load(row, columns, outside):
 def group_maxima(level, maxima, group_count, GROUP: tl.constexpr, BLOCK: tl.constexpr):
     blocks = tl.cdiv(group_count, BLOCK)
     number, first = (tl.program_id(0) // blocks).to(tl.int64), tl.program_id(0) % blocks * BLOCK
-    values = _load(_row(level, number), first * GROUP + tl.arange(0, BLOCK * GROUP), float("-inf"))
+    values = _load(find_row(level, number), first * GROUP + tl.arange(0, BLOCK * GROUP), float("-inf"))
     groups = first + tl.arange(0, BLOCK)
     tl.store(maxima + number * group_count + groups, tl.max(values.reshape(BLOCK, GROUP), 1), groups < group_count)
 
@@ -118,6 +125,24 @@ def _count_before(mask, RUN: tl.constexpr = 128):
 
 
 @triton.jit
+def _sorted(numbers, mask):
+    """Those that are on, and then the rest. They are not negative, so their bits sort as floats do."""
+    floats = (numbers + 2**23).to(tl.float32, bitcast=True)
+    return tl.sort(tl.where(mask, floats, float("inf"))).to(tl.int32, bitcast=True) - 2**23
+
+
+@triton.jit
+def _after_first(count, mask, SORTS: tl.constexpr):
+    """For each element that is on, whether at least ``count`` before it are."""
+    if SORTS:
+        places = tl.arange(0, mask.shape[0])
+        cut = dsa.extract_element(_sorted(places, mask), (tl.minimum(tl.maximum(count, 0), mask.shape[0] - 1),))
+        return places >= tl.where(count < mask.shape[0], cut, count)
+    else:
+        return _count_before(mask) >= count
+
+
+@triton.jit
 def _search(candidates, held, k, GROUP: tl.constexpr, BLOCK: tl.constexpr):
     """A threshold, how many candidates reach it, and, if those are more than ``k``, how many exceed it."""
     extent = candidates.size if held is None else BLOCK
@@ -156,26 +181,39 @@ def _search(candidates, held, k, GROUP: tl.constexpr, BLOCK: tl.constexpr):
 
 @triton.jit
 def select_largest(
-    level, groups, out, size, k, IS_HELD: tl.constexpr, GROUP: tl.constexpr, BLOCK: tl.constexpr, KEPT: tl.constexpr
+    level,
+    groups,
+    out,
+    size,
+    k,
+    IS_HELD: tl.constexpr,
+    GROUP: tl.constexpr,
+    BLOCK: tl.constexpr,
+    KEPT: tl.constexpr,
+    SORTS: tl.constexpr,
 ):
     """One program takes a row's ``size`` candidates. If they fit in a block, it ``IS_HELD`` on the chip.
 
-    At most ``KEPT`` of a block are selected.
+    At most ``KEPT`` of a block are selected. A chip that cannot scan or scatter vectors ``SORTS`` them to the front.
     """
     number = tl.program_id(0).to(tl.int64)
-    candidates = Candidates(_row(level, number), None if groups is None else groups + number * k, size)
+    candidates = Candidates(find_row(level, number), None if groups is None else groups + number * k, size)
     out += number * k
     held = _scores(candidates, None, 0, GROUP, BLOCK) if IS_HELD else None
     threshold, reaching, exceeding = _search(candidates, held, k, GROUP, BLOCK)
     stored, free_ties, chosen = 0, k - exceeding, dsa.alloc([KEPT], tl.int32, dsa.UB)
     for first in range(0, BLOCK if IS_HELD else size, BLOCK):
         values = _scores(candidates, held, first, GROUP, BLOCK)
+        columns = _columns(candidates, first, GROUP, BLOCK).reshape(BLOCK)
         if reaching > k:
             ties = values == threshold
-            values = tl.where(ties & (_count_before(ties) >= free_ties), float("nan"), values)
+            values = tl.where(ties & _after_first(free_ties, ties, SORTS), float("nan"), values)
             free_ties -= _count(ties)
-        kept, columns = values >= threshold, _columns(candidates, first, GROUP, BLOCK).reshape(BLOCK)
-        tl.store(dsa.local_ptr(chosen, (0,)) + _count_before(kept), columns, kept)
+        kept = values >= threshold
+        if SORTS:
+            dsa.to_buffer(dsa.extract_slice(_sorted(columns, kept), (0,), (KEPT,), (1,)), bind_buffer=chosen)
+        else:
+            tl.store(dsa.local_ptr(chosen, (0,)) + _count_before(kept), columns, kept)
         count = tl.minimum(reaching, k) if IS_HELD else _count(kept)
         dsa.copy(chosen, out + stored + tl.arange(0, KEPT), [count])
         stored += count
