@@ -16,7 +16,9 @@ def flags(monkeypatch):
     monkeypatch.setenv("TRITON_ALWAYS_COMPILE", "1")
     commands, compile = [], Toolchain.compile
     monkeypatch.setattr(
-        Toolchain, "compile", lambda self, text, flags: commands.append(flags) or compile(self, text, flags)
+        Toolchain,
+        "compile",
+        lambda self, text, flags, *rest: commands.append(flags) or compile(self, text, flags, *rest),
     )
 
     def run(kernel, target="Ascend910B4", **options):
