@@ -18,10 +18,10 @@ Run = Callable[[], Any]
 
 
 class Step(NamedTuple):
-    ours: Callable[[], torch.Tensor]
+    ours: Run
     #: What ``comparable`` should make of our result, computed for some queries in float64.
     expected: Callable[[], torch.Tensor]
-    comparable: Callable[[torch.Tensor], torch.Tensor]
+    comparable: Callable[[Any], torch.Tensor]
     #: Ways to do it in PyTorch.
     forms: list[Run]
     #: Other libraries' kernels, where they can be imported.
@@ -153,14 +153,28 @@ def backward(queries: int, heads: int, topk: int, keys: int = 8192) -> Step:
         tensors = [tensor.detach() for tensor in (q, kv[:, 0], out, d_out, lse, torch.full((heads,), -1e4), indices)]
         peers["cuDNN"] = partial(cudnn.sparse_attention_backward_wrapper, *tensors, SCALE)
 
-    def ours() -> torch.Tensor:
-        return torch.autograd.grad(out, (q, kv), d_out, retain_graph=True)[0]
+    checked = indices[-1, :2]
 
-    operations, expected = (
-        2 * indices.numel() * heads * (3 * WIDTH + 2 * VALUES),
-        partial(form, slice(-2, None), torch.float64),
-    )
-    return Step(ours, expected, _last, _in_chunks(form, queries), peers, operations)
+    def of_checked_keys(part: slice) -> torch.Tensor:
+        with torch.no_grad():
+            query, rows, d_o = q[part].double(), kv[checked, 0].double(), d_out[part].double()
+            is_chosen = (indices[part, :, None] == checked).any(1, keepdim=True)
+            weights = (query @ rows.T * SCALE - lse[part, :, None]).exp() * is_chosen
+            d_scores = (d_o @ rows[:, :VALUES].T - (d_o * out[part]).sum(-1, True)) * weights * SCALE
+            return (d_scores.mT @ query + torch.nn.functional.pad(weights.mT @ d_o, (0, WIDTH - VALUES))).sum(0)
+
+    exact = form(slice(-2, None), torch.float64), sum(_in_chunks(of_checked_keys, queries, (64,))[0]())
+
+    def joined(*gradients: torch.Tensor) -> torch.Tensor:
+        """Those of the queries and of the keys count alike."""
+        return torch.cat([found.flatten() / expected.norm() for found, expected in zip(gradients, exact)])
+
+    def comparable(gradients: Any) -> torch.Tensor:
+        return joined(_last(gradients[0]), gradients[1][checked])
+
+    ours = partial(torch.autograd.grad, out, (q, kv), d_out, retain_graph=True)
+    operations = 2 * indices.numel() * heads * (3 * WIDTH + 2 * VALUES)
+    return Step(ours, partial(joined, *exact), comparable, _in_chunks(form, queries), peers, operations)
 
 
 def loss(queries: int, heads: int, topk: int, keys: int = 8192) -> Step:
