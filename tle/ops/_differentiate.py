@@ -42,7 +42,7 @@ def dot_rows(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
 def _query_tiles(device: Device, heads: int, slots: int, has_values: bool, is_regular: bool) -> dict[str, int]:
     """``is_regular`` rows are aligned, and hold a multiple of 64 elements of 16 bits."""
     if device.tile_memory is None:
-        return dict(BLOCK_H=fitted(heads, 128), BLOCK_N=128, STAGES=1)
+        return dict(BLOCK_H=fitted(heads, 128), BLOCK_N=fitted(slots, _MAX_BLOCK_N), STAGES=1)
     if device.cuts_tiles and is_regular:
         return dict(BLOCK_H=fitted(heads, 128), BLOCK_N=fitted(slots, _MAX_BLOCK_N), STAGES=1)
     if device.machine.has(Feature.ASYNC_DOT) and is_regular:

@@ -9,7 +9,7 @@ import torch
 import triton.language as tl
 
 from tle.ops._devices import Device, describe
-from tle.ops._kernels.row_sums import RowSums
+from tle.ops._kernels.row_sums import RowSums, add_in_order
 
 #: The temporaries of one batch of launches, unless a task for each core needs more.
 _DEVICE_BATCH_BYTES, _HOST_BATCH_BYTES = 320 * 2**20, 16 * 2**20
@@ -39,14 +39,16 @@ def sum_rows(
     budget = _HOST_BATCH_BYTES if like.is_cpu else _DEVICE_BATCH_BYTES
     batch = max(budget // max(4 * stored_rows * width + tasks.scratch, 1) // device.cores, 1) * device.cores
     sums = like.new_zeros((rows + stored_rows, width), dtype=torch.float32)  # The spare rows take slots with no key.
+    stored = sums.new_empty((min(batch, tasks.number) * stored_rows, width))
     for first in range(0, tasks.number if tasks.tiles else 0, batch):
         count = min(batch, tasks.number - first)
         if stored_rows:
             targets = torch.arange(rows, len(sums), dtype=torch.int32, device=like.device).repeat(count)
-            stored = sums.new_empty((len(targets), width))
             launch(first, count, RowSums(stored, targets, tasks.slots, tl.constexpr(width)))
-            sums.index_add_(0, targets, stored)
-            del stored
+            if device.tile_memory is None:  # PyTorch would use one core.
+                add_in_order[(device.cores,)](sums, stored, targets, len(targets), rows, width)
+            else:
+                sums.index_add_(0, targets, stored[: len(targets)])
         else:
             launch(first, count, RowSums(sums, None, None, tl.constexpr(width)))
     return sums[:rows]
