@@ -44,14 +44,16 @@ class _BFloat16(Element):
         self.storage = np.dtype(np.uint16)
 
     def decode(self, stored: Any) -> Any:
-        return np.asarray(np.asarray(stored).astype(np.uint32) << np.uint32(16)).view(np.float32)
+        return np.asarray(np.left_shift(stored, 16, dtype=np.uint32)).view(np.float32)
 
     def encode(self, values: Any) -> Any:
         floats = np.asarray(values, np.float32)
-        bits = floats.view(np.uint32).astype(np.int64)
-        rounded = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16
-        # Rounding would turn some NaNs into numbers.
-        return np.where(np.isnan(floats) & (bits & 0xFFFF != 0), 0x7FFF, rounded).astype(np.uint16)
+        bits = floats.view(np.uint32) if floats.ndim else floats.view(np.uint32).item()
+        rounded = np.asarray((bits + 0x7FFF + (bits >> 16 & 1)) >> 16 & 0xFFFF, np.uint16)
+        is_nan = floats != floats
+        if is_nan.any() if floats.ndim else is_nan:  # Rounding would turn some NaNs into numbers.
+            rounded[is_nan & (bits & 0xFFFF != 0)] = 0x7FFF
+        return rounded
 
 
 def signed(value: int, bits: int) -> int:

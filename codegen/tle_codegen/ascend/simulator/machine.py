@@ -68,7 +68,7 @@ class Block:
     def counter(self, sender: Core, receiver: Core, flag: int) -> FlagCounter:
         if (sender, receiver, flag) not in self._counters:
             name = f"flag {flag} from {sender.name} to {receiver.name}"
-            self._counters[sender, receiver, flag] = FlagCounter(name, receiver._pipes["S"])
+            self._counters[sender, receiver, flag] = FlagCounter(name, receiver._scalar)
         return self._counters[sender, receiver, flag]
 
     def finish(self) -> None:
@@ -92,6 +92,8 @@ class Core:
             name: Pipe(name, self.name, index, sum(pipe_counts))
             for index, name in enumerate(_PIPES[self.kind], sum(pipe_counts[:position]))
         }
+        #: The view that each op has made of each planned address.
+        self.planned_views: dict[Hashable, Memref] = {}
         self._memories: dict[str, np.ndarray] = {}
         self._events: dict[tuple[str, str, int], deque[Clock]] = defaultdict(deque)
         self._signals: dict[int, deque[dict[Core, Clock]]] = defaultdict(deque)
@@ -102,7 +104,7 @@ class Core:
         self._has_published = False
         #: A race in what this core read, which matters once it writes to global memory.
         self._doubt: Fault | None = None
-        self._pipe = self._pipes["S"]
+        self._pipe = self._scalar = self._pipes["S"]
         self._op: mlir.Op
 
     def local_buffer(self, space: str, address: int, size: int) -> Buffer:
@@ -119,7 +121,10 @@ class Core:
     def issue(self, op: mlir.Op, pipe: str) -> None:
         """Attributes the accesses that follow to ``op``."""
         self._op = op
-        self.use_pipe(pipe)
+        if pipe == "S":
+            self._pipe = self._scalar
+        else:
+            self.use_pipe(pipe)
 
     def use_pipe(self, name: str) -> None:
         self._pipe = pipe = self._caught_up(name)
@@ -182,8 +187,7 @@ class Core:
         if name not in self._pipes:
             raise Unknown(f"pipe {name} on {self.name}")
         pipe = self._pipes[name]
-        if name != "S":
-            pipe.follow(self._pipes["S"].clock)
+        pipe.catch_up(self._scalar)
         return pipe
 
     def order(self, first: str, second: str) -> None:
@@ -193,7 +197,7 @@ class Core:
     def barrier(self, name: str) -> None:
         """The compiler leaves barriers for the other kind of core in a mixed kernel. They hold nothing up."""
         if name in self._pipes:
-            self.order(name, name)
+            self._caught_up(name).drain()
 
     def drain(self) -> None:
         for name in self._pipes:
@@ -201,11 +205,11 @@ class Core:
 
     def enter_critical_section(self) -> None:
         if self.block.last_unlock is not None:
-            self._pipes["S"].follow(self.block.last_unlock)
+            self._scalar.follow(self.block.last_unlock)
 
     def leave_critical_section(self) -> None:
         self.drain()
-        self.block.last_unlock = self._pipes["S"].clock.copy()
+        self.block.last_unlock = self._scalar.clock.copy()
 
     def set_event(self, source: str, target: str, event: int) -> None:
         self._events[source, target, event].append(self._caught_up(source).clock.copy())
@@ -236,6 +240,6 @@ class Core:
             yield Wait(f"flag {flag}", lambda: signals)
         # On this chip the wait holds up the issue of instructions, whichever pipe it names.
         for sender, clock in signals.popleft().items():
-            self._pipes["S"].follow(clock)
+            self._scalar.follow(clock)
             self.block.counter(sender, self, flag).take()
         self.block.launch.changes += not self.is_polling

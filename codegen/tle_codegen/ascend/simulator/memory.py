@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import mmap
 import operator
 import warnings
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -21,6 +22,9 @@ from .faults import Fault
 _POISON = 0x7FFF
 #: Linux's flag, which Python names only from 3.13.
 _MAP_NORESERVE = 0x4000
+#: How many results ``remembered`` keeps for one view.
+_MAX_REMEMBERED = 256
+_F = TypeVar("_F", bound=Callable[..., Any])
 
 
 def poisoned(size: int) -> np.ndarray:
@@ -61,21 +65,46 @@ class Buffer(NamedTuple):
         return cls(name, memory, before, len(memory) - after, before, is_global=True)
 
 
-class Memref(NamedTuple):
-    """The offset and strides count elements. Those of type i1 are single bits, lowest first."""
+def remembered(function: _F) -> _F:
+    """For a function of a view's layout. A loop asks the same of its on-chip views in each iteration."""
 
-    buffer: Buffer
-    element: Element
-    offset: int
-    sizes: tuple[int, ...]
-    strides: tuple[int, ...]
+    @functools.wraps(function)
+    def look_up(view: Memref, *arguments: Any) -> Any:
+        if (results := view._results) is None:
+            return function(view, *arguments)
+        if (result := results.get(key := (function, arguments))) is None:
+            if len(results) == _MAX_REMEMBERED:
+                results.clear()
+            result = results[key] = function(view, *arguments)
+        return result
+
+    return cast(_F, look_up)
+
+
+class Memref:
+    """The offset and strides count elements. Those of type i1 are single bits, lowest first. A view never changes."""
+
+    __slots__ = ("_results", "_span", "_stored", "buffer", "element", "offset", "sizes", "strides")
+
+    def __init__(
+        self, buffer: Buffer, element: Element, offset: int, sizes: tuple[int, ...], strides: tuple[int, ...]
+    ) -> None:
+        self.buffer, self.element, self.offset = buffer, element, offset
+        self.sizes, self.strides = sizes, strides
+        self._span: tuple[int, int] | None = None
+        self._stored: np.ndarray | None = None
+        self._results: dict[Any, Any] | None = None if buffer.is_global else {}
 
     @classmethod
     def dense(cls, buffer: Buffer, element: Element, sizes: Sequence[int]) -> Memref:
         return cls(buffer, element, 0, tuple(sizes), dense_strides(sizes))
 
     def laid_out(self, sizes: Sequence[int], strides: Sequence[int], shift: int = 0) -> Memref:
-        return Memref(self.buffer, self.element, self.offset + shift, tuple(sizes), tuple(strides))
+        return self._laid_out(tuple(sizes), tuple(strides), shift)
+
+    @remembered
+    def _laid_out(self, sizes: tuple[int, ...], strides: tuple[int, ...], shift: int) -> Memref:
+        return Memref(self.buffer, self.element, self.offset + shift, sizes, strides)
 
     def at(self, indices: Sequence[int]) -> Memref:
         """The view of one element."""
@@ -90,12 +119,20 @@ class Memref(NamedTuple):
             reach += (size - 1) * stride
         return False
 
+    @remembered
     def typed(self, element: Element) -> Memref:
         return Memref(self.buffer, element, self.offset, self.sizes, self.strides)
 
+    @remembered
     def as_bits(self) -> Memref:
         """The same elements as unsigned integers."""
         return self if self.element.bits == 1 else self.typed(ELEMENTS[f"ui{self.element.bits}"])
+
+    @remembered
+    def as_bytes(self) -> Memref:
+        """Of a dense view."""
+        size = math.prod(self.sizes) * self.element.bits // 8
+        return Memref.dense(self.buffer._replace(base=self.address), ELEMENTS["ui8"], [size])
 
     @property
     def address(self) -> int:
@@ -107,6 +144,8 @@ class Memref(NamedTuple):
 
     def span(self) -> tuple[int, int]:
         """The first byte that the view touches and the one after the last. Raises if they are outside the buffer."""
+        if self._span:
+            return self._span
         first = last = self.offset
         for size, stride in zip(self.sizes, self.strides):
             if size <= 0:
@@ -125,7 +164,8 @@ class Memref(NamedTuple):
                 raise Fault("out-of-bounds", f"an access reaches {reach} of {name}, which has {end - start}")
             advice = "An NPU may have unused memory there, as the stand-in has; the target 'check' names the line"
             warnings.warn(f"a kernel reaches outside {name}. {advice}", KernelWarning, stacklevel=1)
-        return low, high
+        self._span = low, high
+        return self._span
 
     def read(self, span: tuple[int, int]) -> np.ndarray:
         """The values, which may share memory with the view."""
@@ -152,13 +192,17 @@ class Memref(NamedTuple):
 
     def stored(self) -> np.ndarray:
         """A NumPy view of the elements, which must be whole bytes and within bounds."""
-        return self._view(self.buffer.memory, self.address, self.element.storage)
+        if self._stored is None:
+            self._stored = self._view(self.buffer.memory, self.address, self.element.storage)
+        return self._stored
 
     def _unpacked(self, span: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
         bits = np.unpackbits(self.buffer.memory[slice(*span)], bitorder="little")
         return bits, self._view(bits, 8 * (self.buffer.base - span[0]) + self.offset, self.element.storage)
 
     def _view(self, memory: np.ndarray, start: int, dtype: np.dtype) -> np.ndarray:
+        if not self.sizes:
+            return np.ndarray((), dtype, memory.data, start)
         if 0 in self.sizes:
             return np.empty(self.sizes, dtype)
         return np.ndarray(self.sizes, dtype, memory.data, start, [stride * dtype.itemsize for stride in self.strides])

@@ -7,7 +7,7 @@ The simulator runs each instruction when it is issued, so a missing flag would n
 
 from __future__ import annotations
 
-from collections import defaultdict, deque
+from collections import deque
 from typing import NamedTuple
 
 import numpy as np
@@ -39,17 +39,25 @@ class Pipe:
         self.finished = 0
         #: Its time when the current instruction began. A routine orders its own accesses.
         self.began = 0
-        self._followed: Clock = []
+        self._issued_after: Clock = []
 
     def tick(self) -> int:
         self.clock[self.index] += 1
         return self.clock[self.index]
 
     def follow(self, clock: Clock) -> None:
-        self.finished = max(self.finished, clock[self.index])
-        if clock != self._followed:  # Each instruction follows the scalar pipe, whose clock seldom moves.
-            self.clock = [ours if ours > theirs else theirs for ours, theirs in zip(self.clock, clock)]
-            self._followed = clock.copy()
+        if clock[self.index] > self.finished:
+            self.finished = clock[self.index]
+        self.clock = [ours if ours > theirs else theirs for ours, theirs in zip(self.clock, clock)]
+
+    def catch_up(self, scalar: Pipe) -> None:
+        """Each instruction follows the scalar pipe, whose clock seldom moves."""
+        if scalar.clock != self._issued_after and scalar is not self:
+            self.follow(scalar.clock)
+            self._issued_after = scalar.clock.copy()
+
+    def drain(self) -> None:
+        self.finished = self.clock[self.index]
 
 
 #: Its time, its span, its view and its op.
@@ -69,29 +77,51 @@ class Race(NamedTuple):
     op: Op
 
 
+class _Log:
+    """One pipe's latest reads, or writes, of one memory."""
+
+    def __init__(self, pipe: Pipe, writes: bool) -> None:
+        self.pipe, self.writes = pipe, writes
+        self.accesses: deque[_Access] = deque(maxlen=_HISTORY)
+        #: The time of the last access.
+        self.latest = 0
+        #: The logs whose accesses may race with these.
+        self.rivals: list[_Log] = []
+
+    def may_race_with(self, other: _Log) -> bool:
+        return (self.writes or other.writes) and not (self.pipe is other.pipe and self.pipe.is_in_order)
+
+
 class RaceDetector:
     def __init__(self) -> None:
-        self._logs: dict[int, dict[tuple[Pipe, bool], deque[_Access]]] = defaultdict(dict)
+        self._logs: dict[tuple[int, Pipe, bool], _Log] = {}
 
     def record(self, pipe: Pipe, view: Memref, span: tuple[int, int], writes: bool, op: Op) -> list[Race]:
-        logs, races = self._logs[id(view.buffer.memory)], []
-        low, high = span
-        for (other, other_writes), log in logs.items():
-            if (other is pipe and pipe.is_in_order) or not (writes or other_writes):
+        own = self._logs.get((id(view.buffer.memory), pipe, writes)) or self._add(id(view.buffer.memory), pipe, writes)
+        (low, high), clock, races = span, pipe.clock, []
+        for log in own.rivals:
+            other = log.pipe
+            finished = pipe.finished if other is pipe else clock[other.index]
+            if log.latest <= finished:
                 continue
-            finished = pipe.finished if other is pipe else pipe.clock[other.index]
-            rewrites = pipe.may_rewrite and writes
-            for time, (start, end), earlier, earlier_op in reversed(log):
+            for time, (start, end), earlier, earlier_op in reversed(log.accesses):
                 if time <= finished:
                     break
                 if start >= high or low >= end:
                     continue
-                if other is pipe and (time > pipe.began or (rewrites and earlier_op is op)):
+                if other is pipe and (time > pipe.began or (pipe.may_rewrite and writes and earlier_op is op)):
                     continue
                 if _overlap(earlier, view):
-                    races.append(Race(other, other_writes, earlier_op))
+                    races.append(Race(other, log.writes, earlier_op))
                     break
-        if (pipe, writes) not in logs:
-            logs[pipe, writes] = deque(maxlen=_HISTORY)
-        logs[pipe, writes].append((pipe.tick(), span, view, op))
+        own.latest = clock[pipe.index] = clock[pipe.index] + 1
+        own.accesses.append((own.latest, span, view, op))
         return races
+
+    def _add(self, memory: int, pipe: Pipe, writes: bool) -> _Log:
+        new = self._logs[memory, pipe, writes] = _Log(pipe, writes)
+        for (other_memory, _, _), log in self._logs.items():
+            if other_memory == memory and new.may_race_with(log):
+                new.rivals.append(log)
+                log.rivals += [new] * (log is not new)
+        return new

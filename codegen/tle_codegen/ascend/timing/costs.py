@@ -82,7 +82,7 @@ def _vector_copy(name: str, operands: Sequence[Any]) -> Iterable[Instruction]:
     source, target = operands[0], operands[1].laid_out(operands[0].sizes, operands[1].strides)
     local, remote = (target, source) if loads else (source, target)
     if loads:
-        by_dma = loads_by_dma(source, target, target.address)
+        by_dma = loads_by_dma(source.strides[-1], target, target.address)
     else:
         by_dma = has_dma_strides(local) and local.address % BLOCK_BYTES == 0
     pipe, path = ("MTE2", "global to UB") if loads else ("MTE3", "UB to global")

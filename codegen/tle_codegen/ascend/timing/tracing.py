@@ -77,7 +77,7 @@ class TracedBlock(Block):
         return _TracedCore(self, position)
 
     def counter(self, sender: Core, receiver: Core, flag: int) -> FlagCounter:
-        return _UnlimitedCounter("", receiver._pipes["S"])
+        return _UnlimitedCounter("", receiver._scalar)
 
     @property
     def trace(self) -> BlockTrace:

@@ -7,7 +7,7 @@ from typing import Any
 from ..elements import ELEMENTS
 from ..faults import require
 from ..machine import Core
-from ..memory import Memref
+from ..memory import Memref, remembered
 from ..rounding import Rounding, convert, to_integral
 from .registry import TYPE, finish, routine
 
@@ -17,6 +17,7 @@ def _with_sign_of(view: Memref, type_name: str) -> Memref:
     return view.as_bits() if type_name.startswith("uint") else view
 
 
+@remembered
 def _is_aligned(view: Memref) -> bool:
     if view.offset % view.block_elements:
         return False
@@ -26,11 +27,8 @@ def _is_aligned(view: Memref) -> bool:
 
 @routine(rf"vcast_(?P<source_type>{TYPE})_to_(?P<result_type>{TYPE})_\dd_with_mode")
 def _round(core: Core, source: Memref, result: Memref, *rest: Any, source_type: str, result_type: str) -> None:
-    source, result, rounding = (
-        _with_sign_of(source, source_type),
-        _with_sign_of(result, result_type),
-        Rounding(rest[-1]),
-    )
+    source, result = _with_sign_of(source, source_type), _with_sign_of(result, result_type)
+    rounding = Rounding(rest[-1])
     # Unaligned operands take a scalar path, which lacks these conversions.
     if ELEMENTS["bf16"] in (source.element, result.element) or (source_type, result_type) == ("float", "half"):
         require(_is_aligned(source) and _is_aligned(result), f"32-byte rows to convert {source_type} to {result_type}")

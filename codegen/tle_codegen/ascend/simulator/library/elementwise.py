@@ -9,7 +9,7 @@ import numpy as np
 
 from ..faults import require
 from ..machine import Core
-from ..memory import Memref
+from ..memory import Memref, remembered
 from .registry import TYPE, finish, one_of, routine, value_of
 
 
@@ -49,6 +49,7 @@ _COMPARISONS = {
 }
 
 
+@remembered
 def whole_bytes(view: Memref) -> Memref:
     """For routines that move bits without looking at them. They take a mask to be bytes."""
     if view.element.bits == 1:

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import inspect
-import math
 import re
-from collections.abc import Callable, Iterable
-from functools import partial
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache, partial
 from itertools import takewhile
 from typing import Any, TypeVar
 
 import numpy as np
 
-from ..elements import ELEMENTS
 from ..faults import Unknown
 from ..machine import Activity, Core
 from ..memory import Memref, poisoned
@@ -24,6 +22,7 @@ _R = TypeVar("_R", bound=Routine)
 TYPE = r"(?:bool|half|float|bfloat16_t|u?int(?:8|16|32|64)_t)"
 
 _SOURCES = {"source", "value", "lhs", "rhs", "a", "b", "condition", "indices", "even", "odd"}
+_poison = lru_cache(64)(poisoned)
 _ROUTINES: list[tuple[re.Pattern[str], str, Routine]] = []
 
 
@@ -62,15 +61,12 @@ def value_of(core: Core, operand: Any, like: Memref) -> Any:
     return like.element.rounded(operand)
 
 
-def finish(core: Core, results: Iterable[tuple[Memref, Any]], scratch: Iterable[Any] = ()) -> None:
+def finish(core: Core, results: Sequence[tuple[Memref, Any]], scratch: Iterable[Any] = ()) -> None:
     """Writes results. Scratch buffers are poisoned first, so that a plan that overlays one on live data shows."""
-    results = list(results)
     for buffer in scratch:
         if isinstance(buffer, Memref) and 0 not in buffer.sizes:
             results = [(view, np.array(values)) for view, values in results]
-            size = math.prod(buffer.sizes) * buffer.element.bits // 8
-            core.write(
-                Memref.dense(buffer.buffer._replace(base=buffer.address), ELEMENTS["ui8"], [size]), poisoned(size)
-            )
+            whole = buffer.as_bytes()
+            core.write(whole, _poison(*whole.sizes))
     for view, values in results:
         core.write(view, values)

@@ -6,7 +6,7 @@ element where the library has such a path.
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from tle_codegen.ascend.chips import BLOCK_BYTES
 
 from ..faults import require
 from ..machine import Core
-from ..memory import Memref, round_up
+from ..memory import Memref, remembered, round_up
 from .registry import TYPE, routine
 
 _ATOMICS = (np.add, np.maximum, np.minimum)
@@ -30,48 +30,66 @@ def atomic_mode(core: Core) -> np.ufunc | None:
     return _ATOMICS[core.control >> ATOMIC_OPERATION_BITS.start]
 
 
+@remembered
 def has_dma_strides(local: Memref) -> bool:
     return all(
         1 in (size, stride) or stride % local.block_elements == 0 for size, stride in zip(local.sizes, local.strides)
     )
 
 
-def _as_rows(local: Memref, remote: Memref) -> Memref:
+@remembered
+def _as_rows(local: Memref, remote_step: int) -> Memref:
     """The rows that DMA moves. If either side is strided, each element is a row."""
-    if not (local.strides[-1] == remote.strides[-1] == 1 or set(local.sizes) == {1}):
+    if not (local.strides[-1] == remote_step == 1 or set(local.sizes) == {1}):
         local = local.laid_out([*local.sizes, 1], [*local.strides, 1])
     pitches = [stride for size, stride in zip(local.sizes[:-1], local.strides) if size > 1]
     require(all(pitch % local.block_elements == 0 for pitch in pitches), "each row that DMA moves to start a UB block")
     return local
 
 
+class _Load(NamedTuple):
+    """What a load writes: the values, and the padding before and after each row."""
+
+    values: Memref
+    left: Memref
+    tail: Memref | None
+
+
+@remembered
+def _parts_of_load(target: Memref, sizes: tuple[int, ...], source_step: int, left_padding: int) -> _Load:
+    target = target.laid_out(sizes, target.strides)
+    left = target.laid_out([*sizes[:-1], left_padding], target.strides, -left_padding * target.strides[-1])
+    tail = None
+    if loads_by_dma(source_step, target, left.address):
+        rows = _as_rows(target, source_step)
+        length = rows.sizes[-1]
+        if rest := -rows.laid_out((), (), length).address % BLOCK_BYTES * 8 // rows.element.bits:
+            tail = rows.laid_out([*rows.sizes[:-1], rest], [*rows.strides[:-1], 1], length)
+    return _Load(target.as_bits(), left, tail)
+
+
 @routine(rf"load_gm_to_ubuf_\dd_{TYPE}", pipe="MTE2")
 def _load(core: Core, source: Memref, target: Memref, pad_mode: int, pad_value: Any, left_padding: int) -> None:
     if 0 in source.sizes:
         return
-    target = target.laid_out(source.sizes, target.strides)
     values, padding = core.read(source.as_bits()), pad_value if pad_mode == _PAD_WITH_VALUE else 0
-    step = target.strides[-1]
-    left = target.laid_out([*target.sizes[:-1], left_padding], target.strides, -left_padding * step)
-    if left.address % BLOCK_BYTES:  # The library copies the head of such a row by itself, after earlier loads.
+    parts = _parts_of_load(target, source.sizes, source.strides[-1], left_padding)
+    if parts.left.address % BLOCK_BYTES:  # The library copies the head of such a row by itself, after earlier loads.
         core.barrier("MTE2")
     if left_padding:
-        core.write(left, padding)
-    if loads_by_dma(source, target, left.address):
-        rows = _as_rows(target, source)
-        length = rows.sizes[-1]
-        if tail := -rows.laid_out((), (), length).address % BLOCK_BYTES * 8 // rows.element.bits:
-            core.write(rows.laid_out([*rows.sizes[:-1], tail], [*rows.strides[:-1], 1], length), padding)
-    core.write(target.as_bits(), values)
+        core.write(parts.left, padding)
+    if parts.tail:
+        core.write(parts.tail, padding)
+    core.write(parts.values, values)
 
 
-def loads_by_dma(source: Memref, target: Memref, start: int) -> bool:
+def loads_by_dma(source_step: int, target: Memref, start: int) -> bool:
     """Whether the load ends in DMA, which fills the rest of each row's last block with the padding."""
     if not has_dma_strides(target):
         return False
     if target.strides[-1] != 1:
         return start % BLOCK_BYTES == 0
-    if source.strides[-1] > 1 or (len(source.sizes) == 1 and source.strides[-1] != 1):
+    if source_step > 1 or (len(target.sizes) == 1 and source_step != 1):
         return False
     return target.laid_out((), (), target.sizes[-1]).address > round_up(start, BLOCK_BYTES)
 
@@ -83,7 +101,7 @@ def _store(core: Core, source: Memref, target: Memref, atomic_kind: int) -> None
     target = target.laid_out(source.sizes, target.strides)
     by_dma = has_dma_strides(source) and source.address % BLOCK_BYTES == 0
     if by_dma:
-        _as_rows(source, target)
+        _as_rows(source, target.strides[-1])
     require(atomic_kind <= len(_ATOMICS), "an atomic store to be an addition, a maximum or a minimum")
     if atomic := _ATOMICS[atomic_kind - 1] if atomic_kind else atomic_mode(core):
         require(by_dma, "the source of an atomic update to be aligned to UB blocks")

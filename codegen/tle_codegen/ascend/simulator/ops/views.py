@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
 from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache
 from typing import Any
 
 from tle_codegen import mlir_text as mlir
@@ -15,12 +15,11 @@ from ..elements import ELEMENTS, element_of
 from ..faults import Unknown
 from ..host import host_address
 from ..machine import Core
-from ..memory import Memref, dense_strides, round_up
+from ..memory import Memref, dense_strides, remembered, round_up
 from ..program import Step, acting, decodes
 
 #: In a list of static offsets, sizes or strides, this stands for the next operand.
 _DYNAMIC = -(2**63)
-_CACHED_LAYOUTS = 16
 
 
 def _result_type(op: mlir.Op) -> mlir.ShapedType:
@@ -39,10 +38,11 @@ def _geometry(op: mlir.Op) -> Callable[[tuple[int, ...]], list[tuple[int, ...]]]
     static = tuple(value for group in groups for value in group)
     positions, dynamic = itertools.count(), itertools.count(len(static))
     sources = [[next(dynamic) if static[at := next(positions)] == _DYNAMIC else at for _ in group] for group in groups]
+    known = [() if _DYNAMIC in group else tuple(group) for group in groups]
 
     def geometry(operands: tuple[int, ...]) -> list[tuple[int, ...]]:
         value_at = (static + operands).__getitem__
-        return [tuple(map(value_at, group)) for group in sources]
+        return [values or tuple(map(value_at, group)) for values, group in zip(known, sources)]
 
     return geometry
 
@@ -55,13 +55,14 @@ def _pointer_cast(op: mlir.Op) -> Step:
         raise Unknown("a pointer cast with several addresses or with a layout")
 
     def run(core: Core, address: int, *dynamic_sizes: int) -> Memref:
+        if view := core.planned_views.get(key := (op, address, dynamic_sizes)):
+            return view
         sizes = _filled(type_.shape, iter(dynamic_sizes))
         if type_.space.body == "gm":
-            buffer = core.block.launch.global_memory.at(address)
-        else:
-            size = round_up(math.prod(sizes) * element.bits, 8 * BLOCK_BYTES) // 8
-            buffer = core.local_buffer(type_.space.body, address, size)
-        return Memref.dense(buffer, element, sizes)
+            return Memref.dense(core.block.launch.global_memory.at(address), element, sizes)
+        size = round_up(math.prod(sizes) * element.bits, 8 * BLOCK_BYTES) // 8
+        core.planned_views[key] = Memref.dense(core.local_buffer(type_.space.body, address, size), element, sizes)
+        return core.planned_views[key]
 
     return Step(run, takes_core=True)
 
@@ -91,7 +92,7 @@ def _view(op: mlir.Op) -> Step:
         buffer = source.buffer._replace(base=source.buffer.base + shift)
         return Memref.dense(buffer, element, _filled(type_.shape, iter(sizes)))
 
-    return Step(view)
+    return Step(remembered(view))
 
 
 @decodes("memref.reinterpret_cast")
@@ -102,7 +103,7 @@ def _reinterpret_cast(op: mlir.Op) -> Step:
         (offset,), sizes, strides = geometry(operands)
         return Memref(source.buffer, source.element, offset, sizes, strides)
 
-    return Step(reinterpret)
+    return Step(remembered(reinterpret))
 
 
 def _kept_axes(op: mlir.Op) -> list[int]:
@@ -127,19 +128,19 @@ def _subview(op: mlir.Op) -> Step:
         strides = [known or source.strides[axis] * steps[axis] for axis, known in zip(kept, declared)]
         return source.at(offsets).laid_out([sizes[axis] for axis in kept], strides)
 
-    return Step(subview)
+    return Step(remembered(subview))
 
 
 @decodes("memref.collapse_shape")
 def _collapse_shape(op: mlir.Op) -> Step:
     groups = op.attributes["reassociation"]
 
-    @lru_cache(_CACHED_LAYOUTS)
-    def collapsed(sizes: tuple[int, ...], strides: tuple[int, ...]) -> tuple[list[int], list[int]]:
-        innermost = [max([axis for axis in group if sizes[axis] != 1] or group) for group in groups]
-        return [math.prod([sizes[axis] for axis in group]) for group in groups], [strides[axis] for axis in innermost]
+    def collapse(source: Memref) -> Memref:
+        innermost = [max([axis for axis in group if source.sizes[axis] != 1] or group) for group in groups]
+        sizes = [math.prod([source.sizes[axis] for axis in group]) for group in groups]
+        return source.laid_out(sizes, [source.strides[axis] for axis in innermost])
 
-    return Step(lambda source: source.laid_out(*collapsed(source.sizes, source.strides)))
+    return Step(remembered(collapse))
 
 
 @decodes("memref.expand_shape")
@@ -155,12 +156,12 @@ def _expand_shape(op: mlir.Op) -> Step:
         ]
         return source.laid_out(sizes, strides or dense_strides(sizes))
 
-    return Step(expand)
+    return Step(remembered(expand))
 
 
 @decodes("memref.extract_strided_metadata")
 def _metadata(op: mlir.Op) -> Step:
-    return Step(lambda view: (view.laid_out((), (), -view.offset), view.offset, *view.sizes, *view.strides))
+    return Step(remembered(lambda view: (view.laid_out((), (), -view.offset), view.offset, *view.sizes, *view.strides)))
 
 
 @decodes("memref.dim")
@@ -168,26 +169,28 @@ def _dim(op: mlir.Op) -> Step:
     return Step(lambda view, axis: view.sizes[axis])
 
 
-def _one_element(view: Memref, *indices: Any) -> Memref:
+def _one_element(view: Memref, indices: tuple[int, ...]) -> Memref:
     # To the scalar unit an i1 is a byte, although the vector unit packs them.
     return (view.typed(ELEMENTS["ui8"]) if view.element.bits == 1 else view).at(indices)
 
 
 @decodes("memref.load")
 def _load(op: mlir.Op) -> Step:
-    scalar = element_of(op.results[0].type).scalar
+    element = element_of(op.results[0].type)
+    # What is read is already rounded to its type.
+    scalar = {"f": operator.itemgetter(()), "i": int}.get(element.dtype.kind, element.scalar)
 
-    def run(core: Core, *place: Any) -> Any:
+    def run(core: Core, view: Memref, *indices: int) -> Any:
         core.issue(op, "S")
-        return scalar(core.read(_one_element(*place)))
+        return scalar(core.read(_one_element(view, indices)))
 
     return acting(run)
 
 
 @decodes("memref.store")
 def _store(op: mlir.Op) -> Step:
-    def run(core: Core, value: Any, *place: Any) -> None:
+    def run(core: Core, value: Any, view: Memref, *indices: int) -> None:
         core.issue(op, "S")
-        core.write(_one_element(*place), value)
+        core.write(_one_element(view, indices), value)
 
     return acting(run)
