@@ -227,3 +227,42 @@ def test_control_flow_may_nest_deeper_than_pythons():
     with pytest.raises(Fault, match="`x`") as raised:
         run(vector=body, x=torch.zeros(4))
     assert raised.value.op.name == "func.call"
+
+
+def each_element(body, count=8):
+    return f"%count = arith.constant {count} : index\n scf.for %i = %c0 to %count step %c1 {{\n {body} }}\n"
+
+
+FILL = "%value = memref.load %x[%i] : !global\n memref.store %value, %tile[%i] : !ub\n"
+#: The second half of %wide is %tile.
+OVERLAID = """
+  %middle = arith.constant 32 : i64
+  %tile = hivm.hir.pointer_cast(%middle) : !ub
+  %wide = hivm.hir.pointer_cast(%address) : memref<16xf32, #hivm.address_space<ub>>
+"""
+CLEAR = "memref.store %zero, %wide[%i] : memref<16xf32, #hivm.address_space<ub>>\n"
+LOAD_LATE = (
+    "%c4 = arith.constant 4 : index\n %late = arith.cmpi eq, %i, %c4 : index\n scf.if %late { func." + LOAD + "}"
+)
+
+
+def test_a_loop_over_elements_moves_each():
+    assert run(vector=TILE + each_element(FILL) + STORE).tolist() == list(range(8))
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        (TILE + each_element(FILL, 9), "bytes 32 to 36 of `x`"),
+        (OVERLAID + each_element(CLEAR, 17), "bytes 64 to 68 of the UB buffer"),
+        (OVERLAID + LOAD + each_element(CLEAR, 16), "without waiting for pipe MTE2"),
+        (OVERLAID + each_element(LOAD_LATE + CLEAR, 16), "without waiting for pipe MTE2"),
+    ],
+)
+def test_a_late_iteration_over_elements_is_checked_like_the_first(body, message):
+    assert message in str(fault_of(vector=body))
+
+
+def test_another_core_races_with_a_late_iteration_over_elements():
+    clear_last = "%c7 = arith.constant 7 : index\n memref.store %zero, %x[%c7] : !global\n"
+    assert fault_of(cube=each_element("%value = memref.load %x[%i] : !global\n"), vector=clear_last).kind == "race"

@@ -35,6 +35,13 @@ class Element:
             return self.rounded(value)[()]
         return int(value) & 1 if self.bits == 1 else signed(int(value), self.bits)
 
+    def get(self, stored: np.ndarray, index: int) -> Any:
+        """One element as a scalar. This and ``put`` are for floats and signed integers."""
+        return stored[index] if self.is_float else stored.item(index)
+
+    def put(self, stored: np.ndarray, index: int, scalar: Any) -> None:
+        stored[index] = scalar
+
 
 class _BFloat16(Element):
     """NumPy has no such type, so values are computed as float32 and stored as its upper half."""
@@ -42,6 +49,7 @@ class _BFloat16(Element):
     def __init__(self) -> None:
         super().__init__("bf16", np.float32, bits=16)
         self.storage = np.dtype(np.uint16)
+        self._values = self.decode(np.arange(1 << 16, dtype=np.uint16))
 
     def decode(self, stored: Any) -> Any:
         return np.asarray(np.left_shift(stored, 16, dtype=np.uint32)).view(np.float32)
@@ -54,6 +62,12 @@ class _BFloat16(Element):
         if is_nan.any() if floats.ndim else is_nan:  # Rounding would turn some NaNs into numbers.
             rounded[is_nan & (bits & 0xFFFF != 0)] = 0x7FFF
         return rounded
+
+    def get(self, stored: np.ndarray, index: int) -> Any:
+        return self._values[stored.item(index)]
+
+    def put(self, stored: np.ndarray, index: int, scalar: Any) -> None:
+        stored[index] = int.from_bytes(scalar.data, "little") >> 16
 
 
 def signed(value: int, bits: int) -> int:

@@ -16,6 +16,7 @@ from .flags import FlagCounter
 from .host import GlobalMemory
 from .memory import Buffer, Memref, poisoned
 from .ordering import Clock, Pipe, Race, RaceDetector
+from .windows import Window
 
 CUBE, VECTOR = "cube", "vector"
 _PIPES = {CUBE: ("S", "MTE2", "MTE1", "M", "FIX", "MTE3"), VECTOR: ("S", "MTE2", "V", "MTE3")}
@@ -94,6 +95,8 @@ class Core:
         }
         #: The view that each op has made of each planned address.
         self.planned_views: dict[Hashable, Memref] = {}
+        #: For each scalar access, the turn in which it last ran, and its window if it ran twice in that turn.
+        self._windows: dict[mlir.Op, tuple[int, Window | None]] = {}
         self._memories: dict[str, np.ndarray] = {}
         self._events: dict[tuple[str, str, int], deque[Clock]] = defaultdict(deque)
         self._signals: dict[int, deque[dict[Core, Clock]]] = defaultdict(deque)
@@ -146,6 +149,20 @@ class Core:
         if view.buffer.is_global:
             self._publish(view, span, values)
         view.write(span, values)
+
+    def window(self, op: mlir.Op, view: Memref, writes: bool) -> Window | None:
+        """A shortcut for a scalar access that repeats while no other pipe has its turn."""
+        races = self.block.races
+        turn, window = self._windows.get(op, (-1, None))
+        if turn != races.turn:
+            window = None
+        elif window and window.buffer is view.buffer:
+            return window
+        else:
+            log = races.log_if_clear(self._scalar, view.buffer, writes)
+            window = Window(view, log, op) if log else None
+        self._windows[op] = races.turn, window
+        return window
 
     def update(self, view: Memref, operation: np.ufunc, values: Any) -> None:
         """An atomic read and write. It does not race with others of its kind, so it counts as a read."""

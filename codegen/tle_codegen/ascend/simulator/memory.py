@@ -106,9 +106,14 @@ class Memref:
     def _laid_out(self, sizes: tuple[int, ...], strides: tuple[int, ...], shift: int) -> Memref:
         return Memref(self.buffer, self.element, self.offset + shift, sizes, strides)
 
+    def offset_of(self, indices: Sequence[int]) -> int:
+        if len(indices) == 1:
+            return self.offset + indices[0] * self.strides[0]
+        return self.offset + sum(map(operator.mul, indices, self.strides))
+
     def at(self, indices: Sequence[int]) -> Memref:
         """The view of one element."""
-        return Memref(self.buffer, self.element, self.offset + sum(map(operator.mul, indices, self.strides)), (), ())
+        return Memref(self.buffer, self.element, self.offset_of(indices), (), ())
 
     def overlaps_itself(self) -> bool:
         """Whether two indices may name one element."""

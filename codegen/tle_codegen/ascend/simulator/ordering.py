@@ -14,7 +14,7 @@ import numpy as np
 
 from tle_codegen.mlir_text import Op
 
-from .memory import Memref
+from .memory import Buffer, Memref
 
 #: For each pipe of a block, how many of its accesses are known to be over.
 Clock = list[int]
@@ -60,13 +60,15 @@ class Pipe:
         self.finished = self.clock[self.index]
 
 
-#: Its time, its span, its view and its op.
-_Access = tuple[int, tuple[int, int], Memref, Op]
+#: Its time, its span, its view and its op. It needs no view if it touches all of its span.
+_Access = tuple[int, tuple[int, int], Memref | None, Op]
 
 
-def _overlap(first: Memref, second: Memref) -> bool:
-    """Of views whose spans meet."""
-    return 1 in (first.element.bits, second.element.bits) or np.shares_memory(first.stored(), second.stored())
+def _overlap(earlier: Memref | None, span: tuple[int, int], view: Memref) -> bool:
+    """Of an earlier access and a view whose spans meet."""
+    if view.element.bits == 1 or (earlier and earlier.element.bits == 1):
+        return True
+    return np.shares_memory(earlier.stored() if earlier else view.buffer.memory[slice(*span)], view.stored())
 
 
 class Race(NamedTuple):
@@ -77,7 +79,7 @@ class Race(NamedTuple):
     op: Op
 
 
-class _Log:
+class Log:
     """One pipe's latest reads, or writes, of one memory."""
 
     def __init__(self, pipe: Pipe, writes: bool) -> None:
@@ -86,19 +88,29 @@ class _Log:
         #: The time of the last access.
         self.latest = 0
         #: The logs whose accesses may race with these.
-        self.rivals: list[_Log] = []
+        self.rivals: list[Log] = []
 
-    def may_race_with(self, other: _Log) -> bool:
+    def add(self, span: tuple[int, int], view: Memref | None, op: Op) -> None:
+        clock, index = self.pipe.clock, self.pipe.index
+        self.latest = clock[index] = time = clock[index] + 1
+        self.accesses.append((time, span, view, op))
+
+    def may_race_with(self, other: Log) -> bool:
         return (self.writes or other.writes) and not (self.pipe is other.pipe and self.pipe.is_in_order)
 
 
 class RaceDetector:
     def __init__(self) -> None:
-        self._logs: dict[tuple[int, Pipe, bool], _Log] = {}
+        self._logs: dict[tuple[int, Pipe, bool], Log] = {}
+        #: The pipe that made the last access, and how often that has changed.
+        self._last: Pipe | None = None
+        self.turn = 0
 
     def record(self, pipe: Pipe, view: Memref, span: tuple[int, int], writes: bool, op: Op) -> list[Race]:
         own = self._logs.get((id(view.buffer.memory), pipe, writes)) or self._add(id(view.buffer.memory), pipe, writes)
         (low, high), clock, races = span, pipe.clock, []
+        if pipe is not self._last:
+            self._last, self.turn = pipe, self.turn + 1
         for log in own.rivals:
             other = log.pipe
             finished = pipe.finished if other is pipe else clock[other.index]
@@ -111,15 +123,27 @@ class RaceDetector:
                     continue
                 if other is pipe and (time > pipe.began or (pipe.may_rewrite and writes and earlier_op is op)):
                     continue
-                if _overlap(earlier, view):
+                if _overlap(earlier, (start, end), view):
                     races.append(Race(other, log.writes, earlier_op))
                     break
-        own.latest = clock[pipe.index] = clock[pipe.index] + 1
-        own.accesses.append((own.latest, span, view, op))
+        own.add(span, view, op)
         return races
 
-    def _add(self, memory: int, pipe: Pipe, writes: bool) -> _Log:
-        new = self._logs[memory, pipe, writes] = _Log(pipe, writes)
+    def log_if_clear(self, pipe: Pipe, buffer: Buffer, writes: bool) -> Log | None:
+        """The log of a pipe that runs in order, if it is this pipe's turn and no access to the buffer would race."""
+        own = self._logs.get((id(buffer.memory), pipe, writes))
+        if own is None or pipe is not self._last:
+            return None
+        for log in own.rivals:
+            for time, (start, end), _, _ in reversed(log.accesses):
+                if time <= pipe.clock[log.pipe.index]:
+                    break
+                if start < buffer.end and buffer.start < end:
+                    return None
+        return own
+
+    def _add(self, memory: int, pipe: Pipe, writes: bool) -> Log:
+        new = self._logs[memory, pipe, writes] = Log(pipe, writes)
         for (other_memory, _, _), log in self._logs.items():
             if other_memory == memory and new.may_race_with(log):
                 new.rivals.append(log)

@@ -39,6 +39,9 @@ class _TracedCore(Core):
     def issue(self, op: mlir.Op, pipe: str) -> None:
         self.block.simulated_accesses += 1
 
+    def window(self, op: mlir.Op, view: Memref, writes: bool) -> None:
+        pass
+
     def read(self, view: Memref) -> np.ndarray:
         return view.read(view.span())
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -98,6 +97,9 @@ def _view(op: mlir.Op) -> Step:
 @decodes("memref.reinterpret_cast")
 def _reinterpret_cast(op: mlir.Op) -> Step:
     geometry = _geometry(op)
+    if op.attributes["static_offsets"][0] == _DYNAMIC and len(op.operands) == 2:
+        _, sizes, strides = geometry((0,))
+        return Step(remembered(lambda source, offset: Memref(source.buffer, source.element, offset, sizes, strides)))
 
     def reinterpret(source: Memref, *operands: int) -> Memref:
         (offset,), sizes, strides = geometry(operands)
@@ -177,20 +179,27 @@ def _one_element(view: Memref, indices: tuple[int, ...]) -> Memref:
 @decodes("memref.load")
 def _load(op: mlir.Op) -> Step:
     element = element_of(op.results[0].type)
-    # What is read is already rounded to its type.
-    scalar = {"f": operator.itemgetter(()), "i": int}.get(element.dtype.kind, element.scalar)
+    is_plain = element.dtype.kind in "fi"
 
     def run(core: Core, view: Memref, *indices: int) -> Any:
+        window = is_plain and core.window(op, view, False)
+        if window and (value := window.load(view.offset_of(indices))) is not None:
+            return value
         core.issue(op, "S")
-        return scalar(core.read(_one_element(view, indices)))
+        stored = core.read(_one_element(view, indices))
+        return stored[()] if element.is_float else element.scalar(stored)
 
     return acting(run)
 
 
 @decodes("memref.store")
 def _store(op: mlir.Op) -> Step:
+    is_plain = element_of(op.operands[0].type).dtype.kind in "fi"
+
     def run(core: Core, value: Any, view: Memref, *indices: int) -> None:
-        core.issue(op, "S")
-        core.write(_one_element(view, indices), value)
+        window = is_plain and not view.buffer.is_global and core.window(op, view, True)
+        if not (window and window.store(view.offset_of(indices), value)):
+            core.issue(op, "S")
+            core.write(_one_element(view, indices), value)
 
     return acting(run)
