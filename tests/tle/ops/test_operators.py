@@ -6,6 +6,9 @@ import torch
 import tle
 from helpers import random
 from tle.ops import _reference as reference
+from tle.ops import _score, _topk
+from tle.ops._devices import Device
+from tle_codegen.target import get_target
 
 
 def mla_arguments(device="cpu"):
@@ -88,3 +91,23 @@ def test_a_cache_past_two_to_the_31_elements(device):
     assert 89 * step * 576 > 2**31
     out = tle.ops.sparse_mla(**arguments | {"kv": cache, "indices": arguments["indices"] * step})[0]
     torch.testing.assert_close(out.double(), reference.sparse_mla(**arguments)[0], rtol=2e-2, atol=2e-2)
+
+
+@pytest.mark.parametrize("target", ["cuda:80", "cuda:86", "cuda:89", "cuda:90", "cuda:120"])
+@pytest.mark.parametrize("has_few_rows", [False, True])
+def test_long_rows_get_the_radix_search_if_their_candidates_fit(target, has_few_rows):
+    device = Device(get_target(target).machine, 132)
+    tiles = _topk._radix_tiles(device, has_few_rows, 10**6, 4096)
+    assert 4096 + tiles.block <= tiles.capacity and 4 * (tiles.capacity + tiles.kept) < device.tile_memory
+    assert _topk._radix_tiles(device, has_few_rows, 10**6, 20_000) is None
+
+
+def test_scores_get_roles_only_on_hopper_and_for_enough_dense_rows():
+    def has_roles(target="cuda:90", tokens=8, keys=1024, width=128, offset=0, page_table=None):
+        q, k = torch.empty(1, tokens, 64, width).half(), torch.empty(1, keys, offset + width).half()[..., offset:]
+        indexer = _score.Indexer(q, None, k, None, None, None, page_table)
+        return _score._specialised_tiles(Device(get_target(target).machine, 132), indexer) is not None
+
+    assert has_roles() and has_roles(width=32, offset=16)
+    changes = {"target": "cuda:89", "tokens": 7, "keys": 1023, "width": 48, "offset": 1, "page_table": lengths([0])}
+    assert [name for name, value in changes.items() if has_roles(**{name: value})] == []
