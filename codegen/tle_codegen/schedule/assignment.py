@@ -5,11 +5,10 @@ from __future__ import annotations
 import itertools
 
 from tle_codegen import ir
-from tle_codegen.analysis.alias import LOOPS
 from tle_codegen.analysis.backward_slices import backward_slice
 from tle_codegen.analysis.dependence import DependenceAnalysis
 from tle_codegen.schedule.channels import Unschedulable
-from tle_codegen.schedule.halves import HALF_OF, SECOND_HALF
+from tle_codegen.schedule.halves import SECOND_HALF, are_apart_halves
 from tle_codegen.schedule.partition import Partition
 from tle_codegen.schedule.producer import DOTS, is_repeatable, is_staged, multiplying_loops, producer_writes
 from tle_codegen.target import AliasAssumptions
@@ -69,11 +68,5 @@ def _require_one_writer(partition: Partition, dependences: DependenceAnalysis) -
     sides = ([op for op in accesses if op in partition.runs[role]] for role in (LEADER, FOLLOWER))
     for one, other in itertools.product(*sides):
         is_write = ir.ops.pointers_written(one) or ir.ops.pointers_written(other)
-        if is_write and not _are_apart_halves(one, other) and dependences.may_share_tensor(one, other):
+        if is_write and not are_apart_halves(one, other) and dependences.may_share_tensor(one, other):
             raise Unschedulable("two consumers would touch the memory that this does", other)
-
-
-def _are_apart_halves(one: ir.Operation, other: ir.Operation) -> bool:
-    """In a loop, one half might write where the other did an iteration earlier."""
-    is_repeated = any(outer.name in LOOPS and not outer.attrs.get("parallel") for outer in one.ancestors())
-    return one.hints.get(HALF_OF, one) == other.hints.get(HALF_OF) and not is_repeated

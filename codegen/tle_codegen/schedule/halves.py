@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Iterable, Sequence
 
 from tle_codegen import ir
+from tle_codegen.analysis.alias import LOOPS
 from tle_codegen.analysis.shared_axes import AxisAnalysis, SharedAxis
 from tle_codegen.passes import resolve_buffers, simplify
 from tle_codegen.passes.slices import push_slices
@@ -15,6 +16,12 @@ from tle_codegen.schedule.split import PartRewriter
 
 #: The hint on the dots of the right half, and that by which the halves of one store have the same number.
 SECOND_HALF, HALF_OF = "second_half", "half_of"
+
+
+def are_apart_halves(one: ir.Operation, other: ir.Operation) -> bool:
+    """Whether two ops are halves of one store. In a loop, one might write where the other did an iteration earlier."""
+    is_repeated = any(outer.name in LOOPS and not outer.attrs.get("parallel") for outer in one.ancestors())
+    return one.hints.get(HALF_OF, one) == other.hints.get(HALF_OF) and not is_repeated
 
 
 def halve(function: ir.Function, accumulator: ir.Value, dim: int) -> ir.Function:

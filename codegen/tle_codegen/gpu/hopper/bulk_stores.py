@@ -19,6 +19,7 @@ from tle_codegen.gpu.hopper.layout_propagation import find_preferences
 from tle_codegen.gpu.hopper.storage import PERIOD
 from tle_codegen.ir.ops import role_of
 from tle_codegen.passes import simplify
+from tle_codegen.schedule.halves import are_apart_halves
 
 #: A tile goes through a buffer whole, or else in so many parts of its columns, two at a time. 0 stands for no buffer.
 _PARTS = (1, 4, 8, 0)
@@ -104,13 +105,22 @@ class _Selector(ir.Rewriter):
             yield buffer, box._replace(start=start, axes=axes)
 
     def _store(self, store: ir.Operation, buffer: ir.Value, box: Box, repeats: bool) -> None:
-        def in_bulk() -> None:
-            operands = [box.start, buffer, *box.axes, *box.mask]
+        def in_bulk(mask: Sequence[ir.Value] = box.mask) -> None:
+            operands = [box.start, buffer, *box.axes, *mask]
             self.op("tle.bulk_store", operands, evict=store.attrs.get("evict"), repeats=repeats)
+
+        def by_rows() -> None:
+            """The rows land after what TMA stored in earlier iterations, and before what it stores in later ones."""
+            if repeats:
+                in_bulk([self.constant(0, ir.I1)])
+                self.op("tt.barrier")
+            self._store_by_rows(box, buffer)
+            self.op("tle.fence", for_global_memory=True)
+            self.op("tt.barrier")
 
         if box.doubtful:
             lowest = reduce(partial(self.binary, "minsi"), box.doubtful)
-            self.if_(self.compare("sge", lowest, 0), in_bulk, partial(self._store_by_rows, box, buffer))
+            self.if_(self.compare("sge", lowest, 0), in_bulk, by_rows)
         else:
             in_bulk()
 
@@ -143,6 +153,7 @@ class _Selector(ir.Rewriter):
     def _is_alone(self, store: ir.Operation) -> bool:
         """TMA is not ordered with other accesses to its tensor."""
         others = (op for op in self.accesses if op is not store and not _are_parts_of_one_store(op, store))
+        others = (op for op in others if not are_apart_halves(op, store))
         return not self.aliasing.may_share_with_any(store, others)
 
 

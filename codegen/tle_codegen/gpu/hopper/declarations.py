@@ -13,6 +13,8 @@ ir.declare_signals(["tt.load"], "vector repeats")
 ir.declare_signals(["tle.write"], "layout")
 # So many programs make this copy together, and each fetches a part of it for all.
 ir.declare_signals(["tle.bulk_load", "tle.bulk_fill"], "multicast")
+# It also lets later bulk copies see this thread's stores to global memory.
+ir.declare_signals(["tle.fence"], "for_global_memory")
 # The watchdog ends this wait if it lasts too long.
 ir.declare_signals(["tle.pipe_acquire", "tle.pipe_wait"], "watched")
 

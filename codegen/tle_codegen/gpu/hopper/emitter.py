@@ -28,6 +28,7 @@ _WAITS = {
     "stores": "cp.async.bulk.wait_group.read",
     "dots": f"{NO_REORDERING} wgmma.wait_group.sync.aligned",
 }
+_FENCES = {False: "fence.proxy.async.shared::cta;", True: "fence.proxy.async;"}
 
 
 def emit_ptx(function: ir.Function, context: GpuContext) -> ir.Function:
@@ -152,7 +153,7 @@ _RULES: dict[str, Callable[[Emitter, ir.Operation], Sequence[ir.Value]]] = {
     "tt.load": transfers.load,
     "tt.store": transfers.store,
     "tle.wait": lambda self, op: self.ptx(f"{_WAITS[op.attrs['queue']]} {op.attrs['pending']};"),
-    "tle.fence": lambda self, op: self.ptx("fence.proxy.async.shared::cta;"),
+    "tle.fence": lambda self, op: self.ptx(_FENCES[bool(op.attrs.get("for_global_memory"))]),
     "tle.free_buffers": lambda self, op: [],
     **dict.fromkeys(["tle.bulk_fill", "tle.bulk_store"], tma.copy),
     "hopper.queue": tma.create_queue,
