@@ -125,6 +125,11 @@ class PtxBuilder(Bridge):
         """The same number, which LLVM cannot see through."""
         return self.integer(self.ptx("mov.u32 $0, $1;", [number.value], [ir.I32], pure=True)[0])
 
+    def divergent_zero(self) -> ir.Value:
+        """A zero that ptxas cannot prove to be the same in all threads."""
+        code = "{ .reg .pred p; .reg .b32 n; mov.u32 n, %nctaid.y; setp.eq.u32 p, n, 0; selp.b32 $0, $1, 0, p; }"
+        return self.ptx(code, [self.thread().value], [ir.I32], pure=True)[0]
+
     def unpack(self, tensor: ir.Value, layout: Layout) -> list[ir.Value]:
         """This thread's registers of a tensor. Those of 8-bit floats and of pointers are integers."""
         tensor, element = self.as_register(tensor), _register_type(tensor.element)

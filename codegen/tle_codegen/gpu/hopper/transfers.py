@@ -180,6 +180,10 @@ def load(self: TileBuilder, op: ir.Operation) -> Sequence[ir.Value]:
     layout = op.attrs.get("layout")
     if "vector" in op.attrs:
         return [_load_vectors(self, op, op.attrs["layout"])]
+    if "level" in op.attrs and not op.result.shape:
+        # ptxas would move a uniform result to a uniform register at once, and so wait for the load.
+        pointer = self.value("tt.addptr", [self[op.operands[0]], self.divergent_zero()], op.operands[0].type)
+        return self.clone(op, [pointer, *self.mapped(op.operands[1:])]).results
     if (
         layout is None
         or op.result.element not in (ir.I32, ir.I64)
