@@ -20,6 +20,7 @@ from tle_codegen.gpu.descriptors import (
 from tle_codegen.gpu.dots import split_dots
 from tle_codegen.gpu.fills import fill_after_loads
 from tle_codegen.gpu.formats import fit_types
+from tle_codegen.gpu.hopper.access_orientation import orient_accesses
 from tle_codegen.gpu.hopper.arena import assign_addresses, spare_bytes
 from tle_codegen.gpu.hopper.bulk_loads import select_bulk_loads, zero_tails
 from tle_codegen.gpu.hopper.bulk_queues import count_bulk_loads
@@ -126,6 +127,7 @@ PASSES = [
     Pass.using_context(derive_roles, makes=Level.SCHEDULED, when=_shares),
     # Buffers with pointers into them join that path. Without it, they need only loads, stores and barriers.
     Pass.using_context(share_addressed, when=_addresses),
+    Pass.of(orient_accesses, when=_addresses),
     Pass.of(index_accesses, makes=Level.SCHEDULED, when=_only_addresses),
     Pass.using_context(choose_warps, when=_only_addresses),
     Pass.using_context(order_accesses, when=_has_arena),

@@ -7,7 +7,7 @@ import triton.language as tl
 
 import tle
 from gpu.interpreted import context_for, scheduled
-from suite.test_local_pointers import running_sums
+from suite.test_local_pointers import running_sums, through_columns
 from tle import dsa
 
 
@@ -68,3 +68,8 @@ def test_a_buffer_must_fit_shared_memory():
 def test_running_sums_stay_in_the_layout_of_the_accesses(target, is_ours):
     compiled = tle.compile(running_sums, torch.int32, torch.int32, 512, target=target)
     assert ("tt.scan" not in compiled.asm["ttir"]) == ("redux.sync" in compiled.asm["ptx"]) == is_ours
+
+
+def test_pointers_that_transpose_still_move_vectors():
+    ptx = tle.compile(through_columns, torch.float16, torch.float16, 21, target="cuda:80").asm["ptx"]
+    assert "ld.shared.v4" in ptx and "ld.shared.b16" not in ptx

@@ -248,3 +248,19 @@ def test_running_sums_give_the_places_of_a_compaction(device, size, warps):
     running_sums[(1,)](x.to(device), out.tensor, size, num_warps=warps)
     kept = x[x > 0]
     out.check(torch.cat([kept, x.new_zeros(size - len(kept)), x.cumsum(0) - x.sum() * len(kept)]))
+
+
+@triton.jit
+def through_columns(x, out, m):
+    """Both tiles of pointers run down the buffer's rows along their first axis."""
+    rows, columns = tl.arange(0, 32), tl.arange(0, 64)
+    buffer = dsa.to_buffer(tl.zeros([32, 64], tl.float16))
+    turned = dsa.local_ptr(buffer, (0, 0)) + rows[None, :] * 64 + columns[:, None]
+    tl.store(turned, tl.load(x + columns[:, None] * 32 + rows[None, :]), rows[None, :] < m)
+    tl.store(out + rows[:, None] * 64 + columns[None, :], dsa.to_tensor(buffer) + tl.trans(tl.load(turned)))
+
+
+def test_pointers_that_transpose(device):
+    x, out = random((64, 32), torch.float16, device), Output((32, 64), torch.float16, device)
+    through_columns[(1,)](x, out.tensor, 21)
+    out.check(2 * x.T * (torch.arange(32, device=device) < 21)[:, None])
