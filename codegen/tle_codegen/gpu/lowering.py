@@ -34,6 +34,7 @@ from tle_codegen.gpu.hopper.narrow_dots import transpose_narrow_dots
 from tle_codegen.gpu.hopper.orientation import orient_buffers
 from tle_codegen.gpu.hopper.placement import claim_buffers, decline_buffers
 from tle_codegen.gpu.hopper.roles import choose_roles, partition_roles
+from tle_codegen.gpu.hopper.turns import take_turns
 from tle_codegen.gpu.hopper.watchdog import watch_roles
 from tle_codegen.gpu.loops import rotate_whiles, transposing_loops_to_whiles
 from tle_codegen.gpu.narrow_atomics import widen_atomics
@@ -147,6 +148,7 @@ PASSES = [
     Pass.of(watch_roles, when=_shares),
     Pass.of(mark_rescales, makes=Level.LOWERED, when=_shares),
     Pass.of(settle_sums, when=lambda function, context: context.has_roles),
+    Pass.of(take_turns, when=lambda function, context: context.derives_roles),
     Pass.using_context(count_bulk_loads, when=lambda function, context: function.contains(*ir.ops.BULK_COPIES)),
     Pass.using_context(emit_ptx, removes={"tle.pipe", *ir.ops.PIPE_OPS, *ir.ops.ASYNCHRONOUS_OPS}, when=_shares),
     Pass.using_context(emit_accesses, makes=Level.LOWERED, removes=ir.ops.BUFFER_ACCESSES, when=_only_addresses),

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import warnings
 from unittest import mock
 
@@ -166,6 +167,14 @@ def test_a_result_that_does_not_fit_beside_the_sums_is_made_half_of_the_rows_at_
     c = Output((304, 128), device=hopper)
     fresh(kernels.product)[(2,)](a, b, scales, c.tensor, 304, 96, 256, 128, 3)
     c.check(a.float() @ (b * scales.repeat_interleave(32)[:, None]).float())
+
+
+@pytest.mark.parametrize(("rows", "columns", "scales", "count"), [(256, 128, F32, 2), (128, 256, None, 0)])
+def test_warpgroups_take_turns_only_if_they_work_on_each_result(rows, columns, scales, count):
+    compiled = tle.compile(kernels.product, F16, F16, scales, F32, 304, 160, rows, columns, 3, target="cuda:90")
+    steps = " ".join(re.findall(r"bar\.(?:sync|arrive)|wgmma\.(?:fence|commit)", compiled.asm["ptx"]))
+    assert steps.count("bar.sync wgmma.fence wgmma.commit bar.arrive") == count
+    assert steps.count("bar.arrive") == count + bool(count)
 
 
 def test_a_producer_that_converts_needs_no_scratch_and_no_barrier():

@@ -13,6 +13,8 @@ ir.declare_signals(["tt.load"], "vector repeats")
 ir.declare_signals(["tle.write"], "layout")
 # So many programs make this copy together, and each fetches a part of it for all.
 ir.declare_signals(["tle.bulk_load", "tle.bulk_fill"], "multicast")
+# The role's two warpgroups start this dot one after the other.
+ir.declare_signals(["tle.async_dot"], "in_turns")
 # It also lets later bulk copies see this thread's stores to global memory.
 ir.declare_signals(["tle.fence"], "for_global_memory")
 # The watchdog ends this wait if it lasts too long.
@@ -24,5 +26,7 @@ _lowered("hopper.queue", "", "capacity warps")
 _lowered("hopper.arrive", "queue group", results=0)
 # Waits for the groups from `first` up to `end`, and gives the first that it has not waited for.
 _lowered("hopper.await", "queue first end")
+# Gives a role's first warpgroup the first turn, and takes back the one that is left over at the end.
+_lowered("hopper.first_turn last_turn", results=0)
 # Waits until every slot that was committed has been filled.
 _lowered("hopper.drain", "pipe phases", results=0)

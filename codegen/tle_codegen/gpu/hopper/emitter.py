@@ -8,7 +8,7 @@ from functools import partial
 from tle_codegen import ir
 from tle_codegen.gpu.bridge import foreign
 from tle_codegen.gpu.context import GpuContext
-from tle_codegen.gpu.hopper import buffer_accesses, pipes, running_sums, tma, transfers, wgmma
+from tle_codegen.gpu.hopper import buffer_accesses, pipes, running_sums, tma, transfers, turns, wgmma
 from tle_codegen.gpu.hopper.arena import Arena
 from tle_codegen.gpu.hopper.layouts import Layout, threads_at
 from tle_codegen.gpu.hopper.placement import report_buffers
@@ -159,6 +159,7 @@ _RULES: dict[str, Callable[[Emitter, ir.Operation], Sequence[ir.Value]]] = {
     "hopper.queue": tma.create_queue,
     "hopper.arrive": tma.arrive,
     "hopper.await": tma.await_groups,
+    **dict.fromkeys(["hopper.first_turn", "hopper.last_turn"], turns.emit_end),
     "hopper.drain": tma.drain,
     "tle.async_dot": wgmma.dot,
     "hopper.rescale": wgmma.rescale,

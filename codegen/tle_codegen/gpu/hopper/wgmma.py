@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 from tle_codegen import ir
 from tle_codegen.analysis.footprints import window_of_view
+from tle_codegen.gpu.hopper import turns
 from tle_codegen.gpu.hopper.dots import OPERAND_TYPES, STEP_BYTES
 from tle_codegen.gpu.hopper.layouts import TILE_ROWS, WARPGROUP, Tiling
 from tle_codegen.gpu.hopper.ptx_builder import NO_REORDERING, Integer, operand_list
@@ -69,7 +70,11 @@ def dot(self: TileBuilder, op: ir.Operation) -> Sequence[ir.Value]:
                 instruction = f"wgmma.mma_async.sync.aligned.m{TILE_ROWS}n{count}k{step}.{types}"
                 arguments = ", ".join(map(str, operands + options))
                 lines.append(f"{{ {_DESCRIPTORS} {left_code}{right_code}{instruction} {arguments}; }}")
-    code = "\n".join([*lines, "wgmma.commit_group.sync.aligned;"])
+    lines.append("wgmma.commit_group.sync.aligned;")
+    if op.attrs.get("in_turns"):
+        own = assembly.add(*turns.barriers(self))
+        lines = [turns.TAKE.format(own), *lines, turns.PASS.format(own + 1)]
+    code = "\n".join(lines)
     if total:
         return self.accumulator(op.result, self.ptx(code, assembly.inputs, updated=self.registers_of(total[0])))
     return self.accumulator(op.result, self.ptx(code, assembly.inputs, [element] * len(offsets)))
