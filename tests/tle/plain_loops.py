@@ -99,3 +99,18 @@ def recurrence(x, weights, steps):
         dsa.copy(tile(weights, tl.arange(0, 32), tl.arange(0, 128), 128), right)
         total += tl.dot(dsa.to_tensor(left), dsa.to_tensor(right))
         tl.store(tile(x + (step + 1) * 128 * 128, rows, tl.arange(0, 128), 128), total)
+
+
+@triton.jit
+def unbuffered(a, b, c, depth, BN: tl.constexpr, STEP: tl.constexpr = 1):
+    """No buffer is in the source. ``b`` has the depth along its rows, of which every ``STEP``-th element is used."""
+    rows, columns, inner = tl.program_id(0) * 128 + tl.arange(0, 128), tl.arange(0, BN), tl.arange(0, 64)
+    total = tl.zeros([128, BN], tl.float32)
+    for start in dsa.pipeline(0, depth, 64, num_stages=3):
+        left = tl.load(tile(a, rows, start + inner, depth))
+        if b.dtype.element_ty == tl.float16:
+            right = tl.load(b + (columns[None, :] * depth + start + inner[:, None]) * STEP)
+        else:
+            right = tl.trans(tl.load(tile(b, columns, start + inner, depth)).to(tl.float16))
+        total = tl.dot(left, right, total)
+    tl.store(tile(c, rows, columns, BN), total)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 
 from tle_codegen import ir, schedule
-from tle_codegen.errors import CompileError
+from tle_codegen.errors import CompileError, collect_warnings
 from tle_codegen.gpu.addressed import addressed_buffers, emit_accesses, share_addressed
 from tle_codegen.gpu.clusters import fence_signals, note_multicasts, report_multicasts
 from tle_codegen.gpu.combiners import flatten_combiners
@@ -31,8 +32,9 @@ from tle_codegen.gpu.hopper.direct_loads import loads_to_copies
 from tle_codegen.gpu.hopper.dots import mark_rescales, select_dots, settle_sums
 from tle_codegen.gpu.hopper.emitter import emit_ptx
 from tle_codegen.gpu.hopper.narrow_dots import transpose_narrow_dots
+from tle_codegen.gpu.hopper.operand_buffers import buffer_operands, streams_every_tile
 from tle_codegen.gpu.hopper.orientation import orient_buffers
-from tle_codegen.gpu.hopper.placement import claim_buffers, decline_buffers
+from tle_codegen.gpu.hopper.placement import claim_buffers, decline_before_roles, decline_buffers
 from tle_codegen.gpu.hopper.roles import choose_roles, partition_roles
 from tle_codegen.gpu.hopper.turns import take_turns
 from tle_codegen.gpu.hopper.watchdog import watch_roles
@@ -50,8 +52,9 @@ from tle_codegen.passes.carried_offsets import carry_offsets
 from tle_codegen.passes.descriptors import has_descriptors
 from tle_codegen.passes.indexing import index_accesses
 from tle_codegen.passes.meshes import Mesh, meshes_to_workspace
-from tle_codegen.pipeline import Pass
+from tle_codegen.pipeline import Pass, dumping_passes, run_passes
 from tle_codegen.schedule.partial_reads import read_in_part
+from tle_codegen.schedule.producer import multiplying_loops
 
 
 def _may_have_roles(function: ir.Function, context: GpuContext) -> bool:
@@ -64,6 +67,10 @@ def _may_share(function: ir.Function, context: GpuContext) -> bool:
 
 def _shares(function: ir.Function, context: GpuContext) -> bool:
     return context.uses_shared_memory
+
+
+def _got_no_roles(function: ir.Function, context: GpuContext) -> bool:
+    return context.uses_shared_memory and not context.derives_roles and bool(multiplying_loops(function))
 
 
 def _addresses(function: ir.Function, context: GpuContext) -> bool:
@@ -102,6 +109,28 @@ def prefetch_indices(function: ir.Function, context: GpuContext) -> ir.Function:
     return schedule.prefetch_indices(function, context, partial(row_layout, threads=context.threads))
 
 
+def add_buffers(function: ir.Function, context: GpuContext) -> ir.Function | None:
+    """Without roles, Triton stages a dot's operands as well as we would. So new buffers stay only with roles."""
+    if not (buffered := buffer_operands(function)):
+        return None
+    trial = replace(context, remarks=[], declined={})
+    with dumping_passes(None), collect_warnings() as warnings:
+        scheduled = run_passes(_UP_TO_ROLES, buffered, trial, Level.RESOLVED)
+    return buffered if trial.derives_roles and streams_every_tile(scheduled) and not warnings else None
+
+
+_UP_TO_ROLES = [
+    Pass.using_context(claim_buffers, needs=Level.RESOLVED, when=_may_share),
+    Pass.of(carry_offsets, when=_shares),
+    SIMPLIFY.only_if(_shares),
+    Pass.of(read_in_part, when=_shares),
+    Pass.using_context(loads_to_copies, when=_shares),
+    Pass.of(orient_buffers, when=_shares),
+    Pass.using_context(transpose_narrow_dots, when=_shares),
+    Pass.using_context(decline_before_roles, when=_shares),
+    Pass.using_context(zero_tails, when=_shares),
+    Pass.using_context(derive_roles, makes=Level.SCHEDULED, when=_shares),
+]
 _ON_BUFFERS = {"tle.alloc", "tle.subview", "tle.copy", "tle.to_tensor", "tle.write", *ir.ops.BUFFER_ARITHMETIC}
 PASSES = [
     Pass.using_context(check_mesh),
@@ -116,16 +145,9 @@ PASSES = [
     RESOLVE_BUFFERS,
     Pass.of(fence_signals, when=lambda function, _: function.contains("tle.cluster_barrier")),
     # The shared-memory path.
-    Pass.using_context(claim_buffers, needs=Level.RESOLVED, when=_may_share),
-    Pass.of(carry_offsets, when=_shares),
-    SIMPLIFY.only_if(_shares),
-    Pass.of(read_in_part, when=_shares),
-    Pass.using_context(loads_to_copies, when=_shares),
-    Pass.of(orient_buffers, when=_shares),
-    Pass.using_context(transpose_narrow_dots, when=_shares),
-    Pass.using_context(decline_buffers, when=_shares),
-    Pass.using_context(zero_tails, when=_shares),
-    Pass.using_context(derive_roles, makes=Level.SCHEDULED, when=_shares),
+    Pass.using_context(add_buffers, needs=Level.RESOLVED, when=_may_share),
+    *_UP_TO_ROLES,
+    Pass.using_context(decline_buffers, when=_got_no_roles),
     # Buffers with pointers into them join that path. Without it, they need only loads, stores and barriers.
     Pass.using_context(share_addressed, when=_addresses),
     Pass.of(orient_accesses, when=_addresses),

@@ -80,7 +80,7 @@ def test_with_two_stages_a_consumer_holds_only_one_slot():
         ({"schedule": False}, "`schedule=False`"),
         ({"rows": 64, "columns": 256}, "bound by memory"),
         ({"rows": 128, "columns": 128}, "several programs fit"),
-        ({"num_warps": 4}, "`num_warps` is 4"),
+        ({"columns": 128, "stages": 8, "num_warps": 4}, "`num_warps` is 4"),
         ({"scales": F32}, "registers for each thread"),
     ],
 )
@@ -88,6 +88,10 @@ def test_a_loop_that_would_not_gain_is_left_alone_with_the_reason(keywords, reas
     derived = product(**keywords)
     assert not derived.roles and not derived.context.is_persistent
     assert reason in derived.remarks
+
+
+def test_the_four_warps_of_a_config_are_ignored_if_they_would_spill():
+    assert list(product(num_warps=4).roles) == [("producer", 4), ("consumer", 8)]
 
 
 @pytest.mark.falls_back(match="not pipelined")
@@ -187,8 +191,9 @@ def test_a_producer_that_converts_needs_no_scratch_and_no_barrier():
     assert "ld.global.v2.b32" in compiled.asm["ptx"] and "ld.global.b8" not in compiled.asm["ptx"]
 
 
-@pytest.mark.parametrize("seed", [0, 1, 3, 4])
+@pytest.mark.parametrize("seed", [0, 1, 2, 3])
 def test_generated_loops_get_roles_and_agree_with_the_model(hopper, seed):  # noqa: F811
+    """In seed 2, the first dot is too narrow for two warpgroups, and only the leader makes it."""
     case, launched = generate(seed, "cuda:90"), []
     with defined(case) as kernel, observe_launches(lambda launch: launched.append(launch.compiled) or True):
         with warnings.catch_warnings(), mock.patch.dict(os.environ, TLE_STRICT="0"):

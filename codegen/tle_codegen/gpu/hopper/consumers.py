@@ -11,7 +11,13 @@ from tle_codegen.gpu.context import GpuContext
 from tle_codegen.gpu.hopper.arena import spare_bytes
 from tle_codegen.gpu.hopper.dots import DotSelector, select_dots_for
 from tle_codegen.gpu.hopper.layouts import TILE_ROWS, WARP, WARPGROUP, Tiling
-from tle_codegen.gpu.hopper.register_budget import GRAIN, TMA_REGISTERS, needed_registers, registers_of_roles
+from tle_codegen.gpu.hopper.register_budget import (
+    GRAIN,
+    MAX_REGISTERS,
+    TMA_REGISTERS,
+    needed_registers,
+    registers_of_roles,
+)
 from tle_codegen.gpu.hopper.storage import Storage
 from tle_codegen.passes import simplify
 from tle_codegen.schedule.channels import Unschedulable
@@ -62,14 +68,11 @@ def _require_whole_multiprocessor(function: ir.Function, context: GpuContext) ->
 
 def _divide_dots(function: ir.Function, context: GpuContext) -> tuple[ir.Function, int]:
     """Warpgroups that each have rows of their own need nothing from each other, so one consumer holds them all."""
-    dots, given = (
-        [dot for loop in multiplying_loops(function) for dot in dots_in(loop)],
-        context.options.get("num_warps"),
-    )
+    dots = [dot for loop in multiplying_loops(function) for dot in dots_in(loop)]
     if other := next((dot for dot in dots if dot.name != "tt.dot" or len(dot.result.shape) != 2), None):
         raise Unschedulable("this dot cannot be wgmma", other)
     largest = max(dots, key=lambda dot: math.prod(dot.result.shape))
-    rows, columns = largest.result.shape
+    (rows, columns), given = largest.result.shape, _asked_warps(function, context)
     if by_rows := [warps for warps in (8, 16) if given in (None, warps) and _have_own_rows(dots, warps)]:
         return _fit_registers(function, largest, by_rows, context)
     is_wide = columns > _MAX_COLUMNS or (given == 8 and columns == _MAX_COLUMNS)
@@ -77,6 +80,15 @@ def _divide_dots(function: ir.Function, context: GpuContext) -> tuple[ir.Functio
         cause = f"`num_warps` is {given}, and " if given and given != 8 else ""
         raise Unschedulable(f"{cause}a result of {rows} x {columns} is not shared between warpgroups", largest)
     return _select_dots(halve(function, largest.result, 1), GROUP_WARPS), GROUP_WARPS
+
+
+def _asked_warps(function: ir.Function, context: GpuContext) -> int | None:
+    """A ``triton.Config`` asks for 4 warps unless it is told otherwise. That is ignored if so few would spill."""
+    given: int | None = context.options.get("num_warps")
+    if given != GROUP_WARPS:
+        return given
+    selected = simplify(select_dots_for(function, WARPGROUP))
+    return given if needed_registers(selected.walk(), WARPGROUP) <= MAX_REGISTERS else None
 
 
 def _fit_registers(

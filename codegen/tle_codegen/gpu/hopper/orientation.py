@@ -23,11 +23,14 @@ def orient_buffers(function: ir.Function) -> ir.Function:
             if len(buffer.shape) != 2 or not (is_fill or op.name in ("tle.to_tensor", "tle.write")):
                 refused.add(ir.root_of(buffer))
             elif is_fill:
-                down, across = strides[op.operands[0]]
-                is_by_rows = across in (0, 1) or isinstance(across, Irregular)
-                is_by_columns = down == 1 or isinstance(down, Irregular)
-                (wanted if is_by_columns and not is_by_rows else refused).add(ir.root_of(buffer))
+                (wanted if is_by_columns(op.operands[0], strides) else refused).add(ir.root_of(buffer))
     return simplify(_Transposer(wanted - refused).run(function)) if wanted - refused else function
+
+
+def is_by_columns(pointers: ir.Value, strides: StrideAnalysis) -> bool:
+    down, across = strides[pointers]
+    is_by_rows = across in (0, 1) or isinstance(across, Irregular)
+    return (down == 1 or isinstance(down, Irregular)) and not is_by_rows
 
 
 def _swapped(items: Sequence[_Item]) -> tuple[_Item, ...]:

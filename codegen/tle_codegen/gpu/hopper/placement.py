@@ -14,6 +14,7 @@ from tle_codegen.gpu.hopper.layouts import WARPGROUP
 from tle_codegen.gpu.hopper.storage import Storage
 from tle_codegen.gpu.movement import padded
 from tle_codegen.ir.ops import is_addressed, is_shared, role_of
+from tle_codegen.schedule.producer import is_staged
 from tle_codegen.target import BufferReport
 
 OPERAND_SPACES = (ir.Space.L1, ir.Space.L0A, ir.Space.L0B)
@@ -58,7 +59,12 @@ def _warps_for(function: ir.Function) -> int:
     return 8 if elements > WARPGROUP * _ACCUMULATOR_REGISTERS else 4
 
 
-def decline_buffers(function: ir.Function, context: GpuContext) -> ir.Function:
+def decline_before_roles(function: ir.Function, context: GpuContext) -> ir.Function:
+    """A dot that is too narrow for several warpgroups keeps its buffers, as a derived role may have only one."""
+    return decline_buffers(function, context, may_get_roles=True)
+
+
+def decline_buffers(function: ir.Function, context: GpuContext, may_get_roles: bool = False) -> ir.Function:
     """Takes the mark off buffers that only Triton's own dots read, since Triton stages those better by itself.
 
     If that leaves nothing in shared memory, the function is put back as it was before any buffer was claimed.
@@ -68,6 +74,9 @@ def decline_buffers(function: ir.Function, context: GpuContext) -> ir.Function:
     reasons: dict[ir.Value, str] = {}
     for dot in (op for op in function.walk() if op.name == "tt.dot"):
         product = selector.select(dot, dot)
+        if may_get_roles and isinstance(product, str) and any(map(is_staged, dot.ancestors())):
+            alone = DotSelector(function, WARPGROUP).select(dot, dot)
+            product = alone if isinstance(alone, Product) else product
         if isinstance(product, Product):
             in_place |= {ir.root_of(operand.buffer) for operand in product[1:] if operand}
         else:
