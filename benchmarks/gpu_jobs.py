@@ -32,6 +32,8 @@ class Case(NamedTuple):
     in_graph: bool = False
     #: Which of the ``others`` is a library's, to which the rest are also compared.
     library: str | None = None
+    #: The order of atomic additions differs from launch to launch, and so do the last bits of their sums.
+    has_atomics: bool = False
 
 
 def normal(*shape: int) -> torch.Tensor:
@@ -72,7 +74,7 @@ def matmul() -> Iterator[Case]:
         for m, n, k, warps, stages in gpu_peers.MATMUL_CONFIGS
         for inputs in ((a, b), (tiled(a, m, k), tiled(b, k, n)))
     ]
-    others = {"TLE": run(gpu_kernels.matmul, (a, b), 256, 128, 64, 4), "cuBLAS": lambda: a @ b}
+    others = {"TLE": run(gpu_kernels.matmul, (a, b), 128, 256, 64, 4), "cuBLAS": lambda: a @ b}
     expected = a.double() @ b.double()
     yield Case(f"matmul: {size} cubed", 2 * size**3, torch.arange(size), expected, peers, others, library="cuBLAS")
 

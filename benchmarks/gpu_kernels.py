@@ -28,7 +28,7 @@ def matmul(
 
 
 @triton.jit
-def _copied(pointers, mask=None):
+def copied(pointers, mask=None):
     """A tile that goes through a buffer of its own."""
     buffer = dsa.alloc(pointers.shape, pointers.dtype.element_ty, dsa.SHARED)
     dsa.copy(pointers, buffer, mask=mask, other=None if mask is None else 0.0)
@@ -43,7 +43,7 @@ def scaled_matmul(a_ptr, b_ptr, a_scales, b_scales, c_ptr, M, N, K, BLOCK_M: tl.
     total = tl.zeros([BLOCK_M, 128], tl.float32)
     for step in dsa.pipeline(0, K // 128, num_stages=STAGES):
         depths = step * 128 + tl.arange(0, 128)[None, :]
-        a, b = _copied(a_ptr + rows[:, None] * K + depths), _copied(b_ptr + columns[:, None] * K + depths)
+        a, b = copied(a_ptr + rows[:, None] * K + depths), copied(b_ptr + columns[:, None] * K + depths)
         factors = tl.load(a_scales + step * M + rows) * tl.load(b_scales + block_n * (K // 128) + step)
         total += tl.dot(dsa.to_tensor(a), tl.trans(dsa.to_tensor(b))) * factors[:, None]
     tl.store(c_ptr + rows[:, None] * N + columns[None, :], total)
@@ -64,8 +64,8 @@ def experts_matmul(
     total = tl.zeros([BLOCK_M, BLOCK_N], tl.float32)
     for start in dsa.pipeline(0, K, BLOCK_K, num_stages=STAGES):
         depths = start + tl.arange(0, BLOCK_K)[None, :]
-        x = _copied(x_ptr + rows[:, None] // CHOSEN * K + depths, rows[:, None] >= 0)
-        w = _copied(weights + columns[:, None] * K + depths)
+        x = copied(x_ptr + rows[:, None] // CHOSEN * K + depths, rows[:, None] >= 0)
+        w = copied(weights + columns[:, None] * K + depths)
         total = tl.dot(dsa.to_tensor(x), tl.trans(dsa.to_tensor(w)), total)
     tl.store(out_ptr + rows[:, None] * N + columns[None, :], total, rows[:, None] >= 0)
 
@@ -78,14 +78,14 @@ def causal_attention(
     head, first = tl.program_id(1).to(tl.int64) * length * WIDTH, length - (tl.program_id(0) + 1) * BLOCK
     offsets = tl.arange(0, BLOCK)
     tile = head + offsets[:, None] * WIDTH + tl.arange(0, WIDTH)[None, :]
-    q = _copied(q_ptr + first * WIDTH + tile)
+    q = copied(q_ptr + first * WIDTH + tile)
     out, peak, total = (
         tl.zeros([BLOCK, WIDTH], tl.float32),
         tl.full([BLOCK], -1e30, tl.float32),
         tl.zeros([BLOCK], tl.float32),
     )
     for start in dsa.pipeline(0, first + BLOCK, BLOCK, num_stages=STAGES):
-        k, v = _copied(k_ptr + start * WIDTH + tile), _copied(v_ptr + start * WIDTH + tile)
+        k, v = copied(k_ptr + start * WIDTH + tile), copied(v_ptr + start * WIDTH + tile)
         scores = tl.dot(dsa.to_tensor(q), tl.trans(dsa.to_tensor(k)))
         if start == first:
             scores = tl.where(offsets[None, :] <= offsets[:, None], scores, float("-inf"))
@@ -103,7 +103,7 @@ def paged_decode(q_ptr, k_ptr, v_ptr, table, out_ptr, pages, scale, PAGE: tl.con
     out, peak, total = tl.zeros([16, 128], tl.float32), tl.full([16], -1e30, tl.float32), tl.zeros([16], tl.float32)
     for page in dsa.pipeline(0, pages, num_stages=STAGES):
         tile = (tl.load(table + tl.program_id(0) * pages + page) * PAGE + tl.arange(0, PAGE)[:, None]) * 128 + columns
-        k, v = _copied(k_ptr + tile), _copied(v_ptr + tile)
+        k, v = copied(k_ptr + tile), copied(v_ptr + tile)
         weights, decay, peak, total = soften(tl.dot(q, tl.trans(dsa.to_tensor(k))), peak, total, scale)
         out = tl.dot(weights.to(q.dtype), dsa.to_tensor(v), out * decay[:, None])
     tl.store(out_ptr + heads, out * (1 / total)[:, None])

@@ -1,12 +1,11 @@
 """TLE's kernels on a Hopper GPU, against plain Triton in the same run, and FlashMLA if `flash_mla` can be imported.
 
-python benchmarks/gpu_speed.py [--rounds N] [prefill] [decode] [matmul] [scaled] [experts] [attention] [pages]
+python benchmarks/gpu_speed.py [--rounds N] [GROUP ...]
 """
 
 from __future__ import annotations
 
 import argparse
-import importlib.util
 import math
 import random
 import statistics
@@ -16,10 +15,12 @@ from functools import partial
 
 import baseline_triton
 import gpu_jobs
+import gpu_sparse_jobs
 import torch
 import triton
 import triton.language as tl
 from gpu_jobs import Case, Run, normal, sample
+from sparse_steps import flash_mla
 from triton.testing import do_bench, do_bench_cudagraph
 
 import tle
@@ -27,8 +28,6 @@ from tle.ops._kernels.addressing import Selector, View, Work
 from tle.ops._kernels.portable import sparse_attention
 from tle.ops._kernels.softmax import Results
 from tle_codegen.gpu import Architecture
-
-flash_mla = importlib.import_module("flash_mla") if importlib.util.find_spec("flash_mla") else None
 
 TOPK, WIDTH, VALUES, PAGE = 2048, 576, 512, 128
 SCALE = WIDTH**-0.5
@@ -140,19 +139,22 @@ def report(case: Case, count: int) -> None:
     print(case.title + (", replayed as a CUDA graph" if case.in_graph else ""))
     for name, run in runs.items():
         first = run()
-        if not all(torch.equal(run(), first) for _ in range(REPEATS)):
+        if not (case.has_atomics or all(torch.equal(run(), first) for _ in range(REPEATS))):
             raise SystemExit(f"{name} gives different results from launch to launch")
         time, error, extra = times[name], error_of(run, case), extra_bytes(run) / 2**20
         speed = f"{time:7.3f} ms {case.operations / time / 1e9:4.0f} TFLOP/s {times['plain Triton'] / time:5.2f}x"
         if case.library in times:
             speed += f", {times[case.library] / time:4.2f}x of {case.library}"
-        checks = f"error {error:.1e}, {REPEATS} launches identical, {extra:.1f} MiB extra"
+        checks = f"error {error:.1e}, {extra:.1f} MiB extra" + f", {REPEATS} launches identical" * (
+            not case.has_atomics
+        )
         print(f"  {name:30} {speed}  {checks}", flush=True)
 
 
 def main() -> None:
     jobs = gpu_jobs.matmul, gpu_jobs.scaled, gpu_jobs.experts, gpu_jobs.attention, gpu_jobs.pages
-    groups = {group.__name__: group for group in (prefill, decode, *jobs)}
+    steps = gpu_sparse_jobs.scores, gpu_sparse_jobs.quantised, gpu_sparse_jobs.backward
+    groups = {group.__name__: group for group in (prefill, decode, *jobs, *steps)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("groups", nargs="*", help=f"any of {', '.join(groups)} (default: all)")
     parser.add_argument("--rounds", type=int, default=15, help="how often each kernel is timed")
