@@ -15,7 +15,7 @@ from tle_codegen.passes import simplify
 
 def loads_to_copies(function: ir.Function, context: GpuContext) -> ir.Function | None:
     """Only where the copy will be asynchronous, as any other gains nothing."""
-    dependences, vectors, users = DependenceAnalysis(function, context.aliasing), Vectors(), function.users()
+    vectors, users = Vectors(), function.users()
     loads = {}
     for write in (op for op in function.walk() if op.name == "tle.write"):
         named = write.named
@@ -23,17 +23,19 @@ def loads_to_copies(function: ir.Function, context: GpuContext) -> ir.Function |
         if not load or named.mask or not is_shared(named.buffer) or users[named.tensor] != [write]:
             continue
         copy = ir.Copy(load.named.pointers, named.buffer, (), load.named.mask, load.named.other)
-        if _can_wait(load, write, dependences) and isinstance(vector_of(copy, vectors, context), int):
+        if _can_wait(load, write, function, context) and isinstance(vector_of(copy, vectors, context), int):
             loads[write] = load
     return simplify(_Copier(loads).run(function)) if loads else None
 
 
-def _can_wait(load: ir.Operation, write: ir.Operation, dependences: DependenceAnalysis) -> bool:
+def _can_wait(load: ir.Operation, write: ir.Operation, function: ir.Function, context: GpuContext) -> bool:
     block = load.parent
     if not block or write.parent is not block or load.attrs.get("volatile"):
         return False
     between = block.ops[block.ops.index(load) + 1 : block.ops.index(write)]
-    return dependences.is_invariant(load) or not any(map(ir.ops.has_effects, between))
+    return not any(map(ir.ops.has_effects, between)) or DependenceAnalysis(function, context.aliasing).is_invariant(
+        load
+    )
 
 
 class _Copier(ir.Rewriter):
