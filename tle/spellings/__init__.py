@@ -31,7 +31,8 @@ def modules(exported: dict[str, Any]) -> dict[str, ModuleType | dict[str, Any]]:
         "copy_from_ub_to_l1": ascend.copy,
         "debug_barrier": adapters.debug_barrier,
         **{name: getattr(adapters, name) for name in ("SYNC_IN_VF", "IteratorType", "builtin", "is_builtin")},
-        **{name: getattr(adapters, name) for name in ("FixpipePreQuantMode", "FixpipePreReluMode")},
+        **{name: getattr(adapters, name) for name in ("FixpipePreQuantMode", "FixpipePreReluMode", "custom_semantic")},
+        **dict.fromkeys(("AffineMap", "affine_map"), adapters.AffineMap),
         **{name: getattr(libdevice, name) for name in ("atan2", "finitef", "isfinited")},
     }
     buffer_language = {
@@ -44,6 +45,7 @@ def modules(exported: dict[str, Any]) -> dict[str, ModuleType | dict[str, Any]]:
     }
     deeplink = extension | {
         "alloc": adapters.alloc_filled_tensor,
+        "layout": adapters.Layout,
         **adapters.Layout.__members__,
         **{name: getattr(adapters, name) for name in ("SyncFlag", "set_cross_flag", "wait_cross_flag", "async_task")},
         "gather": tl.gather,

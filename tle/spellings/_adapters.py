@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from typing import Any
+from typing import Any, NamedTuple
 
 import triton.language as tl
 
@@ -46,9 +46,12 @@ def debug_barrier(sync_mode: Any = None, _semantic: Any = None) -> None:
 
 
 class Layout(Symbol, enum.Enum):
-    ND = enum.auto()
-    NZ = enum.auto()
-    fragment = enum.auto()
+    ND, NZ, fragment = "ND", "NZ", "fragment"
+
+    @classmethod
+    def _missing_(cls, name: Any) -> Any:
+        """In a kernel, the name arrives as a constexpr."""
+        return cls.__members__.get(unwrap(name))
 
 
 class SyncFlag(Symbol, enum.Enum):
@@ -95,6 +98,22 @@ class IteratorType(Symbol, enum.Enum):
 
     Parallel, Broadcast, Transpose, Reduction, Interleave, Deinterleave = range(6)
     Inverse, Pad, Concat, Gather, Cumulative, Opaque = range(6, 12)
+
+
+class AffineMap(NamedTuple):
+    """What a custom op may say of how its loops index an operand. TLE passes none of it on."""
+
+    rank: int
+
+    @classmethod
+    def get_identity(cls, rank: int) -> AffineMap:
+        return cls(rank)
+
+
+@builtin
+def custom_semantic(name: str, *args: Any, _semantic: Any = None, **kwargs: Any) -> Any:
+    """``custom``, for a library's own builtin, which is given no code generator."""
+    return dsa.ascend.custom(name, *args, _semantic=_semantic, _generator=_semantic.generator, **kwargs)
 
 
 class FixpipePreQuantMode(Symbol, enum.Enum):

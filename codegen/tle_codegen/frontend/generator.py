@@ -78,6 +78,7 @@ class Generator(StockGenerator):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.semantic = Semantic(self.builder)
+        self.semantic.generator = self
         self.semantic.ignores_promise = self._ignores_promise
         is_library = (self.jit_fn.__module__ or "").startswith(_LIBRARIES) and not self.is_kernel
         self.definition = None if is_library else definition_of(self.jit_fn)

@@ -21,6 +21,8 @@ _NARROW_FLOATS = (tl.float16, tl.bfloat16)
 class Semantic(TritonSemantic):
     builder: TritonBuilder
     ignores_promise: Callable[[object], bool] = staticmethod(lambda value: False)
+    #: The code generator, for a builtin that is called without it.
+    generator: Any = None
 
     def to_tensor(self, value: Any, *args: Any, **kwargs: Any) -> tl.tensor:
         if isinstance(value, Composite):

@@ -23,6 +23,7 @@ SPELLINGS = {
         "bl.to_buffer(lanes, bind_buffer=bl.alloc(tl.int32, [8])).subview([2], [4], [1]).to_tensor()"
     ),
     "import triton.language.extra.deeplink as dl": "dl.alloc([4], 2, tl.int32, dl.ND, dl.UB) + tl.arange(0, 4)",
+    "import triton.language.extra.deeplink as d": "d.alloc([4], 2, tl.int32, d.layout('NZ')) + tl.arange(0, 4)",
     "from triton.language.extra.deeplink.cann import extension as dl": f"dl.{SLICE}",
     "import triton.language.extra.deeplink.libdevice as math": "math.trunc(tl.arange(2, 6) + 0.5)",
     "from triton.language.extra.deeplink.cann.buffer import to_buffer": "to_buffer(tl.arange(2, 6)).to_tensor()",
@@ -54,6 +55,28 @@ def kernel(out):
     out = torch.zeros(1)
     kernel_from(source, tmp_path)[(1,)](out)
     assert out.item() == 42
+
+
+def test_a_librarys_builtin_calls_a_custom_op(tmp_path):
+    source = """import triton.language.extra.cann.extension as al
+@triton.jit
+def double(x):
+    return 2 * x
+@al.register_custom_op
+class doubled_by_a_library:
+    core, pipe, mode, portable = al.CORE.VECTOR, al.PIPE.PIPE_V, al.MODE.SIMD, double
+    def __init__(self, x, out=None):
+        self.indexing_map = [al.affine_map.get_identity(1)] * 2
+@al.builtin
+def doubled(x, _semantic=None):
+    return al.custom_semantic("doubled_by_a_library", x, out=[x], _semantic=_semantic)
+@triton.jit
+def kernel(out):
+    tl.store(out + tl.arange(0, 4), doubled(tl.arange(0, 4)))
+"""
+    out = torch.zeros(4)
+    kernel_from(source, tmp_path)[(1,)](out)
+    assert out.tolist() == [0, 2, 4, 6]
 
 
 def test_the_extensions_own_names_for_spaces_copies_and_barriers(tmp_path):
