@@ -162,13 +162,15 @@ def _attention(width: int, stages: int) -> Case:
         for rows, keys, warps, depth in gpu_peers.ATTENTION_CONFIGS
         for sources in (inputs, (tiled(q, rows, width), tiled(k, keys, width), tiled(v, keys, width)))
     ]
+    by_hand = partial(
+        launch, gpu_role_kernels.causal_attention, (cores,), q, inputs, heads, length, scale, 128, width, 2
+    )
     others = {
         "TLE": launch(
             gpu_kernels.causal_attention, (length // 128, heads), q, inputs, length, scale, 128, width, stages
         ),
-        "roles by hand": launch(
-            gpu_role_kernels.causal_attention, (cores,), q, inputs, heads, length, scale, 128, width, 2
-        ),
+        "roles by hand": by_hand(True),
+        "roles by hand, in order": by_hand(False),
         "cuDNN": cudnn,
     }
     exact = (

@@ -54,8 +54,18 @@ def _softmax(scores, base, total, scale):
 
 
 @triton.jit
-def _consume(pipes, out_ptr, turns, blocks, scale, BLOCK: tl.constexpr, WIDTH: tl.constexpr, HALF: tl.constexpr):
-    """Goes back from the diagonal. Each block's softmax runs while the block before is multiplied by its values."""
+def _consume(
+    pipes,
+    out_ptr,
+    turns,
+    blocks,
+    scale,
+    BLOCK: tl.constexpr,
+    WIDTH: tl.constexpr,
+    OVERLAP: tl.constexpr,
+    HALF: tl.constexpr,
+):
+    """Goes back from the diagonal. With ``OVERLAP``, a block's softmax runs beside the last dot of the block before."""
     queries, keys, values = pipes[0].reader(HALVES[HALF]), pipes[1].reader(HALVES[HALF]), pipes[2].reader(HALVES[HALF])
     rows, step = HALF * BLOCK // 2 + tl.arange(0, BLOCK // 2), 0
     for turn in range(turns):
@@ -68,8 +78,11 @@ def _consume(pipes, out_ptr, turns, blocks, scale, BLOCK: tl.constexpr, WIDTH: t
         weights, decay, base, total = _softmax(scores, zeros - 1e30, zeros, scale)
         p, out = weights.to(q.dtype), tl.zeros([BLOCK // 2, WIDTH], tl.float32)
         for _ in range(block):
+            if not OVERLAP:
+                out = tl.dot(p, dsa.to_tensor(values.wait(step).slot.rows), out)
             scores = tl.dot(dsa.to_tensor(q), tl.trans(dsa.to_tensor(keys.wait(step + 1).slot.rows)))
-            out = tl.dot(p, dsa.to_tensor(values.wait(step).slot.rows), out)
+            if OVERLAP:
+                out = tl.dot(p, dsa.to_tensor(values.wait(step).slot.rows), out)
             weights, decay, base, total = _softmax(scores, base, total, scale)
             keys.release(step + 1)
             values.release(step)
@@ -90,8 +103,9 @@ def _ring(dtype: tl.constexpr, SLOTS: tl.constexpr, BLOCK: tl.constexpr, WIDTH: 
 
 @triton.jit
 def causal_attention(
-    q_ptr, k_ptr, v_ptr, out_ptr, heads, length, scale, BLOCK: tl.constexpr, WIDTH: tl.constexpr, STAGES: tl.constexpr
-):
+    q_ptr, k_ptr, v_ptr, out_ptr, heads, length, scale,
+    BLOCK: tl.constexpr, WIDTH: tl.constexpr, STAGES: tl.constexpr, OVERLAP: tl.constexpr,
+):  # fmt: skip
     """For contiguous ``[heads, length, WIDTH]`` and an even number of blocks. ``scale`` is positive, with log2(e)."""
     dtype: tl.constexpr = q_ptr.dtype.element_ty
     pipes = _ring(dtype, 1, BLOCK, WIDTH), _ring(dtype, STAGES, BLOCK, WIDTH), _ring(dtype, STAGES, BLOCK, WIDTH)
@@ -100,6 +114,6 @@ def causal_attention(
     with tle.scope(role="producer"):
         _produce(pipes, q_ptr, k_ptr, v_ptr, turns, blocks)
     with tle.scope(role="top"):
-        _consume(pipes, out_ptr, turns, blocks, scale, BLOCK, WIDTH, 0)
+        _consume(pipes, out_ptr, turns, blocks, scale, BLOCK, WIDTH, OVERLAP, 0)
     with tle.scope(role="bottom"):
-        _consume(pipes, out_ptr, turns, blocks, scale, BLOCK, WIDTH, 1)
+        _consume(pipes, out_ptr, turns, blocks, scale, BLOCK, WIDTH, OVERLAP, 1)
