@@ -4,7 +4,7 @@ Tuning for Ascend
 
 You can tune a kernel for a 910B with no NPU. ``tle.estimate`` compiles it with Huawei's compiler, and times the
 resulting instructions in a model of the chip. **Every time on this page is an estimate.** The model is good for
-comparing forms of a kernel, and :doc:`../estimates` says how far to trust its absolute times.
+comparing forms of a kernel, and :doc:`the page on estimates <../estimates>` says how far to trust its times.
 
 The kernel is the sparse attention of :doc:`02_plain_kernel`.
 """

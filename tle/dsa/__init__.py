@@ -1,4 +1,4 @@
-"""The language: buffers, copies, arithmetic, slices, loops and hints. All of it works only inside kernels."""
+"""Buffers, copies, arithmetic, slices, loops and hints. All of them work only inside kernels."""
 
 from tle.dsa._buffer import L0A, L0B, L0C, L1, SHARED, UB, Buffer, alloc, subview, to_buffer, to_tensor
 from tle.dsa._copy import copy
