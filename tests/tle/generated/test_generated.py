@@ -36,7 +36,9 @@ def cases(draw, target):
 
 
 def targets(config):
-    return (config.getoption("--target") or ["cpu"]) + config.getoption("--compile-for")
+    """Each comparison runs the checker too, so that needs none of its own beside another target."""
+    chosen = (config.getoption("--target") or ["cpu"]) + config.getoption("--compile-for")
+    return [target for target in chosen if target != "check"] or chosen
 
 
 def assert_agreement(case, target):
