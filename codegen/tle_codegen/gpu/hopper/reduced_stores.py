@@ -58,6 +58,11 @@ def _after_reduction(self: TileBuilder, reduce: ir.Operation) -> Layout | None:
     return Layout(in_runs([layout.shape])[0], tuple(filter(any, in_runs(layout.registers))), in_runs(layout.threads))
 
 
+def _halves(values: Sequence[ir.Value]) -> list[tuple[ir.Value, ir.Value]]:
+    """Pairs each value of the first half with one of the second. A lone value is both halves."""
+    return list(zip(values, values[len(values) // 2 :]))
+
+
 class _Shares:
     """Threads that would hold copies of the same elements each take a share of them."""
 
@@ -68,9 +73,10 @@ class _Shares:
             for bit, steps in enumerate(layout.threads)
             if not any(steps)
         }
-        steps = dict(zip(self.is_even, layout.registers))
+        # Runs are shared out before adjacent rows, which often have one address and one mask but for a constant.
+        steps = dict(zip(self.is_even, reversed(layout.registers)))
         threads = tuple(steps.get(bit, own) for bit, own in enumerate(layout.threads))
-        self.layout = replace(layout, registers=layout.registers[len(steps) :], threads=threads)
+        self.layout = replace(layout, registers=layout.registers[: len(layout.registers) - len(steps)], threads=threads)
         #: Where there are more threads than elements, whether this one is the first with its element.
         self.is_first = builder.both(*list(self.is_even.values())[len(steps) :])
 
@@ -87,7 +93,7 @@ class _Shares:
                 return self._sums(*_reduced_tile(op))
         values = builder.unpack(builder[tensor], layout)
         for is_even in self.is_even.values():
-            values = [builder.select(is_even, *pair) for pair in zip(values[::2], values[1::2])] or values
+            values = [builder.select(is_even, *pair) for pair in _halves(values)]
         return values
 
     def _is_for_store(self, op: ir.Operation) -> bool:
@@ -111,8 +117,7 @@ class _Shares:
             runs[row, column // run].append(value)
         sums = [functools.reduce(add, terms) for terms in runs.values()]
         for bit, is_even in self.is_even.items():
-            pairs = list(zip(sums[::2], sums[1::2])) or [(sums[0], sums[0])]
-            shuffle = f"shfl.sync.bfly.b32 $0, $1, {1 << bit}, 31, -1;"
+            pairs, shuffle = _halves(sums), f"shfl.sync.bfly.b32 $0, $1, {1 << bit}, 31, -1;"
             received = [builder.ptx(shuffle, [builder.select(is_even, odd, even)], [ir.F32])[0] for even, odd in pairs]
             sums = [add(builder.select(is_even, *pair), other) for pair, other in zip(pairs, received)]
         return sums
