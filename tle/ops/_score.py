@@ -123,7 +123,10 @@ def score_into(out: torch.Tensor, indexer: Indexer, fills: bool = True) -> torch
 
 
 def scores_in_chunks(indexer: Indexer) -> Iterator[tuple[slice, torch.Tensor, torch.Tensor | None, torch.Tensor]]:
-    """Yields ranges of ``batch * tokens + token``, with their scores and bounds. All use the same memory."""
+    """Yields ranges of ``batch * tokens + token``, with their scores and bounds. All use the same memory.
+
+    The rows are padded past the last key, so that they can be read in whole vectors.
+    """
     (batches, tokens), columns = indexer.ends.shape, cdiv(max(indexer.capacity, 1), 128) * 128
     if not batches * tokens:
         return
@@ -131,10 +134,11 @@ def scores_in_chunks(indexer: Indexer) -> Iterator[tuple[slice, torch.Tensor, to
     limit = limit // 16 * 16 or limit  # Every chunk then has the same alignment, and so the same kernel.
     batch_step, token_step = min(max(limit // tokens, 1), batches), min(limit, tokens)
     storage = indexer.q.new_empty((batch_step * token_step, columns), dtype=torch.float32)
+    indexer = indexer._replace(ends=indexer.ends.clamp_max(indexer.capacity))
     for batch in range(0, batches, batch_step):
         for token in range(0, tokens, token_step):
             part = indexer.part(slice(batch, batch + batch_step), slice(token, token + token_step))
             first, count = batch * tokens + token, part.ends.numel()
-            scores = score_into(storage[:count], part, fills=False)[:, : indexer.capacity]
+            scores = score_into(storage[:count], part, fills=False)
             starts = None if part.starts is None else part.starts.flatten()
             yield slice(first, first + count), scores, starts, part.ends.flatten()
