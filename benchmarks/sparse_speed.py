@@ -63,6 +63,17 @@ def on_cpu(title: str, step: steps.Step, rounds: int) -> dict[str, float]:
     return {"TLE": ours * 1e3, "PyTorch": min(forms) * 1e3}
 
 
+def checked(step: steps.Step, has_gpu: bool) -> tuple[float, str]:
+    """The relative error, and on a GPU the MiB that the step holds beside its inputs and its result."""
+    expected, extra = step.expected().double(), ""
+    if has_gpu:
+        torch.cuda.reset_peak_memory_stats()
+    result = step.ours()
+    if has_gpu:
+        extra = f"{(torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()) / 2**20:.0f}"
+    return float((step.comparable(result) - expected).norm() / expected.norm()), extra
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("only", nargs="?", default="", metavar="REGEX", help="run only the steps whose names match")
@@ -79,13 +90,7 @@ def main() -> None:
             continue
         with torch.device("cuda" if has_gpu else "cpu"):
             step = make()
-        expected, extra = step.expected().double(), ""
-        if has_gpu:
-            torch.cuda.reset_peak_memory_stats()
-        result = step.ours()
-        if has_gpu:
-            extra = f"{(torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()) / 2**20:.0f}"
-        error = float((step.comparable(result) - expected).norm() / expected.norm())
+        error, extra = checked(step, has_gpu)
         if not error < TOLERANCE:
             raise SystemExit(f"{title} is wrong, with a relative error of {error:.1e}")
         if options.rounds:
