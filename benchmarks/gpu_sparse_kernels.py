@@ -72,7 +72,8 @@ def decode(q_ptr, cache, indices, out_ptr, topk, scale, KEYS: tl.constexpr):
     for start in dsa.pipeline(0, topk, KEYS, num_stages=2):
         rows = tl.load(indices + tl.program_id(0) // 2 * topk + start + tl.arange(0, KEYS))
         values, rope = _load_tokens(cache, rows)
-        k, k_rope = dsa.to_buffer(values, dsa.SHARED), dsa.to_buffer(rope, dsa.SHARED)
+        k_rope = dsa.to_buffer(rope, dsa.SHARED)  # This becomes a copy, which runs during the conversion.
+        k = dsa.to_buffer(values, dsa.SHARED)
         products = tl.dot(dsa.to_tensor(q), tl.trans(dsa.to_tensor(k)))
         products = tl.dot(dsa.to_tensor(q_rope), tl.trans(dsa.to_tensor(k_rope)), products)
         weights, decay, peak, total = soften(tl.where(rows[None, :] >= 0, products, float("-inf")), peak, total, scale)
