@@ -52,7 +52,7 @@ _THEMES = [_mixture, _mixture, _overlap, _mixture, _overlap, _dots, _dots, _dots
 #: For Ascend, these of every fifty seeds have tiles that must be cut.
 _OVERSIZED_SEEDS = (40, 41, 43, 49)
 #: For Hopper, so many of every fifty have loops for which roles are derived.
-_SCHEDULED_SEEDS = 20
+_SCHEDULED_SEEDS = 21
 #: This one of every twenty seeds has pointers into buffers.
 _POINTER_SEED = 13
 

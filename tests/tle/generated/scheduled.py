@@ -17,6 +17,9 @@ class Loops:
         self.is_wide = context.chance(0.4)
         self.is_chain = self.is_wide or context.chance(0.5)
         self.rows, self.columns = (64, 512) if self.is_wide else (128, 128) if self.is_chain else (128, 256)
+        self.is_scaled, self.is_loaded = (not self.is_chain and context.chance(0.3) for _ in range(2))
+        if self.is_scaled:  # Each product then needs registers of its own.
+            self.rows, self.columns = self.columns, self.rows
         self.depth = 16 if self.is_wide else 64 if self.is_chain else self.random.choice([16, 32])
         self.total = Variable(context.draft.name("t"), "tensor", (self.rows, self.columns), "float32")
         self.count = Variable(context.draft.name("t"), "tensor", (self.rows,), "float32")
@@ -32,9 +35,25 @@ class Loops:
         lines += products.fill(self.context, self.buffers[purpose], shape, self.dtype, step)
         return self.buffers[purpose]
 
+    def operand(self, purpose, shape, step, lines):
+        """One that is only loaded gets its buffer from the scheduler."""
+        if not (self.is_loaded and self.context.chance(0.8)):
+            return f"dsa.to_tensor({self.filled(purpose, shape, step, lines)})"
+        (height, width), start = shape, f"in_{self.dtype} + {step} * 16 + pid * 16"
+        dense, row, column = addresses.rows(start, shape), addresses.indices(shape, 0), addresses.indices(shape, 1)
+        chosen = f"tl.load(index + {step} * 8 + tl.arange(0, {height}))[:, None]"
+        forms = [
+            f"tl.load({dense})",
+            f"tl.load({dense}, {row} < m + {step}, 0.0)",
+            f"tl.load({start} + {row} + {column} * {height})",
+            f"tl.load(in_{self.dtype} + {chosen} * {width} + {column}, {chosen} >= 0, 0.0)",
+            f"(tl.load({dense}) + 1).to(tl.{self.dtype})",
+        ]
+        return self.random.choice(forms)
+
     def left(self, step, lines):
         if not self.is_chain:
-            return f"dsa.to_tensor({self.filled('left', (self.rows, self.depth), step, lines)})"
+            return self.operand("left", (self.rows, self.depth), step, lines)
         if self.is_wide and self.context.chance(0.5):
             keys = f"dsa.subview({self.buffers['right']}, [0, {self.random.choice([0, 256, 448])}], [16, 32], [1, 1])"
         else:
@@ -51,7 +70,7 @@ class Loops:
 
     def body(self, step):
         lines, total = [], self.total.name
-        right = f"dsa.to_tensor({self.filled('right', (self.depth, self.columns), step, lines)})"
+        right = self.operand("right", (self.depth, self.columns), step, lines)
         operands = f"{self.left(step, lines)}, {right}"
         loaded = f"tl.load(in_int32 + {step} * 4 + tl.arange(0, {self.rows}))"
         signs = (
@@ -62,7 +81,8 @@ class Loops:
             f"{total} += tl.dot({operands})",
             f"{total} = tl.dot({operands}, {total} * {signs}[:, None])",
         ]
-        return [*lines, self.random.choice(forms)]
+        scaled = f"{total} += tl.dot({operands}) * {signs}[:, None]"
+        return [*lines, scaled if self.is_scaled else self.random.choice(forms)]
 
     def loop(self):
         step, stages = self.context.draft.name("i"), self.random.choice([2, 2, 3, 3, 4])
