@@ -8,7 +8,7 @@ from functools import partial
 from tle_codegen import ir
 from tle_codegen.gpu.bridge import foreign
 from tle_codegen.gpu.context import GpuContext
-from tle_codegen.gpu.hopper import buffer_accesses, pipes, running_sums, tma, transfers, turns, wgmma
+from tle_codegen.gpu.hopper import atomics, buffer_accesses, pipes, running_sums, tma, transfers, turns, wgmma
 from tle_codegen.gpu.hopper.arena import Arena
 from tle_codegen.gpu.hopper.layouts import Layout, threads_at
 from tle_codegen.gpu.hopper.placement import report_buffers
@@ -53,6 +53,7 @@ class Emitter(TileBuilder):
         self.vector_widths = buffer_accesses.vector_widths(function)
         #: The last element of each running sum.
         self.totals: dict[ir.Operation, ir.Value] = {}
+        atomics.choose_row_layouts(self, function)
 
     def run(self, function: ir.Function) -> ir.Function:
         """Triton allocates the arena as one buffer, and sees no access to it."""
@@ -152,6 +153,7 @@ _RULES: dict[str, Callable[[Emitter, ir.Operation], Sequence[ir.Value]]] = {
     "tle.pipe": pipes.create,
     "tt.load": transfers.load,
     "tt.store": transfers.store,
+    "tt.atomic_rmw": atomics.add,
     "tle.wait": lambda self, op: self.ptx(f"{_WAITS[op.attrs['queue']]} {op.attrs['pending']};"),
     "tle.fence": lambda self, op: self.ptx(_FENCES[bool(op.attrs.get("for_global_memory"))]),
     "tle.free_buffers": lambda self, op: [],

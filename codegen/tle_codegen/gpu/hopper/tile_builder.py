@@ -33,6 +33,8 @@ class TileBuilder(PtxBuilder):
         self.strides = StrideAnalysis(function)
         self.vectors = Vectors()
         self.preferences = find_preferences(function, threads)
+        #: The layouts in which the users of some vectors need them, if those are read from a buffer.
+        self.read_layouts: dict[ir.Value, Layout] = {}
         #: Those of the copies whose addresses were computed before their slot was acquired.
         self.sources: dict[ir.Operation, list[Any]] = {}
         #: The address of each tensor map, which is an argument of the kernel.

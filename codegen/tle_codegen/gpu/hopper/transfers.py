@@ -70,7 +70,7 @@ def _layout_for(self: TileBuilder, op: ir.Operation, tensor: ir.Value, widest: i
     """A vector with an entry for each row of a copy nearby is likely to come from that copy's indices."""
     assert op.parent
     nearby = row_layout(op.parent, tensor.shape, self.threads) if op.name == "tle.write" else None
-    if layout := op.attrs.get("layout") or self.preferred_layout(tensor) or nearby:
+    if layout := op.attrs.get("layout") or self.read_layouts.get(tensor) or self.preferred_layout(tensor) or nearby:
         return layout
     share = max(math.prod(map(padded, tensor.shape)) // self.threads, 1)
     return Layout.rows(tensor.shape, self.threads, min(widest, share), padded(tensor.shape[-1]))
@@ -117,7 +117,7 @@ def write(self: TileBuilder, op: ir.Operation) -> Sequence[ir.Value]:
     return []
 
 
-def _global_address(self: TileBuilder, sampler: Sampler, pointers: ir.Value, offset: Position) -> tuple[ir.Value, int]:
+def global_address(self: TileBuilder, sampler: Sampler, pointers: ir.Value, offset: Position) -> tuple[ir.Value, int]:
     further = offset[-1] if self.strides[pointers][-1] == 1 else 0
     pointer = sampler.at(pointers, (*offset[:-1], offset[-1] - further))
     return self.value("tt.ptr_to_int", [pointer], ir.I64), further * ir.pointee_of(pointers.type).bytes
@@ -156,7 +156,7 @@ def find_sources(self: TileBuilder, op: ir.Operation) -> list[Source]:
         is_on = sampler.at(copy.mask, offset) if copy.mask else None
         is_blank = self.binary("xori", is_on, 1) if is_on and copy.other else None
         is_copied = self.both(*inside, None if copy.other else is_on)
-        sources.append(Source(*_global_address(self, sampler, copy.src, offset), is_copied, is_blank))
+        sources.append(Source(*global_address(self, sampler, copy.src, offset), is_copied, is_blank))
     return sources
 
 
@@ -213,7 +213,7 @@ def _load_vectors(self: TileBuilder, op: ir.Operation, layout: Layout) -> ir.Val
         offset = layout.offsets[first]
         offset = (*offset[:-1], offset[-1] // repeats * repeats) if repeats else offset
         if offset not in loaded:
-            address, distance = _global_address(self, sampler, pointers, offset)
+            address, distance = global_address(self, sampler, pointers, offset)
             guard = self.both(
                 self.within(layout, sampler.origin, offset, shape), *(sampler.at(mask, offset) for mask in masks)
             )
@@ -247,7 +247,7 @@ def store(self: TileBuilder, op: ir.Operation) -> Sequence[ir.Value]:
     values = self.unpack(self[tensor], layout)
     for first in layout.real_registers(tensor.shape, width):
         offset = layout.offsets[first]
-        address, distance = _global_address(self, sampler, pointers, offset)
+        address, distance = global_address(self, sampler, pointers, offset)
         guard = self.both(self.within(layout, sampler.origin, offset, tensor.shape), mask and sampler.at(mask, offset))
         code = f"st.global{policy.modifier}.v2.b32 [$0+{distance}], {{$1, $2}}{policy.operand};"
         self.ptx(code, [address, *self.words(values[first : first + width]), *policy.values], when=guard)
