@@ -13,7 +13,9 @@ from tle.ops._devices import Device, describe, fitted, floor_power_of_2
 from tle.ops._kernels.addressing import View, Work
 from tle.ops._kernels.backward import Statistics, key_gradients, query_gradients, row_products
 from tle.ops._kernels.row_sums import RowSums
-from tle.ops._row_sums import Tasks, sum_rows
+from tle.ops._kernels.specialised import BLOCK
+from tle.ops._kernels.specialised_backward import in_order, specialised_gradients
+from tle.ops._row_sums import Tasks, sum_rows, uses_atomics
 from tle_codegen.machine import Feature
 
 _PRODUCT_ROWS = 8
@@ -67,6 +69,19 @@ def _key_tiles(device: Device, heads: int, slots: int, width: int, is_regular: b
     return sizes | device.options(warps=8 if chunk > 64 else 4)
 
 
+def _statistics(upstream: Upstream, sinks: torch.Tensor | None) -> tuple[Statistics, torch.Tensor]:
+    """With the gradients of the sinks."""
+    lse = upstream.lse.contiguous()
+    is_empty = lse.isinf()
+    products = dot_rows(upstream.out, upstream.d_out).masked_fill_(is_empty, 0)
+    if sinks is None:
+        return Statistics(lse, None, products.sub_(upstream.d_lse)), lse.new_zeros(lse.shape[-1])
+    margins = (lse - sinks).masked_fill_(is_empty, torch.inf)
+    d_sinks = -((-margins).sigmoid_() * products).flatten(0, -2).sum(0)
+    gates = margins.sigmoid_()
+    return Statistics(lse, gates, products.mul_(gates).sub_(upstream.d_lse)), d_sinks
+
+
 def differentiate(
     query: torch.Tensor,
     query_rope: torch.Tensor | None,
@@ -79,15 +94,10 @@ def differentiate(
 
     The rope's columns follow those of a query or a key. Then come those of a separate value.
     """
-    lse = upstream.lse.contiguous()
     batches, tokens, heads, width = query.shape
     rope_width, has_values = 0 if query_rope is None else query_rope.shape[-1], source.values is not None
     d_out = upstream.d_out.contiguous()
-    products, is_empty = dot_rows(upstream.out, d_out), lse.isinf()
-    margins = torch.full_like(lse, torch.inf) if sinks is None else (lse - sinks).masked_fill_(is_empty, torch.inf)
-    d_sinks = -((-margins).sigmoid_() * products.masked_fill_(is_empty, 0)).flatten(0, -2).sum(0)
-    gates = margins.sigmoid_()
-    statistics = Statistics(lse, gates, products.mul_(gates).sub_(upstream.d_lse))
+    statistics, d_sinks = _statistics(upstream._replace(d_out=d_out), sinks)
 
     inputs = view(query), view(query_rope), source.keys, source.key_rope, source.values, view(d_out.view(query.shape))
     is_regular = are_aligned(inputs) and query.itemsize == 2 and not (width % 64 or rope_width % 64)
@@ -97,6 +107,14 @@ def differentiate(
     )
     (pages, page_size), slots = source.keys.data.shape[:2], cdiv(source.slots, _MAX_BLOCK_N) * _MAX_BLOCK_N
     d_queries = query.new_empty((batches, tokens, heads, width + rope_width))
+    shape = pages, page_size, source.kv_heads, width + rope_width + width * has_values
+    has_one_pass = device.machine.has(Feature.ASYNC_DOT) and is_regular and not (has_values or width % 128)
+    if has_one_pass and uses_atomics(device):
+        sums, tiles = query.new_zeros(shape, dtype=torch.float32), source.kv_heads * cdiv(group, BLOCK.value)
+        arguments = inputs[-1], statistics, d_queries, sums, work, page_size, scale, width, rope_width
+        specialised_gradients[(work.queries * tiles,)](*inputs[:4], *arguments)
+        return d_queries, in_order(sums, query.dtype), d_sinks
+
     query_tiles = _query_tiles(device, group, source.slots, has_values, is_regular)
     key_tiles = {size: _key_tiles(device, group, source.slots, size, is_regular) for size in {width, rope_width} - {0}}
 
@@ -119,7 +137,6 @@ def differentiate(
         if has_values:
             add(width + rope_width, width, *of_values, None, None)
 
-    shape = pages, page_size, source.kv_heads, width + rope_width + width * has_values
     tasks = Tasks(batches * tokens, tiles_per_query(key_tiles[width]), source.slots, 2 * heads * slots * query.itemsize)
     sums = sum_rows(launch, query, tasks, pages * page_size * source.kv_heads, shape[-1])
     return d_queries, sums.view(shape).to(query.dtype), d_sinks

@@ -25,7 +25,7 @@ class Tasks(NamedTuple):
     scratch: int = 0
 
 
-def _uses_atomics(device: Device) -> bool:
+def uses_atomics(device: Device) -> bool:
     """Their order changes from launch to launch. A CPU makes them one element at a time, which is slow."""
     return device.tile_memory is not None and not torch.are_deterministic_algorithms_enabled()
 
@@ -35,7 +35,7 @@ def sum_rows(
 ) -> torch.Tensor:
     """Returns the ``[rows, width]`` sums. ``launch(first, count, sums)`` runs some of the tasks."""
     device = describe(like.device)
-    stored_rows = 0 if _uses_atomics(device) else tasks.tiles * tasks.slots
+    stored_rows = 0 if uses_atomics(device) else tasks.tiles * tasks.slots
     budget = _HOST_BATCH_BYTES if like.is_cpu else _DEVICE_BATCH_BYTES
     batch = max(budget // max(4 * stored_rows * width + tasks.scratch, 1) // device.cores, 1) * device.cores
     sums = like.new_zeros((rows + stored_rows, width), dtype=torch.float32)  # The spare rows take slots with no key.

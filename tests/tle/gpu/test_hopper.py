@@ -19,6 +19,7 @@ from generated.sass import sass_of
 from gpu import box_kernels
 from gpu.interpreted import context_for, lowered
 from helpers import kernel_from, line_of
+from operators import plans_for
 from suite.test_regressions import rings_of_many_sizes
 from tle.ops import _attend, _plans, _reference
 from tle.runtime.dispatcher import Dispatcher
@@ -298,6 +299,13 @@ def test_a_loop_is_pipelined_past_relaxed_atomics(sem, copies):
     assert ("copies<=0" in lowered.loops[0]) == (copies == 1)
 
 
+@pytest.mark.parametrize("sem", ["relaxed", pytest.param("acq_rel", marks=pytest.mark.falls_back(match="an atomic"))])
+def test_relaxed_additions_of_a_product_leave_its_registers_as_vectors(sem):
+    function = Lowered(kernels.scattered, F16, F16, F32, 5, sem).function
+    vectors = [op for op in function.walk() if re.search(r"red\S+\.v4\.f32", op.attrs.get("asm_string", ""))]
+    assert (len(vectors), function.contains("tt.atomic_rmw")) == ((8, False) if sem == "relaxed" else (0, True))
+
+
 @pytest.mark.falls_back(match="only 4 of")
 def test_stages_are_dropped_until_they_fit():
     lowered = Lowered(kernels.matmul, F16, F16, F32, 5, 128, 256, 64, 8)
@@ -510,3 +518,20 @@ def test_the_specialised_kernel_assembles_cleanly(specialised):
     assert not re.search(r"\b(STL|LDL)\b", sass), "it spills"
     assert sass.count("WARPGROUP.DEPBAR") < sass.count("HGMMA") // 4, "its dots are serialised"
     assert not re.search(r"desc\[UR\d*[13579]\]", sass), "a copy with a cache policy is an illegal instruction"
+
+
+def test_the_backward_pass_is_one_kernel_that_assembles_cleanly():
+    compiled = []
+
+    def compile_instead(launch):
+        if "gradients" in launch.kernel.__name__:
+            compiled.append(tle.compile(launch.kernel, *launch.args, target="cuda:90", **launch.kwargs))
+        return False
+
+    q, kv = (torch.empty(16, heads, 576, dtype=torch.bfloat16, requires_grad=True) for heads in (128, 1))
+    with plans_for("cuda:90"), tle.target("check"), observe_launches(compile_instead):
+        tle.ops.sparse_mla(q, kv, torch.empty(16, 1, 256, dtype=torch.int32), 0.5)[0].sum().backward()
+    (kernel,) = compiled
+    assert len(kernel.remarks) == 1, "the assembler warns"
+    assert {buffer.placement for buffer in kernel.buffers} == {"shared"}
+    assert kernel.asm["ptx"].count(".v4.f32") == 64 * 576 // (128 * 4)

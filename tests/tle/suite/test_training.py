@@ -42,6 +42,22 @@ def test_sparse_mla_with_sinks_lengths_and_padding(device):
     compare(using(tle.ops.sparse_mla), using(reference.sparse_mla), (q, kv, sinks), device)
 
 
+@pytest.mark.parametrize(("heads", "kv_heads", "width"), [(70, 1, 192), (6, 2, 128)])
+def test_several_blocks_and_an_empty_query_whose_slope_is_nan(device, heads, kv_heads, width):
+    inputs = random((3, heads, width), torch.half), random((30, kv_heads, width), torch.half)
+    indices, factors = holes(3, kv_heads, 30, 80), torch.tensor([1, torch.nan, 1])[:, None, None]
+
+    def using(attention, factors):
+        def attend(q, kv):
+            out, _, lse = attention(q, kv, indices.to(q.device), 0.1, 128)
+            out.register_hook(lambda slope: slope * factors.to(slope))
+            return out, lse
+
+        return attend
+
+    compare(using(tle.ops.sparse_mla, factors), using(reference.sparse_mla, factors.nan_to_num()), inputs, device)
+
+
 def test_several_kv_heads_deterministically(device, monkeypatch):
     for name in "_HOST_BATCH_BYTES", "_DEVICE_BATCH_BYTES":
         monkeypatch.setattr(_row_sums, name, 0)

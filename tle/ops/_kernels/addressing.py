@@ -175,21 +175,24 @@ def find_keys(selector, tile, start, COUNT: tl.constexpr):
 
 
 @triton.jit
-def _copy_rows(keys, block, buffer, FIRST: tl.constexpr):
+def _copy_rows(keys, block, buffer, FIRST: tl.constexpr, STAYS: tl.constexpr = True):
     starts = keys.data + block.page.to(tl.int64) * keys.strides[0] + block.row.to(tl.int64) * keys.strides[1]
     if keys.kv_head_stride is not None:
         starts += block.kv_head * keys.kv_head_stride
     pointers = starts[:, None] + tl.arange(FIRST, FIRST + buffer.shape[1])[None, :].to(tl.int64) * keys.strides[2]
-    dsa.copy(pointers, buffer, mask=block.valid[:, None], other=0.0, eviction_policy="evict_last")
+    dsa.copy(pointers, buffer, mask=block.valid[:, None], other=0.0, eviction_policy="evict_last" if STAYS else "")
 
 
 @triton.jit
-def copy_keys(keys, block, buffer, FIRST: tl.constexpr = 0):
-    """Gathers a block's rows from column ``FIRST`` on, unless there are no ``keys``. Invalid rows become zero."""
+def copy_keys(keys, block, buffer, FIRST: tl.constexpr = 0, STAYS: tl.constexpr = True):
+    """Gathers a block's rows from column ``FIRST`` on, unless there are no ``keys``. Invalid rows become zero.
+
+    With ``STAYS``, the cache is asked to keep rows that are not quantised.
+    """
     if keys is None:
         pass
     elif keys.quantisation is None:
-        _copy_rows(keys, block, buffer, FIRST)
+        _copy_rows(keys, block, buffer, FIRST, STAYS)
     else:
         ROWS: tl.constexpr = buffer.shape[0]
         COUNT: tl.constexpr = min(buffer.shape[1], keys.quantisation.COLUMNS - FIRST)

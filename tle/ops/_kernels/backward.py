@@ -20,7 +20,7 @@ class Statistics(NamedTuple):
     """Contiguous ``[query, head]`` tensors."""
 
     lse: Any
-    gates: Any  # the sink's factor on the output
+    gates: Any  # the sink's factor on the output, or None
     deltas: Any  # gate * (out . d_out) - d_lse
 
 
@@ -79,7 +79,7 @@ def query_gradients(
         addressing.copy_queries(query_rope, tile, q_rope)
         d_q_rope = tl.zeros([BLOCK_H, ROPE_WIDTH], tl.float32)
     lse = tl.load(statistics.lse + tile.rows, tile.live, other=0.0)[:, None] * LOG2E
-    gate = tl.load(statistics.gates + tile.rows, tile.live, other=0.0)[:, None]
+    gate = 1.0 if statistics.gates is None else tl.load(statistics.gates + tile.rows, tile.live, other=0.0)[:, None]
     delta = tl.load(statistics.deltas + tile.rows, tile.live, other=0.0)[:, None]
 
     d_q = tl.zeros([BLOCK_H, WIDTH], tl.float32)

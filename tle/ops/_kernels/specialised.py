@@ -21,17 +21,17 @@ Side = namedtuple("Side", "near far weights")
 
 
 @triton.jit
-def _slot(shape, dtype=tl.float32):
+def slot(shape, dtype=tl.float32):
     return dsa.alloc((1,) + shape, dtype, dsa.L1)
 
 
 @triton.jit
 def _side(p, HALF: tl.constexpr, ROPE: tl.constexpr):
-    rope, bias = _slot((BLOCK, ROPE), p.dtype), _slot((BLOCK,))
+    rope, bias = slot((BLOCK, ROPE), p.dtype), slot((BLOCK,))
     return Side(
-        near=tle.pipe(capacity=1, k=_slot((BLOCK, HALF), p.dtype), rope=rope, bias=bias),
-        far=tle.pipe(capacity=1, readers=SIDES, k=_slot((BLOCK, HALF), p.dtype)),
-        weights=tle.pipe(capacity=1, p=p, base=_slot((BLOCK,)), total=_slot((BLOCK,)), peak=_slot((BLOCK,))),
+        near=tle.pipe(capacity=1, k=slot((BLOCK, HALF), p.dtype), rope=rope, bias=bias),
+        far=tle.pipe(capacity=1, readers=SIDES, k=slot((BLOCK, HALF), p.dtype)),
+        weights=tle.pipe(capacity=1, p=p, base=slot((BLOCK,)), total=slot((BLOCK,)), peak=slot((BLOCK,))),
     )
 
 
@@ -155,10 +155,10 @@ def specialised_attention(
     queries, query_rope, keys, key_rope, values, work, results, scale, WIDTH: tl.constexpr, ROPE_WIDTH: tl.constexpr
 ):
     """Each program takes many tiles in turn, so that it gathers for the next while it finishes the last."""
-    p = _slot((BLOCK, BLOCK), queries.data.dtype.element_ty)  # the sides use it in turn
-    q, rope = _slot((BLOCK, WIDTH), p.dtype), _slot((BLOCK, ROPE_WIDTH or 1), p.dtype)
+    p = slot((BLOCK, BLOCK), queries.data.dtype.element_ty)  # the sides use it in turn
+    q, rope = slot((BLOCK, WIDTH), p.dtype), slot((BLOCK, ROPE_WIDTH or 1), p.dtype)
     q_pipe = tle.pipe(capacity=1, readers=SIDES, q=q, rope=rope)
-    found_pipe = tle.pipe(capacity=1, readers=SIDES, has_keys=_slot((1,)))
+    found_pipe = tle.pipe(capacity=1, readers=SIDES, has_keys=slot((1,)))
     left, right = _side(p, WIDTH // 2, ROPE_WIDTH or 1), _side(p, WIDTH // 2, ROPE_WIDTH or 1)
     with tle.scope(role="gather", registers=88):
         _gather(work, q_pipe, found_pipe, (left, right), queries, query_rope, keys, key_rope, WIDTH // 2)
