@@ -110,8 +110,13 @@ def compare_unsigned():
     arithmetic.compare(unsigned_order, *torch.randint(2**32, (2, 32)).to(torch.uint32), torch.int32)
 
 
+@tle.jit
+def tanh(x, y, scalar):
+    return (arithmetic.libdevice.tanh(x),)
+
+
 def compute_near_zero():
-    arithmetic.compare(arithmetic.with_zeros, *torch.full((2, 32), 1e-6), torch.float32, rtol=1e-5)
+    arithmetic.compare(tanh, *torch.full((2, 32), 1e-6), torch.float32, rtol=1e-5)
 
 
 @tle.jit
