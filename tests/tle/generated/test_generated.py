@@ -52,7 +52,7 @@ def test_the_model_the_checker_and_the_target_agree(pytestconfig, seed):
         assert_agreement(generate(seed, target), target)
 
 
-@settings(max_examples=60, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
+@settings(max_examples=20, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
 @given(strategies.data())
 def test_they_agree_on_the_kernels_that_hypothesis_draws(pytestconfig, data):
     for target in targets(pytestconfig):

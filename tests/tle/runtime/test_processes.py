@@ -41,39 +41,45 @@ def test_a_plain_kernel_compiles_as_without_us(tmp_path):
 COUNTING = """
 import os
 import warnings
+from pathlib import Path
 from tle_codegen.target import get_target
 
 compiles = []
 for target in map(get_target, ("cpu", "cuda:90")):
     target.compile = lambda *args, compile=target.compile: compiles.append(args) or compile(*args)
-SPACE = getattr(dsa, os.environ["SPACE"])
 
-@triton.jit
-def double(x):
-    buffer = dsa.to_buffer(tl.load(x + tl.arange(0, 24)), SPACE)  # @hint: misspelt
-    dsa.add(buffer, buffer, buffer)
-    dsa.copy(buffer, x + tl.arange(0, 24))
+def count(space):
+    @triton.jit
+    def double(x):
+        buffer = dsa.to_buffer(tl.load(x + tl.arange(0, 24)), space)  # @hint: misspelt
+        dsa.add(buffer, buffer, buffer)
+        dsa.copy(buffer, x + tl.arange(0, 24))
 
-x = torch.ones(24)
-with warnings.catch_warnings(record=True) as caught:
-    warnings.simplefilter("always", tle.KernelWarning)
-    spaces = [buffer.space for buffer in double[(1,)](x).buffers]
-    tle.compile(double, x, target="cuda:90")
-assert x.sum() == 48 and spaces == [SPACE.name]
-print(len(compiles), sum(warning.category is tle.KernelWarning for warning in caught))
+    x = torch.ones(24)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", tle.KernelWarning)
+        spaces = [buffer.space for buffer in double[(1,)](x).buffers]
+        tle.compile(double, x, target="cuda:90")
+    assert x.sum() == 48 and spaces == [space.name]
+    print(len(compiles), sum(warning.category is tle.KernelWarning for warning in caught))
+    compiles.clear()
+
+count(dsa.UB)
+"""
+DAMAGED_AND_STALE = """
+entry = min(Path(os.environ["TRITON_CACHE_DIR"]).glob("*/kernel.tle"))
+entry.write_bytes(entry.read_bytes()[:-9])
+count(dsa.UB)
+count(dsa.L1)
 """
 
 
 def test_a_second_process_compiles_nothing_unless_an_entry_is_damaged_or_stale(tmp_path):
-    def compiles_and_warnings(space):
-        return run_python(IMPORTS + COUNTING, tmp_path, TRITON_CACHE_DIR=str(tmp_path / "cache"), SPACE=space).split()
+    def compiles_and_warnings(script):
+        return run_python(IMPORTS + script, tmp_path, TRITON_CACHE_DIR=str(tmp_path / "cache")).splitlines()
 
-    assert compiles_and_warnings("UB") == ["2", "2"]
-    assert compiles_and_warnings("UB") == ["0", "2"]
-    entry = min((tmp_path / "cache").glob("*/kernel.tle"))
-    entry.write_bytes(entry.read_bytes()[:-9])
-    assert compiles_and_warnings("UB") == ["1", "2"]
-    assert compiles_and_warnings("L1") == ["2", "2"]
+    assert compiles_and_warnings(COUNTING) == ["2 2"]
+    assert compiles_and_warnings(COUNTING + DAMAGED_AND_STALE) == ["0 2", "1 2", "2 2"]
 
 
 @pytest.mark.parametrize("version", ["3.5.1", "3.10.0"])

@@ -83,6 +83,8 @@ def test_a_triton_op_runs_forward_and_backward(name, place):
         torch.testing.assert_close(x.grad, 4 * x.detach())
 
 
+# Most of Inductor's time would go into probing for vector instructions, and compiling their headers.
+@torch._inductor.config.patch({"cpp.vec_isa_ok": False, "cpp_cache_precompile_headers": False})
 def test_inductor_orders_launches_among_its_own_kernels(place):
     double = as_operator("inductor", *KERNELS["direct"])
 
