@@ -39,6 +39,8 @@ from tle_codegen.schedule.fences import ops_to_fence
 _MAX_PENDING = {"copies": 63, "dots": 7, "loads": 30, "stores": 7}
 #: The queues that read shared memory, for which a signal does not wait by itself.
 _READING = ("dots", "stores")
+#: The ops that may have to wait though they access nothing.
+_MAY_WAIT = {"tle.free_buffers", "tle.dot_result", *SIGNALS}
 #: Each iteration of a period is followed, so past this a loop's counters are taken as unknown.
 _MAX_PERIOD = 48
 #: The iterations of nested loops multiply, so only the counters of this many inner levels are followed.
@@ -283,6 +285,8 @@ class _Synchroniser(ir.Rewriter):
         is_boundary = op.name in ("tle.concurrent", "tt.return", *ir.ops.MESH_BARRIERS) or (
             op.name == "scf.yield" and owner is not None and owner.name == "tle.concurrent"
         )
+        if not (accesses or is_boundary or op.name in _MAY_WAIT or ir.ops.pointers_touched(op)):
+            return
         for earlier in state.pending:
             if (
                 op.name == "tle.free_buffers"
