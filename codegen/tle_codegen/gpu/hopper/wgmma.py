@@ -49,10 +49,10 @@ def dot(self: TileBuilder, op: ir.Operation) -> Sequence[ir.Value]:
     group = _warpgroup(self)
     first_row, first_column = group % tiling.row_groups * TILE_ROWS, group // tiling.row_groups * width
     if ir.is_buffer(left):
-        left_tiles = _buffer_tiles(self, assembly, "a", left, first_row, not left_transposed)
+        left_tiles = _buffer_tiles(self, op, assembly, "a", left, first_row, not left_transposed)
     else:
         left_tiles = _register_tiles(self, assembly, left, tiling)
-    right_tiles = _buffer_tiles(self, assembly, "b", right, first_column, right_transposed)
+    right_tiles = _buffer_tiles(self, op, assembly, "b", right, first_column, right_transposed)
 
     types = ".".join(
         ["f32" if element.is_float else "s32", *(OPERAND_TYPES[side.element][0] for side in (left, right))]
@@ -88,13 +88,28 @@ def _warpgroup(self: TileBuilder) -> Integer:
     return self.integer(self.ptx("shfl.sync.idx.b32 $0, $1, 0, 31, -1;", [number], [ir.I32], pure=True)[0])
 
 
+def _earlier_readers(dot: ir.Operation, buffer: ir.Value) -> int:
+    """How many dots before this one in its block read the same allocation."""
+    assert dot.parent
+    dots = (op for op in dot.parent.ops[: dot.parent.ops.index(dot)] if op.name == "tle.async_dot")
+    return sum(ir.root_of(buffer) in map(ir.root_of, filter(ir.is_buffer, op.operands)) for op in dots)
+
+
 def _buffer_tiles(
-    self: TileBuilder, assembly: _Assembly, name: str, buffer: ir.Value, first: Integer, depth_is_adjacent: bool
+    self: TileBuilder,
+    dot: ir.Operation,
+    assembly: _Assembly,
+    name: str,
+    buffer: ir.Value,
+    first: Integer,
+    depth_is_adjacent: bool,
 ) -> _Tiles:
     """A descriptor holds an address, the distance between panels and that between groups of rows, all in chunks."""
     storage, start = Storage.of(buffer), self.start_of(buffer)
     start[-2 if depth_is_adjacent else -1] += first
-    between_panels = CHUNK if depth_is_adjacent else storage.panel_bytes
+    # Along the depth, an instruction stays in one panel and ignores that distance. So each dot can have its own, which
+    # stops ptxas from keeping one dot's descriptors for the next, and from then giving up on uniform registers.
+    between_panels = CHUNK * (1 + _earlier_readers(dot, buffer)) if depth_is_adjacent else storage.panel_bytes
     low = self.address(buffer, start) // CHUNK % _ADDRESS_CHUNKS + (between_panels // CHUNK << 16)
     high = PERIOD * storage.swizzle // CHUNK | _SWIZZLE_MODES[storage.swizzle] << 30
     operand = assembly.add(low.value)
