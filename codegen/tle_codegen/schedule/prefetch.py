@@ -32,6 +32,8 @@ def prefetch_indices(function: ir.Function, context: Context, layout_for: Layout
             converted = [load.result for load in op.parent.ops if _is_converted(load)] if op.parent else []
             addresses = [value for copy in copies_after(op) for value in _addressing(copy)]
             _hoist(converted + addresses, op, dependences)
+            for copy in list(copies_after(op)) if converted else ():
+                _start_early(copy)
         elif op.name == "scf.for" and op.attrs.get("prefetches") and op.parent:
             _hoist(op.operands, op.parent.ops[0], dependences)
     return function
@@ -76,6 +78,20 @@ def _hoist(values: Iterable[ir.Value], above: ir.Operation, dependences: Depende
     ops[place:place] = reversed(moved)
 
 
+def _start_early(copy: ir.Operation) -> None:
+    """Moves a copy above the conversions into other buffers, so that it arrives while they run."""
+    assert copy.parent
+    ops, buffer, needed, moved = copy.parent.ops, ir.root_of(copy.operands[1]), set(copy.operands), []
+    for position in range(ops.index(copy), -1, -1):
+        op = ops[position]
+        if op is copy or (ir.ops.is_pure(op) and not needed.isdisjoint(op.results)):
+            needed.update(ir.ops.captured_values(op))
+            moved.append(ops.pop(position))
+        elif not (ir.ops.is_pure(op) or (op.name == "tle.write" and ir.root_of(op.operands[1]) is not buffer)):
+            break
+    ops[position + 1 : position + 1] = reversed(moved)
+
+
 def _is_quick_consumer(body: ir.Block) -> bool:
     """Whether a loop multiplies what a pipe brings, and for less time than a load takes."""
     dots = (op for op in body.ops if op.name == "tle.async_dot")
@@ -112,6 +128,8 @@ class _Prefetcher(Lookahead):
             ops = [inner for inner in loop.body.ops[:-1] if set(loads).isdisjoint(inner.results)]
             # The first slot is filled without delay. The loads go out while the role would be waiting for the next.
             split = next((at for at, inner in enumerate(ops, 1) if inner.name == "tle.pipe_commit"), 0)
+            if any(map(_is_converted, ops)):  # Such a role seldom waits for a slot.
+                split = 0
             self.rewrite_ops(ops[:split])
             current = dict(self.mapping)
             following = load_ahead(ahead[len(loads) :])

@@ -17,6 +17,7 @@ from generated.model import expected_outputs
 from gpu.interpreted import context_for, scheduled
 from gpu.test_hopper_numbers import fresh, hopper  # noqa: F401
 from helpers import Output, line_of
+from operators import plans_for
 from tensor_cores import small
 from tle.runtime.dispatcher import Dispatcher
 from tle.runtime.launch import observe_launches
@@ -179,6 +180,20 @@ def test_warpgroups_take_turns_only_if_they_work_on_each_result(rows, columns, s
     steps = " ".join(re.findall(r"bar\.(?:sync|arrive)|wgmma\.(?:fence|commit)", compiled.asm["ptx"]))
     assert steps.count("bar.sync wgmma.fence wgmma.commit bar.arrive") == count
     assert steps.count("bar.arrive") == count + bool(count)
+
+
+def test_a_producer_loads_the_next_indices_and_starts_its_copies_before_it_converts():
+    launches = []
+    q, cache = torch.empty(16, 1, 64, 576, dtype=torch.bfloat16), torch.empty(16, 64, 1, 656, dtype=torch.uint8)
+    with plans_for("cuda:90"), tle.target("check"), observe_launches(launches.append):
+        tle.ops.sparse_mla_decode(q, cache, torch.empty(16, 1, 256, dtype=I32), 0.5)
+    (found,) = launches
+    source = Dispatcher.of(found.kernel, "cuda:90").source(found.args, found.kwargs)
+    writes = (op for op in scheduled(source.function, context_for("cuda:90")).walk() if op.name == "tle.write")
+    (write,) = (op for op in writes if op.attrs.get("layout"))
+    before = write.parent.ops[: write.parent.ops.index(write)]
+    assert any(op.name == "tle.async_copy" for op in before)
+    assert any(op.name == "tt.load" and "level" in op.attrs for op in before)
 
 
 def test_a_producer_that_converts_needs_no_scratch_and_no_barrier():
