@@ -10,6 +10,7 @@ import torch
 import triton.language as tl
 from triton import cdiv, next_power_of_2
 
+from tle.ops._devices import describe
 from tle.ops._kernels.addressing import Selector, View, Work
 from tle.ops._kernels.combine import combine_splits
 from tle.ops._kernels.softmax import Results
@@ -17,7 +18,6 @@ from tle.ops._plans import Problem, plan_on
 
 #: Shorter splits spend more on their partial results than they save.
 _MIN_SLOTS_PER_SPLIT = 128
-_COMBINED_ROWS = 4
 
 
 class Source(NamedTuple):
@@ -110,4 +110,5 @@ def attend(
         )
     if total > 1:
         rows = queries * heads
-        combine_splits[(cdiv(rows, _COMBINED_ROWS),)](whole, results, total, rows, heads, width, _COMBINED_ROWS)
+        block, at_once = (2, 8) if describe(query.device).is_gpu else (4, 1)
+        combine_splits[(cdiv(rows, block),)](whole, results, total, rows, heads, width, block, at_once)

@@ -48,7 +48,7 @@ def plan_for(target: str, cores: int, problem: Problem) -> Plan:
 
     fitted = max(16, triton.next_power_of_2(heads))
     if target == "cuda:90" and is_aligned and is_quantised:
-        return portable(64, 64, 2)
+        return portable(64, 64, 2, SPARES_REGISTERS=True)
     if target == "cuda:90" and is_aligned and not (separate_values or width % 128 or rope_width % 16):
         return Plan(specialised_attention, 64, 128, {}, cores, is_persistent=True)
     if target == "cuda:90" and is_aligned:

@@ -22,8 +22,12 @@ def sparse_attention(
     BLOCK_H: tl.constexpr,
     BLOCK_N: tl.constexpr,
     STAGES: tl.constexpr,
+    SPARES_REGISTERS: tl.constexpr = False,
 ):
-    """One program takes ``BLOCK_H`` heads of one query, and one split of its keys. ``scale`` includes log2(e)."""
+    """One program takes ``BLOCK_H`` heads of one query, and one split of its keys. ``scale`` includes log2(e).
+
+    With ``SPARES_REGISTERS``, each step finds whether it had any key. Otherwise a vector keeps that until the end.
+    """
     tile = addressing.tile_of_turn(work, 0, BLOCK_H)
     dtype: tl.constexpr = queries.data.dtype.element_ty
     q = dsa.alloc([BLOCK_H, WIDTH], dtype, dsa.L1)
@@ -32,7 +36,7 @@ def sparse_attention(
         q_rope = dsa.alloc([BLOCK_H, ROPE_WIDTH], dtype, dsa.L1)
         addressing.copy_queries(query_rope, tile, q_rope)
 
-    peak, best_bias = softmax.lowest_peak(BLOCK_H), tl.full([BLOCK_N], -1.0, tl.float32)
+    peak, best_bias = softmax.lowest_peak(BLOCK_H), tl.full([1 if SPARES_REGISTERS else BLOCK_N], -1.0, tl.float32)
     base, total = peak, tl.zeros([BLOCK_H], tl.float32)
     out = tl.zeros([BLOCK_H, WIDTH], tl.float32)
     for start in dsa.pipeline(tile.first, tile.end, BLOCK_N, num_stages=STAGES):
@@ -49,7 +53,8 @@ def sparse_attention(
         if ROPE_WIDTH:
             scores = tl.dot(dsa.to_tensor(q_rope), tl.trans(dsa.to_tensor(k_rope)), scores)
         bias = tl.where(block.valid, 0.0, float("-inf"))
-        scores, best_bias = scores * scale + bias[None, :], tl.maximum(best_bias, bias)
+        scores = scores * scale + bias[None, :]
+        best_bias = tl.maximum(best_bias, tl.max(bias[None, :], 1) if SPARES_REGISTERS else bias)
 
         peak = softmax.update_peak(peak, scores)
         new_base = softmax.update_base(base, peak)
