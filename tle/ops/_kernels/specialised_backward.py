@@ -1,8 +1,8 @@
 """The gradients of sparse attention in one pass, with three roles: one gathers keys, and two sides multiply.
 
-The left side finds a block's weights, and the right side the gradients of its scores. Each then owns some columns of
-the queries' gradients, and some of the keys'. Shared memory holds one block of keys. The gradients of the keys do not
-need it, so the next block arrives while the sides add those up.
+The left side finds a block's weights and the gradients of its scores. Each side then owns some columns of the queries'
+gradients, and some of the keys'. The right side has more of those, and adds them up while the left scores the next
+block. Shared memory holds one block of keys, which is free as soon as the queries' gradients have used it.
 """
 
 import torch
@@ -63,65 +63,64 @@ def in_order(sums: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
 
 
 @triton.jit
-def _store(d_queries, tile, statistics, d_q, FIRST: tl.constexpr, WIDTH: tl.constexpr):
-    """A head with no keys gets zeros, even if the gradient of its output is not finite."""
-    is_empty = tl.abs(tl.load(statistics.lse + tile.rows, tile.live, other=0.0)) == float("inf")
+def _store(d_queries, tile, d_q, FIRST: tl.constexpr, WIDTH: tl.constexpr):
     pointers = d_queries + tile.rows[:, None] * WIDTH + tl.arange(FIRST, FIRST + d_q.shape[1])[None, :]
-    tl.store(pointers, tl.where(is_empty[:, None], 0.0, d_q), tile.live[:, None], eviction_policy="evict_first")
+    tl.store(pointers, d_q, tile.live[:, None], eviction_policy="evict_first")
 
 
 @triton.jit
-def _left(tile, blocks, weights, slopes, q, d_o, statistics, d_queries, sums, scale, SHARE: tl.constexpr):
-    """It also has the rope's columns of the queries."""
+def _left(tile, blocks, factors, q, d_o, statistics, d_queries, sums, scale, SHARE: tl.constexpr):
     HALF: tl.constexpr = d_o.shape[1] // 2
-    ROPE_WIDTH: tl.constexpr = q.shape[1] - d_o.shape[1]
     lse = tl.load(statistics.lse + tile.rows, tile.live, other=0.0)[:, None] * LOG2E
-    d_q, d_q_rope = tl.zeros([BLOCK, HALF], tl.float32), tl.zeros([BLOCK, ROPE_WIDTH or 1], tl.float32)
+    gate = 1.0 if statistics.gates is None else tl.load(statistics.gates + tile.rows, tile.live, other=0.0)[:, None]
+    delta = tl.load(statistics.deltas + tile.rows, tile.live, other=0.0)[:, None] * scale
+    d_q = tl.zeros([BLOCK, HALF], tl.float32)
     for step in range(tl.cdiv(tile.end, BLOCK)):
         block = blocks.reader("left").wait(step).slot
         scores = tl.dot(dsa.to_tensor(q), tl.trans(dsa.to_tensor(block.k)))
-        p = tl.where(dsa.to_tensor(block.rows)[None, :] >= 0, tl.exp2(scores * (scale * LOG2E) - lse), 0.0)
-        sent = weights.writer().acquire(step)
-        dsa.to_buffer(p.to(q.dtype), bind_buffer=sent.p)
-        weights.writer().commit(step)
-        d_s = slopes.reader().wait(step).slot.d_s
-        part = _key_part(sent.p, d_s, q, d_o, 0)
-        d_q = tl.dot(dsa.to_tensor(d_s), _columns(block.k, 0, HALF), d_q)
-        if ROPE_WIDTH:
-            d_q_rope = tl.dot(dsa.to_tensor(d_s), _columns(block.k, 2 * HALF, ROPE_WIDTH), d_q_rope)
+        d_p = tl.dot(dsa.to_tensor(d_o), tl.trans(_columns(block.k, 0, 2 * HALF)))
+        p = tl.exp2(scores * (scale * LOG2E) - lse)
+        d_s = tl.where(dsa.to_tensor(block.rows)[None, :] >= 0, p * (d_p * (gate * scale) - delta), 0.0).to(q.dtype)
+        p = (p * gate).to(q.dtype)
+        sent = factors.writer().acquire(step)
+        dsa.to_buffer(p, bind_buffer=sent.p)
+        dsa.to_buffer(d_s, bind_buffer=sent.d_s)
+        factors.writer().commit(step)
+        part = _key_part(sent.p, sent.d_s, q, d_o, 0)
+        d_q = tl.dot(d_s, _columns(block.k, 0, HALF), d_q)
         rows = dsa.to_tensor(block.rows)
         _add(sums, rows, part, 0, q.shape[1])
         blocks.reader("left").release(step)
         for first in tl.static_range(BLOCK, SHARE, BLOCK):
-            _add(sums, rows, _key_part(sent.p, d_s, q, d_o, first), first, q.shape[1])
-        slopes.reader().release(step)
-    _store(d_queries, tile, statistics, d_q, 0, q.shape[1])
-    if ROPE_WIDTH:
-        _store(d_queries, tile, statistics, d_q_rope, 2 * HALF, q.shape[1])
+            _add(sums, rows, _key_part(sent.p, sent.d_s, q, d_o, first), first, q.shape[1])
+    _store(d_queries, tile, d_q, 0, q.shape[1])
 
 
 @triton.jit
-def _right(tile, blocks, weights, slopes, q, d_o, statistics, d_queries, sums, scale, SHARE: tl.constexpr):
+def _right(tile, blocks, factors, q, d_o, d_queries, sums, SHARE: tl.constexpr):
+    """It has the rope's columns, and those of the keys from ``SHARE`` on."""
     HALF: tl.constexpr = d_o.shape[1] // 2
-    delta = tl.load(statistics.deltas + tile.rows, tile.live, other=0.0)[:, None] * scale
-    d_q = tl.zeros([BLOCK, HALF], tl.float32)
+    ROPE_WIDTH: tl.constexpr = q.shape[1] - d_o.shape[1]
+    d_q, d_q_rope = tl.zeros([BLOCK, HALF], tl.float32), tl.zeros([BLOCK, ROPE_WIDTH or 1], tl.float32)
     for step in range(tl.cdiv(tile.end, BLOCK)):
-        block = blocks.reader("right").wait(step).slot
-        d_p = tl.dot(dsa.to_tensor(d_o), tl.trans(_columns(block.k, 0, 2 * HALF)))
-        received = weights.reader().wait(step).slot
-        d_s = (dsa.to_tensor(received.p) * (d_p * scale - delta)).to(q.dtype)
-        sent = slopes.writer().acquire(step)
-        dsa.to_buffer(d_s, bind_buffer=sent.d_s)
-        slopes.writer().commit(step)
-        part = _key_part(received.p, sent.d_s, q, d_o, SHARE)
-        d_q = tl.dot(d_s, _columns(block.k, HALF, HALF), d_q)
+        block, received = blocks.reader("right").wait(step).slot, factors.reader().wait(step).slot
+        part = _key_part(received.p, received.d_s, q, d_o, SHARE)
+        d_q = tl.dot(dsa.to_tensor(received.d_s), _columns(block.k, HALF, HALF), d_q)
+        if ROPE_WIDTH:
+            d_q_rope = tl.dot(dsa.to_tensor(received.d_s), _columns(block.k, 2 * HALF, ROPE_WIDTH), d_q_rope)
         rows = dsa.to_tensor(block.rows)
         _add(sums, rows, part, SHARE, q.shape[1])
         blocks.reader("right").release(step)
         for first in tl.static_range(SHARE + BLOCK, q.shape[1], BLOCK):
-            _add(sums, rows, _key_part(received.p, sent.d_s, q, d_o, first), first, q.shape[1])
-        weights.reader().release(step)
-    _store(d_queries, tile, statistics, d_q, HALF, q.shape[1])
+            part = _key_part(received.p, received.d_s, q, d_o, first)
+            if q.shape[1] == first + BLOCK:
+                factors.reader().release(step)
+            _add(sums, rows, part, first, q.shape[1])
+        if q.shape[1] == SHARE + BLOCK:
+            factors.reader().release(step)
+    _store(d_queries, tile, d_q, HALF, q.shape[1])
+    if ROPE_WIDTH:
+        _store(d_queries, tile, d_q_rope, 2 * HALF, q.shape[1])
 
 
 @triton.jit
@@ -147,18 +146,13 @@ def specialised_gradients(
     if ROPE_WIDTH:
         addressing.copy_queries(query_rope, tile, _part(q, WIDTH, ROPE_WIDTH))
     addressing.copy_queries(d_out, tile, d_o)
-    if statistics.gates is not None:
-        gate = tl.load(statistics.gates + tile.rows, tile.live, other=0.0)[:, None]
-        for first in tl.static_range(0, WIDTH, BLOCK):
-            dsa.to_buffer((_columns(d_o, first, BLOCK) * gate).to(dtype), bind_buffer=_part(d_o, first, BLOCK))
-    # The left side has fewer columns of the keys, so that it scores the next block while the right side still adds.
+    # The left side adds to the keys only for as long as it would wait for the next block.
     SHARE: tl.constexpr = max(WIDTH // 2 - BLOCK, BLOCK)
     blocks = tle.pipe(capacity=1, readers=SIDES, k=slot(q.shape, dtype), rows=slot((BLOCK,), tl.int32))
-    weights = tle.pipe(capacity=1, p=slot((BLOCK, BLOCK), dtype))
-    slopes = tle.pipe(capacity=1, d_s=slot((BLOCK, BLOCK), dtype))
+    factors = tle.pipe(capacity=1, p=slot((BLOCK, BLOCK), dtype), d_s=slot((BLOCK, BLOCK), dtype))
     with tle.scope(role="gather", registers=40):
         _gather(work, tile, blocks, keys, key_rope, page_size, WIDTH)
     with tle.scope(role="left"):
-        _left(tile, blocks, weights, slopes, q, d_o, statistics, d_queries, sums, scale, SHARE)
+        _left(tile, blocks, factors, q, d_o, statistics, d_queries, sums, scale, SHARE)
     with tle.scope(role="right"):
-        _right(tile, blocks, weights, slopes, q, d_o, statistics, d_queries, sums, scale, SHARE)
+        _right(tile, blocks, factors, q, d_o, d_queries, sums, SHARE)
