@@ -34,7 +34,7 @@ def scores(tokens: int = 4096) -> Iterator[Case]:
     ]
     products = (q.float()[checked].double() @ k.double().T).relu()
     expected = (weights[checked, :, None] * products).sum(1) * scales
-    others = {"TLE": run(kernels.scores, (q, k), 4, 64)}
+    others = {"TLE": run(kernels.scores, (q, k), 2, 64)}
     yield Case(f"indexer scores: {tokens} x {KEYS}", 2 * q.numel() * KEYS, checked, expected, peers, others)
 
 

@@ -25,7 +25,7 @@ def test_a_launch_is_captured_in_a_graph():
     x += 4
     graph.replay()
     assert out.tolist() == [5] * 96
-    assert compiled.n_regs > 0
+    assert compiled.n_regs > 0 and compiled.n_spills == 0
 
 
 def test_a_launch_that_the_gpu_cannot_take():

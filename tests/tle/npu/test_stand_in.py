@@ -13,10 +13,10 @@ def python(*arguments, folder, path=()):
     return done
 
 
-def test_the_plugin_runs_a_projects_tests(tmp_path):
+def test_the_plugin_runs_a_projects_tests_in_a_worker_of_xdist(tmp_path):
     (tmp_path / "conftest.py").write_text("import os, torch_npu\nassert os.environ['TLE_TARGET'] == 'check'")
     (tmp_path / "test_project.py").write_text(Path(__file__).with_name("host_code.py").read_text())
-    python("-m", "pytest", "-p", "pytest_tle", "--tle-npu", "--tle-target", "check", "-q", folder=tmp_path)
+    python("-m", "pytest", "-p", "pytest_tle", "--tle-npu", "--tle-target", "check", "-q", "-n", "1", folder=tmp_path)
 
 
 def test_the_plugin_imports_nothing_unless_it_is_asked(tmp_path):
