@@ -100,7 +100,7 @@ class Fault(Enum):
         "Inserts column by column", unshown=_NOT_SEEN)
     FORWARDED_ELEMENT = Record("After one element is inserted into a tile, a read of any other gives its value.",
         "Copies the tile in between")
-    OVERWRITTEN_LOAD = Record("A loop or an insertion changes a load or its view while the other is still needed.",
+    OVERWRITTEN_LOAD = Record("A load that is still needed is lost when its view or its copy is changed.",
         "Copies what is changed first")
     UNDEFINED_TENSOR = Record("An undefined tensor gets no address, and insertions into it are lost.", "Uses zeros")
     PACKED_MASK = Record("An element or a slice of a mask is read as bytes, although it is bits.", "Unpacks the mask")

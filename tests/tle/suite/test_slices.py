@@ -148,6 +148,38 @@ def test_a_load_outlives_changes_to_its_views(device, change, read):
 
 
 @tle.jit
+def handed_on_after_a_copy(x, out, count, TO: tl.constexpr):
+    offsets = tl.arange(0, 8)
+    tile = tl.load(x + offsets)
+    buffer = dsa.to_buffer(tile, dsa.UB)
+    if TO == "second loop":
+        for _ in range(count):
+            tl.store(dsa.local_ptr(buffer, [count]), -1)
+    else:
+        tl.store(dsa.local_ptr(buffer, [count]), -1)
+    if TO == "loop" or TO == "second loop":
+        for _ in range(count - 2):
+            tl.store(out + offsets, tile)
+            tile = tl.zeros([8], tl.int32)
+    else:
+        if TO == "choice":
+            tile = tl.where(count > 0, tile, dsa.to_tensor(buffer))
+        elif TO == "insertion":
+            tile = dsa.insert_slice(tile, tl.full([1], 3, tl.int32), [count], [1], [1])
+        elif count < 0:
+            tile = tl.load(x + offsets + count)
+        tl.store(out + offsets, tile)
+    tl.store(out + 8 + offsets, dsa.to_tensor(buffer))
+
+
+@pytest.mark.parametrize("to", ["loop", "second loop", "branch", "choice", "insertion"])
+def test_a_load_outlives_changes_to_its_copy(device, to):
+    x, out = torch.arange(8, dtype=torch.int32), Output(16, torch.int32, device)
+    handed_on_after_a_copy[(1,)](x.to(device), out.tensor, 3, to)
+    out.check(torch.cat([x, torch.where(x == 3, -1, x)]))
+
+
+@tle.jit
 def slice_before_changes(x, out, count):
     loaded = tl.load(x + offsets_of(8, 8))
     even_rows = dsa.extract_slice(loaded, [count - 3, 0], [4, 8], [2, 1])

@@ -8,10 +8,18 @@ from tle_codegen import ir
 from tle_codegen.analysis.alias import LOOPS
 from tle_codegen.ascend.workarounds.uses import VIEWS
 
+_WRITES = ("tle.write", "memory.scatter")
+
 
 def copy_overwritten_loads(function: ir.Function) -> ir.Function:
     """The vendor compiler takes a view of a loaded tile for storage of its own, which it may overwrite."""
     return _Copier(function).run(function)
+
+
+def _taken_over(op: ir.Operation) -> Sequence[ir.Value]:
+    """The leading operands, whose storage the op may change or hand on."""
+    count = 1 if op.name == "tle.insert_slice" else len(op.operands) if op.name in (*LOOPS, "scf.yield") else 0
+    return op.operands[:count]
 
 
 class _Copier(ir.Rewriter):
@@ -21,9 +29,8 @@ class _Copier(ir.Rewriter):
         self.views = {value: [op.result for op in ops if op.name in VIEWS] for value, ops in self.users.items()}
 
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
-        count = 1 if op.name == "tle.insert_slice" else len(op.operands) if op.name in (*LOOPS, "scf.yield") else 0
         operands = self.mapped(op.operands)
-        for position, tensor in enumerate(op.operands[:count]):
+        for position, tensor in enumerate(_taken_over(op)):
             if self._shares_a_live_load(tensor, op):
                 operands[position] = self.value("ascend.in_ub", [operands[position]], tensor.type)
         return self.clone(op, operands).results
@@ -34,6 +41,12 @@ class _Copier(ir.Rewriter):
             source = view.operands[0]
         if not source.defined_by("memory.freeze", "tle.to_tensor"):
             return False
-        sharers = set(ir.ops.reachable([source], self.views)) - ({tensor} if source is tensor else set())
+        sharers = set(ir.ops.reachable([source], self.views))
+        users = {user for value in sharers for user in self.users.get(value, ())}
+        takers = sum(value in sharers for user in users for value in _taken_over(user))
+        # A write or a second taker needs a copy. The vendor compiler then loads into that copy, and nowhere else.
+        if takers > 1 or any(user.name in _WRITES for user in users):
+            return True
+        sharers -= {tensor} if source is tensor else set()
         readers = (reader for value in sharers for reader in self.users.get(value, ()))
         return any(self.positions[reader] > self.positions[op] for reader in readers)
