@@ -22,6 +22,14 @@ def _taken_over(op: ir.Operation) -> Sequence[ir.Value]:
     return op.operands[:count]
 
 
+def _excludes(first: ir.Operation, second: ir.Operation) -> bool:
+    """Whether the ops lie directly in the two sides of one branch."""
+    branch = first.parent.parent if first.parent else None
+    return bool(
+        branch and branch.name == "scf.if" and first.parent is not second.parent and second.parent in branch.regions
+    )
+
+
 class _Copier(ir.Rewriter):
     def __init__(self, function: ir.Function) -> None:
         super().__init__()
@@ -42,7 +50,7 @@ class _Copier(ir.Rewriter):
         if not source.defined_by("memory.freeze", "tle.to_tensor"):
             return False
         sharers = set(ir.ops.reachable([source], self.views))
-        users = {user for value in sharers for user in self.users.get(value, ())}
+        users = {user for value in sharers for user in self.users.get(value, ()) if not _excludes(user, op)}
         takers = sum(value in sharers for user in users for value in _taken_over(user))
         # A write or a second taker needs a copy. The vendor compiler then loads into that copy, and nowhere else.
         if takers > 1 or any(user.name in _WRITES for user in users):
