@@ -33,9 +33,8 @@ def _can_wait(load: ir.Operation, write: ir.Operation, function: ir.Function, co
     if not block or write.parent is not block or load.attrs.get("volatile"):
         return False
     between = block.ops[block.ops.index(load) + 1 : block.ops.index(write)]
-    return not any(map(ir.ops.has_effects, between)) or DependenceAnalysis(function, context.aliasing).is_invariant(
-        load
-    )
+    is_clear = not any(map(ir.ops.has_effects, between))
+    return is_clear or DependenceAnalysis(function, context.aliasing).is_invariant(load)
 
 
 class _Copier(ir.Rewriter):
