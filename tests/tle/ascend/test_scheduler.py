@@ -12,6 +12,7 @@ from ascend import staged_kernels as kernels
 from ascend.staged_programs import random_kernel
 from ascend.test_dots import tile
 from helpers import Output, line_of, random
+from tle.runtime.dispatcher import Dispatcher
 from tle_codegen import ir
 from tle_codegen.ascend import passes
 from tle_codegen.ascend.context import AscendContext
@@ -39,7 +40,7 @@ class ThreeBlocks(ir.Rewriter):
         return [self.select(self.compare("slt", number, 3), number, self.constant(2**30))]
 
 
-def scheduled(function):
+def scheduled(function, overflowed=()):
     context = AscendContext(
         options={"schedule": True},
         chip=get_target("Ascend910B4").chip,
@@ -52,6 +53,7 @@ def scheduled(function):
         serialized=False,
         on_single_core=False,
         may_schedule=True,
+        overflowed=overflowed,
     )
     names = [step.name for step in passes.PASSES]
     function = run_passes(passes.PASSES[: names.index("schedule_cores") + 1], function, context)
@@ -267,3 +269,13 @@ def test_such_an_access_may_have_a_stride_that_is_an_argument():
         biased_rows[(1,)](a, b, bias, out, 21, 40, schedule=False)
     torch.testing.assert_close(out[:, :32], (a.float() @ b.float())[:21] + bias[:, :32])
     assert not out[:, 32:].any()
+
+
+def test_sums_that_start_as_a_large_constant_are_scheduled_again_after_an_overflow():
+    q, k, v = torch.randn(3, 1, 128, 512).half()
+    out = torch.full(q.shape, torch.nan)
+    source = Dispatcher.of(kernels.attention, "Ascend910B4").source([q, k, v, out, 128, 128, 64, 512, 1], {})
+    run_function(scheduled(source.function, overflowed=("UB",)), (1, 1, 1), [q, k, v, out, 128])
+    inputs = (each.float() for each in (q, k, v))
+    expected = torch.nn.functional.scaled_dot_product_attention(*inputs, is_causal=True, scale=0.125)
+    torch.testing.assert_close(out, expected, atol=1e-2, rtol=0)

@@ -194,7 +194,9 @@ def _options(task: Task, room: int) -> list[SharedAxis | None]:
     found = sorted((axis for axis in group.axes if not axis.blockers), key=rank)
     joined = [wider for axis in found if (wider := _widened(axis, found)) is not axis]
     axes = list(filter(task.can_share, joined + found))
-    fitting = [axis for axis in axes if task.footprint(axis, task.divisions(axis)[-1]) <= 2 * room]
+    # A constant has no axes, so its footprint counts all of it, though each strip makes only its own part.
+    is_fill = all(ir.constant_of(value) is not None for value in task.data)
+    fitting = [axis for axis in axes if is_fill or task.footprint(axis, task.divisions(axis)[-1]) <= 2 * room]
     is_small = all(len(value.shape) < 2 or min(value.shape) == 1 for value in task.data)
     return [*sorted(fitting, key=rank), *([None] if is_small else [])]
 
