@@ -144,7 +144,7 @@ class _GraphBuilder:
             elif op.name in ir.ops.CONTROL_FLOW:
                 for region in op.regions:
                     self._read_block(region)
-                self._bind(op.results, (source for source, _ in ir.ops.region_edges(op)))
+                self._bind(op.results, (source for source, _ in ir.flow.region_edges(op)))
             else:
                 self._read_op(op)
 

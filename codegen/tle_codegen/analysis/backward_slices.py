@@ -23,8 +23,8 @@ def backward_slice(values: Iterable[ir.Value], through: Callable[[ir.Value], obj
 
 def _inputs(value: ir.Value) -> list[ir.Value]:
     if isinstance(value.owner, ir.Operation):
-        return ir.ops.captured_values(value.owner)
-    edges = ir.ops.region_edges(value.owner.parent) if value.owner.parent else []
+        return ir.flow.captured_values(value.owner)
+    edges = ir.flow.region_edges(value.owner.parent) if value.owner.parent else []
     return [source for source, destination in edges if destination is value]
 
 

@@ -230,15 +230,15 @@ def _control_flow_of(value: ir.Value) -> ir.Operation | None:
 
 
 def _is_index(value: ir.Value) -> bool:
-    return ir.ops.loop_indexed_by(value) is not None
+    return ir.flow.loop_indexed_by(value) is not None
 
 
 def _inputs(value: ir.Value, axis: int | None) -> list[_Key]:
     """What the facts about a value follow from."""
-    if loop := ir.ops.loop_indexed_by(value):
+    if loop := ir.flow.loop_indexed_by(value):
         return [(operand, None) for operand in loop.operands[:3]]
     if op := _control_flow_of(value):
-        return [(source, axis) for source, destination in ir.ops.region_edges(op) if destination is value]
+        return [(source, axis) for source, destination in ir.flow.region_edges(op) if destination is value]
     if (op := value.op) and op.name in ir.ops.SHAPING:
         source = None if axis is None else _source_axis(op, axis)
         return [_key(operand, None if source == -1 else source) for operand in op.operands]

@@ -39,7 +39,7 @@ def interval_of(value: ir.Value, operands: Sequence[Interval], may_overflow: boo
     """The range of a result, or of a loop's index, given those of the op's operands if they are known."""
     limits, op = limits_of(value), value.op
     is_trusted = not may_overflow and value.element.bits >= 32 and not value.defined_by("arith.trunci")
-    if operands and ir.ops.loop_indexed_by(value):
+    if operands and ir.flow.loop_indexed_by(value):
         lower, upper, step = operands
         rises = is_trusted or (step.low > 0 and upper.high - 1 + step.high <= limits.high)
         return Interval(lower.low, max(lower.low, upper.high - 1)) if rises else limits

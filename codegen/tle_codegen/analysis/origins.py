@@ -46,7 +46,7 @@ def buffer_origins(function: ir.Function) -> dict[ir.Value, dict[Origin, None]]:
                 for alloc, strides in list(origins[op.operands[0]]):
                     scaled = tuple(old * step for old, step in zip(strides[-len(steps) :], steps))
                     origins[op.result][Origin(alloc, scaled)] = None
-            for source, destination in ir.ops.region_edges(op):
+            for source, destination in ir.flow.region_edges(op):
                 if ir.is_buffer(source):
                     origins[destination] |= origins[source]
     return origins

@@ -59,7 +59,7 @@ class AxisAnalysis:
         buffers = backward_slice(filter(ir.is_buffer, used), lambda value: value.defined_by("tle.subview"))
         views = [view for value in buffers if value not in self.defined and (view := value.defined_by("tle.subview"))]
         self.indices = _index_tensors(used + list(self.defined))
-        self.edges = [(op, *edge) for op in self.all_ops for edge in ir.ops.region_edges(op) if edge[0].shape]
+        self.edges = [(op, *edge) for op in self.all_ops for edge in ir.flow.region_edges(op) if edge[0].shape]
         #: The ops that link axes. Views from outside are among them, since two may be views of one buffer.
         self.links = {
             op: parallel_axes(op)
@@ -125,7 +125,7 @@ def _index_tensors(values: Sequence[ir.Value]) -> set[ir.Value]:
     for value in tensors:
         for operand in value.op.operands if value.op else ():
             users[operand].append(value)
-    return set(tensors) - ir.ops.reachable((value for value in tensors if not is_candidate(value)), users)
+    return set(tensors) - ir.flow.reachable((value for value in tensors if not is_candidate(value)), users)
 
 
 class _Tracer:

@@ -9,18 +9,18 @@ class ClusterUniformity:
     """The programs of a cluster are neighbours along the grid's first axis, so ``program_id(0) // size`` is shared."""
 
     def __init__(self, function: ir.Function, size: int) -> None:
-        edges = ir.ops.dependents(function)
+        edges = ir.flow.dependents(function)
         sources = []
         for op in function.walk():
             if _is_cluster_number(op, size):
                 edges[op.operands[0]].remove(op.result)
             elif _may_differ(op):
                 sources += op.results
-        self._varying = ir.ops.reachable(sources, edges)
+        self._varying = ir.flow.reachable(sources, edges)
 
     def runs_alike(self, op: ir.Operation) -> bool:
         """Whether every program takes the same way through the loops and branches around an op."""
-        return all(self._varying.isdisjoint(ir.ops.control_operands(outer)) for outer in op.ancestors())
+        return all(self._varying.isdisjoint(ir.flow.control_operands(outer)) for outer in op.ancestors())
 
     def has_same_operands(self, op: ir.Operation) -> bool:
         return self._varying.isdisjoint(op.operands)

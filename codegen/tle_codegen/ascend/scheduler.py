@@ -30,7 +30,7 @@ from tle_codegen.passes.carried_offsets import carry_offsets
 from tle_codegen.passes.slices import push_slices
 from tle_codegen.passes.threads.fusion import Unsuited
 from tle_codegen.schedule.cores import Cores, divide_between_cores
-from tle_codegen.schedule.cores.phases import refuse, source_of
+from tle_codegen.schedule.cores.phases import refuse
 
 #: After a schedule has overflowed a memory, the next one plans for so much of what it did.
 _SMALLER_SHARE = 0.65
@@ -81,12 +81,12 @@ def _as_values(function: ir.Function) -> ir.Function:
 
 def _needs_only_the_cube(function: ir.Function, context: AscendContext, has_direct_operands: bool) -> bool:
     dots = [op for op in function.walk() if op.name == "tt.dot"]
-    loads = {source_of(operand)[0].op for dot in dots for operand in dot.operands[:2]}
+    loads = {ir.ops.untransposed(operand)[0].op for dot in dots for operand in dot.operands[:2]}
     sources: dict[ir.Value, list[ir.Value]] = defaultdict(list, {dot.result: dot.operands[2:] for dot in dots})
     loops = (op for op in function.walk() if op.name == "scf.for")
-    for source, destination in (edge for loop in loops for edge in ir.ops.region_edges(loop)):
+    for source, destination in (edge for loop in loops for edge in ir.flow.region_edges(loop)):
         sources[destination].append(source)
-    addends = ir.ops.reachable((dot.result for dot in dots), sources) - sources.keys()
+    addends = ir.flow.reachable((dot.result for dot in dots), sources) - sources.keys()
     return (
         (has_direct_operands or loads <= direct_loads(function, context))
         and all(map(is_zero, addends))

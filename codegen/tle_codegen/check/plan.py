@@ -59,7 +59,7 @@ class Plan:
 
         self._handed_from: dict[ir.Value, list[ir.Value]] = defaultdict(list)
         for op in ops:
-            for source, destination in ir.ops.region_edges(op):
+            for source, destination in ir.flow.region_edges(op):
                 self._handed_from[destination].append(source)
 
         #: For each ``while`` loop, the positions of the variables that steer it, unlike a count of its trips.
@@ -92,7 +92,7 @@ class Plan:
         test, body = loop.regions
         inside = [inner for op in (*test.ops[:-1], *body.ops[:-1]) for inner in op.walk()]
         inputs = [operand for op in inside if not ir.ops.is_pure(op) for operand in op.operands]
-        needed = self._sources([*ir.ops.control_operands(loop), *inputs], lambda op: op.operands)
+        needed = self._sources([*ir.flow.control_operands(loop), *inputs], lambda op: op.operands)
         return [position for position, variable in enumerate(test.args) if variable in needed]
 
     def _sources(

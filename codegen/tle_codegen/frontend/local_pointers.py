@@ -95,15 +95,15 @@ class _Resolver(OneToNRewriter):
         #: What each buffer's pointers count from. That is its allocation if they outlive the view.
         self.bases = {buffer: buffer for buffers in self.buffers.values() for buffer in buffers}
         for op in function.walk():
-            for _, pointer in ir.ops.region_edges(op):
+            for _, pointer in ir.flow.region_edges(op):
                 for buffer in filter(partial(is_defined_inside, op=op), self.buffers.get(pointer, ())):
                     self.bases[buffer] = ir.root_of(buffer)
                     if is_defined_inside(self.bases[buffer], op):
                         message = "a pointer cannot leave the block in which its buffer is allocated or chosen"
                         raise CompileError(f"{message}; hand on the buffer itself", op.location)
         remote = (op.result for op in function.walk() if op.name == "tle.remote_ptr")
-        edges = ir.ops.dependents(function)
-        self.remote = ir.ops.reachable(remote, {pointer: edges[pointer] for pointer in self.buffers})
+        edges = ir.flow.dependents(function)
+        self.remote = ir.flow.reachable(remote, {pointer: edges[pointer] for pointer in self.buffers})
         self.numbers = {base: number for number, base in enumerate(dict.fromkeys(self.bases.values()))}
         self.addressed = {origin.alloc for base in self.numbers for origin in self.origins[base]}
 

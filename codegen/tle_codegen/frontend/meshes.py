@@ -21,7 +21,7 @@ def open_cluster(function: ir.Function, size: int) -> ir.Function:
             raise CompileError("a kernel that runs in clusters cannot wait for the whole grid", op.location)
         if not size and op.name != "tle.grid_barrier":
             raise CompileError("this needs a cluster, and the kernel names no mesh with `block_cluster`", op.location)
-    handed_on = {ir.root_of(source) for op in function.walk() for source, _ in ir.ops.region_edges(op)}
+    handed_on = {ir.root_of(source) for op in function.walk() for source, _ in ir.flow.region_edges(op)}
     allocs: dict[ir.Operation, None] = {}
     for access in (op for op in users if op.attrs.get("remote")):
         root = ir.root_of(access.operands[0])

@@ -70,12 +70,12 @@ def _parts(make: ir.Operation) -> tuple[ir.Value, ir.Value, list[ir.Value], list
 def _origins(function: ir.Function) -> dict[ir.Operation, list[ir.Operation]]:
     """For each access to a descriptor, the ops that may have made that."""
     earlier = defaultdict(list)
-    for source, destination in (edge for op in function.walk() for edge in ir.ops.region_edges(op)):
+    for source, destination in (edge for op in function.walk() for edge in ir.flow.region_edges(op)):
         earlier[destination].append(source)
     return {
         op: [
             make
-            for value in ir.ops.reachable([op.named.descriptor], earlier)
+            for value in ir.flow.reachable([op.named.descriptor], earlier)
             if (make := value.defined_by("tle.make_descriptor"))
         ]
         for op in function.walk()

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tle_codegen import ir
-from tle_codegen.ir import ops
 
 #: Triton computes none of these again for the sake of another layout.
 _LAYOUT_ANCHORS = ("tt.dot", "tt.dot_scaled")
@@ -18,15 +17,15 @@ def transposing_loops_to_whiles(function: ir.Function) -> ir.Function:
         return function
     edges = {
         value: [made for made in dependents if made.shape and not made.defined_by(*_LAYOUT_ANCHORS)]
-        for value, dependents in ops.dependents(function).items()
+        for value, dependents in ir.flow.dependents(function).items()
     }
-    onward = {value: ops.reachable([value], edges) for value in transposes}
+    onward = {value: ir.flow.reachable([value], edges) for value in transposes}
 
     def returns_transposed(carried: ir.Value) -> bool:
-        return any(carried in onward[value] for value in ops.reachable([carried], edges) & onward.keys())
+        return any(carried in onward[value] for value in ir.flow.reachable([carried], edges) & onward.keys())
 
     loops = (op for op in function.walk() if op.name == "scf.for")
-    return _Counter({op for op in loops if any(map(returns_transposed, ops.Loop.of(op).carried))}).run(function)
+    return _Counter({op for op in loops if any(map(returns_transposed, ir.Loop.of(op).carried))}).run(function)
 
 
 class _Counter(ir.Rewriter):
@@ -37,7 +36,7 @@ class _Counter(ir.Rewriter):
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
         if op not in self.loops:
             return super().rewrite(op)
-        loop = ops.Loop.of(op)
+        loop = ir.Loop.of(op)
         types = [value.type for value in loop.body.args]
 
         def trip(index: ir.Value, *carried: ir.Value) -> list[ir.Value]:

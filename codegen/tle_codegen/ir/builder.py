@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from tle_codegen.ir.core import Block, Operation, Value
-from tle_codegen.ir.ops import Copy, constant_of
+from tle_codegen.ir.ops import constant_of
+from tle_codegen.ir.parts import Copy
 from tle_codegen.ir.types import I1, I32, BufferType, ScalarType, TensorType, Type, element_of, shape_of, shaped
 from tle_codegen.location import Location
 

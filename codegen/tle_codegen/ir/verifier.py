@@ -6,6 +6,7 @@ from tle_codegen.errors import InternalError
 from tle_codegen.ir import ops
 from tle_codegen.ir.core import Block, Function, Operation, Value
 from tle_codegen.ir.declarations import DECLARATIONS, Level
+from tle_codegen.ir.flow import region_edges
 
 
 def verify(function: Function, level: Level | None = None) -> Function:
@@ -49,7 +50,7 @@ def _fault_of(op: Operation, is_last: bool) -> str | None:
     for complaint, holds in declared.rules:
         if not holds(op):
             return complaint
-    if op.regions and any(source.type != destination.type for source, destination in ops.region_edges(op)):
+    if op.regions and any(source.type != destination.type for source, destination in region_edges(op)):
         return "hands a value on under another type"
     return None
 
@@ -58,7 +59,7 @@ def _misplacement_of(op: Operation, level: Level) -> str | None:
     is_masked_write = op.name == "tle.write" and op.named.mask
     if level < (Level.SCHEDULED if is_masked_write else op.declaration.level):
         return f"cannot appear as early as the level {level.name}"
-    if level >= Level.RESOLVED and any(ops.is_buffer(source) for source, _ in ops.region_edges(op)):
+    if level >= Level.RESOLVED and any(ops.is_buffer(source) for source, _ in region_edges(op)):
         return f"chooses a buffer at run time, which the level {level.name} rules out"
     return None
 

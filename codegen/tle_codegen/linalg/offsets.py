@@ -50,7 +50,7 @@ class _PointerErasure(ir.Rewriter):
         if op.name in ("tt.ptr_to_int", "tt.int_to_ptr") or (op.name == "tt.bitcast" and is_pointer(op.result)):
             return [self.int_cast(self._as(op.operands[0], op.result), ir.I64, signed=False)]
         handed_on = op.name in ir.ops.CONTROL_FLOW | ir.ops.TERMINATORS
-        destinations = ir.ops.successor_inputs(op) if handed_on else [*op.results, None][:1] * len(op.operands)
+        destinations = ir.flow.successor_inputs(op) if handed_on else [*op.results, None][:1] * len(op.operands)
         new = self.clone(op, [self._as(operand, to) for operand, to in zip(op.operands, destinations)])
         for result in new.results:
             result.type = _erased(result)

@@ -64,7 +64,7 @@ class _Resolver(OneToNRewriter):
         self.escaping = {
             origin.alloc
             for op in function.walk()
-            for _, destination in ir.ops.region_edges(op)
+            for _, destination in ir.flow.region_edges(op)
             for origin in self.origins.get(destination, ())
             if op in origin.alloc.ancestors()
         }

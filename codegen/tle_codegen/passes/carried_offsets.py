@@ -51,12 +51,12 @@ def _origins_of(op: ir.Operation, known: dict[ir.Value, ir.Value]) -> dict[ir.Va
         return value
 
     sources: dict[ir.Value, set[ir.Value]] = {}
-    for source, destination in ir.ops.region_edges(op):
+    for source, destination in ir.flow.region_edges(op):
         if isinstance(source.type, ir.TensorType) and not source.element.is_float:
             sources.setdefault(destination, set()).add(unshifted(source))
     origins = {}
     for destination in sources:
-        origin, *others = ir.ops.reachable([destination], sources) - sources.keys()
+        origin, *others = ir.flow.reachable([destination], sources) - sources.keys()
         if not others and not is_defined_inside(origin, op):
             origins[destination] = origin
     return origins
@@ -81,7 +81,7 @@ class _OffsetCarrier(ir.Rewriter):
             return [merged]
         operands = [
             self._offset(operand, self.origins[receiver]) if receiver in self.origins else self[operand]
-            for operand, receiver in zip(op.operands, ir.ops.successor_inputs(op))
+            for operand, receiver in zip(op.operands, ir.flow.successor_inputs(op))
         ]
         return self._rebuilt(op.results, self.clone(op, operands).results)
 

@@ -30,7 +30,7 @@ def remove_dead_code(function: ir.Function) -> ir.Function:
     """
     skipped = ir.ops.CONTROL_FLOW - {"scf.while"}
     roots = [op for op in function.walk() if op.name not in skipped and ir.ops.has_effects(op)]
-    return Sweeper(ir.ops.reachable([function.body.terminator, *roots], needs_of(function))).run(function)
+    return Sweeper(ir.flow.reachable([function.body.terminator, *roots], needs_of(function))).run(function)
 
 
 def _slots(op: ir.Operation) -> Iterable[tuple[ir.Value, ir.Value]]:
@@ -50,7 +50,7 @@ def needs_of(function: ir.Function) -> dict[Node, list[Node]]:
         needs[op] += [region.terminator for region in op.regions] + ([parent] if parent else [])
         for result in op.results:
             needs[result] = [op]
-        for source, destination in ir.ops.region_edges(op):
+        for source, destination in ir.flow.region_edges(op):
             needs.setdefault(destination, []).append(source)
         for result, argument in _slots(op):
             needs[result].append(argument)

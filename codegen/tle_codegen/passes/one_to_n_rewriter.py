@@ -26,7 +26,7 @@ class OneToNRewriter(ir.Rewriter):
         """Rewrites a control-flow op or a terminator."""
         operands = [
             part
-            for value, receiver in zip(op.operands, ir.ops.successor_inputs(op))
+            for value, receiver in zip(op.operands, ir.flow.successor_inputs(op))
             for part in (self.parts_of(value) if receiver and self.part_types(receiver) else [self[value]])
         ]
         regions = [self.rewrite_region(region) for region in op.regions]

@@ -56,10 +56,10 @@ def _passed_through(block: ir.Block, same: dict[ir.Value, ir.Value]) -> dict[ir.
         for region in op.regions:
             _passed_through(region, same)
         sources: dict[ir.Value, set[ir.Value]] = {}
-        for source, destination in ir.ops.region_edges(op):
+        for source, destination in ir.flow.region_edges(op):
             sources.setdefault(destination, set()).add(origin(source))
         for destination in sources:
-            outside = ir.ops.reachable([destination], sources) - sources.keys()
+            outside = ir.flow.reachable([destination], sources) - sources.keys()
             if len(outside) == 1 and not is_defined_inside(next(iter(outside)), op):
                 same[destination] = outside.pop()
     return same

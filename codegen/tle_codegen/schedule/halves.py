@@ -72,7 +72,7 @@ class _Halver(ir.Rewriter):
         operands: list[ir.Value] = []
         for half in self.halves:
             half.emit([])
-        for old, to in zip(op.operands, ir.ops.successor_inputs(op)):
+        for old, to in zip(op.operands, ir.flow.successor_inputs(op)):
             dim = self.axis.dims.get(to) if to else None
             operands += [self[old]] if dim is None else [half.part(old, dim) for half in self.halves]
         regions = [self._region(region) for region in op.regions]

@@ -62,7 +62,7 @@ def _dots_first(body: ir.Block) -> list[ir.Operation]:
     """Arithmetic on what was just loaded would stall the first dot, so it follows that dot unless the dot needs it."""
     ops, end = body.ops[:-1], _first_dots(body.ops)
     fixed = [op for op in ops[:end] if not ir.ops.is_pure(op)]
-    needed = _in_body((value for op in fixed for value in ir.ops.captured_values(op)), body).union(fixed)
+    needed = _in_body((value for op in fixed for value in ir.flow.captured_values(op)), body).union(fixed)
     return sorted(ops[:end], key=lambda op: op not in needed) + ops[end:]
 
 
@@ -78,7 +78,7 @@ def _tail_of(loop: ir.Loop, ops: Sequence[ir.Operation]) -> tuple[list[ir.Operat
     pairs = [(old, new) for old, new in zip(loop.carried, loop.yielded) if new.defined_by(_DOT) in later]
     sums, tail = {old for old, _ in pairs}, []
     for op in ops:
-        if not sums.isdisjoint(ir.ops.captured_values(op)):
+        if not sums.isdisjoint(ir.flow.captured_values(op)):
             tail.append(op)
             sums.update(op.results)
     is_apart = all((old in sums) == (new in sums) for old, new in zip(loop.carried, loop.yielded))
@@ -166,7 +166,7 @@ class _Overlapper(ir.Rewriter):
         def is_repeated(value: ir.Value) -> bool:
             return bool(value.op and value.op.parent is loop.body and (value.op in late or value.op.name in _REPEATED))
 
-        needed = backward_slice((value for inner in late for value in ir.ops.captured_values(inner)), is_repeated)
+        needed = backward_slice((value for inner in late for value in ir.flow.captured_values(inner)), is_repeated)
         repeated = [
             inner
             for inner in loop.body.ops

@@ -88,17 +88,17 @@ def _homes(function: ir.Function, pins: Mapping[ir.Operation, int], default: int
     """The thread of each op and value that has one."""
     users: dict[Node, list[Node]] = defaultdict(list)
     for op in function.walk():
-        for source, destination in ir.ops.region_edges(op):
+        for source, destination in ir.flow.region_edges(op):
             users[source].append(destination)
         if op.name not in ir.ops.CONTROL_FLOW | ir.ops.TERMINATORS:
             users[op] += op.results
-            for value in ir.ops.captured_values(op) if op not in pins else ():
+            for value in ir.flow.captured_values(op) if op not in pins else ():
                 users[value].append(op)
     homes: dict[Node, int] = {}
 
     def spread(seeds: Mapping[ir.Operation, int]) -> None:
         for thread in sorted(set(seeds.values())):
-            reached = ir.ops.reachable((op for op in seeds if seeds[op] == thread), users)
+            reached = ir.flow.reachable((op for op in seeds if seeds[op] == thread), users)
             homes.update({node: max(thread, homes.get(node, thread)) for node in reached})
 
     spread(pins)

@@ -19,9 +19,9 @@ def why_not_persistent(function: ir.Function, loops: Sequence[ir.Operation]) -> 
     if any(map(may_synchronise, function.walk())):
         return "programs may wait for each other"
     sources = (op for op in function.walk() if op.name == "tt.get_program_id")
-    varying = ir.ops.reachable((op.result for op in sources), ir.ops.dependents(function))
+    varying = ir.flow.reachable((op.result for op in sources), ir.flow.dependents(function))
     nests = (outer for loop in loops for outer in (loop, *loop.ancestors()) if outer.name != "scf.if")
-    if any(not varying.isdisjoint(ir.ops.control_operands(loop)) for loop in nests):
+    if any(not varying.isdisjoint(ir.flow.control_operands(loop)) for loop in nests):
         return "programs may differ in how long they run"
     return None
 

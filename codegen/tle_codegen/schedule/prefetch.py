@@ -73,7 +73,7 @@ def _hoist(values: Iterable[ir.Value], above: ir.Operation, dependences: Depende
             if not _can_move(ops[position], dependences):
                 place = position + 1
                 break
-            needed.update(ir.ops.captured_values(ops[position]))
+            needed.update(ir.flow.captured_values(ops[position]))
             moved.append(ops.pop(position))
     ops[place:place] = reversed(moved)
 
@@ -85,7 +85,7 @@ def _start_early(copy: ir.Operation) -> None:
     for position in range(ops.index(copy), -1, -1):
         op = ops[position]
         if op is copy or (ir.ops.is_pure(op) and not needed.isdisjoint(op.results)):
-            needed.update(ir.ops.captured_values(op))
+            needed.update(ir.flow.captured_values(op))
             moved.append(ops.pop(position))
         elif not (ir.ops.is_pure(op) or (op.name == "tle.write" and ir.root_of(op.operands[1]) is not buffer)):
             break

@@ -39,19 +39,19 @@ def producer_writes(function: ir.Function, dependences: DependenceAnalysis) -> l
     """
     _require_declared_uses(function)
     writes = [op for op in function.walk() if ir.ops.buffers_written(op)]
-    edges = ir.ops.dependents(function)
+    edges = ir.flow.dependents(function)
     ops = (op for op in function.walk() if op.name not in ir.ops.CONTROL_FLOW)
     late = [value for op in ops if not is_repeatable(op, dependences) for value in op.results]
     for op in writes:
         roots = list(map(ir.root_of, ir.ops.buffers_written(op)))
-        controls = [value for outer in op.ancestors() for value in ir.ops.control_operands(outer)]
+        controls = [value for outer in op.ancestors() for value in ir.flow.control_operands(outer)]
         for value in op.operands + controls:
             edges[value] += roots
         if pointers := ir.ops.pointers_read(op):
             late += [] if dependences.is_invariant(op) else roots
         if ir.ops.pointers_written(op) or op.results or not (pointers or any(map(is_staged, op.ancestors()))):
             late += roots
-    behind = ir.ops.reachable(late, edges)
+    behind = ir.flow.reachable(late, edges)
     found = [op for op in writes if behind.isdisjoint(map(ir.root_of, ir.ops.buffers_written(op)))]
     _require_staged_copies(writes, found)
     return found

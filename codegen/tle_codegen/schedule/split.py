@@ -192,5 +192,5 @@ class PartRewriter(ir.Rewriter):
         self._define(op.results, new.results)
 
     def _handed_on(self, op: ir.Operation) -> list[ir.Value]:
-        destinations = ir.ops.successor_inputs(op)
+        destinations = ir.flow.successor_inputs(op)
         return [self.part(old, self.axis.dims.get(to) if to else None) for old, to in zip(op.operands, destinations)]

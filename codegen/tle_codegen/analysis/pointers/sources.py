@@ -35,7 +35,7 @@ def pointer_sources(function: ir.Function, through_casts: bool = True) -> dict[i
     pointers = list(function.args)
     for op in function.walk():
         pointers += [*op.results, *(arg for region in op.regions for arg in region.args)]
-        pairs = ir.ops.region_edges(op)
+        pairs = ir.flow.region_edges(op)
         if op.name in DERIVING or (op.name == "tt.bitcast" and (through_casts or _keeps_storage(op))):
             pairs = [(operand, result) for operand in op.operands for result in op.results]
         for source, destination in pairs:
@@ -45,7 +45,7 @@ def pointer_sources(function: ir.Function, through_casts: bool = True) -> dict[i
     sources: dict[ir.Value, tuple[ir.Value, ...]] = dict.fromkeys(filter(is_pointer, pointers), ())
     reached = {destination for destinations in derived.values() for destination in destinations}
     for root in [pointer for pointer in sources if pointer not in reached and not pointer.defined_by("ub.poison")]:
-        for value in ir.ops.reachable([root], derived):
+        for value in ir.flow.reachable([root], derived):
             sources[value] += (root,)
     return sources
 

@@ -96,7 +96,7 @@ class StrideAnalysis:
 
     def _visit_control_flow(self, op: ir.Operation) -> None:
         """Supposes that carried values keep the strides they start with, and drops those that turn out not to."""
-        flows = [(source, to) for source, to in ir.ops.region_edges(op) if isinstance(to.type, ir.TensorType)]
+        flows = [(source, to) for source, to in ir.flow.region_edges(op) if isinstance(to.type, ir.TensorType)]
         for _, destination in flows:
             self._strides.pop(destination, None)
         self._merge(op, [flow for flow in flows if flow[0] in op.operands])

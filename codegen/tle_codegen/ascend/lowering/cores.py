@@ -53,16 +53,16 @@ def _sub_vector_obstacle(function: ir.Function) -> Note | None:
 
 def _dependents(function: ir.Function, sources: list[ir.Value]) -> set[ir.Value]:
     """The values that depend on the sources, also by way of buffers."""
-    edges = ir.ops.dependents(function)
+    edges = ir.flow.dependents(function)
     for op in function.walk():
         for written in ir.ops.buffers_written(op):
             for operand in op.operands:
                 edges[operand].append(ir.root_of(written))
-    return ir.ops.reachable(sources, edges)
+    return ir.flow.reachable(sources, edges)
 
 
 def _is_steered(op: ir.Operation, values: set[ir.Value]) -> bool:
-    return any(not values.isdisjoint(ir.ops.control_operands(outer)) for outer in op.ancestors())
+    return any(not values.isdisjoint(ir.flow.control_operands(outer)) for outer in op.ancestors())
 
 
 def crossings(lowered: ir.Function, faults: frozenset[Fault]) -> Iterator[Note]:
@@ -70,7 +70,7 @@ def crossings(lowered: ir.Function, faults: frozenset[Fault]) -> Iterator[Note]:
     users = lowered.users()
     products = {value for op in lowered.walk() for value in op.results if home_of(value) >= Home.CUBE}
     loops = (op for op in lowered.walk() if op.name == "scf.for")
-    products |= {carried for loop in loops for source, carried in ir.ops.region_edges(loop) if source in products}
+    products |= {carried for loop in loops for source, carried in ir.flow.region_edges(loop) if source in products}
     operands = {op.operands[2] for op in lowered.walk() if op.name == "memory.read_box" and FOR_CUBE in op.attrs}
     operands.update(value for op in lowered.walk() for value in op.results if is_in_l1(value))
     for op in lowered.walk():

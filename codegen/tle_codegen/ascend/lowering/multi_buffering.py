@@ -32,7 +32,7 @@ def innermost_loop(op: ir.Operation) -> ir.Operation | None:
 
 
 def runs_once(loop: ir.Operation) -> bool:
-    bounds = [int(bound) for bound in map(ir.constant_of, ir.ops.control_operands(loop)) if bound is not None]
+    bounds = [int(bound) for bound in map(ir.constant_of, ir.flow.control_operands(loop)) if bound is not None]
     return len(bounds) == 3 and bounds[1] - bounds[0] <= bounds[2]
 
 
@@ -118,4 +118,4 @@ def _next_in_l0c(value: ir.Value, users: Sequence[ir.Operation]) -> ir.Value | N
     if user.name in ("tt.dot", "arith.truncf", "ascend.relu"):
         return user.result if value is user.operands[-1] else None
     holder = next(user.ancestors()) if user.name == "scf.yield" else user
-    return ir.ops.successor_inputs(user)[user.operands.index(value)] if holder.name == "scf.for" else None
+    return ir.flow.successor_inputs(user)[user.operands.index(value)] if holder.name == "scf.for" else None

@@ -109,13 +109,13 @@ def _held_tensors(function: ir.Function) -> set[ir.Value]:
     sources: dict[ir.Value, list[ir.Value]] = defaultdict(list)
     roots: list[ir.Value] = []
     for op in function.walk():
-        for source, destination in ir.ops.region_edges(op):
+        for source, destination in ir.flow.region_edges(op):
             sources[destination] += [source] if ir.constant_of(source) is None else []
         if ir.ops.is_pure(op) and op.results[0].shape and op.name not in ("tt.dot", "tt.reduce"):
             sources.update(dict.fromkeys(op.results, _data_operands(op)))
         elif op.name not in _HANDING_ON:
             roots += _data_operands(op) + op.results
-    return {value for value in ir.ops.reachable(roots, sources) if isinstance(value.type, ir.TensorType)}
+    return {value for value in ir.flow.reachable(roots, sources) if isinstance(value.type, ir.TensorType)}
 
 
 def homes_of(function: ir.Function) -> dict[ir.Value, set[str]]:

@@ -62,7 +62,7 @@ class _StaleTails(ir.Rewriter):
                 if user.name in ir.ops.ELEMENTWISE:
                     reached = user.results
                 elif holder and holder.name == "scf.for":
-                    reached = [destination for source, destination in ir.ops.region_edges(holder) if source is value]
+                    reached = [destination for source, destination in ir.flow.region_edges(holder) if source is value]
                 else:
                     return False
                 pending += set(reached) - seen

@@ -39,7 +39,7 @@ def _shares_a_flag(loop: ir.Operation) -> bool:
 
     The first stage then sends all copies of the tile with one flag, which the cube waits for in different stages.
     """
-    bounds = [int(bound) for bound in map(ir.constant_of, ir.ops.control_operands(loop)) if bound is not None]
+    bounds = [int(bound) for bound in map(ir.constant_of, ir.flow.control_operands(loop)) if bound is not None]
     if len(bounds) < 3 or bounds[1] - bounds[0] > OVERLAPPED_ITERATIONS * bounds[2]:
         return False
     operands = (untransposed(operand) for op in loop.walk() if op.name == "tt.dot" for operand in op.operands[:2])

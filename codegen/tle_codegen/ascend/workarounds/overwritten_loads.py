@@ -49,7 +49,7 @@ class _Copier(ir.Rewriter):
             source = view.operands[0]
         if not source.defined_by("memory.freeze", "tle.to_tensor"):
             return False
-        sharers = set(ir.ops.reachable([source], self.views))
+        sharers = set(ir.flow.reachable([source], self.views))
         users = {user for value in sharers for user in self.users.get(value, ()) if not _excludes(user, op)}
         takers = sum(value in sharers for user in users for value in _taken_over(user))
         # A write or a second taker needs a copy. The vendor compiler then loads into that copy, and nowhere else.

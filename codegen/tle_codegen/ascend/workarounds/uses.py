@@ -18,12 +18,12 @@ class Readers:
         self._successors: dict[ir.Value, list[ir.Value]] = defaultdict(list)
         for op in function.walk():
             for source, successor in (
-                [(op.operands[0], op.result)] if op.name in transparent else ir.ops.region_edges(op)
+                [(op.operands[0], op.result)] if op.name in transparent else ir.flow.region_edges(op)
             ):
                 self._successors[source].append(successor)
 
     def of(self, tensor: ir.Value) -> Iterator[ir.Operation]:
-        for successor in ir.ops.reachable([tensor], self._successors):
+        for successor in ir.flow.reachable([tensor], self._successors):
             yield from self._users.get(successor, ())
 
 

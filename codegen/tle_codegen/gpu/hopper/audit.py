@@ -81,7 +81,7 @@ def _before_freeing(llir: str) -> str:
     blocks = {"": entry, **dict(zip(parts[::2], parts[1::2]))}
     blocks = {label: code.partition(FREED_MARK)[0] for label, code in blocks.items()}
     successors = {label: re.findall(r"label %([\w.$-]+)", code) for label, code in blocks.items()}
-    code = "".join(blocks[label] for label in ir.ops.reachable([""], successors))
+    code = "".join(blocks[label] for label in ir.flow.reachable([""], successors))
     return before + after + _without_unused_addresses(code)
 
 
@@ -89,5 +89,5 @@ def _without_unused_addresses(code: str) -> str:
     """LLVM may compute an address long before the access that needs it."""
     addresses, rest = dict(_ADDRESS.findall(code)), _ADDRESS.sub("", code)
     operands = {name: _NAME.findall(computation) for name, computation in addresses.items()}
-    used = ir.ops.reachable(_NAME.findall(rest), operands)
+    used = ir.flow.reachable(_NAME.findall(rest), operands)
     return "\n".join([rest, *(computation for name, computation in addresses.items() if name in used)])

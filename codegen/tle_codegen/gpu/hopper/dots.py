@@ -81,9 +81,7 @@ class DotSelector:
         return None
 
     def _in_place(self, tensor: ir.Value, at: ir.Operation, depth_axis: int, tile: int) -> Operand | str:
-        transposed = False
-        while trans := tensor.defined_by("tt.trans"):
-            tensor, transposed = trans.operands[0], transposed != (trans.attrs["order"][0] == 1)
+        tensor, transposed = ir.ops.untransposed(tensor)
         if not tensor.defined_by("tle.to_tensor"):
             return "is not the value of a buffer"
         if not (buffer := self.snapshots.buffer_behind(tensor, at)):

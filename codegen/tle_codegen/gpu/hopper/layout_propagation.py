@@ -54,7 +54,7 @@ def find_preferences(function: ir.Function, threads: int) -> dict[ir.Value, Pref
 
 def _links(op: ir.Operation) -> Iterator[tuple[ir.Value, ir.Value, int | None]]:
     """Pairs of values whose layouts go together, with the axis that only one of them has."""
-    for source, destination in ir.ops.region_edges(op):
+    for source, destination in ir.flow.region_edges(op):
         yield source, destination, None
     if op.name == "tle.extract_slice" and op.result.shape[:-1] == op.operands[0].shape[:-1]:
         yield op.operands[0], op.result, None

@@ -38,13 +38,13 @@ def _connected(function: ir.Function, starts: Sequence[ir.Value]) -> set[ir.Valu
     """Integers follow only what they are computed from, since they are also the addresses and masks of copies."""
     edges: dict[ir.Value, list[ir.Value]] = defaultdict(list)
     for op in function.walk():
-        for source, destination in ir.ops.region_edges(op):
+        for source, destination in ir.flow.region_edges(op):
             edges[source].append(destination)
             edges[destination].append(source)
         for operand in op.operands if op.name in _FOLLOWING else ():
             edges[operand].append(op.result)
             edges[op.result] += [operand] * (operand.element.is_float and len(operand.shape) == 2)
-    return ir.ops.reachable(starts, edges)
+    return ir.flow.reachable(starts, edges)
 
 
 class _Transposer(ir.Rewriter):
@@ -99,10 +99,8 @@ class _Transposer(ir.Rewriter):
 
     def _in_buffer(self, dot: ir.Operation) -> ir.Value:
         """The transpose of a dot's left operand, as the value of a buffer. Only 16-bit types may lie either way."""
-        left = tensor = dot.named.left
-        while earlier := tensor.defined_by("tt.trans"):
-            tensor = earlier.operands[0]
-        if self.snapshots.buffer_behind(tensor, dot):
+        left = dot.named.left
+        if self.snapshots.buffer_behind(ir.ops.untransposed(left)[0], dot):
             return self._value(left, True)
         is_turned = left in self.turned and left.element.bits == 16
         written = self._value(left, is_turned)

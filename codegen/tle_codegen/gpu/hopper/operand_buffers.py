@@ -14,8 +14,8 @@ from tle_codegen.schedule.producer import DOTS, dots_in, is_staged, multiplying_
 
 def buffer_operands(function: ir.Function) -> ir.Function | None:
     """``None`` if the right operands have buffers already."""
-    loops = multiplying_loops(function)
-    operands = [[_untransposed(side) for side in dot.operands[:2]] for loop in loops for dot in dots_in(loop)]
+    dots = [dot for loop in multiplying_loops(function) for dot in dots_in(loop)]
+    operands = [[ir.ops.untransposed(side)[0] for side in dot.operands[:2]] for dot in dots]
     if all(_is_read(right) for _, right in operands) or function.contains("tle.concurrent", *TMA_ACCESSES):
         return None
     wanted = [right for _, right in operands] + [left for left, _ in operands if _loaded_tiles(left)]
@@ -27,12 +27,6 @@ def streams_every_tile(function: ir.Function) -> bool:
     """Whether the pipelined loops of derived roles copy each tile that they read, or convert it from whole vectors."""
     loads = (op for loop in function.walk() if is_staged(loop) for op in loop.walk() if op.name == "tt.load")
     return all(op.attrs.get("vector", 1) > 1 or op.attrs.get("repeats") for op in loads if _is_tile(op.result))
-
-
-def _untransposed(tensor: ir.Value) -> ir.Value:
-    while trans := tensor.defined_by("tt.trans"):
-        tensor = trans.operands[0]
-    return tensor
 
 
 def _is_read(tensor: ir.Value) -> bool:

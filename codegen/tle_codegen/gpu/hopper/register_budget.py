@@ -47,14 +47,14 @@ def _peak_bytes(loop: ir.Loop) -> int:
         matrices.update(old for old, new in zip(loop.carried, loop.yielded) if new in matrices)
         for op in ops:
             is_dot = op.name in ("tt.dot", "tle.async_dot")
-            if is_dot or not matrices.isdisjoint(ir.ops.captured_values(op)):
+            if is_dot or not matrices.isdisjoint(ir.flow.captured_values(op)):
                 matrices.update(value for value in op.results if len(value.shape) > 1 and min(value.shape[-2:]) > 1)
     live, peak = matrices.intersection(loop.yielded), 0
     for op in reversed(ops):
         # A dot's left operand stays in its registers for as long as the dot runs.
         held = {op.operands[0]} if op.name == "tle.async_dot" and not ir.is_buffer(op.operands[0]) else set()
         peak = max(peak, sum(math.prod(map(padded, value.shape)) * value.element.bytes for value in live | held))
-        live = live.difference(op.results) | matrices.intersection(ir.ops.captured_values(op))
+        live = live.difference(op.results) | matrices.intersection(ir.flow.captured_values(op))
     return peak
 
 

@@ -15,7 +15,7 @@ from tle_codegen.gpu.hopper.storage import Storage
 from tle_codegen.gpu.hopper.tile_builder import TileBuilder
 from tle_codegen.gpu.hopper.transfers import cache_policy
 from tle_codegen.gpu.tensor_maps import ADDRESS_SIZE, ADDRESS_STRIDES, TensorMap
-from tle_codegen.ir.ops import BoxAxis
+from tle_codegen.ir.parts import BoxAxis
 
 _TRY = "mbarrier.try_wait.parity.shared::cta.b64 done"
 

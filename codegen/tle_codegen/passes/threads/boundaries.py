@@ -47,7 +47,7 @@ def _needed_outside(scope: ir.Operation) -> set[ir.Operation]:
         is_movable = is_declaration or (op.name in _CHEAP and ir.ops.is_pure(op))
         if is_movable and all(source in inputs for source in inner):
             inputs[op] = inner
-    return ir.ops.reachable([value.op for value in body.terminator.operands if value.op in inputs], inputs)
+    return ir.flow.reachable([value.op for value in body.terminator.operands if value.op in inputs], inputs)
 
 
 def _stands_between_cores(event: ir.Operation) -> bool:

@@ -52,7 +52,7 @@ def _unscoped(op: ir.Operation) -> Iterable[ir.Operation]:
 
 def _with_inputs(ops: Sequence[ir.Operation], run: Sequence[ir.Operation]) -> list[ir.Operation]:
     """The ops, and those of the run that they need, in order."""
-    inside, used = set(run), [value for op in ops for value in ir.ops.captured_values(op)]
+    inside, used = set(run), [value for op in ops for value in ir.flow.captured_values(op)]
     needed = {*ops, *(value.op for value in backward_slice(used, lambda value: value.op in inside))}
     return [op for op in run if op in needed]
 
@@ -61,7 +61,7 @@ class _Grouper(ir.Rewriter):
     def __init__(self, function: ir.Function, aliasing: AliasAssumptions, splitting: AliasAssumptions) -> None:
         super().__init__()
         self.users = function.users()
-        self.dependents = ir.ops.dependents(function)
+        self.dependents = ir.flow.dependents(function)
         self.aliases = AliasAnalysis(function, aliasing)
         #: The analysis that decides where a run ends.
         self.splitting = AliasAnalysis(function, splitting)
@@ -86,7 +86,7 @@ class _Grouper(ir.Rewriter):
         edges = {value: [user for user in self.dependents[value] if user in inside] for value in inside}
         owners: dict[ir.Value, set[ir.Thread]] = {value: set() for value in inside}
         for scope in _scopes_in(run):
-            for value in ir.ops.reachable(scope.results, edges):
+            for value in ir.flow.reachable(scope.results, edges):
                 owners[value].add(ir.Thread.of(scope))
         return owners
 
@@ -98,7 +98,7 @@ class _Grouper(ir.Rewriter):
             return False
         owners = self._owners(run)
         for op in _unscoped(newest):
-            needed = ir.ops.captured_values(op) if op.name == "tle.scope" else ir.ops.control_operands(op)
+            needed = ir.flow.captured_values(op) if op.name == "tle.scope" else ir.flow.control_operands(op)
             threads = {ir.Thread.of(scope) for scope in _scopes_in([op])}
             if any(threads and owners.get(value) and owners[value] != threads for value in needed):
                 return False
@@ -130,7 +130,7 @@ class _Grouper(ir.Rewriter):
         return op.name in structure or ir.ops.is_pure(op)
 
     def _scopes_using(self, buffer: ir.Value) -> set[ir.Operation]:
-        views = filter(ir.is_buffer, ir.ops.reachable([buffer], self.dependents))
+        views = filter(ir.is_buffer, ir.flow.reachable([buffer], self.dependents))
         users = (user for view in views for user in self.users.get(view, ()))
         return {outer for user in users for outer in user.ancestors() if outer.name == "tle.scope"}
 
@@ -206,7 +206,7 @@ class _ThreadCopy(ir.Rewriter):
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
         if op.name == "tle.scope" and ir.Thread.of(op) == self.thread:
             return self.inline(op.regions[0])
-        inputs = ir.ops.control_operands(op) if op.name in ir.ops.CONTROL_FLOW else op.operands
+        inputs = ir.flow.control_operands(op) if op.name in ir.ops.CONTROL_FLOW else op.operands
         is_foreign = any(self.owners.get(value, set()) - {self.thread} for value in inputs)
         if op.name == "tle.scope" or (is_foreign and op.name not in ir.ops.TERMINATORS):
             return [self.poison(result.type) for result in op.results]

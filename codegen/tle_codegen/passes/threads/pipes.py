@@ -91,15 +91,15 @@ def surplus(more: Sequence[ir.Operation], fewer: Sequence[ir.Operation]) -> int 
 
 def control_key(control: ir.Operation, steady_loads: Container[ir.Operation] = ()) -> Hashable:
     """Equal for loops or branches that go the same way, although each thread computes the bounds for itself."""
-    values, key = list(ir.ops.control_operands(control)), []
+    values, key = list(ir.flow.control_operands(control)), []
     for value in values:
         op = value.op
         made_by: Hashable = value
         inputs: list[ir.Value] = []
         if op and (ir.ops.is_pure(op) or op in steady_loads) and not op.regions and len(op.results) == 1:
             made_by, inputs = (op.name, repr(op.attrs), value.type), op.operands
-        elif loop := ir.ops.loop_indexed_by(value):
-            made_by, inputs = sum(outer.name == "scf.for" for outer in loop.ancestors()), ir.ops.control_operands(loop)
+        elif loop := ir.flow.loop_indexed_by(value):
+            made_by, inputs = sum(outer.name == "scf.for" for outer in loop.ancestors()), ir.flow.control_operands(loop)
         values += [source for source in dict.fromkeys(inputs) if source not in values]
         key.append((made_by, *map(values.index, inputs)))
     return control.name, *key

@@ -84,7 +84,7 @@ class _Enclosure(ir.Rewriter):
 
     def _join(self, op: ir.Operation, is_before: bool) -> bool:
         """Gives an op to a thread, unless it can stay outside."""
-        holders = {self.holders[value] for value in ir.ops.captured_values(op) if value in self.holders}
+        holders = {self.holders[value] for value in ir.flow.captured_values(op) if value in self.holders}
         reads_changes = any(self.aliases.may_share_with_any(read, self.writes) for read in accesses_in(op))
         has_effects = ir.ops.has_effects(op) and op.name not in (*_EVENTS, "tt.assume")
         if not (holders or reads_changes or has_effects or any(map(ir.ops.buffers_read, op.walk()))):
@@ -114,7 +114,7 @@ class _Enclosure(ir.Rewriter):
 
     def __getitem__(self, old: ir.Value) -> ir.Value:
         if old.op is self.concurrent:
-            old = next(source for source, result in ir.ops.region_edges(self.concurrent) if result is old)
+            old = next(source for source, result in ir.flow.region_edges(self.concurrent) if result is old)
         return super().__getitem__(old)
 
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:

@@ -30,7 +30,7 @@ def _has_all_units(thread: ir.Thread | None) -> bool:
 
 
 def _runs_per_unit(op: ir.Operation, varying: set[ir.Value]) -> bool:
-    inputs = ir.ops.control_operands(op) if op.name in ir.ops.CONTROL_FLOW else op.operands
+    inputs = ir.flow.control_operands(op) if op.name in ir.ops.CONTROL_FLOW else op.operands
     if op.name in ir.ops.TERMINATORS:
         return False
     is_own = op.name not in ir.ops.CONTROL_FLOW and (
@@ -40,10 +40,10 @@ def _runs_per_unit(op: ir.Operation, varying: set[ir.Value]) -> bool:
 
 
 def _varying_values(function: ir.Function) -> set[ir.Value]:
-    edges = ir.ops.dependents(function)
+    edges = ir.flow.dependents(function)
     shared = {ir.root_of(field) for op in function.walk() if op.name == "tle.pipe" for field in op.operands}
     for op in function.walk():  # what holds a private buffer comes from a private buffer
-        for source, destination in ir.ops.region_edges(op):
+        for source, destination in ir.flow.region_edges(op):
             if ir.is_buffer(source):
                 edges[destination].append(source)
     varying = {op.result for op in function.walk() if op.name == "tle.sub_vec_id"}
@@ -58,7 +58,7 @@ def _varying_values(function: ir.Function) -> set[ir.Value]:
                 for root in map(ir.root_of, ir.ops.buffers_written(inner)):
                     if isinstance(root.type, ir.BufferType) and root.type.space is ir.Space.UB and root not in shared:
                         varying.add(root)
-        varying = ir.ops.reachable(varying, edges)
+        varying = ir.flow.reachable(varying, edges)
     return varying
 
 

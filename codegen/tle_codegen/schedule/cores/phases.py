@@ -110,14 +110,6 @@ def block_of(value: ir.Value) -> ir.Block:
     return block
 
 
-def source_of(operand: ir.Value) -> tuple[ir.Value, bool]:
-    """A dot's operand without its transposes, and whether they turn it."""
-    is_turned = False
-    while turn := operand.defined_by("tt.trans"):
-        operand, is_turned = turn.operands[0], is_turned != (turn.attrs["order"] == (1, 0))
-    return operand, is_turned
-
-
 def chain_of(product: ir.Value) -> list[ir.Operation]:
     """The dots that add up to a value, in order."""
     dots: list[ir.Operation] = []
@@ -192,10 +184,10 @@ class Plan:
     # What kind of value each one is
 
     def _classify(self, block: ir.Block) -> None:
-        captured = [value for op in block.ops if is_nest(op) for value in ir.ops.captured_values(op)]
+        captured = [value for op in block.ops if is_nest(op) for value in ir.flow.captured_values(op)]
         used_in_nests = set(backward_slice(captured, lambda value: value.defined_by(*_VIEWS)))
         for op in block.ops[:-1]:
-            inputs = ir.ops.captured_values(op)
+            inputs = ir.flow.captured_values(op)
             follows = not self._follows_placed.isdisjoint(inputs)
             if is_nest(op):
                 self._classify_nest(op)
@@ -224,8 +216,8 @@ class Plan:
         self._place([value for value in values if value.shape])
         for region in op.regions:
             self._classify(region)
-        handed_on = [source for source, _ in ir.ops.region_edges(op) if not source.shape]
-        if not self.common.issuperset(ir.ops.control_operands(op) + handed_on):
+        handed_on = [source for source, _ in ir.flow.region_edges(op) if not source.shape]
+        if not self.common.issuperset(ir.flow.control_operands(op) + handed_on):
             refuse("the cube would need a scalar here that a vector core computes", op)
         for carried, result in zip(op.regions[0].args[1:], op.results):
             if any(user.name == "tt.dot" and user.operands[2] is carried for user in self.users.get(carried, ())):
@@ -273,13 +265,13 @@ class Plan:
         self.ready |= reads
         start, uses = 0, []
         for op in block.ops[:-1]:
-            inputs = ir.ops.captured_values(op)
+            inputs = ir.flow.captured_values(op)
             at = max([start, *(self._when(value, block) for value in inputs)])
             if is_nest(op):
                 start += SEGMENT
                 self.positions[op], at = start - 1, start
             elif op.name == "tt.dot":
-                sources = [source_of(operand)[0] for operand in op.operands[:2]]
+                sources = [ir.ops.untransposed(operand)[0] for operand in op.operands[:2]]
                 earlier = [self.positions[dot] for dot in chain_of(op.operands[2])]
                 at = self.positions[op] = max([start + 1, *earlier, *(self._when(each, block) + 1 for each in sources)])
                 uses += [(self._when(source, block), [source]) for source in sources]
@@ -331,11 +323,11 @@ class Plan:
             phase, root = self._pending.pop()
             if phase.unit == CUBE:
                 dots = chain_of(root if isinstance(root, ir.Value) else root.result)
-                sources = [source_of(operand)[0] for dot in dots for operand in dot.operands[:2]]
+                sources = [ir.ops.untransposed(operand)[0] for dot in dots for operand in dot.operands[:2]]
                 self.loaded_by_cube.update(filter(self._is_direct, sources))
                 needed = [(source, self.operands) for source in sources if source not in self.loaded_by_cube]
             else:
-                values = self.inputs([root] if isinstance(root, ir.Value) else ir.ops.captured_values(root), phase)
+                values = self.inputs([root] if isinstance(root, ir.Value) else ir.flow.captured_values(root), phase)
                 needed = [(value, self.stored) for value in values if self.is_read(value, phase)]
             for value, table in needed:
                 if value not in table:

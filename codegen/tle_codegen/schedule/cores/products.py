@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tle_codegen import ir
 from tle_codegen.analysis.units import CUBE
-from tle_codegen.schedule.cores.phases import Plan, Storage, block_of, chain_of, source_of, stages_of
+from tle_codegen.schedule.cores.phases import Plan, Storage, block_of, chain_of, stages_of
 
 #: The sides of the blocks that the cube multiplies.
 BLOCK = 16
@@ -80,7 +80,7 @@ class Products:
         return _Tiling(rows, columns, steps)
 
     def _keep_resident(self, dot: ir.Operation, piece: _Piece) -> None:
-        block = block_of(source_of(piece.operand)[0])
+        block = block_of(ir.ops.untransposed(piece.operand)[0])
         nest = next((outer for outer in dot.ancestors() if outer.parent is block), None)
         if nest and piece.width == piece.operand.shape[piece.side] and piece not in self.resident[nest]:
             beside = [other for outer in dot.ancestors() for other in self.resident[outer]]
@@ -143,13 +143,13 @@ class Products:
             operands = []
             for piece, offset in zip(pieces, corner):
                 matrix = loaded.get(piece) or self._load(piece, offset, copies)
-                operands.append(builder.trans(matrix, (1, 0)) if source_of(piece.operand)[1] else matrix)
+                operands.append(builder.trans(matrix, (1, 0)) if ir.ops.untransposed(piece.operand)[1] else matrix)
             builder.location = dot.location
             total = builder.value("tt.dot", [*operands, total], total.type, **dot.attrs)
         return total
 
     def _load(self, piece: _Piece, offset: ir.Value, copies: int | None) -> ir.Value:
-        builder, (source, is_turned) = self.builder, source_of(piece.operand)
+        builder, (source, is_turned) = self.builder, ir.ops.untransposed(piece.operand)
         order = -1 if is_turned != bool(piece.side) else 1
         offsets, sizes = [offset, builder.constant(piece.start)][::order], (piece.width, piece.depth)[::order]
         builder.location = source.op.location if source.op else builder.location

@@ -17,7 +17,7 @@ class _Scalars(ir.Rewriter):
     def __init__(self, function: ir.Function) -> None:
         super().__init__()
         tensors = (value for op in function.walk() for value in op.results if value.shape)
-        self.from_tensors = ir.ops.reachable(tensors, ir.ops.dependents(function))
+        self.from_tensors = ir.flow.reachable(tensors, ir.flow.dependents(function))
         self.is_copy = False
 
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:

@@ -56,7 +56,7 @@ class Task:
         made: set[ir.Value] = set()
         for op in self.ops:
             is_cut = any(inner in axis.cuts or not axis.dims.keys().isdisjoint(inner.results) for inner in op.walk())
-            if is_cut or not made.isdisjoint(ir.ops.captured_values(op)):
+            if is_cut or not made.isdisjoint(ir.flow.captured_values(op)):
                 ops.append(op)
                 made.update(set(op.results) - axis.also_whole)
         return ops
@@ -138,7 +138,7 @@ _Root = ir.Operation | tuple[ir.Value, Storage]
 
 
 def _needed(root: _Root) -> list[ir.Value]:
-    return ir.ops.captured_values(root) if isinstance(root, ir.Operation) else [root[0]]
+    return ir.flow.captured_values(root) if isinstance(root, ir.Operation) else [root[0]]
 
 
 def _groups(plan: Plan, phase: Phase) -> list[list[_Root]]:

@@ -151,7 +151,7 @@ class _Scheduler:
         #: The results that only strips can give.
         self.in_strips: set[ir.Value] = set()
         for op in group.members:
-            if op in large or op in group.unrepeatable or not self.in_strips.isdisjoint(ir.ops.captured_values(op)):
+            if op in large or op in group.unrepeatable or not self.in_strips.isdisjoint(ir.flow.captured_values(op)):
                 self.in_strips.update(value for value in op.results if value in group.axis.dims)
         self.steps: list[ir.Operation | StripPass] = []
         self.sums: list[ir.Operation] = []
@@ -178,14 +178,14 @@ class _Scheduler:
         return [*self.steps, *ops[end:]]
 
     def _request(self, op: ir.Operation) -> None:
-        whole = [value for value in ir.ops.captured_values(op) if value in self.in_strips]
+        whole = [value for value in ir.flow.captured_values(op) if value in self.in_strips]
         self.joined += [value for value in whole if value not in self.joined]
         self.missing.update(whole)
 
     def _place(self, op: ir.Operation) -> None:
         if op in self.group.after_stores and self.storing:
             self._add_pass(stores=True)
-        used, is_member = ir.ops.captured_values(op), op in self.members or op in self.group.sums
+        used, is_member = ir.flow.captured_values(op), op in self.members or op in self.group.sums
         if not is_member:
             self._request(op)
         if any(value in self.missing and not (is_member and value in self.in_strips) for value in used):
@@ -207,7 +207,7 @@ class _Scheduler:
         axis = self.group.axis
         effects, self.storing = (self.storing, []) if stores else ([], self.storing)
         roots = self.joined + [value for op in self.sums for value, _ in summed_operands(op)]
-        roots += [value for op in effects for value in ir.ops.captured_values(op)]
+        roots += [value for op in effects for value in ir.flow.captured_values(op)]
         held = {value for step in self.steps if isinstance(step, StripPass) for value in step.joined}
 
         def is_computed(value: ir.Value) -> bool:

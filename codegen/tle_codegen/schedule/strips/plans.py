@@ -127,7 +127,7 @@ class Planner:
     def _crossing(self, plan: Plan) -> set[ir.Value]:
         """The tiles that are held whole, for strips to be taken from them or put into them."""
         members, indices = set(plan.members), plan.axis.group.indices
-        used = {value for each in plan.passes for op in each.ops + each.sums for value in ir.ops.captured_values(op)}
+        used = {value for each in plan.passes for op in each.ops + each.sums for value in ir.flow.captured_values(op)}
         cut = (value for value in used - indices if value in plan.dims or value in plan.axis.dims)
         return {value for value in cut if value.op not in members}.union(*(each.joined for each in plan.passes))
 
