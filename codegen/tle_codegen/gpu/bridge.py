@@ -37,6 +37,14 @@ def _as_triton_op(op: ir.Operation) -> tuple[str, Mapping[str, Any]]:
     return op.name.replace("bridge", "tt"), op.attrs
 
 
+def _is_transposed(tensor: ir.Value) -> bool:
+    """Whether the transposes that make a tensor leave its axes in another order."""
+    axes = list(range(len(tensor.shape)))
+    while turn := tensor.defined_by("tt.trans"):
+        tensor, axes = turn.operands[0], [turn.attrs["order"][axis] for axis in axes]
+    return axes != sorted(axes)
+
+
 class Bridge(ir.Rewriter):
     """``threads`` is the number of threads that run the code."""
 
@@ -62,12 +70,15 @@ class Bridge(ir.Rewriter):
     def enter(self, tensor: ir.Value, encoding: str) -> ir.Value:
         """A tensor in a layout, with the sizes that padding will give it."""
         shape, element = tuple(map(padded, tensor.shape)), tensor.element
-        # The transposes cancel later. Until then they stop Triton from moving the bitcast above a broadcast.
-        order, backwards = tuple(reversed(range(len(shape)))), shape[::-1]
-        bridged = encoded(backwards, element, self.default_encoding(backwards))
-        tensor = self.value(self.entrance, [self.trans(tensor, order)], bridged)
-        restored = encoded(shape, element, self.default_encoding(backwards, reverse=True))
-        tensor = self.value("bridge.trans", [tensor], restored, order=order)
+        # Only a transpose stops Triton from moving the bitcast above a broadcast. Those that we add cancel later.
+        if _is_transposed(tensor):
+            tensor = self.value(self.entrance, [tensor], encoded(shape, element, self.default_encoding(shape)))
+        else:
+            order, backwards = tuple(reversed(range(len(shape)))), shape[::-1]
+            bridged = encoded(backwards, element, self.default_encoding(backwards))
+            tensor = self.value(self.entrance, [self.trans(tensor, order)], bridged)
+            restored = encoded(shape, element, self.default_encoding(backwards, reverse=True))
+            tensor = self.value("bridge.trans", [tensor], restored, order=order)
         return self.value("ttg.convert_layout", [tensor], encoded(shape, element, encoding))
 
     def anchor(self, tensor: ir.Value, shape: Sequence[int], element: ir.ElementType, encoding: str) -> ir.Value:

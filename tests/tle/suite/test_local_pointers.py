@@ -264,3 +264,17 @@ def test_pointers_that_transpose(device):
     x, out = random((64, 32), torch.float16, device), Output((32, 64), torch.float16, device)
     through_columns[(1,)](x, out.tensor, 21)
     out.check(2 * x.T * (torch.arange(32, device=device) < 21)[:, None])
+
+
+@tle.jit
+def repeated_through_columns(x, out, count):
+    rows, columns = tl.arange(0, 4)[:, None], tl.arange(0, 16)[None, :]
+    buffer = dsa.to_buffer(tl.zeros([16, 4], tl.int32), dsa.UB)
+    tl.store(dsa.local_ptr(buffer, [columns, rows]), tl.load(x + rows), mask=rows < count)
+    tl.store(out + tl.arange(0, 16)[:, None] * 4 + tl.arange(0, 4)[None, :], dsa.to_tensor(buffer))
+
+
+def test_a_value_and_a_mask_that_repeat_through_pointers_that_transpose(device):
+    x, out = torch.tensor([5, 6, 7, 8], dtype=torch.int32, device=device), Output((16, 4), torch.int32, device)
+    repeated_through_columns[(1,)](x, out.tensor, 3)
+    out.check((x * (x < 8)).expand(16, 4))
