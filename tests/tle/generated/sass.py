@@ -3,6 +3,7 @@
 import re
 import subprocess
 import tempfile
+from itertools import takewhile
 
 import triton
 
@@ -14,6 +15,16 @@ def sass_of(compiled):
     with tempfile.NamedTemporaryFile(buffering=0) as file:
         file.write(compiled._artifact.binary)
         return subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-sass", file.name], text=True)
+
+
+def innermost_loops(sass, pattern):
+    """The text of each smallest loop that holds such an instruction. Only a guarded branch back closes a loop."""
+    lines = {int(found[1], 16): found for found in _INSTRUCTION.finditer(sass)}
+    branches = {at: found for at, found in lines.items() if found[2] and found[3].startswith("BRA")}
+    spans = [(int(found[4].split()[-1], 16), at) for at, found in branches.items()]
+    loops = ["".join(found[0] for at, found in lines.items() if start <= at <= end) for start, end in spans]
+    loops = [loop for loop in loops if re.search(pattern, loop)]
+    return [loop for loop in loops if not any(other != loop and other in loop for other in loops)]
 
 
 def check(compiled):
@@ -42,6 +53,11 @@ def _sums_of_unwritten_registers(sass):
                 found.append(f"{name} {operands}")
             if name.startswith(_WRITERS) and (first := re.match(r"UR(\d+)", result) or re.match(r" UR(\d+)", sources)):
                 written |= {int(first[1]), int(first[1]) + (".64" in name or ".WIDE" in name)}
+            if name.startswith("CALL"):  # A routine, such as a 64-bit division, leaves its result in registers.
+                routine = takewhile(
+                    lambda line: not line[2].startswith("RET"), instructions[positions[int(operands, 16)] :]
+                )
+                written |= {int(number) for *_, text in routine for number in re.findall(r"^UR(\d+)", text)}
             if name.startswith("BRA"):
                 paths.append((positions[int(operands.split()[-1], 16)], written))
             if name in ("BRA", "EXIT") and not guard and "," not in operands:

@@ -1,7 +1,8 @@
 """Sparse attention with three roles: one gathers keys, and two sides attend to them.
 
-The sides take blocks of keys in turn. One scores a block and passes the weights on, with the softmax's running state,
-so that each side's softmax overlaps the other's dots. Each owns half of the output's columns, and adds every block.
+The sides take blocks of keys in turn. One scores a block and passes the weights on, with their base, so that each
+side's softmax overlaps the other's dots. Each owns half of the output's columns, and adds every block. It keeps the
+peak and the total of its own blocks, and the sides exchange those at the end.
 """
 
 from collections import namedtuple
@@ -14,10 +15,10 @@ import tle.dsa.ascend as dsa
 from tle.ops._kernels import addressing, softmax
 
 BLOCK, SIDES = tl.constexpr(64), tl.constexpr(("left", "right"))
-#: Weights are relative to a base that may lag the peak by this many powers of two. Most rescales are then by 1.
-LAG = tl.constexpr(8.0)
-#: A side's pipes: for the half of its block that only it reads, for the other half, and for its weights.
-Side = namedtuple("Side", "near far weights")
+#: A side's pipes: for the half of its block that only it reads, for the other half, and for what it tells the other.
+Side = namedtuple("Side", "near far weights statistics")
+#: The pipes that the gathering role fills once for each tile.
+TilePipes = namedtuple("TilePipes", "q rope found")
 
 
 @triton.jit
@@ -31,7 +32,8 @@ def _side(p, HALF: tl.constexpr, ROPE: tl.constexpr):
     return Side(
         near=tle.pipe(capacity=1, k=slot((BLOCK, HALF), p.dtype), rope=rope, bias=bias),
         far=tle.pipe(capacity=1, readers=SIDES, k=slot((BLOCK, HALF), p.dtype)),
-        weights=tle.pipe(capacity=1, p=p, base=slot((BLOCK,)), total=slot((BLOCK,)), peak=slot((BLOCK,))),
+        weights=tle.pipe(capacity=1, p=p, base=slot((BLOCK,))),
+        statistics=tle.pipe(capacity=1, total=slot((BLOCK,)), peak=slot((BLOCK,))),
     )
 
 
@@ -46,13 +48,14 @@ def _has_keys(work, tile):
 
 
 @triton.jit
-def _gather(work, q_pipe, found_pipe, sides, queries, query_rope, keys, key_rope, HALF: tl.constexpr):
+def _gather(work, pipes, sides, queries, query_rope, keys, key_rope, HALF: tl.constexpr):
     step = 0
     for turn in range(addressing.turns(work)):
-        tile, q = addressing.tile_of_turn(work, turn, BLOCK), q_pipe.writer().acquire(turn)
-        addressing.copy_queries(queries, tile, q.q)
-        addressing.copy_queries(query_rope, tile, q.rope)
-        q_pipe.writer().commit(turn)
+        tile = addressing.tile_of_turn(work, turn, BLOCK)
+        addressing.copy_queries(query_rope, tile, pipes.rope.writer().acquire(turn).rope)
+        pipes.rope.writer().commit(turn)
+        addressing.copy_queries(queries, tile, pipes.q.writer().acquire(turn).q)
+        pipes.q.writer().commit(turn)
         for start in range(tile.first, tl.maximum(tile.end, tile.first + 1), 2 * BLOCK):
             for side in tl.static_range(2):
                 block = addressing.find_keys(work.selector, tile, start + side * BLOCK, BLOCK)
@@ -65,12 +68,12 @@ def _gather(work, q_pipe, found_pipe, sides, queries, query_rope, keys, key_rope
                 sides[side].far.writer().commit(step)
             step += 1
         has_keys = tl.full([1], _has_keys(work, tile), tl.float32)
-        dsa.to_buffer(has_keys, bind_buffer=found_pipe.writer().acquire(turn).has_keys)
-        found_pipe.writer().commit(turn)
+        dsa.to_buffer(has_keys, bind_buffer=pipes.found.writer().acquire(turn).has_keys)
+        pipes.found.writer().commit(turn)
 
 
 @triton.jit
-def _score(q, first, k, scores=None):
+def _score(q, first, k, scores):
     return tl.dot(dsa.to_tensor(dsa.subview(q, (0, first), k.shape)), tl.trans(dsa.to_tensor(k)), scores)
 
 
@@ -78,22 +81,27 @@ def _score(q, first, k, scores=None):
 def _receive(theirs, step, state):
     """The other side's weights, and the state after its block."""
     message = theirs.weights.reader().wait(step).slot
-    base, total, peak = dsa.to_tensor(message.base), dsa.to_tensor(message.total), dsa.to_tensor(message.peak)
-    return message.p, (state[0] * tl.exp2(state[1] - base)[:, None], base, total, peak)
+    out, old_base, total, peak = state
+    base = dsa.to_tensor(message.base)
+    decay = tl.exp2(old_base - base)
+    return message.p, (out * decay[:, None], base, total * decay, peak)
 
 
 @triton.jit
-def _take_block(state, q, mine, theirs, step, scale, q_pipe, turn, is_last, SIDE: tl.constexpr, FOLLOWS: tl.constexpr):
+def _take_block(
+    state, query, mine, theirs, step, scale, q_pipe, turn, is_last, SIDE: tl.constexpr, FOLLOWS: tl.constexpr
+):
     """Scores this side's block. Meanwhile it adds the other side's block before it, if it ``FOLLOWS`` one."""
-    before = step - 1 + SIDE
+    before, (q, rope) = step - 1 + SIDE, query
     if FOLLOWS:
         values = theirs.far.reader(SIDES[SIDE]).wait(before).slot.k
     near = mine.near.reader().wait(step).slot
-    scores = _score(q.q, SIDE * near.k.shape[1], near.k, _score(q.rope, 0, near.rope) if q.rope.shape[1] > 1 else None)
+    scores = tl.dot(rope, tl.trans(dsa.to_tensor(near.rope))) if rope.shape[1] > 1 else None
+    scores = _score(q, SIDE * near.k.shape[1], near.k, scores)
     if FOLLOWS:
         p, state = _receive(theirs, before, state)
     out, old_base, total, peak = state
-    scores = _score(q.q, (1 - SIDE) * near.k.shape[1], mine.far.reader(SIDES[SIDE]).wait(step).slot.k, scores)
+    scores = _score(q, (1 - SIDE) * near.k.shape[1], mine.far.reader(SIDES[SIDE]).wait(step).slot.k, scores)
     if FOLLOWS:
         out = tl.dot(dsa.to_tensor(p), dsa.to_tensor(values), out)
     bias = dsa.to_tensor(near.bias)
@@ -105,14 +113,12 @@ def _take_block(state, q, mine, theirs, step, scale, q_pipe, turn, is_last, SIDE
         theirs.weights.reader().release(before)
     if is_last:
         q_pipe.reader(SIDES[SIDE]).release(turn)
-    base = tl.where(peak - old_base > LAG, peak, old_base)
+    base = softmax.update_base(old_base, peak)
     weights, decay = tl.exp2(scores - base[:, None]), tl.exp2(old_base - base)
     total = total * decay + tl.sum(weights, 1)
     message = mine.weights.writer().acquire(step)
     dsa.to_buffer(weights.to(near.k.dtype), bind_buffer=message.p)
     dsa.to_buffer(base, bind_buffer=message.base)
-    dsa.to_buffer(total, bind_buffer=message.total)
-    dsa.to_buffer(peak, bind_buffer=message.peak)
     mine.weights.writer().commit(step)
     out = tl.dot(weights.to(near.k.dtype), dsa.to_tensor(near.k), out * decay[:, None])
     mine.near.reader().release(step)
@@ -120,27 +126,38 @@ def _take_block(state, q, mine, theirs, step, scale, q_pipe, turn, is_last, SIDE
 
 
 @triton.jit
-def _attend(work, q_pipe, found_pipe, mine, theirs, results, scale, HALF: tl.constexpr, SIDE: tl.constexpr):
+def _attend(work, pipes, mine, theirs, results, scale, HALF: tl.constexpr, SIDE: tl.constexpr):
     step, lowest = 0, softmax.lowest_peak(BLOCK)
     for turn in range(addressing.turns(work)):
-        tile, q = addressing.tile_of_turn(work, turn, BLOCK), q_pipe.reader(SIDES[SIDE]).wait(turn).slot
+        tile = addressing.tile_of_turn(work, turn, BLOCK)
+        # The dots are bound by reads of shared memory, so the part of the query that fits stays in registers.
+        rope = dsa.to_tensor(pipes.rope.reader(SIDES[SIDE]).wait(turn).slot.rope)
+        pipes.rope.reader(SIDES[SIDE]).release(turn)
+        query = pipes.q.reader(SIDES[SIDE]).wait(turn).slot.q, rope
         state = tl.zeros([BLOCK, HALF], tl.float32), lowest, tl.zeros([BLOCK], tl.float32), lowest
         last = step + tl.maximum(tile.end - tile.first - 1, 0) // (2 * BLOCK)
         if SIDE == 0:
-            state = _take_block(state, q, mine, theirs, step, scale, q_pipe, turn, step == last, SIDE, False)
+            state = _take_block(state, query, mine, theirs, step, scale, pipes.q, turn, step == last, SIDE, False)
         for later in range(step + 1 - SIDE, last + 1):
-            state = _take_block(state, q, mine, theirs, later, scale, q_pipe, turn, later == last, SIDE, True)
+            state = _take_block(state, query, mine, theirs, later, scale, pipes.q, turn, later == last, SIDE, True)
         if SIDE == 0:
             values = theirs.far.reader(SIDES[SIDE]).wait(last).slot.k
             p, state = _receive(theirs, last, state)
         out, base, total, peak = state
+        own = mine.statistics.writer().acquire(turn)
+        dsa.to_buffer(total, bind_buffer=own.total)
+        dsa.to_buffer(peak, bind_buffer=own.peak)
+        mine.statistics.writer().commit(turn)
         if SIDE == 0:
             out = tl.dot(dsa.to_tensor(p), dsa.to_tensor(values), out)
             theirs.far.reader(SIDES[SIDE]).release(last)
             theirs.weights.reader().release(last)
-        found = found_pipe.reader(SIDES[SIDE]).wait(turn).slot.has_keys
+        other = theirs.statistics.reader().wait(turn).slot
+        total, peak = total + dsa.to_tensor(other.total), tl.maximum(peak, dsa.to_tensor(other.peak))
+        theirs.statistics.reader().release(turn)
+        found = pipes.found.reader(SIDES[SIDE]).wait(turn).slot.has_keys
         has_keys = dsa.extract_element(dsa.to_tensor(found), (0,)) > 0
-        found_pipe.reader(SIDES[SIDE]).release(turn)
+        pipes.found.reader(SIDES[SIDE]).release(turn)
         if SIDE == 1:
             softmax.store_statistics(results, tile.rows, tile.live, peak, total * tl.exp2(base - peak), has_keys)
         if has_keys:  # A branch spares the usual tile a select for each element.
@@ -156,13 +173,15 @@ def specialised_attention(
 ):
     """Each program takes many tiles in turn, so that it gathers for the next while it finishes the last."""
     p = slot((BLOCK, BLOCK), queries.data.dtype.element_ty)  # the sides use it in turn
-    q, rope = slot((BLOCK, WIDTH), p.dtype), slot((BLOCK, ROPE_WIDTH or 1), p.dtype)
-    q_pipe = tle.pipe(capacity=1, readers=SIDES, q=q, rope=rope)
-    found_pipe = tle.pipe(capacity=1, readers=SIDES, has_keys=slot((1,)))
+    pipes = TilePipes(
+        q=tle.pipe(capacity=1, readers=SIDES, q=slot((BLOCK, WIDTH), p.dtype)),
+        rope=tle.pipe(capacity=1, readers=SIDES, rope=slot((BLOCK, ROPE_WIDTH or 1), p.dtype)),
+        found=tle.pipe(capacity=1, readers=SIDES, has_keys=slot((1,))),
+    )
     left, right = _side(p, WIDTH // 2, ROPE_WIDTH or 1), _side(p, WIDTH // 2, ROPE_WIDTH or 1)
-    with tle.scope(role="gather", registers=88):
-        _gather(work, q_pipe, found_pipe, (left, right), queries, query_rope, keys, key_rope, WIDTH // 2)
+    with tle.scope(role="gather", registers=72):
+        _gather(work, pipes, (left, right), queries, query_rope, keys, key_rope, WIDTH // 2)
     with tle.scope(role="left"):
-        _attend(work, q_pipe, found_pipe, left, right, results, scale, WIDTH // 2, 0)
+        _attend(work, pipes, left, right, results, scale, WIDTH // 2, 0)
     with tle.scope(role="right"):
-        _attend(work, q_pipe, found_pipe, right, left, results, scale, WIDTH // 2, 1)
+        _attend(work, pipes, right, left, results, scale, WIDTH // 2, 1)
