@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from dataclasses import replace
 from functools import partial
 
@@ -13,7 +12,7 @@ from tle_codegen.analysis.units import FOR_CUBE, Home, home_of
 from tle_codegen.ascend.context import AscendContext
 from tle_codegen.ascend.lowering.atomics import is_done_by_dma
 from tle_codegen.ascend.lowering.cross_core_ordering import BARRIER_FLAG
-from tle_codegen.ascend.lowering.dots import direct_loads, is_zero
+from tle_codegen.ascend.lowering.dots import direct_loads, sums_with_addends
 from tle_codegen.ascend.lowering.events import route_from
 from tle_codegen.ascend.lowering.l1_buffers import keep_in_l1
 from tle_codegen.ascend.lowering.multi_buffering import MULTI_BUFFER
@@ -82,14 +81,9 @@ def _as_values(function: ir.Function) -> ir.Function:
 def _needs_only_the_cube(function: ir.Function, context: AscendContext, has_direct_operands: bool) -> bool:
     dots = [op for op in function.walk() if op.name == "tt.dot"]
     loads = {ir.ops.untransposed(operand)[0].op for dot in dots for operand in dot.operands[:2]}
-    sources: dict[ir.Value, list[ir.Value]] = defaultdict(list, {dot.result: dot.operands[2:] for dot in dots})
-    loops = (op for op in function.walk() if op.name == "scf.for")
-    for source, destination in (edge for loop in loops for edge in ir.flow.region_edges(loop)):
-        sources[destination].append(source)
-    addends = ir.flow.reachable((dot.result for dot in dots), sources) - sources.keys()
     return (
         (has_direct_operands or loads <= direct_loads(function, context))
-        and all(map(is_zero, addends))
+        and not sums_with_addends(function)
         and all(home_of(op.operands[1]) is not Home.VECTOR for op in writes_in(function))
     )
 

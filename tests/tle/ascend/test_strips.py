@@ -162,6 +162,38 @@ def test_a_product_is_cut_for_the_memory_that_it_overflows(tiles, has_bias, memo
 
 
 @triton.jit
+def products_onto_ones(a, b, out, trips):
+    rows, columns, depth = tl.arange(0, 255)[:, None], tl.arange(0, 256)[None, :], tl.arange(0, 64)
+    total = tl.full([255, 256], 1, tl.float32)
+    for trip in range(trips):
+        left = tl.load(a + trip * 255 * 64 + rows * 64 + depth[None, :])
+        total = tl.dot(left, tl.load(b + depth[:, None] * 256 + columns), total)
+    tl.store(out + rows * 256 + columns, total)
+
+
+def test_a_sum_that_does_not_start_at_zero_is_cut_for_the_vector_core_that_adds_to_it():
+    a, b, out = whole_numbers(2, 255, 64), whole_numbers(64, 256), Output((255, 256))
+    assert "to fit UB" in run(products_onto_ones, a, b, out.tensor, 2, schedule=False)
+    out.check(1 + a.float().sum(0) @ b.float())
+
+
+@triton.jit
+def add_heights(x, out, trips):
+    places = tl.arange(0, 2048)[:, None] * 32 + tl.arange(0, 32)[None, :]
+    tile, total = tl.load(x + places), tl.zeros([2048, 32], tl.float32)
+    for _ in range(trips):
+        total += tl.abs(tile) - tl.min(tl.abs(tile) + 1, 0)[None, :]
+    tl.store(out + places, total)
+
+
+@pytest.mark.parametrize("trips", [0, 3])
+def test_a_reduction_that_a_loop_does_not_change_does_not_keep_the_loop_whole(trips):
+    x, out = whole_numbers(2048, 32, dtype=torch.float32), Output((2048, 32))
+    assert "in 2 passes" in run(add_heights, x, out.tensor, trips)
+    out.check(trips * (x.abs() - (x.abs() + 1).amin(0)))
+
+
+@triton.jit
 def attention(q, k, v, out, lse, n, M: tl.constexpr, N: tl.constexpr, D: tl.constexpr):
     rows, keys, features = tl.arange(0, M), tl.arange(0, N), tl.arange(0, D)[None, :]
     queries, values = tl.load(q + rows[:, None] * D + features), dsa.alloc([N, D], tl.float16, dsa.L1)

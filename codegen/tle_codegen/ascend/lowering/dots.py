@@ -6,7 +6,9 @@ or else goes to UB.
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
+from itertools import filterfalse
 
 from tle_codegen import ir
 from tle_codegen.analysis.backward_slices import backward_slice
@@ -51,6 +53,18 @@ def direct_loads(function: ir.Function, context: AscendContext) -> set[ir.Operat
 
 def is_zero(value: ir.Value) -> bool:
     return ir.constant_of(value) == 0
+
+
+def sums_with_addends(function: ir.Function) -> set[ir.Value]:
+    """The results of dots whose sum does not start at zero. A vector core adds to those."""
+    dots = [op for op in function.walk() if op.name == "tt.dot"]
+    edges = [(dot.operands[2], dot.result) for dot in dots]
+    edges += [edge for op in function.walk() if op.name == "scf.for" for edge in ir.flow.region_edges(op)]
+    onward: dict[ir.Value, list[ir.Value]] = defaultdict(list)
+    for source, destination in edges:
+        onward[source].append(destination)
+    starts = onward.keys() - {destination for _, destination in edges}
+    return ir.flow.reachable(filterfalse(is_zero, starts), onward) & {dot.result for dot in dots}
 
 
 def untransposed(operand: ir.Value) -> ir.Value:

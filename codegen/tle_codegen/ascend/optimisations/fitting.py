@@ -12,7 +12,7 @@ from tle_codegen.analysis.pointers import PointerAnalysis
 from tle_codegen.analysis.units import Home, home_of
 from tle_codegen.ascend.chips import BLOCK_BYTES
 from tle_codegen.ascend.context import AscendContext
-from tle_codegen.ascend.lowering.dots import is_zero, untransposed
+from tle_codegen.ascend.lowering.dots import is_zero, sums_with_addends, untransposed
 from tle_codegen.ascend.lowering.multi_buffering import MULTI_BUFFER, mark_stages
 from tle_codegen.ascend.optimisations.dot_fusion import fuse_dots
 from tle_codegen.ascend.overflows import tile_overflow
@@ -121,7 +121,7 @@ def _held_tensors(function: ir.Function) -> set[ir.Value]:
 def homes_of(function: ir.Function) -> dict[ir.Value, set[str]]:
     """Foresees where the later passes and the vendor compiler put each tensor."""
     analysis, homes = PointerAnalysis(function), {value: set[str]() for value in _held_tensors(function)}
-    direct: set[ir.Value] = set()
+    direct, added = set[ir.Value](), sums_with_addends(function)
     for op in reversed([op for op in function.walk() if op.name not in _HANDING_ON]):
         in_ub = [value for value in _data_operands(op) + op.results if value in homes]
         if op.name == "tt.dot":
@@ -129,7 +129,7 @@ def homes_of(function: ir.Function) -> dict[ir.Value, set[str]]:
                 source = untransposed(operand)
                 homes.setdefault(operand, set()).add("L1")
                 direct.update((operand, source) if source.op and _suits_cube(source.op, analysis) else ())
-            homes[op.result].add("L0C")
+            homes[op.result].update(["L0C", "UB"] if op.result in added else ["L0C"])
             if len(op.result.shape) == 2:
                 in_ub = [value for value in op.operands[:2] if value not in direct]
         elif not direct.isdisjoint(op.results):

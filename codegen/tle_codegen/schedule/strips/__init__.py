@@ -8,6 +8,7 @@ from typing import NamedTuple
 from tle_codegen import ir
 from tle_codegen.errors import Note
 from tle_codegen.passes import simplify
+from tle_codegen.schedule.strips.invariants import hoist_reductions
 from tle_codegen.schedule.strips.loops import apply_plan
 from tle_codegen.schedule.strips.plans import Plan, Planner
 from tle_codegen.schedule.strips.reloads import reload_at_uses
@@ -29,6 +30,7 @@ class Fitted(NamedTuple):
 
 def cut_to_fit(function: ir.Function, measure: Callable[[ir.Function], Tiles], aliasing: AliasAssumptions) -> Fitted:
     """Cuts the largest tile with all that shares its axis, and so on until no tile that is too large can be cut."""
+    function = hoist_reductions(function)
     remarks: list[Note] = []
     failed: dict[object, list[Note]] = {}
     cuts_before_failures = 0
