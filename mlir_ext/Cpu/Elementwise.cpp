@@ -223,13 +223,14 @@ bool isElementwise(Operation *op) {
 
 Regs applyElementwise(CodeBuilder &code, Operation *op, Regs operands) {
   unsigned width = *llvm::max_element(llvm::map_to_vector(operands, widthOf));
+  // A condition that all lanes share stays a scalar, since making a vector's mask of it takes several instructions.
+  if (isa<arith::SelectOp>(op))
+    return {code.CreateSelect(operands[0], code.spread(operands[1], width), code.spread(operands[2], width))};
   for (Reg &operand : operands)
     operand = code.spread(operand, width);
   Type element = getElementTypeOrSelf(op->getResult(0));
   llvm::Type *type = withWidth(registerType(code, element), width);
 
-  if (isa<arith::SelectOp>(op))
-    return {code.CreateSelect(operands[0], operands[1], operands[2])};
   if (isa<arith::BitcastOp>(op))
     return {code.CreateBitCast(operands[0], type)};
   if (isa<arith::MulSIExtendedOp, arith::MulUIExtendedOp>(op))

@@ -59,20 +59,23 @@ Reg encode(CodeBuilder &code, Reg value, const Format &format, Rounding rounding
   bool nearest = rounding == Rounding::NearestEven;
   Reg bits = code.CreateBitCast(value, i32), magnitude = code.CreateAnd(bits, ~kF32Sign);
 
-  Reg result = code.CreateSub(magnitude, constant(format.rebias()));
-  if (nearest) {
-    Reg odd = code.CreateAnd(code.CreateLShr(result, format.shift()), 1);
-    result = code.CreateAdd(result, code.CreateAdd(odd, constant((1u << (format.shift() - 1)) - 1)));
-  }
-  result = code.CreateLShr(result, format.shift());
+  auto shorten = [&](Reg word) {
+    Reg odd = code.CreateAnd(code.CreateLShr(word, format.shift()), 1);
+    Reg rounded = code.CreateAdd(word, code.CreateAdd(odd, constant((1u << (format.shift() - 1)) - 1)));
+    return code.CreateLShr(nearest ? rounded : word, format.shift());
+  };
+  Reg isNan = code.CreateFCmpUNO(value, value);
+  llvm::Type *narrow = f32->getWithNewType(code.getIntNTy(format.bits));
+  // bfloat16 has the exponents of f32, so subnormals, overflow and the sign need no steps of their own.
+  if (format.bias == kF32Bias)
+    return code.CreateTrunc(shorten(code.CreateSelect(isNan, constant(kF32Nan), bits)), narrow);
 
-  if (format.bias != kF32Bias) {
-    Reg steps = code.CreateFMul(code.CreateBitCast(magnitude, f32), llvm::ConstantFP::get(f32, 1 / format.smallest()));
-    if (nearest)
-      steps = code.CreateUnaryIntrinsic(llvm::Intrinsic::rint, steps);
-    Reg isSubnormal = code.CreateICmpSLT(magnitude, constant(format.rebias() + (1u << kF32Mantissa)));
-    result = code.CreateSelect(isSubnormal, code.CreateFPToSI(steps, i32), result);
-  }
+  Reg steps = code.CreateFMul(code.CreateBitCast(magnitude, f32), llvm::ConstantFP::get(f32, 1 / format.smallest()));
+  if (nearest)
+    steps = code.CreateUnaryIntrinsic(llvm::Intrinsic::rint, steps);
+  Reg isSubnormal = code.CreateICmpSLT(magnitude, constant(format.rebias() + (1u << kF32Mantissa)));
+  Reg normal = shorten(code.CreateSub(magnitude, constant(format.rebias())));
+  Reg result = code.CreateSelect(isSubnormal, code.CreateFPToSI(steps, i32), normal);
 
   Reg limit = constant(format.largest), infinity = constant(format.largest + 1);
   if (format.bits > 8)
@@ -82,8 +85,7 @@ Reg encode(CodeBuilder &code, Reg value, const Format &format, Rounding rounding
 
   Reg withSign = code.CreateOr(result, code.CreateLShr(code.CreateAnd(bits, kF32Sign), 32 - format.bits));
   result = format.hasNegativeZero() ? withSign : code.CreateSelect(code.CreateIsNull(result), result, withSign);
-  result = code.CreateSelect(code.CreateFCmpUNO(value, value), constant(format.nan), result);
-  return code.CreateTrunc(result, f32->getWithNewType(code.getIntNTy(format.bits)));
+  return code.CreateTrunc(code.CreateSelect(isNan, constant(format.nan), result), narrow);
 }
 
 /// Converts f64 to f32 toward zero. With `sticky`, an inexact result is made odd, which lets it be rounded again
