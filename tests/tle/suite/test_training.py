@@ -119,3 +119,13 @@ def test_merging_ignores_sets_with_no_keys(device, empty):
         return (lses.softmax(0)[..., None] * outs).sum(0), lses.logsumexp(0).masked_fill(is_empty.all(0), torch.inf)
 
     compare(lambda outs, lses: tle.ops.merge_attention(list(outs), lses), theirs, (outs, lses), device)
+
+
+def test_merging_ignores_a_set_whose_share_rounds_to_zero_in_one_tile_of_several(device):
+    outs, lses = random((3, 150, 48), torch.bfloat16), random((3, 150))
+    lses[1, 70] = -200
+    expected = (lses.softmax(0)[..., None] * outs).sum(0)
+    outs[1, 70] = torch.nan
+    out, lse = tle.ops.merge_attention(outs.to(device), lses.to(device))
+    torch.testing.assert_close(out.cpu().float(), expected, rtol=1e-2, atol=1e-2)
+    torch.testing.assert_close(lse.cpu(), lses.logsumexp(0))
