@@ -87,7 +87,7 @@ def peer_python(environment: Path) -> Path:
     return python
 
 
-def compile_with_peer(python: Path, case: Case, multibuffer: bool, repeats: int) -> tuple[str, float]:
+def compile_with_peer(python: Path, case: Case, multibuffer: bool, repeats: int) -> tuple[FinalIR, KernelAbi, float]:
     request = {
         "kernel": case.kernel.__name__,
         "types": [mangle_type(argument) for argument in case.arguments.values()],
@@ -99,22 +99,22 @@ def compile_with_peer(python: Path, case: Case, multibuffer: bool, repeats: int)
     }
     command = [python, Path(__file__).with_name("ascend_peer.py")]
     reply = json.loads(subprocess.check_output(command, input=json.dumps(request), text=True).splitlines()[-1])
-    return reply["final_ir"], reply["seconds"]
+    final = FinalIR(reply["final_ir"])
+    return final, KernelAbi.read(final, case.kernel.__name__, CHIP, folded=False), reply["seconds"]
 
 
-def compile_with_tle(case: Case, multibuffer: bool, repeats: int) -> tuple[str, float]:
+def compile_with_tle(case: Case, multibuffer: bool, repeats: int) -> tuple[FinalIR, KernelAbi, float]:
     times = []
     for _ in range(repeats):
         kernel = triton.jit(case.kernel.fn)  # A new function has nothing cached in memory.
         start = time.perf_counter()
         compiled = tle.compile(kernel, **case.arguments, **case.constants, target=CHIP.name, multibuffer=multibuffer)
         times.append(time.perf_counter() - start)
-    return compiled._artifact.metadata["generic"], min(times)
+    metadata = compiled._artifact.metadata
+    return FinalIR(metadata["generic"]), metadata["abi"], min(times)
 
 
-def measure(case: Case, final_ir: str, seconds: float) -> Result:
-    final = FinalIR(final_ir)
-    abi = KernelAbi.read(final, case.kernel.__name__, CHIP, folded=False)
+def measure(case: Case, final: FinalIR, abi: KernelAbi, seconds: float) -> Result:
     out = case.arguments["out"].fill_(float("nan"))
     Kernel(final, abi, CHIP).run(case.grid, case.arguments)
     tolerance = 2e-3 if out.dtype == torch.float16 else 1e-5
