@@ -34,7 +34,14 @@ def compile_for(target, **options):
 
 
 @pytest.mark.parametrize(
-    ("name", "cores", "ub"), [("Ascend910B2", 24, 192), ("Ascend910_9372", 20, 192), ("Ascend950PR_9589", 32, 248)]
+    ("name", "cores", "ub"),
+    [
+        ("Ascend910B2", 24, 192),
+        ("Ascend910_9372", 20, 192),
+        ("Ascend910_9381", 24, 192),
+        ("Ascend950PR_9589", 32, 248),
+        ("Ascend950DT_9591", 36, 248),
+    ],
 )
 def test_our_chips_are_the_vendors(name, cores, ub):
     compiled = compile_for(name)
