@@ -130,9 +130,9 @@ for consumer in (in_order, overlapped):
     assert overlaps == (consumer is overlapped)
 
 # %%
-# The scheduler applies this same shift to a plain loop, if the registers allow it. The causal attention with roles in
-# :doc:`../performance` has this consumer loop, and adds what the scheduler does not: a persistent grid that pairs long
-# rows of blocks with short ones. Its source is ``benchmarks/gpu_role_kernels.py``.
+# :doc:`../performance` times both consumers in causal attention, where the overlapped one is the faster. The scheduler
+# applies this same shift to a plain loop, if the registers allow it. That benchmark adds what the scheduler does not: a
+# persistent grid that pairs long rows of blocks with short ones. Its source is ``benchmarks/gpu_role_kernels.py``.
 #
 # :doc:`../scopes` has the rules for roles and pipes, and :doc:`../hopper` shows how to give each role its own number of
 # warps and registers.
