@@ -244,7 +244,8 @@ def test_autotuners_rank_by_the_estimate_and_their_trials_do_not_count(autotune)
     def never(*args, **kwargs):
         raise AssertionError("the simulator was timed")
 
-    tuned = autotune([triton.Config({"BLOCK": size}) for size in (64, 4096)], key=["n"], do_bench=never)(double)
+    configs = [triton.Config({"BLOCK": size}) for size in (64, 4096)]
+    tuned = autotune(configs, key=["n"], do_bench=never, cache_results=False)(double)
     x, out = torch.randn(20_000), torch.zeros(20_000)
     with tle.estimate() as estimate:
         tuned[(2,)](x, out, 20_000)
