@@ -80,7 +80,7 @@ def _as_values(function: ir.Function) -> ir.Function:
 
 def _needs_only_the_cube(function: ir.Function, context: AscendContext, has_direct_operands: bool) -> bool:
     dots = [op for op in function.walk() if op.name == "tt.dot"]
-    loads = {ir.ops.untransposed(operand)[0].op for dot in dots for operand in dot.operands[:2]}
+    loads = {ir.ops.untransposed(operand).op for dot in dots for operand in dot.operands[:2]}
     return (
         (has_direct_operands or loads <= direct_loads(function, context))
         and not sums_with_addends(function)

@@ -37,14 +37,6 @@ def _as_triton_op(op: ir.Operation) -> tuple[str, Mapping[str, Any]]:
     return op.name.replace("bridge", "tt"), op.attrs
 
 
-def _is_transposed(tensor: ir.Value) -> bool:
-    """Whether the transposes that make a tensor leave its axes in another order."""
-    axes = list(range(len(tensor.shape)))
-    while turn := tensor.defined_by("tt.trans"):
-        tensor, axes = turn.operands[0], [turn.attrs["order"][axis] for axis in axes]
-    return axes != sorted(axes)
-
-
 class Bridge(ir.Rewriter):
     """``threads`` is the number of threads that run the code."""
 
@@ -71,7 +63,7 @@ class Bridge(ir.Rewriter):
         """A tensor in a layout, with the sizes that padding will give it."""
         shape, element = tuple(map(padded, tensor.shape)), tensor.element
         # Only a transpose stops Triton from moving the bitcast above a broadcast. Those that we add cancel later.
-        if _is_transposed(tensor):
+        if ir.ops.is_transposed(tensor):
             tensor = self.value(self.entrance, [tensor], encoded(shape, element, self.default_encoding(shape)))
         else:
             order, backwards = tuple(reversed(range(len(shape)))), shape[::-1]

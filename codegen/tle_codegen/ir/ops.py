@@ -75,12 +75,19 @@ def constant_of(value: Value) -> int | float | None:
     return constant.attrs["value"] if constant else None
 
 
-def untransposed(matrix: Value) -> tuple[Value, bool]:
-    """The matrix under any transposes, and whether they turn it."""
-    is_turned = False
-    while turn := matrix.defined_by("tt.trans"):
-        matrix, is_turned = turn.operands[0], is_turned != (turn.attrs["order"] == (1, 0))
-    return matrix, is_turned
+def untransposed(tensor: Value) -> Value:
+    """The tensor under any transposes."""
+    while turn := tensor.defined_by("tt.trans"):
+        tensor = turn.operands[0]
+    return tensor
+
+
+def is_transposed(tensor: Value) -> bool:
+    """Whether the transposes that make a tensor leave its axes in another order. They may cancel, or move no axis."""
+    axes = list(range(len(tensor.shape)))
+    while turn := tensor.defined_by("tt.trans"):
+        tensor, axes = turn.operands[0], [turn.attrs["order"][axis] for axis in axes]
+    return axes != sorted(axes)
 
 
 def is_buffer(value: Value) -> bool:

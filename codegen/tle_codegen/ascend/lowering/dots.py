@@ -18,6 +18,7 @@ from tle_codegen.analysis.units import FOR_CUBE, Home, home_of, relu_operand
 from tle_codegen.ascend.context import AscendContext
 from tle_codegen.ascend.faults import Fault
 from tle_codegen.ascend.optimisations.lower_bound_masks import NOT_NEGATIVE
+from tle_codegen.ir.ops import is_transposed, untransposed
 
 PAD_ONLY_K = "dot_pad_only_k"
 READ_OPERAND = "ascend.read_operand"
@@ -65,11 +66,6 @@ def sums_with_addends(function: ir.Function) -> set[ir.Value]:
         onward[source].append(destination)
     starts = onward.keys() - {destination for _, destination in edges}
     return ir.flow.reachable(filterfalse(is_zero, starts), onward) & {dot.result for dot in dots}
-
-
-def untransposed(operand: ir.Value) -> ir.Value:
-    transpose = operand.defined_by("tt.trans")
-    return transpose.operands[0] if transpose else operand
 
 
 class CubeAccesses:
@@ -183,7 +179,7 @@ class _Operands(DotRewriter):
         computed = source.op is not None and source.op.name in ir.ops.ELEMENTWISE - {"tt.bitcast"}
         stays = computed or source.defined_by(READ_OPERAND) or Fault.UB_OPERAND not in self.faults
         routed = self.in_l1.get(source) or (self[source] if stays else self.in_ub(self[source]))
-        return routed if source is operand else self.trans(routed, (1, 0))
+        return self.trans(routed, (1, 0)) if is_transposed(operand) else routed
 
 
 def _is_carried_sum(value: ir.Value) -> bool:

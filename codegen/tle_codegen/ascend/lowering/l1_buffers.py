@@ -19,9 +19,10 @@ from tle_codegen.analysis.snapshots import Snapshots
 from tle_codegen.analysis.units import CUBE, FOR_CUBE, placed_on
 from tle_codegen.ascend.chips import BLOCK_BYTES, FRACTAL_ROWS
 from tle_codegen.ascend.context import AscendContext
-from tle_codegen.ascend.lowering.dots import READ_OPERAND, CubeAccesses, is_zero, untransposed
+from tle_codegen.ascend.lowering.dots import READ_OPERAND, CubeAccesses, is_zero
 from tle_codegen.ascend.lowering.multi_buffering import MULTI_BUFFER, innermost_loop
 from tle_codegen.errors import Note
+from tle_codegen.ir.ops import is_transposed, untransposed
 from tle_codegen.passes.buffer_values import buffers_to_values
 from tle_codegen.passes.simplify import simplify
 
@@ -242,7 +243,7 @@ class _InPlace(ir.Rewriter):
             return self[operand]
         view = self._matrix(buffer)
         tensor = self.value(READ_OPERAND, [view], ir.TensorType(view.shape, view.element))
-        is_turned = self.plans[ir.root_of(buffer)].transposed != (operand is not untransposed(operand))
+        is_turned = self.plans[ir.root_of(buffer)].transposed != is_transposed(operand)
         return self.trans(tensor, (1, 0)) if is_turned else tensor
 
     def _matrix(self, buffer: ir.Value) -> ir.Value:

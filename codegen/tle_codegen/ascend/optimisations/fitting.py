@@ -12,10 +12,11 @@ from tle_codegen.analysis.pointers import PointerAnalysis
 from tle_codegen.analysis.units import Home, home_of
 from tle_codegen.ascend.chips import BLOCK_BYTES
 from tle_codegen.ascend.context import AscendContext
-from tle_codegen.ascend.lowering.dots import is_zero, sums_with_addends, untransposed
+from tle_codegen.ascend.lowering.dots import is_zero, sums_with_addends
 from tle_codegen.ascend.lowering.multi_buffering import MULTI_BUFFER, mark_stages
 from tle_codegen.ascend.optimisations.dot_fusion import fuse_dots
 from tle_codegen.ascend.overflows import tile_overflow
+from tle_codegen.ir.ops import untransposed
 from tle_codegen.passes import simplify
 from tle_codegen.schedule.strips import Tiles, cut_to_fit
 from tle_codegen.target import IDENTICAL

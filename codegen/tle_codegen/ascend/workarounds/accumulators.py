@@ -8,8 +8,9 @@ from tle_codegen import ir
 from tle_codegen.analysis.units import CUBE, FOR_CUBE, Home, home_of, placed_on
 from tle_codegen.ascend.context import AscendContext
 from tle_codegen.ascend.faults import Fault
-from tle_codegen.ascend.lowering.dots import PAD_ONLY_K, CubeAccesses, DotRewriter, is_zero, untransposed
+from tle_codegen.ascend.lowering.dots import PAD_ONLY_K, CubeAccesses, DotRewriter, is_zero
 from tle_codegen.ascend.workarounds.empty_sums import store_sum, way_out
+from tle_codegen.ir.ops import untransposed
 from tle_codegen.schedule.cores import UNUSED_IF_EMPTY
 
 

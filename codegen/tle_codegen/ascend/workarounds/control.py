@@ -9,9 +9,9 @@ from tle_codegen.analysis.alias import AliasAnalysis, accesses_in, writes_in
 from tle_codegen.analysis.units import FOR_CUBE, is_in_l1, placed_on
 from tle_codegen.ascend.context import AscendContext
 from tle_codegen.ascend.faults import Fault
-from tle_codegen.ascend.lowering.dots import untransposed
 from tle_codegen.ascend.lowering.multi_buffering import MULTI_BUFFER
 from tle_codegen.ascend.options import OVERLAPPED_ITERATIONS
+from tle_codegen.ir.ops import untransposed
 
 _TENSOR_MAKING = {f"memory.{name}" for name in ("scratch", "fill", "freeze")} | {
     f"ascend.{name}" for name in ("in_ub", "round", "call", "relu")

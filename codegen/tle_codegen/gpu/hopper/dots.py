@@ -81,7 +81,7 @@ class DotSelector:
         return None
 
     def _in_place(self, tensor: ir.Value, at: ir.Operation, depth_axis: int, tile: int) -> Operand | str:
-        tensor, transposed = ir.ops.untransposed(tensor)
+        tensor, transposed = ir.ops.untransposed(tensor), ir.ops.is_transposed(tensor)
         if not tensor.defined_by("tle.to_tensor"):
             return "is not the value of a buffer"
         if not (buffer := self.snapshots.buffer_behind(tensor, at)):

@@ -100,7 +100,7 @@ class _Transposer(ir.Rewriter):
     def _in_buffer(self, dot: ir.Operation) -> ir.Value:
         """The transpose of a dot's left operand, as the value of a buffer. Only 16-bit types may lie either way."""
         left = dot.named.left
-        if self.snapshots.buffer_behind(ir.ops.untransposed(left)[0], dot):
+        if self.snapshots.buffer_behind(ir.ops.untransposed(left), dot):
             return self._value(left, True)
         is_turned = left in self.turned and left.element.bits == 16
         written = self._value(left, is_turned)

@@ -15,7 +15,7 @@ from tle_codegen.schedule.producer import DOTS, dots_in, is_staged, multiplying_
 def buffer_operands(function: ir.Function) -> ir.Function | None:
     """``None`` if the right operands have buffers already."""
     dots = [dot for loop in multiplying_loops(function) for dot in dots_in(loop)]
-    operands = [[ir.ops.untransposed(side)[0] for side in dot.operands[:2]] for dot in dots]
+    operands = [[ir.ops.untransposed(side) for side in dot.operands[:2]] for dot in dots]
     if all(_is_read(right) for _, right in operands) or function.contains("tle.concurrent", *TMA_ACCESSES):
         return None
     wanted = [right for _, right in operands] + [left for left, _ in operands if _loaded_tiles(left)]

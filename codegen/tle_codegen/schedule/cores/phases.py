@@ -271,7 +271,7 @@ class Plan:
                 start += SEGMENT
                 self.positions[op], at = start - 1, start
             elif op.name == "tt.dot":
-                sources = [ir.ops.untransposed(operand)[0] for operand in op.operands[:2]]
+                sources = [ir.ops.untransposed(operand) for operand in op.operands[:2]]
                 earlier = [self.positions[dot] for dot in chain_of(op.operands[2])]
                 at = self.positions[op] = max([start + 1, *earlier, *(self._when(each, block) + 1 for each in sources)])
                 uses += [(self._when(source, block), [source]) for source in sources]
@@ -323,7 +323,7 @@ class Plan:
             phase, root = self._pending.pop()
             if phase.unit == CUBE:
                 dots = chain_of(root if isinstance(root, ir.Value) else root.result)
-                sources = [ir.ops.untransposed(operand)[0] for dot in dots for operand in dot.operands[:2]]
+                sources = [ir.ops.untransposed(operand) for dot in dots for operand in dot.operands[:2]]
                 self.loaded_by_cube.update(filter(self._is_direct, sources))
                 needed = [(source, self.operands) for source in sources if source not in self.loaded_by_cube]
             else:

@@ -80,7 +80,7 @@ class Products:
         return _Tiling(rows, columns, steps)
 
     def _keep_resident(self, dot: ir.Operation, piece: _Piece) -> None:
-        block = block_of(ir.ops.untransposed(piece.operand)[0])
+        block = block_of(ir.ops.untransposed(piece.operand))
         nest = next((outer for outer in dot.ancestors() if outer.parent is block), None)
         if nest and piece.width == piece.operand.shape[piece.side] and piece not in self.resident[nest]:
             beside = [other for outer in dot.ancestors() for other in self.resident[outer]]
@@ -143,14 +143,14 @@ class Products:
             operands = []
             for piece, offset in zip(pieces, corner):
                 matrix = loaded.get(piece) or self._load(piece, offset, copies)
-                operands.append(builder.trans(matrix, (1, 0)) if ir.ops.untransposed(piece.operand)[1] else matrix)
+                operands.append(builder.trans(matrix, (1, 0)) if ir.ops.is_transposed(piece.operand) else matrix)
             builder.location = dot.location
             total = builder.value("tt.dot", [*operands, total], total.type, **dot.attrs)
         return total
 
     def _load(self, piece: _Piece, offset: ir.Value, copies: int | None) -> ir.Value:
-        builder, (source, is_turned) = self.builder, ir.ops.untransposed(piece.operand)
-        order = -1 if is_turned != bool(piece.side) else 1
+        builder, source = self.builder, ir.ops.untransposed(piece.operand)
+        order = -1 if ir.ops.is_transposed(piece.operand) != bool(piece.side) else 1
         offsets, sizes = [offset, builder.constant(piece.start)][::order], (piece.width, piece.depth)[::order]
         builder.location = source.op.location if source.op else builder.location
         if storage := self.plan.operands.get(source):
