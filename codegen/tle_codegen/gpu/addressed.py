@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from tle_codegen import ir
+from tle_codegen.analysis.backward_slices import backward_slice
 from tle_codegen.errors import CapacityError
 from tle_codegen.gpu.context import GpuContext
 from tle_codegen.gpu.hopper.arena import Arena
@@ -36,11 +37,26 @@ def share_addressed(function: ir.Function, context: GpuContext) -> ir.Function:
     return function
 
 
-def emit_accesses(function: ir.Function, context: GpuContext) -> ir.Function:
-    for loop in function.walk():
-        stages = max(loop.attrs.get("pipeline") or 0, loop.attrs.get("num_stages") or 0)
-        if stages > 1 and (access := next((op for op in loop.walk() if op.name in ir.ops.BUFFER_ACCESSES), None)):
+def report_unpipelined(function: ir.Function, context: GpuContext) -> None:
+    """Triton may not pipeline a loop that uses such a buffer. One whose copies we have pipelined asks for no more."""
+    for loop in (op for op in function.walk() if op.name == "scf.for"):
+        access = next((op for op in loop.walk() if op.name in ir.ops.BUFFER_ACCESSES), None)
+        if access and not context.derives_roles and _stages_asked(loop, context) > 1:
             context.fall_back("this loop is not pipelined, as it uses a buffer with pointers into it", access.location)
+
+
+def _stages_asked(loop: ir.Operation, context: GpuContext) -> int:
+    """The launch's ``num_stages`` is for the loops that multiply what they load."""
+    if own := loop.attrs.get("pipeline") or loop.attrs.get("num_stages"):
+        return int(own)
+    body = loop.regions[0].ops
+    operands = [operand for op in body if op.name in ("tt.dot", "tt.dot_scaled") for operand in op.operands[:2]]
+    inputs = backward_slice(operands, lambda value: value.op in body)
+    multiplies_loads = any(value.defined_by("tt.load") in body for value in inputs)
+    return int(context.options.get("num_stages") or 1) if multiplies_loads else 1
+
+
+def emit_accesses(function: ir.Function, context: GpuContext) -> ir.Function:
     arena = Arena.of(function)
     context.buffers += report_buffers(function, arena)
     context.arena_bytes = arena.bytes

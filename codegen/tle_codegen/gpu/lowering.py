@@ -7,7 +7,7 @@ from functools import partial
 
 from tle_codegen import ir, schedule
 from tle_codegen.errors import CompileError, collect_warnings
-from tle_codegen.gpu.addressed import addressed_buffers, emit_accesses, share_addressed
+from tle_codegen.gpu.addressed import addressed_buffers, emit_accesses, report_unpipelined, share_addressed
 from tle_codegen.gpu.clusters import fence_signals, note_multicasts, report_multicasts
 from tle_codegen.gpu.combiners import flatten_combiners
 from tle_codegen.gpu.context import GpuContext
@@ -167,6 +167,7 @@ PASSES = [
     Pass.of(schedule.take_dot_results, needs=Level.SCHEDULED, when=_shares),
     Pass.using_context(assign_addresses, needs=Level.SCHEDULED, when=_has_arena),
     Pass.using_context(schedule.place_waits, needs=Level.SCHEDULED, when=_has_arena),
+    Pass.using_context(report_unpipelined, when=_addresses),
     Pass.of(watch_roles, when=_shares),
     Pass.of(mark_rescales, makes=Level.LOWERED, when=_shares),
     Pass.of(settle_sums, when=lambda function, context: context.has_roles),

@@ -49,9 +49,38 @@ def test_accesses_are_the_gpus_own_and_no_layout_changes(target, stage, instruct
     ]
 
 
-def test_a_loop_that_cannot_be_pipelined_says_so():
-    with pytest.raises(tle.CompileError, match="not pipelined, as it uses a buffer with pointers"):
-        compile("cuda:80", False, 3)
+NOT_PIPELINED = "not pipelined, as it uses a buffer with pointers"
+
+
+@pytest.mark.parametrize("target", ["cuda:80", "cuda:90"])
+def test_a_loop_that_cannot_be_pipelined_says_so(target):
+    with pytest.raises(tle.CompileError, match=NOT_PIPELINED):
+        compile(target, False, 3)
+
+
+@triton.jit
+def multiply_chosen_rows(table, chosen, right, out, n, SPACE: tl.constexpr):
+    rows, columns = tl.arange(0, 64)[:, None], tl.arange(0, 64)[None, :]
+    kept = dsa.alloc([64, 64], tl.float16, SPACE)
+    dsa.copy(table + rows * 64 + columns, kept)
+    total = tl.zeros([64, 64], tl.float32)
+    for step in range(n):
+        left = tl.load(dsa.local_ptr(kept, (0, 0)) + tl.load(chosen + step * 64 + rows) * 64 + columns)
+        total = tl.dot(left, tl.load(right + step * 4096 + rows * 64 + columns), total)
+    tl.store(out + rows * 64 + columns, total)
+
+
+@pytest.mark.parametrize("target, space", [("cuda:80", dsa.ascend.UB), ("cuda:90", dsa.ascend.L1)])
+def test_so_does_one_that_the_launch_asks_stages_for(target, space):
+    arguments = torch.float16, torch.int32, torch.float16, torch.float32, 8, space
+    assert "wgmma" in tle.compile(multiply_chosen_rows, *arguments, target="cuda:90", num_stages=1).asm["ptx"]
+    with pytest.raises(tle.CompileError, match=NOT_PIPELINED):
+        tle.compile(multiply_chosen_rows, *arguments, target=target, num_stages=2)
+
+
+def test_the_launch_asks_no_stages_for_a_loop_without_a_dot():
+    compiled = tle.compile(tally, torch.int32, torch.int32, 4096, False, None, target="cuda:80", num_stages=3)
+    assert NOT_PIPELINED not in str(compiled.remarks)
 
 
 @triton.jit
