@@ -1,4 +1,4 @@
-"""Ops whose result is a constant, or one of their operands."""
+"""Ops whose result is a constant, one of their operands, or one transpose in place of two."""
 
 from __future__ import annotations
 
@@ -35,6 +35,8 @@ def fold(builder: ir.Builder, op: ir.Operation, operands: Sequence[ir.Value]) ->
         return None if numbers[0] is None else operands[1 if numbers[0] else 2]
     if op.name in ("tt.broadcast", "tt.expand_dims", "tt.reshape", "tt.trans") and numbers[0] is not None:
         return builder.constant(numbers[0], type)
+    if op.name == "tt.trans":
+        return _fold_transpose(builder, operands[0], op.attrs["order"])
     if op.name in _TO_FLOAT and numbers[0] is not None and op.result.element.bits >= 16 and _is_exact(numbers[0]):
         return builder.constant(numbers[0], type)
     if op.name in _IDENTITIES:
@@ -46,6 +48,15 @@ def fold(builder: ir.Builder, op: ir.Operation, operands: Sequence[ir.Value]) ->
     if len(integers) == len(operands) and (number := _evaluate(op, integers, operands[0].element.bits)) is not None:
         return builder.constant(number, type)
     return None
+
+
+def _fold_transpose(builder: ir.Builder, tensor: ir.Value, order: Sequence[int]) -> ir.Value | None:
+    """The compilers after ours do this too, so a pass that foresees their work must not count on what they drop."""
+    if inner := tensor.defined_by("tt.trans"):
+        tensor, order = inner.operands[0], [inner.attrs["order"][axis] for axis in order]
+    if list(order) == sorted(order):
+        return tensor
+    return builder.trans(tensor, order) if inner else None
 
 
 def _evaluate(op: ir.Operation, numbers: list[int], bits: int) -> int | None:

@@ -43,6 +43,19 @@ def test_simplify_drops_idle_carried_values_and_never_merges_reads():
 
 
 @triton.jit
+def permuted_repeatedly(x, n):
+    offsets = tl.reshape(tl.arange(0, 64), [4, 4, 4])
+    block = tl.load(x + offsets)
+    tl.store(x + offsets, tl.permute(block, (0, 1, 2)) + tl.permute(tl.permute(block, (1, 2, 0)), (2, 0, 1)))
+    tl.store(x + n + offsets, tl.permute(tl.permute(block, (1, 0, 2)), (0, 2, 1)))
+
+
+def test_simplify_leaves_one_transpose_of_a_chain_and_none_that_moves_nothing():
+    transposes = (op for op in function_of(permuted_repeatedly).walk() if op.name == "tt.trans")
+    assert [op.attrs["order"] for op in transposes] == [(1, 2, 0)]
+
+
+@triton.jit
 def carried_views(x, n):
     whole = dsa.to_buffer(tl.zeros([64], tl.float32))
     view, previous = dsa.subview(whole, [0], [8], [2]), dsa.alloc([8], tl.float32, dsa.UB)

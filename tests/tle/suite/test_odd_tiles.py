@@ -1,5 +1,7 @@
 """Shrunk generated kernels whose tiles, being narrow, ragged or handed on, once came out wrong on Ascend."""
 
+import functools
+
 import pytest
 import torch
 import triton
@@ -85,6 +87,24 @@ def test_a_slice_is_broadcast_and_added(device):
     x, out = whole_numbers((30,), torch.bfloat16, device), Output((5, 6), torch.bfloat16, device)
     slice_spread_over_rows[(1,)](x, out.tensor, 2)
     out.check(x.view(5, 6) - x[2:8])
+
+
+@tle.jit
+def slice_permuted_then_added(x, out, column, ROWS: tl.constexpr, ORDERS: tl.constexpr):
+    part = dsa.extract_slice(tl.load(x + grid(19, 32, 32)), [1, column], [ROWS, 16], [1, 1])
+    for step in tl.static_range(len(ORDERS)):
+        part = tl.permute(part, ORDERS[step])
+    places = grid(part.shape[0], part.shape[1], part.shape[1])
+    tl.store(out + places, part + tl.load(x + places))
+
+
+@pytest.mark.parametrize("rows", [1, 16])
+@pytest.mark.parametrize("orders", [((0, 1),), ((1, 0),), ((1, 0), (1, 0))], ids=["same", "turned", "twice"])
+def test_a_slice_is_permuted_and_added(device, orders, rows):
+    x, out = whole_numbers((19, 32), torch.bfloat16, device), Output(rows * 16, torch.bfloat16, device)
+    slice_permuted_then_added[(1,)](x, out.tensor, 3, rows, orders)
+    part = functools.reduce(torch.permute, orders, x[1 : 1 + rows, 3:19])
+    out.check(part.flatten() + x.flatten()[: rows * 16])
 
 
 @triton.jit
