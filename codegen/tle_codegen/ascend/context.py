@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from tle_codegen import ir
+from tle_codegen.ascend.audit.cube_accesses import Access
 from tle_codegen.ascend.budget import TileBudget
 from tle_codegen.ascend.chips import Chip
 from tle_codegen.ascend.fallbacks import Form
@@ -42,6 +43,8 @@ class AscendContext(LinalgContext):
     #: Whether the kernel synchronises the cube with the vector cores, and whether it divides work between the latter.
     has_own_syncs: bool = False
     divides_itself: bool = False
+    #: The accesses that the vendor compiler must leave to the vector cores.
+    vector_accesses: set[Access] = field(default_factory=set)
     #: The options that TLE has chosen for the vendor compiler. Those of the launch take precedence.
     defaults: dict[str, bool] = field(default_factory=dict)
     #: How many consecutive programs each block runs.

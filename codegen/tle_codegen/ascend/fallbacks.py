@@ -21,6 +21,7 @@ _COSTS = {
     "multiples of 32 bytes avoid it)",
     "in_step": "the cube and the vector cores work on one iteration at a time",
     "operand_copies": "operands of `tl.dot` have fewer copies than `num_stages` asks for, namely {0.operand_copies}",
+    "copied": "a vector core copies each computed operand and each result of `tl.dot` once more",
     "older_vectoriser": "this kernel gets the older vectoriser",
     "assume_nonnegative_strides": "the cube uses a row stride whose sign is unknown, and a negative one gives wrong "
     "results (promise its sign with `tl.assume(stride > 0)`)",
@@ -35,6 +36,7 @@ class Form:
     single_core: bool = False
     buffered: bool = False
     in_step: bool = False
+    copied: bool = False
     older_vectoriser: bool = False
     #: The most copies that an operand may have in L1, if not 0.
     operand_copies: int = 0
@@ -59,6 +61,8 @@ def fallbacks(function: ir.Function, failure: CompileError, chip: Chip, faults: 
     multiplies = function.contains("tt.dot", "tt.dot_scaled")
     if isinstance(failure, VendorError) and chip.has(Feature.A5_COMPILER) and Fault.VECTORISER in faults:
         yield Form(older_vectoriser=True)
+    if found is Fault.DROPPED_IDENTITY:
+        yield Form(copied=True)
     if found in (Fault.SHARED_FLAG, Fault.FLAG_OVERFLOW):
         yield Form(in_step=True)
     allowed = Fault.PADDED_LAYOUT in faults, multiplies and Fault.CORE_DIVISION in faults, Fault.PADDED_CARRY in faults

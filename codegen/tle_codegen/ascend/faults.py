@@ -43,6 +43,9 @@ class Fault(Enum):
     NEGATIVE_ROW_STRIDE = Record("The cube is given a negative row stride, which it cannot use.", "Goes through UB")
     FOLDED_RESULT = Record("A slice or cast of a product is folded into the move out of L0C, which cannot do it.",
         "Copies the product to UB first")
+    DROPPED_IDENTITY = Record("`x * 1` and the like are dropped, and the cube then makes a vector core's access.",
+        "Drops such ops first, or falls back to copying operands and products",
+        "gives this access to the cube, although it is a vector core's")
     EMPTY_DOT_LOOP = Record("The sum of a loop around `tl.dot` is never cleared if the loop has no trips.",
         "Runs one empty trip, or selects the initial value")
     SCALAR_FOR_CUBE = Record("Both vector cores hand a scalar of their scope to the cube, in the same place.",

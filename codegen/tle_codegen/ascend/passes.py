@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from tle_codegen import ir, linalg
 from tle_codegen.ascend import vendor_stages
+from tle_codegen.ascend.audit.cube_accesses import vector_accesses
 from tle_codegen.ascend.context import AscendContext
 from tle_codegen.ascend.faults import Fault
 from tle_codegen.ascend.lowering import (
@@ -53,6 +54,7 @@ from tle_codegen.ascend.workarounds.buffer_accesses import access_contents
 from tle_codegen.ascend.workarounds.bufferize_loop_carried import bufferize_loop_carried
 from tle_codegen.ascend.workarounds.buffers import buffers_to_tensors
 from tle_codegen.ascend.workarounds.casts import keep_casts
+from tle_codegen.ascend.workarounds.identities import fold_identities
 from tle_codegen.ascend.workarounds.masks import unpack_masks
 from tle_codegen.ascend.workarounds.ordering import order_accesses
 from tle_codegen.ascend.workarounds.overwritten_loads import copy_overwritten_loads
@@ -66,6 +68,7 @@ from tle_codegen.passes import (
     resolve_buffers,
 )
 from tle_codegen.passes.dead_code import remove_dead_code
+from tle_codegen.passes.folding import fold
 from tle_codegen.passes.simplify import simplify
 from tle_codegen.passes.slices import push_slices
 from tle_codegen.passes.threads import check_scopes
@@ -149,12 +152,13 @@ def survey(function: ir.Function, context: AscendContext) -> None:
     """Notes what the vendor compiler's flags depend on. UB is checked here, as it can take minutes to give up."""
     check_declared(function, {"UB": context.chip.memories["UB"]})
     context.has_own_syncs, context.divides_itself = has_own_syncs(function), divides_itself(function)
+    context.vector_accesses = set() if context.form.copied else vector_accesses(function)
 
 
 def _simplify_if_changed(function: ir.Function, context: AscendContext) -> ir.Function:
     """Most passes find nothing to do in a given kernel, and comparing is far cheaper than simplifying."""
     if _dataflow(function) != context.simplified:
-        function = simplify(function)
+        function = simplify(function, fold_identities if Fault.DROPPED_IDENTITY in context.faults else fold)
         context.simplified = _dataflow(function)
     return function
 
@@ -171,7 +175,7 @@ _of, _using = Pass.of, Pass.using_context
 SIMPLIFY, _slices = Pass("simplify", _simplify_if_changed), _containing(*ir.ops.SLICES)
 # fmt: off
 PASSES = [
-    EXPAND_DESCRIPTORS, _using(check_kernel), _using(merge_programs, when=_merges_programs),
+    EXPAND_DESCRIPTORS, _using(check_kernel), SIMPLIFY, _using(merge_programs, when=_merges_programs),
     # Threads get cores of their own, or else are serialised.
     *_only(_has_scopes, _of(check_scopes, makes=Level.THREADS), _aliasing(group_scopes), SIMPLIFY),
     _of(resolve_buffers, makes=Level.RESOLVED, when=_is_concurrent),

@@ -45,11 +45,11 @@ def wants_schedule(function: ir.Function, context: AscendContext) -> bool:
 
 
 def schedule_cores(function: ir.Function, context: AscendContext) -> ir.Function:
-    """Leaves the kernel as it is if the vector cores have no work, or with a remark if it cannot be scheduled."""
+    """Leaves the kernel as it is if one kind of core has no work, or with a remark if it cannot be scheduled."""
     plain = _as_values(function)
     probe = replace(context, remarks=[])
     kept = [op for op in keep_in_l1(function, probe).walk() if FOR_CUBE in op.attrs]
-    if _needs_only_the_cube(plain, context, has_direct_operands=bool(kept)):
+    if not plain.contains("tt.dot") or _needs_only_the_cube(plain, context, has_direct_operands=bool(kept)):
         return function
     try:
         if kept:

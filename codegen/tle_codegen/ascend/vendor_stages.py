@@ -8,10 +8,12 @@ from pathlib import Path
 
 from tle_codegen import native
 from tle_codegen.ascend import failures, memory, overflows
-from tle_codegen.ascend.abi import KernelAbi
-from tle_codegen.ascend.audit.checks import findings_in
+from tle_codegen.ascend.abi import KernelAbi, TaskType
+from tle_codegen.ascend.audit.checks import Finding, findings_in
+from tle_codegen.ascend.audit.cube_accesses import taken_by_the_cube
 from tle_codegen.ascend.chips import BLOCK_BYTES, FRACTAL_ROWS
 from tle_codegen.ascend.context import AscendContext
+from tle_codegen.ascend.faults import Fault
 from tle_codegen.ascend.final_ir import FinalIR
 from tle_codegen.ascend.lowering.vendor_ops import reveal_calls
 from tle_codegen.ascend.options import OVERLAPPED_ITERATIONS, flags_of
@@ -57,12 +59,17 @@ def audit(generic: str, context: AscendContext) -> Artifact:
     overlapped = settings.get("set_workspace_multibuffer") or OVERLAPPED_ITERATIONS
     for what, place, fault in findings_in(final, context.chip, context.has_own_syncs, overlapped):
         raise failures.vendor_error(what, place, source_map, _reproducer(context), [], fault)
+    for access in taken_by_the_cube(final, context.vector_accesses):
+        what, place, fault = Finding.of(Fault.DROPPED_IDENTITY, access)
+        raise failures.vendor_error(what, place, source_map, _reproducer(context), [], fault)
     buffers = memory.planned_buffers(final, source_map)
     if unplanned := failures.failed_ir(context.outcome):
         overflows.report_lost_copies(unplanned, buffers, source_map, context.budget.may_drop_copies)
     folded = (context.defaults | settings).get("fold_grid", False)
     abi = KernelAbi.read(final, kernel.name, context.chip, folded, context.shared_bytes, context.is_scheduled)
     abi = replace(abi, programs_per_block=context.programs_per_block)
+    if context.divides_itself and abi.task_type is TaskType.VECTOR:
+        raise Unsuited(Note("no matrix product is used, and without one a block is one vector core", kernel.location))
     # The vendor compiler also saves scalars for the cube, which in a scheduled kernel computes all that it needs.
     unread = _SMALLEST_TILE_BYTES - 1 if context.is_scheduled else 0
     if abi.workspace_bytes > abi.shared_bytes + unread and context.has_own_syncs and not context.serialized:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 from tle_codegen import ir
 from tle_codegen.analysis.backward_slices import is_defined_inside
@@ -11,9 +11,10 @@ from tle_codegen.passes.dead_code import remove_dead_code
 from tle_codegen.passes.folding import fold
 
 _MAX_ROUNDS = 4
+Folder = Callable[[ir.Builder, ir.Operation, Sequence[ir.Value]], ir.Value | None]
 
 
-def simplify(function: ir.Function) -> ir.Function:
+def simplify(function: ir.Function, fold: Folder = fold) -> ir.Function:
     """Before::
 
         tt.func @f(%p: !tt.ptr<i32>, %n: i32) {
@@ -35,7 +36,7 @@ def simplify(function: ir.Function) -> ir.Function:
     """
     same = _passed_through(function.body, {})
     for _ in range(_MAX_ROUNDS):
-        function = remove_dead_code(_Simplifier(same).run(function))
+        function = remove_dead_code(_Simplifier(same, fold).run(function))
         # Folding can show that more carried values never change, which lets more fold.
         if not (same := _passed_through(function.body, {})):
             break
@@ -66,9 +67,9 @@ def _passed_through(block: ir.Block, same: dict[ir.Value, ir.Value]) -> dict[ir.
 
 
 class _Simplifier(ir.Rewriter):
-    def __init__(self, same: dict[ir.Value, ir.Value]) -> None:
+    def __init__(self, same: dict[ir.Value, ir.Value], fold: Folder) -> None:
         super().__init__()
-        self.same = same
+        self.same, self.fold = same, fold
         self.known: ChainMap[Hashable, Sequence[ir.Value]] = ChainMap()
 
     def __getitem__(self, old: ir.Value) -> ir.Value:
@@ -103,7 +104,7 @@ class _Simplifier(ir.Rewriter):
             operands = operands[:mask]
         if op.regions or not ir.ops.is_pure(op):
             return self.clone(op, operands).results
-        folded = fold(self, op, operands)
+        folded = self.fold(self, op, operands)
         return [folded] if folded else self._merged(op, operands)
 
     def _merged(self, op: ir.Operation, operands: Sequence[ir.Value]) -> Sequence[ir.Value]:

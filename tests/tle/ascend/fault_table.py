@@ -55,6 +55,7 @@ AUDIT = Symptom("The audit", tle.CompileError, None)
 UNLOWERED = Symptom("The audit", tle.CompileError, "left this operation unlowered")
 NO_ROOM = Symptom("The audit, for 950 only", tle.CompileError, "planned no room for the padding")
 OVERWRITTEN = Symptom("The audit", tle.CompileError, Fault.LOOP_FROM_BRANCH.value.finding)
+TAKEN = Symptom("The audit", tle.CompileError, Fault.DROPPED_IDENTITY.value.finding)
 REFUSAL = Symptom("A refusal", tle.CompileError, "Huawei's compiler cannot compile")
 CRASH_ON_950 = Symptom("A crash, for 950 only, where no result can be checked", tle.CompileError, "compiler crashed")
 OVERFLOW = Symptom("An overflow of UB", tle.CapacityError, "bytes of UB")
@@ -76,6 +77,11 @@ class Reproducer(NamedTuple):
 @tle.jit
 def every_other_column(a, b, c, out, n, one):
     tl.store(out + tile(64, 64), tl.dot(tl.load(a + tile(64, 64) * 2), tl.load(b + tile(64, 64))))
+
+
+@tle.jit
+def product_times_one(a, b, c, out, n, one):
+    dots.put(out, dots.product(a, b) * 1.0)
 
 
 @tle.jit
@@ -191,12 +197,13 @@ def case(test, *arguments):
 REPRODUCERS = {
     Fault.BUFFER_DATAFLOW: Reproducer(WRONG, case(copy.test_extent_is_clamped_and_the_tail_is_kept, 7)),
     Fault.PARTIAL_ROW_LOAD: Reproducer(WRONG, form(row_loaded_in_part)),
-    Fault.UB_OPERAND: Reproducer(WRONG, form(dots.masked_lanes_are_not_zero)),
+    Fault.UB_OPERAND: Reproducer(TAKEN, form(dots.masked_lanes_are_not_zero), hidden_by=(Fault.DROPPED_IDENTITY,)),
     Fault.MASKED_OPERAND: Reproducer(WRONG, form(dots.masked_columns_are_zero)),
     Fault.OPERAND_COPIES: Reproducer(TWO_COPIES, partial(multi_buffering.test_each_loop_has_its_own_stages, 3, 1)),
     Fault.COLUMN_STRIDE: Reproducer(MISUSE, form(every_other_column)),
     Fault.NEGATIVE_ROW_STRIDE: Reproducer(MISUSE, form(dots.descending_rows_by_a_loaded_stride)),
-    Fault.FOLDED_RESULT: Reproducer(WRONG, form(dots.slice_of_a_result)),
+    Fault.FOLDED_RESULT: Reproducer(TAKEN, form(dots.slice_of_a_result), hidden_by=(Fault.DROPPED_IDENTITY,)),
+    Fault.DROPPED_IDENTITY: Reproducer(AUDIT, partial(form(product_times_one), schedule=False)),
     Fault.EMPTY_DOT_LOOP: Reproducer(WRONG, form(dots.loop_with_no_trips)),
     Fault.WRONG_CORE: Reproducer(WRONG, work_in_wrong_scopes, "serialised"),
     Fault.CORE_DIVISION: Reproducer(

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from tle_codegen import ir
-from tle_codegen.analysis.units import FOR_CUBE, Home, home_of, is_in_l1, placed_on
+from tle_codegen.analysis.units import CUBE, FOR_CUBE, Home, home_of, is_in_l1, placed_on, unit_needed
 from tle_codegen.ascend.faults import Fault
 from tle_codegen.ascend.lowering.dots import READ_OPERAND
 from tle_codegen.ascend.lowering.events import EVENT_OPS, pipe_obstacle
@@ -42,13 +42,24 @@ def _sub_vector_obstacle(function: ir.Function) -> Note | None:
         return Note("without a matrix product, a block is one vector core", ids[0].location)
     varying = _dependents(function, [op.result for op in ids])
     for op in function.walk():
-        differs = _is_steered(op, varying) or not varying.isdisjoint(op.operands)
-        if op.name == "tt.dot" and differs and placed_on(op) != "vector":
+        if op.name == "tt.dot" and _differs(op, varying) and placed_on(op) != "vector":
             return Note("the cube core has no `sub_vec_id`", op.location)
-        is_cubes = op.name == "tt.store" and home_of(op.operands[1]) is not Home.VECTOR
-        if ir.ops.pointers_written(op) and not (differs or placed_on(op) or is_cubes):
+    return repeated_write(function)
+
+
+def repeated_write(function: ir.Function) -> Note | None:
+    """A write that both vector cores would make. Only lowered IR shows for certain that the cube stores a product."""
+    ids = [op.result for op in function.walk() if op.name == "tle.sub_vec_id"]
+    varying = _dependents(function, ids) if ids else set()
+    for op in filter(ir.ops.pointers_written, function.walk() if ids else ()):
+        may_be_cubes = op.name == "tt.store" and home_of(op.operands[1]) is not Home.VECTOR
+        if not (_differs(op, varying) or placed_on(op) or may_be_cubes or unit_needed(op) == CUBE):
             return Note("both vector cores would do this store, which does not depend on `sub_vec_id`", op.location)
     return None
+
+
+def _differs(op: ir.Operation, varying: set[ir.Value]) -> bool:
+    return _is_steered(op, varying) or not varying.isdisjoint(op.operands)
 
 
 def _dependents(function: ir.Function, sources: list[ir.Value]) -> set[ir.Value]:

@@ -156,7 +156,7 @@ class _Batches(DotRewriter):
 class _Operands(DotRewriter):
     def __init__(self, function: ir.Function, context: AscendContext) -> None:
         super().__init__(function)
-        self.faults = context.faults
+        self.faults, self.copies = context.faults, context.form.copied
         sources = (
             untransposed(operand) for op in function.walk() if op.name == "tt.dot" for operand in op.operands[:2]
         )
@@ -177,7 +177,8 @@ class _Operands(DotRewriter):
     def _operand(self, operand: ir.Value) -> ir.Value:
         source = untransposed(operand)
         computed = source.op is not None and source.op.name in ir.ops.ELEMENTWISE - {"tt.bitcast"}
-        stays = computed or source.defined_by(READ_OPERAND) or Fault.UB_OPERAND not in self.faults
+        may_stay = (computed or Fault.UB_OPERAND not in self.faults) and not self.copies
+        stays = may_stay or source.defined_by(READ_OPERAND)
         routed = self.in_l1.get(source) or (self[source] if stays else self.in_ub(self[source]))
         return self.trans(routed, (1, 0)) if is_transposed(operand) else routed
 
@@ -197,6 +198,7 @@ class _Results(DotRewriter):
     def __init__(self, function: ir.Function, context: AscendContext) -> None:
         super().__init__(function)
         self.for_cube, self.faults = CubeAccesses(function, context), context.faults
+        self.copies = context.form.copied
 
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
         rectified = relu_operand(op)
@@ -220,6 +222,8 @@ class _Results(DotRewriter):
             return user in self.for_cube and not any(map(self.users.get, user.results))
         if user.name == "scf.yield":
             return _is_carried_sum(value)
+        if self.copies and user.name not in ("tt.dot", "arith.truncf", "ascend.in_ub"):
+            return False
         if user.name in ("arith.addf", "arith.addi"):
             return not value.defined_by("scf.for")
         if user.name == "arith.truncf":

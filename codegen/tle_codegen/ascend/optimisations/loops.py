@@ -68,7 +68,7 @@ def _slope(value: ir.Value, loop: ir.Operation) -> int:
 def bind_sub_blocks(function: ir.Function, context: AscendContext) -> ir.Function:
     """Deals out the iterations of each loop with the hint ``bind_sub_block`` to the two vector cores."""
     loops = [op for op in function.walk() if op.name == "scf.for" and op.hints.get(BIND_SUB_BLOCK)]
-    reason = _binding_obstacle(function, loops)
+    reason = "the cores' work is serialised" if context.serialized else _binding_obstacle(function, loops)
     remark = f"has no effect: {reason}" if reason else "splits this loop over two vector cores"
     context.remarks += [Note(f"`{BIND_SUB_BLOCK}` {remark}", loop.location) for loop in loops]
     return function if reason or not loops else _Binder(loops).run(function)
