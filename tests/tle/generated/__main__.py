@@ -7,6 +7,7 @@ import tempfile
 import time
 import warnings
 from collections import defaultdict
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -23,8 +24,12 @@ from .workers import Lost, results
 _MAX_KERNELS, _MAX_SEEDS = 3, 20
 
 
-def examine(target, seed):
-    return compare(generate(seed, target), target)
+def case_of(options, seed):
+    return replace(generate(seed, options.target), is_paraphrased=options.paraphrase)
+
+
+def examine(options, seed):
+    return compare(case_of(options, seed), options.target)
 
 
 def cut_down(target, seconds, failure):
@@ -62,6 +67,7 @@ def parse_options():
     parser.add_argument("--start", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=1000)
     parser.add_argument("--seeds", type=int, nargs="+", help="these seeds, in place of --start and --count")
+    parser.add_argument("--paraphrase", action="store_true", help="say parts of each kernel in other words")
     parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--seconds", type=float, default=float("inf"), help="stop after this long")
     parser.add_argument("--timeout", type=float, default=90, help="seconds after which a kernel counts as hung")
@@ -78,7 +84,7 @@ def main():
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as cache:
         os.environ.setdefault("TRITON_CACHE_DIR", cache)
         tempfile.tempdir = os.environ["TMPDIR"] = cache  # a process that is killed leaves its files behind
-        for seed, finding in results(partial(examine, options.target), seeds, options.jobs, options.timeout, deadline):
+        for seed, finding in results(partial(examine, options), seeds, options.jobs, options.timeout, deadline):
             if finding is None:
                 agreed += 1
                 continue
@@ -87,7 +93,7 @@ def main():
             print(f"seed {seed} on {finding.target}: {finding.kind}", flush=True)
         elapsed = time.monotonic() - started
         first = [(seed, kind[seed]) for kind in failures.values() for seed in sorted(kind)[:_MAX_KERNELS]]
-        print_kernels([(generate(seed, options.target), finding) for seed, finding in first], options, deadline)
+        print_kernels([(case_of(options, seed), finding) for seed, finding in first], options, deadline)
 
     finished = agreed + sum(map(len, failures.values()))
     print(

@@ -27,6 +27,7 @@ class Case:
     grid: tuple[int, ...]
     output_size: int
     warps: int | None = None
+    is_paraphrased: bool = False
 
     def arguments(self, tensor):
         """Each argument by name: a number, or what ``tensor`` makes of a dtype's name and an array of whole numbers.

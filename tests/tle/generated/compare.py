@@ -4,7 +4,7 @@ import re
 import runpy
 import tempfile
 import traceback
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ from tle_codegen.errors import KernelError
 from . import sass
 from .case import OUTPUTS
 from .model import expected_outputs
+from .paraphrases import paraphrasing
 
 IMPORTS = "import triton.language as tl\n\nimport tle\nimport tle.dsa.ascend as dsa\n\n\n"
 _TORCH_NAMES = {"float8e4nv": "float8_e4m3fn", "float8e5": "float8_e5m2"}
@@ -32,7 +33,7 @@ class Finding(NamedTuple):
 def compare(case, target):
     """The first way in which the checker, and then the target, departs from the model; ``None`` if all three agree."""
     expected = expected_outputs(case)
-    with defined(case) as kernel:
+    with defined(case) as kernel, paraphrasing(case.seed) if case.is_paraphrased else nullcontext():
         for name in dict.fromkeys(["check", target]):
             try:
                 difference = _difference(expected, launch(kernel, case, name))

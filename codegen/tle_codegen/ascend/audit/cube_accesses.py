@@ -15,7 +15,8 @@ Access = tuple[bool, tuple[str | None, int, int] | None]
 
 def _access(op: ir.Operation) -> Access:
     """The vendor compiler keeps no calls that led to a place."""
-    return is_write(op), op.location and (op.location.file, op.location.line, op.location.column)
+    at = op.location
+    return is_write(op), (at.file, at.line, at.column) if at else None
 
 
 def vector_accesses(lowered: ir.Function) -> set[Access]:
