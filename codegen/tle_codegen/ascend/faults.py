@@ -106,7 +106,8 @@ class Fault(Enum):
     OVERWRITTEN_LOAD = Record("A load that is still needed is lost when its view or its copy is changed.",
         "Copies what is changed first")
     UNDEFINED_TENSOR = Record("An undefined tensor gets no address, and insertions into it are lost.", "Uses zeros")
-    PACKED_MASK = Record("An element or a slice of a mask is read as bytes, although it is bits.", "Unpacks the mask")
+    PACKED_MASK = Record("An element, a slice or a reshape of a mask is read as bytes, although it is bits.",
+        "Unpacks the mask")
     WIDE_SELECT = Record("`tl.where` on 64 bits reads the bits of a narrower comparison as bytes.", "Copies the mask")
     UNSIGNED_ARITHMETIC = Record("Unsigned arithmetic is refused, or done as signed.", "Rewrites it in signed terms")
     INTEGER_DIVISION = Record("`int32` is divided through `float32`.", "Divides in 64 bits, or shifts")

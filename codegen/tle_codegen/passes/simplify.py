@@ -102,6 +102,8 @@ class _Simplifier(ir.Rewriter):
                 return operands[3:]
         if (mask := {"tt.load": 1, "tt.store": 2}.get(op.name)) and operands[mask:] and ir.constant_of(operands[mask]):
             operands = operands[:mask]
+        if op.name in ("tt.reduce", "tt.scan") and op.results[0].shape and operands[0].shape[op.attrs["axis"]] == 1:
+            return [self.reshape(operand, op.results[0].shape) for operand in operands]
         if op.regions or not ir.ops.is_pure(op):
             return self.clone(op, operands).results
         folded = self.fold(self, op, operands)

@@ -56,6 +56,17 @@ def test_simplify_leaves_one_transpose_of_a_chain_and_none_that_moves_nothing():
 
 
 @triton.jit
+def summed_along_one(x, n):
+    row = tl.load(x + tl.arange(0, 8))[None, :]
+    tl.store(x + tl.arange(0, 8), tl.sum(tl.cumsum(row, 0), 0) + tl.max(row, 1))
+
+
+def test_simplify_combines_nothing_along_an_axis_of_one():
+    counts = op_counts(function_of(summed_along_one))
+    assert (counts["tt.reduce"], counts["tt.scan"]) == (1, 0)
+
+
+@triton.jit
 def carried_views(x, n):
     whole = dsa.to_buffer(tl.zeros([64], tl.float32))
     view, previous = dsa.subview(whole, [0], [8], [2]), dsa.alloc([8], tl.float32, dsa.UB)

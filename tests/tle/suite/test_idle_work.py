@@ -43,9 +43,25 @@ def either_itself(x):
     return tl.where(x > 0, x, x)
 
 
-each_identity = pytest.mark.parametrize(
-    "identity", [plus_zero, times_one, widened_and_back, flattened_and_back, either_itself], ids=lambda f: f.__name__
-)
+@triton.jit
+def plus_a_computed_zero(x):
+    return (tl.full(x.shape, 3, x.dtype) * 0.5 - 1.5) + x
+
+
+@triton.jit
+def summed_along_one(x):
+    return tl.sum(tl.expand_dims(x, 0), 0)
+
+
+@triton.jit
+def up_and_down(x):
+    return x + 5 - 5
+
+
+IDENTITIES = [
+    plus_zero, times_one, widened_and_back, flattened_and_back, either_itself, plus_a_computed_zero, summed_along_one,
+]  # fmt: skip
+each_identity = pytest.mark.parametrize("identity", IDENTITIES, ids=lambda f: f.__name__)
 
 
 @tle.jit
@@ -76,6 +92,26 @@ def test_a_slice_of_a_product(device, identity):
     a, out = small(32, 32, device=device), torch.empty(8, 32, device=device)
     part_of_a_product[(1,)](a, out, identity, schedule=False)
     assert torch.equal(out, (a.float() @ a.float())[3:19:2])
+
+
+@tle.jit
+def carried_beside_its_copy(x, out, count, IDENTITY: tl.constexpr):
+    offsets = tl.arange(0, 8)
+    loaded = tl.load(x + offsets)
+    copy = dsa.to_buffer(loaded)
+    tl.store(dsa.local_ptr(copy, [count]), -1)
+    carried = IDENTITY(loaded)
+    for _ in range(count - 2):
+        tl.store(out + offsets, carried)
+        carried = tl.zeros([8], tl.int32)
+    tl.store(out + 8 + offsets, dsa.to_tensor(copy))
+
+
+@pytest.mark.parametrize("identity", [summed_along_one, up_and_down, either_itself], ids=lambda f: f.__name__)
+def test_what_equals_a_load_outlives_changes_to_its_copy(device, identity):
+    x, out = torch.arange(8, dtype=torch.int32, device=device), torch.empty(16, dtype=torch.int32, device=device)
+    carried_beside_its_copy[(1,)](x, out, 3, identity)
+    assert torch.equal(out, torch.cat([x, torch.where(x == 3, -1, x)]))
 
 
 @tle.jit

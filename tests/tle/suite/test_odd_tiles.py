@@ -107,6 +107,27 @@ def test_a_slice_is_permuted_and_added(device, orders, rows):
     out.check(part.flatten() + x.flatten()[: rows * 16])
 
 
+@tle.jit
+def masks_reshaped(x, out, ROWS: tl.constexpr, COLUMNS: tl.constexpr):
+    places = grid(ROWS, COLUMNS, COLUMNS)
+    tile = tl.load(x + places)
+    rows, columns = tl.broadcast(tl.arange(0, ROWS)[:, None] < 1, tl.arange(0, COLUMNS)[None, :] < 5)
+    mask = tl.reshape(rows, [COLUMNS, ROWS]) & tl.reshape(columns, [COLUMNS, ROWS])
+    tl.store(out + places, tl.where(tl.reshape(mask, [ROWS, COLUMNS]), tile, -9))
+
+
+@pytest.mark.parametrize("shape", [(2, 7), (32, 33), (4, 8)], ids=str)
+def test_a_mask_is_reshaped(device, shape):
+    x, out, expected = (
+        whole_numbers(shape, torch.float32, device),
+        Output(shape, device=device),
+        torch.full(shape, -9.0),
+    )
+    masks_reshaped[(1,)](x, out.tensor, *shape)
+    expected[0, :5] = x[0, :5]
+    out.check(expected)
+
+
 @triton.jit
 def chosen_then_carried(x, out, loads):
     lanes = tl.arange(0, 8)[:, None] * 32 + tl.arange(0, 32)[None, :]

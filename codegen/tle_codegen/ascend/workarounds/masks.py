@@ -18,6 +18,11 @@ def _is_mask(value: ir.Value) -> bool:
     return bool(value.shape) and value.element == ir.I1
 
 
+def _regroups_rows(op: ir.Operation) -> bool:
+    """Each row of a packed mask starts a new byte, so rows of another length are no view of it."""
+    return op.name == "tt.reshape" and op.operands[0].shape[-1] != op.result.shape[-1]
+
+
 def _unpacked(value: ir.Value) -> ir.Type:
     return ir.TensorType(value.shape, ir.I8) if _is_mask(value) else value.type
 
@@ -37,7 +42,7 @@ class _Masks(ElementRewriter):
         return new
 
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
-        if op.name not in _HANDING_ON | ir.ops.SLICES:
+        if op.name not in _HANDING_ON | ir.ops.SLICES and not _regroups_rows(op):
             results = super().rewrite(op)
             self.unpacked |= {old: self.to_stored(new) for old, new in zip(op.results, results) if _is_mask(old)}
             return results
