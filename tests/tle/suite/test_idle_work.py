@@ -58,6 +58,11 @@ def up_and_down(x):
     return x + 5 - 5
 
 
+@triton.jit
+def as_a_column_and_back(x):
+    return tl.reshape(tl.trans(x[None, :]), x.shape)
+
+
 IDENTITIES = [
     plus_zero, times_one, widened_and_back, flattened_and_back, either_itself, plus_a_computed_zero, summed_along_one,
 ]  # fmt: skip
@@ -107,7 +112,7 @@ def carried_beside_its_copy(x, out, count, IDENTITY: tl.constexpr):
     tl.store(out + 8 + offsets, dsa.to_tensor(copy))
 
 
-@pytest.mark.parametrize("identity", [summed_along_one, up_and_down, either_itself], ids=lambda f: f.__name__)
+@pytest.mark.parametrize("identity", [summed_along_one, up_and_down, as_a_column_and_back], ids=lambda f: f.__name__)
 def test_what_equals_a_load_outlives_changes_to_its_copy(device, identity):
     x, out = torch.arange(8, dtype=torch.int32, device=device), torch.empty(16, dtype=torch.int32, device=device)
     carried_beside_its_copy[(1,)](x, out, 3, identity)

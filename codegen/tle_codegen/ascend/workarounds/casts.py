@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tle_codegen import ir
-from tle_codegen.ascend.workarounds.uses import VIEWS, Readers
+from tle_codegen.ascend.workarounds.uses import Readers
 
 _FLOAT_PRECISION: dict[ir.ElementType, int] = {type: type.precision for type in (ir.BF16, ir.F16, ir.F32)}
 _NARROWING = ("arith.trunci", "arith.truncf")
@@ -39,7 +39,7 @@ def _may_undo(reader: ir.Operation, element: ir.ElementType) -> bool:
 class _Keeper(ir.Rewriter):
     def __init__(self, function: ir.Function) -> None:
         super().__init__()
-        self.readers = Readers(function, (*VIEWS, "tt.trans", "tt.broadcast"))
+        self.readers = Readers(function, ["tt.trans", "tt.broadcast"])
 
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
         results = super().rewrite(op)

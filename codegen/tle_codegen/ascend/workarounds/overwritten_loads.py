@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from tle_codegen import ir
 from tle_codegen.analysis.alias import LOOPS
-from tle_codegen.ascend.workarounds.uses import VIEWS
+from tle_codegen.ascend.workarounds.uses import is_view
 
 _WRITES = ("tle.write", "memory.scatter")
 
@@ -34,7 +34,7 @@ class _Copier(ir.Rewriter):
     def __init__(self, function: ir.Function) -> None:
         super().__init__()
         self.users, self.positions = function.users(), {op: at for at, op in enumerate(function.walk())}
-        self.views = {value: [op.result for op in ops if op.name in VIEWS] for value, ops in self.users.items()}
+        self.views = {value: [op.result for op in ops if is_view(op)] for value, ops in self.users.items()}
 
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
         operands = self.mapped(op.operands)
@@ -45,8 +45,8 @@ class _Copier(ir.Rewriter):
 
     def _shares_a_live_load(self, tensor: ir.Value, op: ir.Operation) -> bool:
         source = tensor
-        while view := source.defined_by(*VIEWS):
-            source = view.operands[0]
+        while source.op and is_view(source.op):
+            source = source.op.operands[0]
         if not source.defined_by("memory.freeze", "tle.to_tensor"):
             return False
         sharers = set(ir.flow.reachable([source], self.views))

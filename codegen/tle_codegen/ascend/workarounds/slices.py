@@ -11,7 +11,7 @@ from tle_codegen.ascend.chips import BLOCK_BYTES
 from tle_codegen.ascend.context import AscendContext
 from tle_codegen.ascend.faults import Fault
 from tle_codegen.ascend.lowering.sorts import SORT
-from tle_codegen.ascend.workarounds.uses import VIEWS, Readers, sole_source
+from tle_codegen.ascend.workarounds.uses import Readers, sole_source
 from tle_codegen.machine import Feature
 
 
@@ -90,7 +90,7 @@ class _Slices(ir.Rewriter):
     def __init__(self, function: ir.Function, context: AscendContext) -> None:
         super().__init__()
         self.chip, self.faults = context.chip, context.faults
-        self.readers = Readers(function, (*VIEWS, "tt.broadcast"))  # A cast may be moved ahead of a broadcast.
+        self.readers = Readers(function, ["tt.broadcast"])  # A cast may be moved ahead of a broadcast.
 
     def rewrite(self, op: ir.Operation) -> Sequence[ir.Value]:
         if op.name not in ("tle.extract_slice", "tle.insert_slice"):

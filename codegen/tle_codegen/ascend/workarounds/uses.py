@@ -7,18 +7,24 @@ from collections.abc import Collection, Iterator
 
 from tle_codegen import ir
 
-VIEWS = ("tt.reshape", "tt.expand_dims", "tle.extract_slice")
+
+def is_view(op: ir.Operation) -> bool:
+    """Whether the result shares its operand's storage. So does that of a transpose which moves only axes of one."""
+    if op.name != "tt.trans":
+        return op.name in ("tt.reshape", "tt.expand_dims", "tle.extract_slice")
+    moved = [axis for axis in op.attrs["order"] if op.operands[0].shape[axis] > 1]
+    return moved == sorted(moved)
 
 
 class Readers:
-    """The users of a tensor, also through the ops in ``transparent`` and through what loops and branches hand on."""
+    """The users of a tensor, also through views, the ops in ``transparent``, and what loops and branches hand on."""
 
-    def __init__(self, function: ir.Function, transparent: Collection[str] = VIEWS) -> None:
+    def __init__(self, function: ir.Function, transparent: Collection[str] = ()) -> None:
         self._users = function.users()
         self._successors: dict[ir.Value, list[ir.Value]] = defaultdict(list)
         for op in function.walk():
             for source, successor in (
-                [(op.operands[0], op.result)] if op.name in transparent else ir.flow.region_edges(op)
+                [(op.operands[0], op.result)] if is_view(op) or op.name in transparent else ir.flow.region_edges(op)
             ):
                 self._successors[source].append(successor)
 
