@@ -27,6 +27,17 @@ def test_an_identity_leaves_the_vector_cores_nothing_to_do(identity, where):
     assert not uses_vector_cores(identity)
 
 
+@tle.jit
+def add_zero(x):
+    tl.store(x + tile(), tl.load(x + tile()) + 0.0)
+
+
+def test_a_negative_zero_keeps_its_sign_when_zero_is_added():
+    with tle.target("sim"):
+        add_zero[(1,)](x := torch.full((32, 32), -0.0))
+    assert x.signbit().all()
+
+
 @triton.jit
 def plus_what_one_trip_gives(x):
     """Only the vendor compiler sees that this adds zero."""
