@@ -7,7 +7,13 @@ from tle import dsa
 
 SIZE = 64
 MATRIX_ORDERS = {"same": [(0, 1)], "twice": [(1, 0), (1, 0)], "thrice": [(1, 0)] * 3, "turned_same": [(1, 0), (0, 1)]}
-BATCH_ORDERS = {"same": [(0, 1, 2)], "matrices": [(0, 2, 1)], "batch": [(1, 0, 2)], "in_turn": [(1, 0, 2), (0, 2, 1)]}
+OLDER_VECTORISER = pytest.mark.falls_back("Ascend950", match="older vectoriser")
+BATCH_ORDERS = {
+    "same": [(0, 1, 2)],
+    "matrices": [(0, 2, 1)],
+    "batch": [(1, 0, 2)],
+    "in_turn": pytest.param([(1, 0, 2), (0, 2, 1)], marks=OLDER_VECTORISER),
+}
 
 
 @triton.jit
